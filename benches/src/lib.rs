@@ -1,0 +1,1 @@
+//! Keel's benchmarks and the comparison with its peers.

@@ -1,0 +1,1 @@
+//! Keel's fabric for ranks on one host.

@@ -1,0 +1,1 @@
+//! A seeded model of cards, cables and time.

@@ -1,0 +1,1 @@
+//! Keel's fabric for hosts without RDMA.

@@ -1,0 +1,11 @@
+//! The contract between Keel's engine and its fabrics. It uses no other Keel crate.
+//!
+//! Read `contract.rs` first: [`Fabric`] stands at the level of a reliable-connected queue pair.
+
+mod contract;
+mod peer_map;
+mod work;
+
+pub use contract::*;
+pub use peer_map::PeerMap;
+pub use work::*;

@@ -1,0 +1,56 @@
+//! What the engine attaches to everything that it posts.
+
+use serde::{Deserialize, Serialize};
+
+/// Comes back unchanged in the work's [`Event::Completed`](crate::Event::Completed). Only the low
+/// 32 bits of a `wr_id` are the engine's, so a backend has room for the peer beside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkId(pub u32);
+
+/// One post to a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Work {
+    pub id: WorkId,
+    /// Asks for a completion on success. Work that fails completes whether it asked or not.
+    pub signalled: bool,
+    pub label: Label,
+}
+
+/// A post's logical place in the protocol, the same on every fabric and whatever the timing.
+/// Faults are keyed by it. Real fabrics ignore it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Label {
+    /// Counts from 0 the messages from one rank to another. A step that the receiver posts
+    /// (`Pull`, `Read`, `Finished`) carries the number of the message that it serves. `Update`
+    /// carries the number of messages received so far, and `Probe` carries 0.
+    pub message: u32,
+    pub step: Step,
+    /// How often this was posted before. For `Probe`, the links tried to this peer before.
+    pub attempt: u16,
+}
+
+/// The step of the protocol that a post serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    /// A whole small message.
+    Eager,
+    /// The envelope of a message whose payload waits at the sender.
+    Announce,
+    /// The receiver asks the sender for the payload.
+    Pull,
+    /// A piece of a payload, in a frame.
+    Data,
+    /// A piece of a payload, read from the sender's memory.
+    Read,
+    /// A piece of a payload, written to the receiver's memory.
+    Write,
+    /// One end tells the other that its part of a message is done.
+    Finished,
+    /// Any other numbered frame: throttling, cancellation and one-sided requests.
+    Notice,
+    /// An acknowledgement and credit limit that found no traffic to ride on.
+    Update,
+    /// Proves a new link before it is used.
+    Probe,
+}

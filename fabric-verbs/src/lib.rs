@@ -1,0 +1,1 @@
+//! Keel's fabric for InfiniBand and RoCE.

@@ -1,0 +1,1 @@
+//! Tests that run real jobs on an installed Keel.

@@ -1,0 +1,1 @@
+//! Property tests over the simulator, loom models and the field hangs.

@@ -1,0 +1,1 @@
+//! Keel's C interface, with the MPICH ABI.

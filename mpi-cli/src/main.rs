@@ -1,0 +1,3 @@
+//! The keel command, mpiexec and mpicc.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A living rank of a Keel job.

@@ -1,0 +1,1 @@
+//! A simulated Keel job.

@@ -1,0 +1,3 @@
+//! Keel's demo, test, install, dist and bench commands.
+
+fn main() {}
