@@ -1,1 +1,3 @@
 //! Keel's engine.
+
+pub mod report;
