@@ -1,0 +1,213 @@
+//! The lock around the engine, biased to the application's *home* thread: the first to take it.
+//!
+//! The home thread announces itself with plain stores. Anyone else takes a mutex, raises `wanted`
+//! and pays for both sides' fences with one `membarrier`. The rules that make this sound:
+//!
+//! 1. A guard is made either on the fast path or with the mutex held.
+//! 2. Only the home thread writes `home_turns`, and `home` is set once.
+//! 3. `wanted` is written only with the mutex held.
+//! 4. The home thread stores `home_turns` and then loads `wanted`; others store `wanted` and then
+//!    load `home_turns`. With a barrier between on both sides, at least one sees the other.
+//! 5. While the mutex is free, `wanted` is raised only if the home thread is known to be outside.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{PoisonError, TryLockError};
+
+use super::sync::{
+    AtomicBool, AtomicUsize, Mutex, MutexGuard, TURNS_TO_REGAIN_BIAS, has_heavy_barrier,
+    heavy_barrier, light_barrier, this_thread, yield_now,
+};
+
+const NOBODY: usize = 0;
+
+/// A mutual-exclusion lock that costs one thread no atomic read-modify-write and no fence.
+///
+/// Once a second application thread uses it, it is an ordinary mutex until the home thread has had
+/// it to itself for a while. Where the kernel has no `membarrier` it is always an ordinary mutex.
+pub struct BiasedLock<T> {
+    home: AtomicUsize,
+    /// Counts the home thread's entries and exits on the fast path, so it is odd while inside.
+    home_turns: AtomicUsize,
+    /// Closes the fast path.
+    wanted: AtomicBool,
+    /// Counts the application's entries through the mutex.
+    mutex_turns: AtomicUsize,
+    mutex_holder: AtomicUsize,
+    /// Holds how many more turns in a row the home thread needs to regain its bias.
+    mutex: Mutex<u32>,
+    can_bias: bool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only through a guard, and rules 1 to 5 allow one guard at a time.
+unsafe impl<T: Send> Sync for BiasedLock<T> {}
+
+/// Sole access to the value of a [`BiasedLock`]. It stays on the thread that took it (rule 2).
+pub struct Guard<'a, T> {
+    lock: &'a BiasedLock<T>,
+    /// `None` on the fast path.
+    mutex: Option<HeldMutex<'a>>,
+    not_send: PhantomData<*mut T>,
+}
+
+struct HeldMutex<'a> {
+    _held: MutexGuard<'a, u32>,
+    reopen_fast_path: bool,
+}
+
+impl<T> BiasedLock<T> {
+    pub fn new(value: T) -> Self {
+        Self::with_bias(value, has_heavy_barrier())
+    }
+
+    pub(crate) fn with_bias(value: T, can_bias: bool) -> Self {
+        Self {
+            home: AtomicUsize::new(NOBODY),
+            home_turns: AtomicUsize::new(0),
+            wanted: AtomicBool::new(true),
+            mutex_turns: AtomicUsize::new(0),
+            mutex_holder: AtomicUsize::new(NOBODY),
+            mutex: Mutex::new(1),
+            can_bias,
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// Takes the lock for an application thread.
+    ///
+    /// # Panics
+    /// If this thread holds it already.
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        if self.home.load(Relaxed) == this_thread() {
+            let turns = self.home_turns.load(Relaxed);
+            if !is_inside(turns) {
+                self.home_turns.store(turns.wrapping_add(1), Release);
+                light_barrier();
+                if !self.wanted.load(Acquire) {
+                    return self.guard(None);
+                }
+                self.home_turns.store(turns.wrapping_add(2), Release);
+            }
+        }
+        self.guard(Some(self.lock_mutex()))
+    }
+
+    #[cold]
+    fn lock_mutex(&self) -> HeldMutex<'_> {
+        assert!(!self.is_held_by_this_thread(), "MPI was called from inside an MPI call");
+        let me = this_thread();
+        let mut turns_left = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        self.mutex_holder.store(me, Relaxed);
+        self.mutex_turns.store(self.mutex_turns.load(Relaxed).wrapping_add(1), Relaxed);
+        if self.can_bias && self.home.load(Relaxed) == NOBODY {
+            self.home.store(me, Relaxed);
+        }
+        if self.home.load(Relaxed) == me {
+            *turns_left = turns_left.saturating_sub(1);
+        } else {
+            *turns_left = TURNS_TO_REGAIN_BIAS;
+            if !self.wanted.load(Relaxed) {
+                self.wanted.store(true, Relaxed);
+                heavy_barrier();
+                while is_inside(self.home_turns.load(Acquire)) {
+                    yield_now();
+                }
+            }
+        }
+        HeldMutex { reopen_fast_path: *turns_left == 0, _held: turns_left }
+    }
+
+    /// Takes the lock if it is free, and leaves the bias as it was.
+    ///
+    /// On the home thread itself, as in the simulator, this makes no system call.
+    pub fn try_lock_as_helper(&self) -> Option<Guard<'_, T>> {
+        if is_inside(self.home_turns.load(Relaxed)) {
+            return None;
+        }
+        let held = match self.mutex.try_lock() {
+            Ok(held) => held,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        let me = this_thread();
+        let was_open = !self.wanted.load(Relaxed);
+        if was_open {
+            self.wanted.store(true, Relaxed);
+            if self.home.load(Relaxed) != me {
+                heavy_barrier();
+            }
+            if is_inside(self.home_turns.load(Acquire)) {
+                self.wanted.store(false, Release);
+                return None;
+            }
+        }
+        self.mutex_holder.store(me, Relaxed);
+        Some(self.guard(Some(HeldMutex { _held: held, reopen_fast_path: was_open })))
+    }
+
+    /// A number that changes whenever the application takes the lock. By watching it the helper
+    /// learns, without touching the lock, whether the application makes progress by itself.
+    pub fn application_turns(&self) -> usize {
+        self.home_turns.load(Relaxed).wrapping_add(self.mutex_turns.load(Relaxed))
+    }
+
+    /// Whether [`lock`](Self::lock) would panic, as it would inside a user's callback.
+    pub fn is_held_by_this_thread(&self) -> bool {
+        let me = this_thread();
+        self.mutex_holder.load(Relaxed) == me
+            || (self.home.load(Relaxed) == me && is_inside(self.home_turns.load(Relaxed)))
+    }
+
+    #[inline(always)]
+    fn guard<'a>(&'a self, mutex: Option<HeldMutex<'a>>) -> Guard<'a, T> {
+        Guard { lock: self, mutex, not_send: PhantomData }
+    }
+
+    #[cold]
+    fn unlock_mutex(&self, held: HeldMutex<'_>) {
+        self.mutex_holder.store(NOBODY, Relaxed);
+        if held.reopen_fast_path {
+            self.wanted.store(false, Release);
+        }
+    }
+}
+
+#[inline(always)]
+fn is_inside(home_turns: usize) -> bool {
+    home_turns & 1 == 1
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        match self.mutex.take() {
+            Some(held) => self.lock.unlock_mutex(held),
+            None => {
+                let turns = &self.lock.home_turns;
+                turns.store(turns.load(Relaxed).wrapping_add(1), Release);
+            }
+        }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only guard (rules 1 to 5).
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only guard (rules 1 to 5), and it is borrowed mutably.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}

@@ -1,0 +1,58 @@
+//! What the lock is built from. `tests/loom` puts loom's versions in this module's place, so
+//! that the models check the code that ships.
+
+use std::sync::OnceLock;
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{Ordering, compiler_fence};
+pub(crate) use std::sync::{Mutex, MutexGuard};
+pub(crate) use std::thread::yield_now;
+
+/// How many times in a row the home thread takes a shared lock before it gets its bias back.
+/// Taking the bias away costs microseconds, which this many cheap turns repay.
+pub(crate) const TURNS_TO_REGAIN_BIAS: u32 = 1024;
+
+/// A non-zero number that no other living thread has.
+#[inline(always)]
+pub(crate) fn this_thread() -> usize {
+    let thread: usize;
+    // A `thread_local!` would cost a call to `__tls_get_addr` in a shared library.
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the ELF TLS ABI keeps the thread control block's own address at fs:0.
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: `pthread_self` has no preconditions.
+    unsafe {
+        thread = libc::pthread_self() as usize;
+    }
+    thread
+}
+
+/// Whether [`heavy_barrier`] can be used. Only the first call in a process asks the kernel, and
+/// that is quickest while the process has one thread.
+pub(crate) fn has_heavy_barrier() -> bool {
+    static REGISTERED: OnceLock<bool> = OnceLock::new();
+    *REGISTERED.get_or_init(|| {
+        membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+            && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+    })
+}
+
+/// Costs nothing, and acts as a full fence against another thread's [`heavy_barrier`].
+#[inline(always)]
+pub(crate) fn light_barrier() {
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// Makes every running thread of this process pass a full fence.
+pub(crate) fn heavy_barrier() {
+    // Once registered, the call fails only while the kernel is short of memory.
+    let passed = (0..1_000_000).any(|_| membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED));
+    assert!(passed, "membarrier worked at start-up, and now fails");
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
