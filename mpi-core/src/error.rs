@@ -1,0 +1,66 @@
+//! Errors that an MPI call returns to its caller.
+
+use serde::{Deserialize, Serialize};
+
+/// The standard's error classes (MPI 4.1, section 9.4), as far as Keel raises them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ErrorClass {
+    Buffer,
+    Count,
+    Type,
+    Tag,
+    Comm,
+    Rank,
+    Root,
+    Group,
+    Op,
+    Topology,
+    Dims,
+    Arg,
+    Unknown,
+    Truncate,
+    Other,
+    Internal,
+    InStatus,
+    Pending,
+    Request,
+    Info,
+    InfoKey,
+    InfoValue,
+    InfoNoKey,
+    NoMem,
+    NotSame,
+    UnsupportedDatarep,
+    UnsupportedOperation,
+    Win,
+    Base,
+    LockType,
+    Keyval,
+    RmaConflict,
+    RmaSync,
+    Size,
+    Disp,
+    Assert,
+    RmaRange,
+    RmaAttach,
+    RmaShared,
+    RmaFlavor,
+    ValueTooLarge,
+}
+
+/// Why a call failed: the class for programs, and the cause for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub class: ErrorClass,
+    pub message: String,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
+        Self { class, message: message.into() }
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
