@@ -1,3 +1,43 @@
-//! The keel command, mpiexec and mpicc.
+//! The `keel` command. Under the names `mpiexec`, `mpirun`, `mpicc`, `mpicxx` and `mpifort` the
+//! same binary is the launcher or a compiler wrapper.
+//!
+//! It may use every other crate of Keel. Each subcommand is one module; read `launch/mod.rs` first.
 
-fn main() {}
+mod compiler;
+mod installation;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use compiler::Language;
+
+/// Keel: an MPI library that never hangs in silence.
+#[derive(Parser)]
+#[command(name = "keel", version)]
+struct Keel {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn main() -> ExitCode {
+    dispatch(env::args_os().collect()).unwrap_or_else(|error| {
+        eprintln!("keel: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    // The stem, so that `mpicc.keel`, the name beside another MPI, is `mpicc` too.
+    let name = words.first().and_then(|word| Path::new(word).file_stem()?.to_str());
+    if let Some(language) = name.and_then(Language::of_wrapper) {
+        return compiler::run(language, &words[1..]);
+    }
+    match Keel::parse_from(words).command {}
+}

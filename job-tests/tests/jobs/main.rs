@@ -1,0 +1,3 @@
+//! Real jobs on an installed Keel, one module for each area. One binary, because linking is slow.
+
+mod build_systems;

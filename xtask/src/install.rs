@@ -1,0 +1,101 @@
+//! Builds Keel and lays it out under a prefix. No installed file names the prefix.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use anyhow::Context;
+use xshell::{Shell, cmd};
+
+/// The other names of `bin/keel`.
+pub const COMMANDS: [&str; 8] =
+    ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"];
+
+/// The other names of `lib/libmpi.so.12`: the linker's, and those that MPICH's binaries ask for.
+const LIBRARIES: [&str; 6] = [
+    "libmpi.so",
+    "libmpich.so",
+    "libmpich.so.12",
+    "libmpifort.so",
+    "libmpifort.so.12",
+    "libmpichfort.so.12",
+];
+
+#[derive(clap::Args)]
+pub struct Build {
+    /// The Cargo profile. `dev` builds sooner and runs slower.
+    #[arg(long, default_value = "release")]
+    pub profile: String,
+    /// Leaves out InfiniBand and RoCE, and with them the need for libibverbs and libclang.
+    #[arg(long)]
+    pub without_verbs: bool,
+}
+
+pub fn run(shell: &Shell, build: &Build, prefix: &Path) -> anyhow::Result<()> {
+    let profile = &build.profile;
+    let features = build.without_verbs.then_some("--no-default-features");
+    cmd!(shell, "cargo build --profile {profile} -p mpi-cli -p mpi-capi {features...}").run()?;
+    let built = crate::target().join(if profile == "dev" { "debug" } else { profile });
+
+    copy(&built.join("keel"), &prefix.join("bin/keel"))?;
+    for name in COMMANDS {
+        link("keel", &prefix.join("bin").join(name))?;
+    }
+    copy(&built.join("libmpi.so"), &prefix.join("lib/libmpi.so.12"))?;
+    for name in LIBRARIES {
+        link("libmpi.so.12", &prefix.join("lib").join(name))?;
+    }
+    headers(shell, &prefix.join("include"))?;
+
+    let pkg_config = include_str!("../../packaging/keel.pc");
+    let pkg_config = pkg_config.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+    shell.write_file(prefix.join("lib/pkgconfig/keel.pc"), pkg_config)?;
+    for name in ["mpi.pc", "mpich.pc"] {
+        link("keel.pc", &prefix.join("lib/pkgconfig").join(name))?;
+    }
+    eprintln!("Keel is installed in {}", prefix.display());
+    Ok(())
+}
+
+fn headers(shell: &Shell, include: &Path) -> anyhow::Result<()> {
+    for header in shell.read_dir("mpi-capi/include").unwrap_or_default() {
+        copy(&header, &include.join(header.file_name().context("a header has no name")?))?;
+    }
+    let (source, module) = (include.join("mpi.f90"), include.join("mpi.mod"));
+    let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+    if modified(&source) <= modified(&module) {
+        return Ok(());
+    }
+    if cmd!(shell, "gfortran --version").quiet().output().is_err() {
+        eprintln!("gfortran is missing, so Fortran gets `mpif.h` but not `use mpi`");
+        return Ok(());
+    }
+    // gfortran leaves a module with unchanged contents alone, and it would look old for ever.
+    shell.remove_path(&module)?;
+    Ok(cmd!(shell, "gfortran -fsyntax-only -I {include} -J {include} {source}").run()?)
+}
+
+/// Replaces `to` in one step, so that running jobs keep the old file. Skips an unchanged file.
+fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
+    let stamp = |path| fs::metadata(path).and_then(|file| Ok((file.len(), file.modified()?)));
+    let source = stamp(from).with_context(|| format!("cannot read {}", from.display()))?;
+    if stamp(to).is_ok_and(|installed| installed == source) {
+        return Ok(());
+    }
+    replace(to, |draft| {
+        fs::copy(from, draft)?;
+        File::open(draft)?.set_modified(source.1)
+    })
+}
+
+pub fn link(target: &str, at: &Path) -> anyhow::Result<()> {
+    replace(at, |draft| symlink(target, draft))
+}
+
+fn replace(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> anyhow::Result<()> {
+    let draft = path.with_file_name(format!(".draft-{}", std::process::id()));
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| make(&draft))
+        .and_then(|()| fs::rename(&draft, path))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
