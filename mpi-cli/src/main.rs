@@ -5,6 +5,7 @@
 
 mod compiler;
 mod installation;
+mod manuals;
 
 use std::env;
 use std::ffi::OsString;
@@ -24,7 +25,11 @@ struct Keel {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Writes the man pages and shell completions.
+    #[command(hide = true)]
+    Manuals(manuals::Args),
+}
 
 fn main() -> ExitCode {
     dispatch(env::args_os().collect()).unwrap_or_else(|error| {
@@ -39,5 +44,7 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if let Some(language) = name.and_then(Language::of_wrapper) {
         return compiler::run(language, &words[1..]);
     }
-    match Keel::parse_from(words).command {}
+    match Keel::parse_from(words).command {
+        Command::Manuals(args) => manuals::run(args),
+    }
 }
