@@ -1,5 +1,6 @@
 //! Keel's engine.
 
+pub mod diagnosis;
 pub mod report;
 
 mod buffer;

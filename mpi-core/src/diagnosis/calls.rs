@@ -1,0 +1,235 @@
+//! Calls as the program wrote them, in rows where like ranks share a line.
+
+use super::{Action, Activity, CollectiveCall, Lingering, Operation, Snapshot};
+use crate::report::{self, count};
+use fabric_trait::Rank;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+
+/// The most rows in one table.
+const ROWS: usize = 16;
+/// The most operations spelt out for one wait.
+const OPERATIONS: usize = 3;
+/// It takes this many ranks to make a pattern such as `source=rank+1`.
+const PATTERN: usize = 4;
+
+/// Part of a call's text.
+enum Piece {
+    Text(String),
+    /// A peer or tag, with its distance from the caller's own rank.
+    Number {
+        value: i64,
+        offset: i64,
+    },
+}
+
+/// One rank's line, before it is grouped.
+pub(super) struct Row<'a> {
+    snapshot: &'a Snapshot,
+    pieces: Vec<Piece>,
+    site: Option<&'a str>,
+}
+
+impl<'a> Row<'a> {
+    pub fn plain(snapshot: &'a Snapshot, text: impl Into<String>) -> Self {
+        Self { snapshot, pieces: vec![Piece::Text(text.into())], site: None }
+    }
+
+    /// A row for each of the rank's waits, or one that says why it has none.
+    pub fn of_rank(snapshot: &'a Snapshot) -> Vec<Self> {
+        match (snapshot.waits.is_empty(), snapshot.activity) {
+            (true, Activity::Finalizing) => vec![Self::plain(snapshot, "MPI_Finalize")],
+            (true, _) => vec![Self::plain(snapshot, "running: it computes or polls")],
+            _ => snapshot.waits.iter().map(|wait| Self::of_wait(snapshot, wait)).collect(),
+        }
+    }
+
+    pub fn of_operation(snapshot: &'a Snapshot, lead: &str, operation: &Operation) -> Self {
+        let mut row = Self::plain(snapshot, lead);
+        row.named(operation);
+        row
+    }
+
+    pub fn at(mut self, site: Option<&'a str>) -> Self {
+        self.site = site;
+        self
+    }
+
+    fn of_wait(snapshot: &'a Snapshot, wait: &'a Lingering) -> Self {
+        let mut row = Self::plain(snapshot, &wait.call).at(wait.site.as_deref());
+        match &wait.operations.items[..] {
+            [] => {}
+            [only] if is_whole_call(&wait.call, &only.action) => row.arguments(only),
+            operations => {
+                for (at, operation) in operations.iter().take(OPERATIONS).enumerate() {
+                    row.text(if at == 0 {
+                        " for "
+                    } else if wait.any {
+                        " or "
+                    } else {
+                        " and "
+                    });
+                    row.named(operation);
+                }
+                let shown = operations.len().min(OPERATIONS) as u64;
+                if wait.operations.total > shown {
+                    row.text(format!(" and {} more", wait.operations.total - shown));
+                }
+            }
+        }
+        row
+    }
+
+    fn text(&mut self, text: impl Into<String>) {
+        self.pieces.push(Piece::Text(text.into()));
+    }
+
+    fn named(&mut self, operation: &Operation) {
+        self.text(match &operation.action {
+            Action::Send { .. } => "send",
+            Action::Receive { .. } => "receive",
+            Action::Collective(collective) => &collective.call,
+            Action::Other(words) => return self.text(words),
+        });
+        self.arguments(operation);
+    }
+
+    fn arguments(&mut self, Operation { action, scope, .. }: &Operation) {
+        let (own, size) = (i64::from(scope.rank), i64::from(scope.size.max(1)));
+        let peer = |peer: u32| {
+            let value = i64::from(peer);
+            Piece::Number { value, offset: (value - own + size / 2).rem_euclid(size) - size / 2 }
+        };
+        let tag = |tag: i32| Piece::Number { value: tag.into(), offset: i64::from(tag) - own };
+        let text = |text: &str| Piece::Text(text.to_owned());
+        match action {
+            Action::Send { dest, tag: value, bytes, .. } => self.pieces.extend([
+                text("(dest="),
+                peer(*dest),
+                text(", tag="),
+                tag(*value),
+                text(&format!(", {}, {})", count(*bytes, "byte"), scope.name)),
+            ]),
+            Action::Receive { source, tag: value } => self.pieces.extend([
+                text("(source="),
+                source.map_or_else(|| text("MPI_ANY_SOURCE"), peer),
+                text(", tag="),
+                value.map_or_else(|| text("MPI_ANY_TAG"), tag),
+                text(&format!(", {})", scope.name)),
+            ]),
+            Action::Collective(collective) => self.text(collective.arguments()),
+            Action::Other(_) => {}
+        }
+    }
+
+    /// The text with each number, or its offset, put in by `number`, which is also told its place.
+    fn spell(&self, mut number: impl FnMut(usize, i64, i64) -> String) -> String {
+        let spell = |(at, piece): (usize, &Piece)| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Number { value, offset } => number(at, *value, *offset),
+        };
+        self.pieces.iter().enumerate().map(spell).collect()
+    }
+}
+
+/// Whether the call's name says what its one operation is.
+fn is_whole_call(call: &str, action: &Action) -> bool {
+    match action {
+        Action::Collective(collective) => collective.call == call,
+        Action::Other(_) => false,
+        _ => {
+            let call = call.to_ascii_lowercase();
+            let call = call.trim_end_matches("_c");
+            !call.contains("sendrecv")
+                && ["send", "recv", "probe"].iter().any(|end| call.ends_with(end))
+        }
+    }
+}
+
+impl CollectiveCall {
+    pub(super) fn arguments(&self) -> String {
+        let bytes = self.bytes.filter(|&bytes| bytes > 0).map(|bytes| count(bytes, "byte"));
+        let root = self.root.map(|root| format!("root={root}"));
+        let parts = [bytes, self.operation.clone(), root, Some(self.communicator.clone())];
+        format!("({})", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// Lays rows out in columns. If there are too many, those of the ranks in `first` are kept.
+pub(super) fn table(rows: &[Row], first: &[Rank]) -> Vec<String> {
+    let mut groups: Vec<(String, Option<&str>, Vec<&Snapshot>)> = Vec::new();
+    let mut places = FxHashMap::default();
+    for (row, text) in rows.iter().zip(spell_alike(rows)) {
+        let place = *places.entry((text.clone(), row.site)).or_insert(groups.len());
+        if place == groups.len() {
+            groups.push((text, row.site, Vec::new()));
+        }
+        groups[place].2.push(row.snapshot);
+    }
+    let mut left_out = Vec::new();
+    if groups.len() > ROWS {
+        let first: FxHashSet<_> = first.iter().collect();
+        groups.sort_by_cached_key(|group| !group.2.iter().any(|one| first.contains(&one.rank)));
+        left_out.extend(groups.drain(ROWS..).flat_map(|group| group.2).map(|one| one.rank));
+    }
+    let who: Vec<_> = groups.iter().map(|group| whereabouts(&group.2)).collect();
+    let who_width = who.iter().map(|who| who.chars().count()).max().unwrap_or(0).min(40);
+    let sited = groups.iter().filter(|group| group.1.is_some());
+    let call_width = sited.map(|group| group.0.chars().count()).max().unwrap_or(0).min(72);
+    let mut lines: Vec<_> = (who.iter().zip(&groups))
+        .map(|(who, (call, site, _))| match site {
+            Some(site) => format!("{who:who_width$}  {call:call_width$}  {site}"),
+            None => format!("{who:who_width$}  {call}"),
+        })
+        .collect();
+    if !left_out.is_empty() {
+        lines.push(format!("not shown: {}", report::ranks(left_out)));
+    }
+    lines
+}
+
+/// Writes each number plainly or as an offset, whichever more ranks at the same call share. So a
+/// ring takes one line, and the one rank that breaks the pattern keeps its own.
+fn spell_alike(rows: &[Row]) -> Vec<String> {
+    let mut shapes = FxHashMap::default();
+    let mut values = FxHashMap::<_, usize>::default();
+    let mut offsets = FxHashMap::<_, usize>::default();
+    let tally = |row: &Row| {
+        let next = shapes.len();
+        let key = (row.spell(|_, _, _| String::new()), row.site.map(str::to_owned));
+        let shape = *shapes.entry(key).or_insert(next);
+        for (at, piece) in row.pieces.iter().enumerate() {
+            if let Piece::Number { value, offset } = *piece {
+                *values.entry((shape, at, value)).or_default() += 1;
+                *offsets.entry((shape, at, offset)).or_default() += 1;
+            }
+        }
+        shape
+    };
+    let shapes: Vec<usize> = rows.iter().map(tally).collect();
+    let spell = |(row, shape): (&Row, usize)| {
+        row.spell(|at, value, offset| {
+            let sharing = offsets[&(shape, at, offset)];
+            match offset {
+                _ if sharing < PATTERN || sharing <= values[&(shape, at, value)] => {
+                    value.to_string()
+                }
+                0 => "rank".to_owned(),
+                _ => format!("rank{offset:+}"),
+            }
+        })
+    };
+    rows.iter().zip(shapes).map(spell).collect()
+}
+
+/// "rank 0 on node0", or "ranks 0-63 on 4 hosts".
+pub(super) fn whereabouts(snapshots: &[&Snapshot]) -> String {
+    let ranks = report::ranks(snapshots.iter().map(|snapshot| snapshot.rank));
+    let mut hosts: BTreeSet<_> = snapshots.iter().map(|snapshot| &*snapshot.host).collect();
+    hosts.remove("");
+    match hosts.len() {
+        0 => ranks,
+        1 | 2 => format!("{ranks} on {}", report::list(hosts)),
+        many => format!("{ranks} on {many} hosts"),
+    }
+}

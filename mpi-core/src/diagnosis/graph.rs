@@ -1,0 +1,205 @@
+//! Who can still act, and who never will.
+//!
+//! Every doubt counts for the program: a rank with no snapshot runs, a rank that runs may do
+//! whatever another needs, and so may any frame in flight. What still cannot go on is stuck.
+
+use super::circuit::{Circuit, Gate};
+use super::{Activity, Members, Need, Operation, Snapshot};
+use fabric_trait::Rank;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The solved wait graph of some snapshots.
+pub(super) struct WaitGraph<'a> {
+    /// In rank order.
+    pub snapshots: Vec<&'a Snapshot>,
+    nodes: FxHashMap<Rank, Node<'a>>,
+    circuit: Circuit,
+    certain: Gate,
+    /// One gate for each set of possible senders, so that n wildcards cost n edges and not n².
+    sets: FxHashMap<&'a Members, Gate>,
+    /// Pairs with something in flight between them, both ways round.
+    restless: FxHashSet<(Rank, Rank)>,
+    restless_with: FxHashMap<Rank, Vec<Rank>>,
+}
+
+struct Node<'a> {
+    snapshot: &'a Snapshot,
+    /// The program can make another call.
+    program: Gate,
+    /// The engine can send something, as for a collective that goes on behind a stuck program.
+    engine: Gate,
+    /// Each operation that a wait names, with a gate for each of its needs.
+    awaited: Vec<(&'a Operation, Vec<Gate>)>,
+}
+
+impl<'a> WaitGraph<'a> {
+    pub fn new(snapshots: &'a [Snapshot]) -> Self {
+        let mut snapshots: Vec<_> = snapshots.iter().collect();
+        snapshots.sort_by_key(|snapshot| snapshot.rank);
+        snapshots.dedup_by_key(|snapshot| snapshot.rank);
+        let mut circuit = Circuit::default();
+        let certain = circuit.gate(0);
+        let mut node = |snapshot: &'a Snapshot| {
+            let program = circuit.gate(usize::from(snapshot.activity != Activity::Running));
+            let engine = circuit.gate(1);
+            circuit.wire(program, engine);
+            (snapshot.rank, Node { snapshot, program, engine, awaited: Vec::new() })
+        };
+        let mut graph = Self {
+            nodes: snapshots.iter().map(|snapshot| node(snapshot)).collect(),
+            snapshots: snapshots.clone(),
+            circuit,
+            certain,
+            sets: FxHashMap::default(),
+            restless: FxHashSet::default(),
+            restless_with: FxHashMap::default(),
+        };
+        snapshots.iter().for_each(|snapshot| graph.find_traffic(snapshot));
+        snapshots.iter().for_each(|snapshot| graph.wire_rank(snapshot));
+        graph.circuit.solve();
+        graph
+    }
+
+    fn find_traffic(&mut self, here: &Snapshot) {
+        for near in &here.peers {
+            let Some(there) = self.snapshot(near.rank) else { continue };
+            let far = there.peer(here.rank).map_or((0, 0), |far| (far.processed, far.sent));
+            if near.busy || (near.sent, near.processed) != far {
+                for (one, other) in [(here.rank, near.rank), (near.rank, here.rank)] {
+                    if self.restless.insert((one, other)) {
+                        self.restless_with.entry(one).or_default().push(other);
+                    }
+                }
+            }
+        }
+    }
+
+    fn wire_rank(&mut self, snapshot: &'a Snapshot) {
+        let rank = snapshot.rank;
+        let program = self.nodes[&rank].program;
+        let mut awaited = Vec::new();
+        for wait in &snapshot.waits {
+            let operations = &wait.operations.items;
+            let enough = if wait.any { operations.len().min(1) } else { operations.len() };
+            let returns = self.circuit.gate(enough);
+            for operation in operations {
+                let needs = self.wire_needs(rank, operation);
+                let finishes = self.circuit.gate(needs.len());
+                needs.iter().for_each(|&need| self.circuit.wire(need, finishes));
+                self.circuit.wire(finishes, returns);
+                awaited.push((operation, needs));
+            }
+            if snapshot.activity == Activity::Blocked {
+                self.circuit.wire(returns, program);
+            }
+        }
+        for operation in snapshot.pending.items.iter().filter(|item| item.action.has_steps()) {
+            self.wire_needs(rank, operation);
+        }
+        self.nodes.entry(rank).and_modify(|node| node.awaited = awaited);
+    }
+
+    fn wire_needs(&mut self, rank: Rank, operation: &'a Operation) -> Vec<Gate> {
+        let has_steps = operation.action.has_steps();
+        let needs: Vec<_> =
+            operation.needs.iter().map(|need| self.supplier(rank, need, has_steps)).collect();
+        if has_steps {
+            // Any one step may set off the next.
+            let engine = self.nodes[&rank].engine;
+            needs.iter().for_each(|&need| self.circuit.wire(need, engine));
+            if needs.is_empty() {
+                self.circuit.wire(self.certain, engine);
+            }
+        }
+        needs
+    }
+
+    /// The gate that holds if `rank` may yet get what it needs.
+    fn supplier(&mut self, rank: Rank, need: &'a Need, engine_will_do: bool) -> Gate {
+        match need {
+            Need::Rank(peer) => match self.nodes.get(peer) {
+                Some(node) if !self.in_flight(rank, *peer) => {
+                    if engine_will_do {
+                        node.engine
+                    } else {
+                        node.program
+                    }
+                }
+                _ => self.certain,
+            },
+            Need::AnyOf(members) => {
+                let mut restless = self.restless_with.get(&rank).into_iter().flatten();
+                if restless.any(|&peer| members.contains(peer)) {
+                    return self.certain;
+                }
+                *self.sets.entry(members).or_insert_with(|| {
+                    let any = self.circuit.gate(1);
+                    for member in members.iter() {
+                        let Some(node) = self.nodes.get(&member) else { return self.certain };
+                        self.circuit.wire(node.program, any);
+                    }
+                    any
+                })
+            }
+        }
+    }
+
+    pub fn snapshot(&self, rank: Rank) -> Option<&'a Snapshot> {
+        self.nodes.get(&rank).map(|node| node.snapshot)
+    }
+
+    pub fn in_flight(&self, one: Rank, other: Rank) -> bool {
+        self.restless.contains(&(one, other))
+    }
+
+    /// Whether `rank` waits for something that will never come. `MPI_Finalize` waits for every
+    /// other rank too, but that alone does not count: it is never the cause.
+    pub fn is_stuck(&self, rank: Rank) -> bool {
+        self.nodes.get(&rank).is_some_and(|node| !self.circuit.holds(node.program))
+            && self.hopeless(rank).next().is_some()
+    }
+
+    /// The needs of `rank`'s waits that will never be met, each with its operation.
+    pub fn hopeless(&self, rank: Rank) -> impl Iterator<Item = (&'a Operation, &'a Need)> {
+        let awaited = self.nodes.get(&rank).into_iter().flat_map(|node| &node.awaited);
+        awaited.flat_map(move |(operation, gates)| {
+            let operation: &'a Operation = operation;
+            let needs = operation.needs.iter().zip(gates);
+            needs
+                .filter(|&(_, &gate)| !self.circuit.holds(gate))
+                .map(move |(need, _)| (operation, need))
+        })
+    }
+
+    /// Follows hopeless needs from the stuck rank `start` until they come round. Each rank of the
+    /// answer waits for the next, and the last for the first.
+    pub fn cycle_from(&self, start: Rank) -> Vec<Rank> {
+        let mut path = vec![start];
+        let mut places = FxHashMap::from_iter([(start, 0)]);
+        loop {
+            let rank = path[path.len() - 1];
+            let Some(next) = self.blames(rank) else {
+                // It is in MPI_Finalize, and so waits for the rank that waits for it.
+                return path.split_off(path.len().saturating_sub(2));
+            };
+            if let Some(&place) = places.get(&next) {
+                let mut cycle = path.split_off(place);
+                let lowest = (0..cycle.len()).min_by_key(|&at| cycle[at]).unwrap_or(0);
+                cycle.rotate_left(lowest);
+                return cycle;
+            }
+            places.insert(next, path.len());
+            path.push(next);
+        }
+    }
+
+    fn blames(&self, rank: Rank) -> Option<Rank> {
+        match self.hopeless(rank).next()?.1 {
+            Need::Rank(peer) => Some(*peer),
+            Need::AnyOf(members) => {
+                let others = || members.iter().filter(|&member| member != rank);
+                others().find(|&other| self.is_stuck(other)).or(others().next()).or(Some(rank))
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! From a solved wait graph to a verdict and its words.
+
+use super::calls::{Row, table};
+use super::graph::WaitGraph;
+use super::mismatch::collective_mismatch;
+use super::near_miss::{near_misses, overlooked_match};
+use super::{Action, Activity, Limit, Snapshot};
+use crate::report::{self, Report, Verdict};
+use fabric_trait::Rank;
+
+/// Proof that a job cannot finish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub report: Report,
+    /// The ranks that wait for what will never come, in order. Those that only wait for them in
+    /// `MPI_Finalize` are not among them.
+    pub stuck: Vec<Rank>,
+    /// Each waits for the next, and the last for the first.
+    pub cycle: Vec<Rank>,
+}
+
+pub(super) const REPORT_IT: &str =
+    "This is a fault in Keel, not in the program. Please report it with this text.";
+
+/// Looks for ranks that can never go on, in snapshots that all held at one instant. The verdict is
+/// `deadlock`, `mismatch` or `internal`. A rank with no snapshot counts as running.
+pub fn prove(snapshots: &[Snapshot]) -> Option<Finding> {
+    let graph = WaitGraph::new(snapshots);
+    let stuck: Vec<_> =
+        graph.snapshots.iter().copied().filter(|one| graph.is_stuck(one.rank)).collect();
+    let cycle = graph.cycle_from(stuck.first()?.rank);
+    let report = if let Some(summary) = overlooked_match(&graph, &stuck) {
+        let mut report = Report::new(Verdict::Internal, summary).advice(REPORT_IT);
+        report.evidence = waits(&graph, &cycle);
+        report
+    } else {
+        collective_mismatch(&graph.snapshots).unwrap_or_else(|| deadlock(&graph, &stuck, &cycle))
+    };
+    Some(Finding { report, stuck: stuck.iter().map(|one| one.rank).collect(), cycle })
+}
+
+fn deadlock(graph: &WaitGraph, stuck: &[&Snapshot], cycle: &[Rank]) -> Report {
+    let who = match *cycle {
+        [only] => format!("rank {only} waits for itself"),
+        [waiter, leaver] if !graph.is_stuck(leaver) => {
+            format!("rank {waiter} waits for rank {leaver}, which is in MPI_Finalize")
+        }
+        [_, _] => format!("{} wait for each other", report::ranks(cycle.iter().copied())),
+        _ => format!("{} wait for each other in a cycle", report::ranks(cycle.iter().copied())),
+    };
+    let mut report = Report::new(Verdict::Deadlock, format!("{who}, and no message is in flight"));
+    report.evidence = waits(graph, cycle);
+    report.evidence.push(format!("cycle: {}", arrows(cycle)));
+    let misses = near_misses(graph, stuck);
+    if misses.is_empty() {
+        report.advice.push(advice(graph, cycle));
+    }
+    report.evidence.extend(misses);
+    report.advice.extend(limit(graph, cycle));
+    report
+}
+
+/// The table of the ranks that are stuck or wait for those in `MPI_Finalize`.
+fn waits(graph: &WaitGraph, cycle: &[Rank]) -> Vec<String> {
+    let (held, free): (Vec<&Snapshot>, Vec<&Snapshot>) = (graph.snapshots.iter())
+        .partition(|one| graph.is_stuck(one.rank) || one.activity == Activity::Finalizing);
+    let mut lines = table(&held.into_iter().flat_map(Row::of_rank).collect::<Vec<_>>(), cycle);
+    if !free.is_empty() {
+        let ranks = report::ranks(free.iter().map(|one| one.rank));
+        lines.push(format!("{ranks} can still go on, but cannot end these waits"));
+    }
+    lines
+}
+
+fn arrows(cycle: &[Rank]) -> String {
+    let name = |rank: &Rank| format!("rank {rank}");
+    let mut names: Vec<_> = match cycle {
+        [first, second, third, _, _, _, _, .., last] => {
+            vec![name(first), name(second), name(third), "...".to_owned(), name(last)]
+        }
+        _ => cycle.iter().map(name).collect(),
+    };
+    names.extend(cycle.first().map(name));
+    names.join(" -> ")
+}
+
+/// What each rank of the cycle is stuck in.
+fn actions<'a>(graph: &WaitGraph<'a>, cycle: &[Rank]) -> impl Iterator<Item = (Rank, &'a Action)> {
+    cycle.iter().filter_map(|&rank| Some((rank, &graph.hopeless(rank).next()?.0.action)))
+}
+
+fn advice(graph: &WaitGraph, cycle: &[Rank]) -> String {
+    let any = |is: fn(&Action) -> bool| actions(graph, cycle).any(|(_, action)| is(action));
+    let leaver = cycle.iter().find(|&&rank| !graph.is_stuck(rank));
+    let sends = any(|action| matches!(action, Action::Send { .. }));
+    if any(|action| matches!(action, Action::Collective(_))) {
+        "Every rank of a communicator must reach each collective call, and any of them may wait \
+         there for the rest."
+            .to_owned()
+    } else if any(|action| matches!(action, Action::Other(_))) {
+        "Check that every rank opens and closes its epochs in the same order.".to_owned()
+    } else if let Some(leaver) = leaver {
+        if sends {
+            format!("Rank {leaver} never receives this message.")
+        } else {
+            format!(
+                "Rank {leaver} never sent this message, or an earlier receive took it, as one \
+                 with MPI_ANY_SOURCE or MPI_ANY_TAG may."
+            )
+        }
+    } else if sends {
+        "A send may wait for its receive. Post the receive first, or use MPI_Sendrecv.".to_owned()
+    } else {
+        "Each waits for a message that has not been sent. Let one send first, or use \
+         MPI_Sendrecv."
+            .to_owned()
+    }
+}
+
+/// Names the setting without which a send of the cycle would have returned.
+fn limit(graph: &WaitGraph, cycle: &[Rank]) -> Option<String> {
+    actions(graph, cycle).find_map(|(rank, action)| {
+        let Action::Send { limit: Some(limit), .. } = action else { return None };
+        let cause = match limit {
+            Limit::Eager(bytes) => format!("it is longer than KEEL_EAGER_LIMIT ({bytes} bytes)"),
+            Limit::Unexpected(bytes) => {
+                format!("unmatched messages have used up KEEL_UNEXPECTED_LIMIT ({bytes} bytes)")
+            }
+        };
+        Some(format!(
+            "Rank {rank}'s message is not buffered because {cause}. MPI promises no buffering."
+        ))
+    })
+}

@@ -1,0 +1,201 @@
+//! One rank's state at one instant, as plain data that can travel.
+
+use super::Members;
+use fabric_trait::{FabricKind, Rank};
+use serde::{Deserialize, Serialize};
+
+/// What a rank waits for, holds and has done lately. Its size grows with the rank's peers, but
+/// not with its requests or messages.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub rank: Rank,
+    pub host: String,
+    pub activity: Activity,
+    /// One for each thread whose wait has lingered.
+    pub waits: Vec<Lingering>,
+    /// Unfinished operations that no wait names.
+    pub pending: Sample<Operation>,
+    /// Messages that arrived and that no receive has taken.
+    pub unmatched: Sample<Unmatched>,
+    /// In rank order. A rank that is not here has exchanged nothing with this one.
+    pub peers: Vec<PeerState>,
+    /// The collective calls made last, oldest first.
+    pub collectives: Vec<CollectiveCall>,
+    /// What happened last, oldest first.
+    pub events: Vec<String>,
+}
+
+/// Whether the program can still make an MPI call without help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Activity {
+    /// It computes or polls, or it has a thread that does not wait.
+    Running,
+    /// Every thread that could call MPI is in one of the waits.
+    Blocked,
+    /// It is in `MPI_Finalize` or past it, so it will start nothing more.
+    Finalizing,
+}
+
+/// Some of a list that may be long.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample<T> {
+    pub items: Vec<T>,
+    pub total: u64,
+}
+
+/// A call that has not returned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lingering {
+    /// No other wait of this rank has had this number.
+    pub number: u64,
+    pub call: String,
+    /// The caller's source line, as in `solver.c:41`.
+    pub site: Option<String>,
+    /// One finished operation ends the wait. Otherwise it takes all of them.
+    pub any: bool,
+    /// Those that are unfinished. Each that is left out has the same needs as one that is here.
+    pub operations: Sample<Operation>,
+}
+
+/// An unfinished request or probe.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operation {
+    pub action: Action,
+    pub scope: Scope,
+    /// It cannot finish before all of these act. With none, it may finish at any time.
+    pub needs: Vec<Need>,
+}
+
+/// Peers are ranks of the communicator, as the program wrote them. `None` is a wildcard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Send {
+        dest: u32,
+        tag: i32,
+        bytes: u64,
+        limit: Option<Limit>,
+    },
+    Receive {
+        source: Option<u32>,
+        tag: Option<i32>,
+    },
+    Collective(CollectiveCall),
+    /// Anything else, such as a window's synchronisation, in words.
+    Other(String),
+}
+
+impl Action {
+    /// Whether engines carry it forward step by step, with no further call by the program.
+    pub(super) fn has_steps(&self) -> bool {
+        matches!(self, Self::Collective(_) | Self::Other(_))
+    }
+}
+
+/// The setting that keeps a standard send from being buffered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    /// The message is longer than this many bytes.
+    Eager(u64),
+    /// The receiver holds this many bytes of unmatched messages, and the sender all that it may.
+    Unexpected(u64),
+}
+
+/// The communicator of an operation.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    pub name: String,
+    pub context: u64,
+    /// This rank's place in it.
+    pub rank: u32,
+    pub size: u32,
+}
+
+/// Who must act for an operation to go on, in ranks of the world.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Need {
+    Rank(Rank),
+    AnyOf(Members),
+}
+
+/// What every rank of a communicator must agree on in one collective call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CollectiveCall {
+    pub call: String,
+    pub communicator: String,
+    pub context: u64,
+    /// Counts the communicator's collective calls.
+    pub sequence: u32,
+    pub root: Option<u32>,
+    pub operation: Option<String>,
+    pub bytes: Option<u64>,
+}
+
+/// The envelope of a point-to-point message that waits for a receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unmatched {
+    pub from: Rank,
+    pub context: u64,
+    pub tag: i32,
+    pub bytes: u64,
+}
+
+/// This rank's end of its traffic with one peer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerState {
+    pub rank: Rank,
+    /// Numbered frames made for the peer. Both counts start at 0 and wrap.
+    pub sent: u32,
+    /// Numbered frames from the peer that have been acted on.
+    pub processed: u32,
+    /// Something waits to be sent, or a transfer is under way.
+    pub busy: bool,
+    pub fabric: Option<FabricKind>,
+    /// What the link is doing if it is not up, such as "reconnecting".
+    pub trouble: Option<String>,
+    /// The frames that may still be sent, on a link that counts them.
+    pub credits: Option<u32>,
+}
+
+impl<T> Default for Sample<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), total: 0 }
+    }
+}
+
+impl<T> FromIterator<T> for Sample<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let items: Vec<T> = items.into_iter().collect();
+        Self { total: items.len() as u64, items }
+    }
+}
+
+impl Snapshot {
+    /// A rank that runs and has nothing pending.
+    pub fn new(rank: Rank, host: impl Into<String>) -> Self {
+        Self {
+            rank,
+            host: host.into(),
+            activity: Activity::Running,
+            waits: Vec::new(),
+            pending: Sample::default(),
+            unmatched: Sample::default(),
+            peers: Vec::new(),
+            collectives: Vec::new(),
+            events: Vec::new(),
+        }
+    }
+
+    pub fn peer(&self, rank: Rank) -> Option<&PeerState> {
+        let at = self.peers.binary_search_by_key(&rank, |peer| peer.rank).ok()?;
+        Some(&self.peers[at])
+    }
+
+    /// The operations that some wait names.
+    pub fn awaited(&self) -> impl Iterator<Item = &Operation> {
+        self.waits.iter().flat_map(|wait| &wait.operations.items)
+    }
+
+    pub fn operations(&self) -> impl Iterator<Item = &Operation> {
+        self.awaited().chain(&self.pending.items)
+    }
+}

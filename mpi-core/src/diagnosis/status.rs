@@ -1,0 +1,135 @@
+//! What a job is doing, where nothing is proved.
+
+use super::calls::{Row, table};
+use super::graph::WaitGraph;
+use super::{Activity, Need, PeerState, Snapshot};
+use crate::report::{self, Report, Verdict, count};
+use fabric_trait::Rank;
+
+/// The most ranks whose links and events are spelt out.
+const DETAILED_RANKS: usize = 8;
+/// The most operations, messages, links or events shown for one of those.
+const DETAILS: usize = 4;
+
+/// Says who waits, and which ranks or links they wait on, in a job of `size` ranks.
+pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
+    let graph = WaitGraph::new(snapshots);
+    let waiting: Vec<_> = graph.snapshots.iter().filter(|one| !one.waits.is_empty()).collect();
+    let who = report::ranks(waiting.iter().map(|one| one.rank));
+    let verb = if waiting.len() > 1 { "wait" } else { "waits" };
+    let silent = silent(size, &graph);
+    let running = graph.snapshots.iter().filter(|one| one.waits.is_empty());
+    let running: Vec<_> = running.filter(|one| one.activity == Activity::Running).collect();
+    let threaded = waiting.iter().filter(|one| one.activity == Activity::Running);
+    let threaded: Vec<_> = threaded.map(|one| one.rank).collect();
+    let in_flight = in_flight(&graph);
+    let troubles = troubles(&graph);
+    let cause = if !silent.is_empty() {
+        format!("no answer comes from {}", report::ranks(silent))
+    } else if !troubles.is_empty() {
+        "a link is not up".to_owned()
+    } else if !running.is_empty() {
+        let verb = if running.len() > 1 { "compute or poll" } else { "computes or polls" };
+        format!("{} still {verb}", report::ranks(running.iter().map(|one| one.rank)))
+    } else if !threaded.is_empty() {
+        format!("other threads of {} could still call MPI", report::ranks(threaded))
+    } else if !in_flight.is_empty() {
+        "messages are still in flight".to_owned()
+    } else {
+        "nothing proves a deadlock".to_owned()
+    };
+    let mut report = Report::new(Verdict::Stalled, format!("{who} {verb}, and {cause}"));
+    report.evidence = overview(size, &graph);
+    report.evidence.extend(troubles.into_iter().chain(in_flight));
+    report
+}
+
+/// The lines of `keel status` for a job of `size` ranks. They may hold the user's own text, so
+/// show them as a [`Report`]'s evidence or through [`Inert`](crate::report::Inert).
+pub fn status(size: u32, snapshots: &[Snapshot]) -> Vec<String> {
+    let graph = WaitGraph::new(snapshots);
+    let mut lines = overview(size, &graph);
+    let pending = graph.snapshots.iter().flat_map(|one| {
+        let operations = one.pending.items.iter().take(DETAILS);
+        operations.map(|operation| Row::of_operation(one, "pending: ", operation))
+    });
+    lines.extend(table(&pending.collect::<Vec<_>>(), &[]));
+    let mut detailed = graph.snapshots.clone();
+    if detailed.len() > DETAILED_RANKS {
+        detailed.sort_by_key(|one| {
+            (one.peers.iter().all(|peer| peer.trouble.is_none()), !one.waits.is_empty())
+        });
+    }
+    let rest = detailed.split_off(detailed.len().min(DETAILED_RANKS));
+    detailed.into_iter().for_each(|snapshot| details(snapshot, &mut lines));
+    if !rest.is_empty() {
+        let rest = report::ranks(rest.iter().map(|one| one.rank));
+        lines.push(format!("links and events are not shown for {rest}"));
+    }
+    lines
+}
+
+fn silent(size: u32, graph: &WaitGraph) -> Vec<Rank> {
+    (0..size).map(Rank).filter(|&rank| graph.snapshot(rank).is_none()).collect()
+}
+
+fn overview(size: u32, graph: &WaitGraph) -> Vec<String> {
+    let rows: Vec<_> = graph.snapshots.iter().flat_map(|one| Row::of_rank(one)).collect();
+    let running = graph.snapshots.iter().filter(|one| one.activity == Activity::Running);
+    let mut lines = table(&rows, &running.map(|one| one.rank).collect::<Vec<_>>());
+    let silent = silent(size, graph);
+    if !silent.is_empty() {
+        lines
+            .push(format!("{}: no answer; stopped, or held in a debugger?", report::ranks(silent)));
+    }
+    lines
+}
+
+fn troubles(graph: &WaitGraph) -> Vec<String> {
+    let links =
+        graph.snapshots.iter().flat_map(|one| one.peers.iter().map(|peer| (one.rank, peer)));
+    let troubled = links.filter(|(_, peer)| peer.trouble.is_some()).take(DETAILS);
+    troubled.map(|(rank, peer)| format!("rank {rank}'s {}", link(peer))).collect()
+}
+
+fn in_flight(graph: &WaitGraph) -> Vec<String> {
+    let lines = graph.snapshots.iter().filter_map(|one| {
+        one.awaited().flat_map(|operation| &operation.needs).find_map(|need| match need {
+            &Need::Rank(peer) if graph.in_flight(one.rank, peer) => {
+                Some(format!("messages are in flight between rank {} and rank {peer}", one.rank))
+            }
+            _ => None,
+        })
+    });
+    lines.take(DETAILS).collect()
+}
+
+fn link(peer: &PeerState) -> String {
+    let PeerState { rank, sent, processed, .. } = peer;
+    let fabric = peer.fabric.map_or(String::new(), |fabric| format!(" over {fabric}"));
+    let state = peer.trouble.as_deref().unwrap_or("up");
+    let credits =
+        peer.credits.map_or(String::new(), |left| format!(", {}", count(left.into(), "credit")));
+    format!(
+        "link to rank {rank}{fabric}: {state}, {sent} frames sent, {processed} processed{credits}"
+    )
+}
+
+fn details(snapshot: &Snapshot, lines: &mut Vec<String>) {
+    let Snapshot { rank, pending, unmatched, .. } = snapshot;
+    lines.push(format!(
+        "rank {rank}: {}, {}, {}",
+        count(pending.total, "other pending operation"),
+        count(unmatched.total, "unmatched message"),
+        count(snapshot.peers.len() as u64, "link"),
+    ));
+    lines.extend(unmatched.items.iter().take(DETAILS).map(|message| {
+        let bytes = count(message.bytes, "byte");
+        format!("  unmatched: from rank {}, tag {}, {bytes}", message.from, message.tag)
+    }));
+    let mut peers: Vec<_> = snapshot.peers.iter().collect();
+    peers.sort_by_key(|peer| (peer.trouble.is_none(), !peer.busy));
+    lines.extend(peers.into_iter().take(DETAILS).map(|peer| format!("  {}", link(peer))));
+    let last = &snapshot.events[snapshot.events.len().saturating_sub(DETAILS)..];
+    lines.extend(last.iter().map(|event| format!("  last events: {event}")));
+}

@@ -1,0 +1,17 @@
+//! What a report needs that only the driver can find out.
+
+/// The process around an engine. It is asked only about waits that linger, never on the fast path.
+pub trait Surroundings: Send {
+    fn host(&self) -> String;
+
+    /// A number for the place in the program that made the current MPI call, or 0 if that is
+    /// unknown. It is asked on the calling thread.
+    fn call_site(&self) -> u64;
+
+    /// The source line of a call site, as in `solver.c:41`. It may be slow.
+    fn locate(&self, call_site: u64) -> Option<String>;
+
+    /// How many threads could be inside MPI at once, if that is known: 1 unless the thread level
+    /// is `MPI_THREAD_MULTIPLE`. A rank is blocked only if that many wait.
+    fn threads(&self) -> Option<u32>;
+}

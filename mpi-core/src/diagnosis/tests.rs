@@ -1,0 +1,222 @@
+use super::*;
+use crate::report::Verdict;
+use fabric_trait::Rank;
+
+fn operation(action: Action, needs: impl IntoIterator<Item = Need>) -> Operation {
+    let scope = Scope { name: "MPI_COMM_WORLD".into(), ..Scope::default() };
+    Operation { action, scope, needs: needs.into_iter().collect() }
+}
+
+fn receive(source: u32, tag: i32) -> Operation {
+    operation(Action::Receive { source: Some(source), tag: Some(tag) }, [Need::Rank(Rank(source))])
+}
+
+fn wildcard(size: u32) -> Operation {
+    operation(Action::Receive { source: None, tag: None }, [Need::AnyOf(Members::all(size))])
+}
+
+fn collective(call: &str, root: Option<u32>, needs: u32) -> Operation {
+    let call = CollectiveCall {
+        call: call.into(),
+        communicator: "MPI_COMM_WORLD".into(),
+        context: 1,
+        sequence: 0,
+        root,
+        operation: None,
+        bytes: None,
+    };
+    operation(Action::Collective(call), [Need::Rank(Rank(needs))])
+}
+
+/// Builds a job one rank at a time.
+#[derive(Default)]
+struct Job(Vec<Snapshot>);
+
+impl Job {
+    fn rank(mut self, activity: Activity) -> Self {
+        let rank = self.0.len() as u32;
+        self.0.push(Snapshot { activity, ..Snapshot::new(Rank(rank), format!("node{rank}")) });
+        self
+    }
+
+    fn waits(self, call: &str, operations: impl IntoIterator<Item = Operation>) -> Self {
+        let (operations, any) = (operations.into_iter().collect(), call == "MPI_Waitany");
+        let wait = Lingering { number: 0, call: call.into(), site: None, any, operations };
+        self.rank(Activity::Blocked).with(|rank| rank.waits.push(wait))
+    }
+
+    fn receives(self, source: u32, tag: i32) -> Self {
+        self.waits("MPI_Recv", [receive(source, tag)])
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Snapshot)) -> Self {
+        change(self.0.last_mut().unwrap());
+        self
+    }
+
+    fn holding(self, from: u32, context: u64, tag: i32) -> Self {
+        let message = Unmatched { from: Rank(from), context, tag, bytes: 4 };
+        self.with(|rank| rank.unmatched = [message].into_iter().collect())
+    }
+
+    fn traffic(self, peer: u32, sent: u32, processed: u32, busy: bool) -> Self {
+        let (fabric, trouble, credits) = (None, None, None);
+        let peer = PeerState { rank: Rank(peer), sent, processed, busy, fabric, trouble, credits };
+        self.with(|rank| rank.peers.push(peer))
+    }
+
+    fn finding(mut self) -> Option<Finding> {
+        let size = self.0.len() as u32;
+        for snapshot in &mut self.0 {
+            for operation in snapshot.waits.iter_mut().flat_map(|wait| &mut wait.operations.items) {
+                (operation.scope.rank, operation.scope.size) = (snapshot.rank.0, size);
+            }
+        }
+        prove(&self.0)
+    }
+
+    fn stuck(self) -> Vec<u32> {
+        self.finding().map_or(Vec::new(), |found| found.stuck.iter().map(|rank| rank.0).collect())
+    }
+
+    fn text(self) -> String {
+        self.finding().unwrap().report.to_string()
+    }
+}
+
+fn job() -> Job {
+    Job::default()
+}
+
+#[test]
+fn a_wrong_tag_is_reported_with_its_near_miss() {
+    let at = |line: &'static str| move |rank: &mut Snapshot| rank.waits[0].site = Some(line.into());
+    let job = job().receives(1, 8).holding(1, 0, 7).with(at("solver.c:41"));
+    assert_eq!(
+        job.receives(0, 9).with(at("solver.c:57")).text(),
+        "keel: deadlock: ranks 0 and 1 wait for each other, and no message is in flight
+  rank 0 on node0  MPI_Recv(source=1, tag=8, MPI_COMM_WORLD)  solver.c:41
+  rank 1 on node1  MPI_Recv(source=0, tag=9, MPI_COMM_WORLD)  solver.c:57
+  cycle: rank 0 -> rank 1 -> rank 0
+  unmatched message: rank 1 sent tag 7; rank 0 waits for tag 8. Is tag 8 meant to be 7?"
+    );
+}
+
+#[test]
+fn a_wrong_source_communicator_or_destination_is_a_near_miss_too() {
+    let holding = |from, context| job().receives(1, 8).holding(from, context, 8).receives(0, 9);
+    assert!(holding(2, 0).text().contains("rank 2 sent tag 8; rank 0 waits for rank 1"));
+    assert!(holding(1, 4).text().contains("rank 1 sent tag 8 on another communicator"));
+    let astray = job().receives(1, 8).receives(0, 9).rank(Activity::Running).holding(1, 0, 8);
+    assert!(astray.text().contains("rank 1 sent tag 8 to rank 2; rank 0 waits for it"));
+}
+
+#[test]
+fn a_pair_that_could_match_is_keels_own_fault() {
+    let found = job().receives(1, 8).holding(1, 0, 8).receives(0, 9).finding().unwrap();
+    assert_eq!(found.report.verdict, Verdict::Internal);
+}
+
+#[test]
+fn waiting_for_a_rank_that_runs_or_is_silent_proves_nothing() {
+    assert_eq!(job().receives(1, 0).receives(2, 0).rank(Activity::Running).stuck(), []);
+    assert_eq!(job().receives(1, 0).receives(2, 0).stuck(), []);
+}
+
+#[test]
+fn anything_in_flight_between_waiting_ranks_proves_nothing() {
+    let pair = |sent, processed, busy| {
+        job()
+            .receives(1, 0)
+            .traffic(1, sent, 0, busy)
+            .receives(0, 0)
+            .traffic(0, 0, processed, false)
+    };
+    assert_eq!(pair(5, 5, false).stuck(), [0, 1]);
+    assert_eq!(pair(5, 4, false).stuck(), []);
+    assert_eq!(pair(5, 5, true).stuck(), []);
+    let first_ever = job().waits("MPI_Recv", [wildcard(2)]).receives(0, 0).traffic(0, 1, 0, false);
+    assert_eq!(first_ever.stuck(), []);
+}
+
+#[test]
+fn a_cycle_is_found_while_others_work_and_send_to_it() {
+    let job = job().receives(2, 0).receives(2, 0).receives(1, 0).rank(Activity::Running);
+    let found = job.traffic(1, 900, 0, true).finding().unwrap();
+    assert_eq!((found.stuck.len(), found.cycle), (3, vec![Rank(1), Rank(2)]));
+}
+
+#[test]
+fn waitany_and_wildcards_need_one_sender_and_waitall_needs_all() {
+    let first = |call, operations: Vec<_>| {
+        job().waits(call, operations).receives(0, 0).rank(Activity::Running).stuck()
+    };
+    assert_eq!(first("MPI_Waitany", vec![receive(1, 0), receive(2, 0)]), []);
+    assert_eq!(first("MPI_Waitall", vec![receive(1, 0), receive(2, 0)]), [0, 1]);
+    assert_eq!(first("MPI_Recv", vec![wildcard(3)]), []);
+    assert_eq!(first("MPI_Recv", vec![wildcard(2)]), [0, 1]);
+}
+
+#[test]
+fn a_rank_in_finalize_will_send_nothing_more() {
+    let text = job().receives(1, 0).rank(Activity::Finalizing).rank(Activity::Running).text();
+    assert!(text.contains("rank 0 waits for rank 1, which is in MPI_Finalize"), "{text}");
+    assert_eq!(job().rank(Activity::Finalizing).rank(Activity::Finalizing).stuck(), []);
+}
+
+#[test]
+fn a_collective_goes_on_behind_a_blocked_program() {
+    let relay = |rank: &mut Snapshot| rank.pending.items.push(collective("MPI_Ibcast", Some(2), 2));
+    let job = job().waits("MPI_Wait", [collective("MPI_Ibcast", Some(2), 1)]);
+    assert_eq!(job.receives(0, 0).with(relay).rank(Activity::Running).stuck(), []);
+}
+
+#[test]
+fn stuck_collectives_that_disagree_are_a_mismatch() {
+    let against = |call, root| {
+        let job = job().waits("MPI_Bcast", [collective("MPI_Bcast", Some(1), 1)]);
+        job.waits(call, [collective(call, root, 0)]).text()
+    };
+    let roots = against("MPI_Bcast", Some(0));
+    assert!(roots.starts_with("keel: mismatch: ranks 0 and 1 disagree on the root of MPI_Bcast"));
+    assert!(against("MPI_Barrier", None).contains("rank 1 on node1  MPI_Barrier(MPI_COMM_WORLD)"));
+}
+
+#[test]
+fn a_deadlock_that_a_limit_caused_names_its_setting() {
+    let send = |dest| {
+        let action = Action::Send { dest, tag: 0, bytes: 9000, limit: Some(Limit::Eager(8192)) };
+        [operation(action, [Need::Rank(Rank(dest))])]
+    };
+    let text = job().waits("MPI_Send", send(1)).waits("MPI_Send", send(0)).text();
+    assert!(text.contains("KEEL_EAGER_LIMIT (8192 bytes)"), "{text}");
+}
+
+#[test]
+fn a_ring_of_ten_thousand_takes_a_line_and_the_odd_one_out_its_own() {
+    let ring = (0..10_000)
+        .fold(job(), |job, rank| job.receives((rank + 1) % 10_000, i32::from(rank == 77)));
+    let text = ring.text();
+    assert!(
+        text.contains("ranks 0-76, 78-9999 on 9999 hosts  MPI_Recv(source=rank+1, tag=0"),
+        "{text}"
+    );
+    assert!(text.contains("rank 77 on node77"), "{text}");
+    assert_eq!(text.lines().count(), 5, "{text}");
+}
+
+#[test]
+fn ten_thousand_wildcards_or_unlike_waits_fit_on_a_screen() {
+    let wild = (0..10_000).fold(job(), |job, _| job.waits("MPI_Recv", [wildcard(10_000)]));
+    assert_eq!(wild.text().lines().count(), 4);
+    let unlike =
+        (0..10_000).fold(job(), |job, rank| job.receives(rank * 7 % 10_000, rank as i32 * 3));
+    assert!(unlike.text().lines().count() <= 24);
+}
+
+#[test]
+fn a_stall_names_the_ranks_that_run_or_are_silent() {
+    let Job(ranks) = job().receives(1, 0).rank(Activity::Running);
+    assert_eq!(stall(2, &ranks).summary, "rank 0 waits, and rank 1 still computes or polls");
+    assert_eq!(stall(2, &ranks[..1]).summary, "rank 0 waits, and no answer comes from rank 1");
+}
