@@ -1,0 +1,54 @@
+//! Makes `mpi.h`.
+
+use crate::kind::Binding;
+use crate::{Constant, Function, constants, functions};
+
+pub(crate) fn header() -> String {
+    include_str!("../mpi.h.in")
+        .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
+        .replace("@CONSTANTS@", &definitions())
+        .replace("@FUNCTIONS@", &prototypes())
+}
+
+fn definitions() -> String {
+    let definition = |constant: &Constant| {
+        let Constant { name, value, .. } = constant;
+        match constant.handle_type() {
+            Some(handle) => format!("#define MPI_{name} ((MPI_{handle}){value:#010x})\n"),
+            None if *value < 0 => format!("#define MPI_{name} ({value})\n"),
+            None => format!("#define MPI_{name} {value}\n"),
+        }
+    };
+    let section = |members: &[Constant]| {
+        let lines: String = members.iter().map(definition).collect();
+        format!("\n/* {} */\n{lines}", members[0].section)
+    };
+    constants().chunk_by(|a, b| a.section == b.section).map(section).collect()
+}
+
+/// The C declarations of every function and of its profiling twin.
+pub fn prototypes() -> String {
+    let mut declared = functions();
+    declared.retain(|function| !function.is("undeclared"));
+    let section = |members: &[Function]| {
+        let note = if members[0].is_built() { "" } else { ": MPI_ERR_UNSUPPORTED_OPERATION" };
+        let lines: String = members.iter().map(declarations).collect();
+        format!("\n/* {}{note} */\n{lines}", members[0].section)
+    };
+    declared.chunk_by(|a, b| a.section == b.section).map(section).collect()
+}
+
+fn declarations(function: &Function) -> String {
+    let value = match function.returns {
+        None => "int",
+        Some("aint") => "MPI_Aint",
+        Some(other) => other,
+    };
+    let declaration = |binding| {
+        let list: Vec<_> = function.parameters.iter().map(|p| p.c_declaration(binding)).collect();
+        let list = if list.is_empty() { "void".to_owned() } else { list.join(", ") };
+        let name = function.symbol(binding);
+        format!("{value} {name}({list});\n{value} P{name}({list});\n")
+    };
+    function.bindings().into_iter().filter(|b| *b != Binding::Fortran).map(declaration).collect()
+}

@@ -1,0 +1,218 @@
+//! Makes the Rust source of the exported symbols, which mpi-capi includes.
+//!
+//! Each entry point refuses null results, wraps its raw arguments in the types of mpi-capi's
+//! `argument` module, calls the one implementation, and hands any error to the right handler.
+
+use crate::fortran::SIZED_TYPES;
+use crate::function::Form;
+use crate::kind::{Binding, Direction, Parameter};
+use crate::{Constant, Function, constants, functions};
+
+/// Every constant as Rust, and a list of the predefined datatypes' and error classes' names.
+pub fn rust_constants() -> String {
+    let all = constants();
+    let definition = |c: &Constant| format!("pub const MPI_{}: i32 = {};\n", c.name, c.value);
+    let names = |list: &str, section: &str| {
+        let members = all.iter().filter(|constant| constant.section == section);
+        let pairs: String =
+            members.map(|c| format!("({}, \"MPI_{}\"), ", c.value, c.name)).collect();
+        format!("pub const {list}: &[(i32, &str)] = &[{pairs}];\n")
+    };
+    all.iter().map(definition).collect::<String>()
+        + &names("DATATYPE_NAMES", "Datatypes")
+        + &names("CLASS_NAMES", "Error classes")
+}
+
+/// The entry points of C, or those of Fortran.
+pub fn rust_exports(fortran: bool) -> String {
+    let mut source = String::new();
+    for function in functions() {
+        for binding in function.bindings() {
+            if fortran == (binding == Binding::Fortran) {
+                source += &entry_points(&function, binding);
+            }
+        }
+    }
+    for (name, kind, bytes) in SIZED_TYPES.into_iter().filter(|_| fortran) {
+        source += &format!(
+            "#[unsafe(no_mangle)]\nextern \"C\" fn mpi_sizeof_{name}{kind}_(_: *const u8, \
+             size: &Cell<i32>, ierror: &Cell<i32>) {{ size.set({bytes}); ierror.set(0) }}\n"
+        );
+    }
+    source
+}
+
+/// The profiling name has the body, and the plain name jumps to it, so a tool can replace either.
+fn entry_points(function: &Function, binding: Binding) -> String {
+    let fortran = binding == Binding::Fortran;
+    let passed = function.parameters.iter().filter(|p| !(fortran && p.is_command_line()));
+    let mut raw: Vec<_> =
+        passed.clone().map(|p| (p.name.to_owned(), raw_type(p, binding))).collect();
+    let has_ierror = fortran && function.returns.is_none() && function.name != "MPI_Pcontrol";
+    if has_ierror {
+        raw.push(("ierror".to_owned(), "*mut i32"));
+    }
+    let strings = passed.filter(|parameter| fortran && parameter.kind == "string");
+    raw.extend(strings.map(|parameter| (format!("{}_length", parameter.name), "usize")));
+
+    let mut body = body(function, binding);
+    let mut value = match function.returns {
+        Some("double") => "f64",
+        Some(_) => "i64",
+        None => "i32",
+    };
+    if has_ierror {
+        (body, value) = (format!("*ierror = {body};"), "()");
+    }
+    let names = raw.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+    let list: String = raw.iter().map(|(name, raw)| format!("{name}: {raw}, ")).collect();
+    let (name, prefix) = (function.symbol(binding), if fortran { 'p' } else { 'P' });
+    format!(
+        "#[unsafe(no_mangle)]\n#[inline(never)]\n\
+         unsafe extern \"C\" fn {prefix}{name}({list}) -> {value} {{ unsafe {{ {body} }} }}\n\
+         #[unsafe(no_mangle)]\n\
+         unsafe extern \"C\" fn {name}({list}) -> {value} {{ unsafe {{ {prefix}{name}({names}) }} }}\n"
+    )
+}
+
+fn body(function: &Function, binding: Binding) -> String {
+    let name = match binding {
+        Binding::Large => format!("{:?}", function.symbol(binding)),
+        _ => format!("{:?}", function.name),
+    };
+    let scope = scope(function, binding);
+    if !function.is_built() {
+        return format!("unsupported({name}, {:?}, {scope})", function.section);
+    }
+    let taken = || function.parameters.iter().filter(|parameter| !parameter.is_command_line());
+    let mut arguments: Vec<_> = taken().map(|parameter| argument(parameter, binding)).collect();
+    if let Some(form) = function.form {
+        let (variant, added) = match form {
+            Form::Blocking => ("Blocking", 0),
+            Form::Immediate => ("Immediate", 1),
+            Form::Persistent => ("Persistent", 2),
+        };
+        let added = arguments.split_off(arguments.len() - added).join(", ");
+        arguments.insert(0, format!("crate::collective::Form::{variant}({name}, {added})"));
+    }
+    if function.is("tells-width") {
+        arguments.insert(0, format!("Width::of({})", binding == Binding::Large));
+    }
+    let Function { module, implementation, .. } = function;
+    let call = format!("crate::{module}::{implementation}({})", arguments.join(", "));
+    if function.returns.is_some() {
+        return call;
+    }
+    let mut checks = String::new();
+    if !function.is("anytime") {
+        checks += &format!("if !is_running() {{ break 'code not_running({name}) }}\n");
+    }
+    for parameter in taken().filter(|_| binding != Binding::Fortran) {
+        let (argument, lowest) = (parameter.name, lowest_address(parameter));
+        if lowest > 0 {
+            checks += &format!(
+                "if {argument}.addr() < {lowest} {{ break 'code missing({name}, {argument:?}, {scope}) }}\n"
+            );
+        }
+    }
+    format!(
+        "'code: {{ {checks} let scope = {scope};\n\
+         match {call} {{ Ok(()) => 0, Err(failure) => raise({name}, failure, scope) }} }}"
+    )
+}
+
+/// The object whose error handler hears of a failure.
+fn scope(function: &Function, binding: Binding) -> String {
+    let owner = function.parameters.iter().find(|parameter| {
+        matches!(parameter.kind, "Comm" | "Win") && parameter.direction != Direction::Out
+    });
+    match owner {
+        Some(Parameter { kind, name, direction: Direction::In, .. })
+            if binding != Binding::Fortran =>
+        {
+            format!("Scope::{kind}({name})")
+        }
+        Some(Parameter { kind, name, .. }) => {
+            format!("Scope::{kind}({name}.as_ref().copied().unwrap_or(0))")
+        }
+        None => "Scope::Process".to_owned(),
+    }
+}
+
+/// Addresses below this are refused: null, and `MPI_STATUS_IGNORE` where a status is needed.
+fn lowest_address(parameter: &Parameter) -> usize {
+    match parameter.kind {
+        _ if parameter.is_array => 0,
+        "buffer" | "weights" => 0,
+        "Status" if parameter.direction != Direction::Out => 2,
+        "string" if !parameter.is_input() => 0,
+        "string" | "FortranStatus" => 1,
+        _ => usize::from(!parameter.is_input()),
+    }
+}
+
+fn raw_type(parameter: &Parameter, binding: Binding) -> &'static str {
+    let wide = parameter.is_wide(binding) == Some(true);
+    let by_value = parameter.is_input() && !parameter.is_array && binding != Binding::Fortran;
+    match parameter.kind {
+        _ if parameter.is_callback() => "Callback",
+        "buffer" | "string" | "word" | "oldword" | "File" | "argc" | "argv" | "envv" => "*mut u8",
+        "pointer" | "cpointer" => "*mut usize",
+        "Status" | "FortranStatus" => "*mut RawStatus",
+        "weights" | "ranges" => "*mut i32",
+        _ => match (by_value, wide) {
+            (true, true) => "i64",
+            (true, false) => "i32",
+            (false, true) => "*mut i64",
+            (false, false) => "*mut i32",
+        },
+    }
+}
+
+/// The expression that the implementation receives.
+fn argument(parameter: &Parameter, binding: Binding) -> String {
+    let Parameter { name, kind, is_array, direction } = *parameter;
+    let fortran = binding == Binding::Fortran;
+    let input = parameter.is_input();
+    let width = parameter.is_wide(binding).map(|wide| if wide { "Wide" } else { "Narrow" });
+    let value = if fortran { format!("*{name}") } else { name.to_owned() };
+    let translated = |what: &str| match fortran {
+        true => format!("fortran::{what}({name})"),
+        false => name.to_owned(),
+    };
+    let word = match (fortran, kind) {
+        (false, _) => "Language::C",
+        (true, "word") => "Language::Fortran",
+        (true, _) => "Language::OldFortran",
+    };
+    let array = format!("Array::new({name}, {name:?})");
+    match (kind, width) {
+        _ if parameter.is_callback() => name.to_owned(),
+        ("buffer", _) => format!("Address::new({})", translated("buffer")),
+        ("string", _) => match (input, fortran) {
+            (true, false) => format!("c_text({name})"),
+            (true, true) => format!("fortran::text({name}, {name}_length)"),
+            (false, false) => format!("TextOut::new({name}, None)"),
+            (false, true) => format!("TextOut::new({name}, Some({name}_length))"),
+        },
+        ("word" | "oldword", _) if input => format!("Word::new({name}, {word})"),
+        ("word" | "oldword", _) => format!("WordOut::new({name}, {word})"),
+        ("cpointer", _) if fortran => "&Cell::new(0)".to_owned(),
+        ("weights", _) => format!("Weights::new({}, {name:?})", translated("weights")),
+        ("ranges", _) => array,
+        ("index", _) => format!("Indices::new({array}, {})", i32::from(fortran)),
+        ("Status", _) if direction == Direction::Out => {
+            format!("Statuses::new({})", translated("status"))
+        }
+        ("Status" | "FortranStatus", _) => format!("cell({name})"),
+        (_, Some(width)) if is_array && direction != Direction::Out => {
+            format!("Integers::{width}({array})")
+        }
+        _ if is_array => array,
+        (_, Some(_)) if input => format!("i64::from({value})"),
+        (_, Some(width)) => format!("IntegerOut::{width}(cell({name}))"),
+        ("bool", _) if input => format!("{value} != 0"),
+        _ if input => value,
+        _ => format!("cell({name})"),
+    }
+}

@@ -1,0 +1,104 @@
+//! Reads `functions.txt`, and derives the forms that it only marks.
+
+use crate::kind::{Binding, Parameter};
+
+/// One MPI function. Its large-count form, if it has one, is a [`Binding`] of it.
+#[derive(Clone)]
+pub struct Function {
+    /// With `MPI_`.
+    pub name: String,
+    pub(crate) section: &'static str,
+    pub(crate) module: &'static str,
+    pub(crate) implementation: String,
+    pub(crate) parameters: Vec<Parameter>,
+    /// The kind of its value, unless that is an error code.
+    pub(crate) returns: Option<&'static str>,
+    pub(crate) form: Option<Form>,
+    marks: Vec<&'static str>,
+}
+
+/// Which of a collective's three forms a function is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    Blocking,
+    Immediate,
+    Persistent,
+}
+
+const MARKS: [&str; 6] = ["anytime", "three-forms", "small", "tells-width", "c-only", "undeclared"];
+
+impl Function {
+    /// Whether it does its job, and not only names itself in an error.
+    pub fn is_built(&self) -> bool {
+        self.module != "unsupported"
+    }
+
+    /// The names that the library exports for it, less the profiling ones.
+    pub fn symbols(&self) -> Vec<String> {
+        self.bindings().into_iter().map(|binding| self.symbol(binding)).collect()
+    }
+
+    pub(crate) fn is(&self, mark: &str) -> bool {
+        self.marks.contains(&mark)
+    }
+
+    pub(crate) fn bindings(&self) -> Vec<Binding> {
+        let large = !self.is("small") && self.parameters.iter().any(Parameter::widens);
+        [(Binding::C, true), (Binding::Large, large), (Binding::Fortran, !self.is("c-only"))]
+            .into_iter()
+            .filter_map(|(binding, exists)| exists.then_some(binding))
+            .collect()
+    }
+
+    pub(crate) fn symbol(&self, binding: Binding) -> String {
+        match binding {
+            Binding::C => self.name.clone(),
+            Binding::Large => format!("{}_c", self.name),
+            Binding::Fortran => format!("{}_", self.name.to_lowercase()),
+        }
+    }
+
+    fn parse(row: &crate::Row) -> Self {
+        let (text, implementation) = row.text.split_once(" = ").unwrap_or((row.text, ""));
+        let (name, rest) = text.split_once('(').expect(text);
+        let (parameters, rest) = rest.split_once(')').expect(text);
+        let mut marks: Vec<_> = rest.split_whitespace().collect();
+        let returns = (marks.first() == Some(&"->")).then(|| marks.drain(..2).as_slice()[1]);
+        assert!(marks.iter().all(|mark| MARKS.contains(mark)), "unknown mark in {text}");
+        let implementation = if implementation.is_empty() { name } else { implementation };
+        Self {
+            name: format!("MPI_{name}"),
+            section: row.title,
+            module: row.tag,
+            implementation: implementation.to_lowercase(),
+            parameters: parameters.split_terminator(", ").map(Parameter::parse).collect(),
+            returns,
+            form: marks.contains(&"three-forms").then_some(Form::Blocking),
+            marks,
+        }
+    }
+
+    fn in_form(&self, form: Form, name: String, added: &[&'static str]) -> Self {
+        let mut function = Self { name, form: Some(form), ..self.clone() };
+        function.parameters.extend(added.iter().copied().map(Parameter::parse));
+        function
+    }
+
+    fn with_other_forms(self) -> Vec<Self> {
+        if self.form.is_none() {
+            return vec![self];
+        }
+        let request = "out Request request";
+        let immediate = format!("MPI_I{}", self.name["MPI_".len()..].to_lowercase());
+        let immediate = self.in_form(Form::Immediate, immediate, &[request]);
+        let persistent = format!("{}_init", self.name);
+        let persistent = self.in_form(Form::Persistent, persistent, &["Info info", request]);
+        vec![self, immediate, persistent]
+    }
+}
+
+/// Every function, in the table's order.
+pub fn functions() -> Vec<Function> {
+    let rows = crate::rows(include_str!("../functions.txt"));
+    rows.iter().map(Function::parse).flat_map(Function::with_other_forms).collect()
+}

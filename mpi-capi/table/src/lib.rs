@@ -1,0 +1,46 @@
+//! The one table that Keel's C and Fortran interfaces are made from: `mpi.h`, `mpif.h`, the `mpi`
+//! module, the exported symbols and the list in the manual.
+//!
+//! It uses nothing else. Read `functions.txt` first, then `kind.rs`.
+
+mod c_header;
+mod constant;
+mod exports;
+mod fortran;
+mod function;
+mod kind;
+mod manual;
+
+pub use c_header::prototypes;
+pub use constant::{Constant, constants};
+pub use exports::{rust_constants, rust_exports};
+pub use function::{Function, functions};
+pub use manual::function_list;
+
+/// The name and text of each file that belongs in an installation's `include` folder.
+pub fn include_files() -> Vec<(&'static str, String)> {
+    vec![
+        ("mpi.h", c_header::header()),
+        ("mpif.h", fortran::header()),
+        ("mpi.f90", fortran::module()),
+    ]
+}
+
+/// A line of a table, with the two halves of the `[title: tag]` above it.
+struct Row {
+    title: &'static str,
+    tag: &'static str,
+    text: &'static str,
+}
+
+fn rows(table: &'static str) -> Vec<Row> {
+    let (mut title, mut tag) = ("", "");
+    let mut rows = Vec::new();
+    for text in table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            Some(heading) => (title, tag) = heading.split_once(": ").expect(text),
+            None => rows.push(Row { title, tag, text }),
+        }
+    }
+    rows
+}
