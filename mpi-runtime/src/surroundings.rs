@@ -1,0 +1,114 @@
+//! What hang reports need to know of this process: its host, its threads and its source lines.
+
+use mpi_core::diagnosis::Surroundings;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::fs;
+
+/// How far up the stack the program's own frame is looked for.
+const FRAMES: usize = 24;
+/// The most distinct stacks that are remembered. Later ones get no source line.
+const STACKS: usize = 4096;
+/// Functions of these crates stand between a Rust program and its wait.
+const OWN_CRATES: &[&str] =
+    &["backtrace", "mpi_core", "mpi_runtime", "mpi_sim", "keel", "core", "alloc", "std"];
+
+/// The [`Surroundings`] of a real process. Noting a call site only walks the stack; debug
+/// information is not read until a report needs it.
+pub struct ThisProcess {
+    host: String,
+    thread_multiple: bool,
+    /// Return addresses, innermost first, and the number that stands for them.
+    stacks: RefCell<BTreeMap<Vec<usize>, u64>>,
+}
+
+impl ThisProcess {
+    pub fn new(host: String, thread_multiple: bool) -> Self {
+        Self { host, thread_multiple, stacks: RefCell::default() }
+    }
+}
+
+impl Surroundings for ThisProcess {
+    fn host(&self) -> String {
+        self.host.clone()
+    }
+
+    fn call_site(&self) -> u64 {
+        let mut stack = Vec::with_capacity(FRAMES);
+        backtrace::trace(|frame| {
+            stack.push(frame.ip() as usize);
+            stack.len() < FRAMES
+        });
+        let mut stacks = self.stacks.borrow_mut();
+        if stacks.len() == STACKS {
+            return stacks.get(&stack).copied().unwrap_or(0);
+        }
+        let next = stacks.len() as u64 + 1;
+        *stacks.entry(stack).or_insert(next)
+    }
+
+    fn locate(&self, call_site: u64) -> Option<String> {
+        let stacks = self.stacks.borrow();
+        let (stack, _) = stacks.iter().find(|(_, number)| **number == call_site)?;
+        // As a shared library Keel's frames are known by address, which spares reading its own
+        // debug information. Linked into a Rust program they are known by name.
+        let keel = object_of(object_of as *const () as usize);
+        // SAFETY: `getauxval` has no preconditions.
+        let program = object_of(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
+        let outside = stack.iter().filter(|&&frame| keel == program || object_of(frame) != keel);
+        outside.copied().find_map(place)?
+    }
+
+    fn threads(&self) -> Option<u32> {
+        if !self.thread_multiple {
+            return Some(1);
+        }
+        // The helper is recognised by name. Any thread whose name cannot be read is the program's.
+        let is_helper = |task: &fs::DirEntry| {
+            fs::read(task.path().join("comm")).is_ok_and(|name| name == b"keel-helper\n")
+        };
+        let tasks: Vec<_> = fs::read_dir("/proc/self/task").ok()?.collect::<Result<_, _>>().ok()?;
+        Some(tasks.iter().filter(|task| !is_helper(task)).count() as u32)
+    }
+}
+
+/// Where the executable or library that holds `address` is loaded.
+fn object_of(address: usize) -> Option<usize> {
+    // SAFETY: `Dl_info` is four pointers, for which zero is valid, and `dladdr` only compares the
+    // address and fills in the structure.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut info) != 0).then_some(info.dli_fbase as usize)
+    }
+}
+
+/// `None` if the frame is Keel's own. Otherwise its source line, or failing that its function.
+fn place(frame: usize) -> Option<Option<String>> {
+    let (mut resolved, mut found) = (false, None);
+    backtrace::resolve(frame as *mut c_void, |symbol| {
+        resolved = true;
+        let name = symbol.name().map(|name| format!("{name:#}"));
+        if found.is_some() || name.as_deref().is_some_and(is_own) || is_own_file(symbol) {
+            return;
+        }
+        let file = symbol.filename().and_then(|path| path.file_name());
+        let line = file.zip(symbol.lineno());
+        let line = line.map(|(file, line)| format!("{}:{line}", file.to_string_lossy()));
+        found = Some(line.or(name.map(|name| format!("in {name}"))));
+    });
+    if resolved { found } else { Some(None) }
+}
+
+fn is_own(function: &str) -> bool {
+    let path = function.trim_start_matches(['<', '&']).split_once("::");
+    path.is_some_and(|(name, _)| OWN_CRATES.contains(&name))
+}
+
+/// With line tables alone, an inlined function has a file but no path in its name.
+fn is_own_file(symbol: &backtrace::Symbol) -> bool {
+    let Some(file) = symbol.filename().and_then(|path| path.to_str()) else { return false };
+    let folders =
+        ["mpi-core/src/", "mpi-runtime/src/", "mpi-rust/src/", "mpi-sim/src/", "/backtrace-", "/rustc/"];
+    file.ends_with(".rs") && folders.iter().any(|folder| file.contains(folder))
+}
