@@ -1,8 +1,32 @@
 //! A living rank of a Keel job.
 
+pub mod status;
+
+#[allow(dead_code, unused_imports)]
+mod control;
 mod lock;
 mod surroundings;
 mod sync;
 
 pub use lock::{BiasedLock, Guard};
 pub use surroundings::ThisProcess;
+mod settings;
+mod sync;
+
+pub use lock::{BiasedLock, Guard};
+pub use settings::{FabricChoice, Setting, Settings};
+
+/// Changes whenever ranks of two builds could misunderstand each other.
+const PROTOCOL_VERSION: u32 = 1;
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded_cases(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

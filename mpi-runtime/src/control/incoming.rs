@@ -1,0 +1,180 @@
+//! The listening side: it lets in those who prove the secret, and bounds what others can cost.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use fabric_trait::Rank;
+use mio::{Registry, Token};
+use serde::de::DeserializeOwned;
+use socket2::Socket;
+
+use super::address::may_inquire;
+use super::connection::Connection;
+use super::frame::{LONGEST_FRAME, LONGEST_GREETING, encode};
+use super::handshake::{Greeting, Proof};
+use super::{Identity, Notice};
+
+/// How long a caller has to prove the secret, and `keel status` to take its answer.
+const STRANGER_DEADLINE: Duration = Duration::from_secs(10);
+/// How many may be at it at once. One more pushes out the least promising.
+const MOST_STRANGERS: u64 = 64;
+
+enum Stage {
+    Silent,
+    Challenged { from: Rank, expected: Proof },
+    Inquiring,
+    Answered,
+}
+
+struct Stranger {
+    connection: Connection,
+    stage: Stage,
+    since: Instant,
+}
+
+pub(super) struct Incoming {
+    identity: Identity,
+    most_strangers: usize,
+    /// Tokens are never used twice, so an answer cannot reach a later caller.
+    next_token: usize,
+    strangers: HashMap<Token, Stranger>,
+    members: HashMap<Token, (Rank, Connection)>,
+    token_of_member: HashMap<Rank, Token>,
+}
+
+impl Incoming {
+    pub fn new(identity: Identity, first_token: usize) -> Self {
+        use nix::sys::resource::{Resource, getrlimit};
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |limit| limit.0);
+        Self {
+            identity,
+            most_strangers: (descriptors / 8).clamp(2, MOST_STRANGERS) as usize,
+            next_token: first_token,
+            strangers: HashMap::new(),
+            members: HashMap::new(),
+            token_of_member: HashMap::new(),
+        }
+    }
+
+    pub fn admit<M: DeserializeOwned>(
+        &mut self,
+        socket: Socket,
+        registry: &Registry,
+        notices: &mut Vec<Notice<M>>,
+    ) {
+        if self.strangers.len() >= self.most_strangers {
+            self.evict();
+        }
+        let token = Token(self.next_token);
+        self.next_token += 1;
+        if let Ok(connection) = Connection::new(socket, registry, token) {
+            let stranger = Stranger { connection, stage: Stage::Silent, since: Instant::now() };
+            self.strangers.insert(token, stranger);
+            self.serve(token, notices);
+        }
+    }
+
+    /// Closes the oldest stranger, a silent one if there is any. Returns whether there was one.
+    pub fn evict(&mut self) -> bool {
+        let strangers = self.strangers.iter();
+        let least = strangers.map(|(&token, it)| (!matches!(it.stage, Stage::Silent), token)).min();
+        least.is_some_and(|(_, token)| self.strangers.remove(&token).is_some())
+    }
+
+    pub fn serve<M: DeserializeOwned>(&mut self, token: Token, notices: &mut Vec<Notice<M>>) {
+        if let Some(mut stranger) = self.strangers.remove(&token) {
+            match stranger.advance(&self.identity, token, notices) {
+                Ok(Some(rank)) => self.welcome(rank, token, stranger.connection, notices),
+                Ok(None) => drop(self.strangers.insert(token, stranger)),
+                Err(_) => {}
+            }
+        }
+        self.hear_member(token, notices);
+    }
+
+    /// A rank has one connection. What is left on its last comes first, which keeps the order.
+    fn welcome<M: DeserializeOwned>(
+        &mut self,
+        rank: Rank,
+        token: Token,
+        connection: Connection,
+        notices: &mut Vec<Notice<M>>,
+    ) {
+        if let Some(&last) = self.token_of_member.get(&rank) {
+            self.hear_member(last, notices);
+            self.members.remove(&last);
+        }
+        self.token_of_member.insert(rank, token);
+        self.members.insert(token, (rank, connection));
+    }
+
+    fn hear_member<M: DeserializeOwned>(&mut self, token: Token, notices: &mut Vec<Notice<M>>) {
+        let Some(&mut (from, ref mut connection)) = self.members.get_mut(&token) else { return };
+        loop {
+            match connection.receive(LONGEST_FRAME) {
+                Ok(Some(message)) => notices.push(Notice::Message { from, message }),
+                Ok(None) => return,
+                Err(_) => break,
+            }
+        }
+        self.members.remove(&token);
+        self.token_of_member.remove(&from);
+    }
+
+    /// Sends an inquirer its one frame, and hangs up once that is out.
+    pub fn answer(&mut self, token: Token, frame: &[u8]) {
+        let Some(stranger) = self.strangers.get_mut(&token) else { return };
+        stranger.stage = Stage::Answered;
+        if stranger.connection.send(frame).is_err() || stranger.connection.is_flushed() {
+            self.strangers.remove(&token);
+        }
+    }
+
+    pub fn expire(&mut self, now: Instant) {
+        self.strangers.retain(|_, stranger| now < stranger.since + STRANGER_DEADLINE);
+    }
+}
+
+impl Stranger {
+    /// Returns the caller's rank once it is proved. An error hangs up.
+    fn advance<M>(
+        &mut self,
+        identity: &Identity,
+        token: Token,
+        notices: &mut Vec<Notice<M>>,
+    ) -> io::Result<Option<Rank>> {
+        let refused = || Err(ErrorKind::PermissionDenied.into());
+        let flushed = self.connection.flush()?;
+        match self.stage {
+            Stage::Silent => match self.connection.receive(LONGEST_GREETING)? {
+                None => Ok(None),
+                Some(Greeting::Rank(hello))
+                    if hello.to == identity.rank && hello.from.0 < identity.size =>
+                {
+                    let (challenge, expected) = identity.secret.challenge(&hello);
+                    self.connection.send(&encode(&challenge))?;
+                    self.stage = Stage::Challenged { from: hello.from, expected };
+                    self.advance(identity, token, notices)
+                }
+                Some(Greeting::Inquiry { version: crate::PROTOCOL_VERSION, whole_job })
+                    if may_inquire(&self.connection.socket) =>
+                {
+                    self.stage = Stage::Inquiring;
+                    notices.push(Notice::Inquiry { inquirer: token, whole_job });
+                    Ok(None)
+                }
+                Some(_) => refused(),
+            },
+            Stage::Challenged { from, expected } => {
+                match self.connection.receive(LONGEST_GREETING)? {
+                    None => Ok(None),
+                    Some(proof) if expected.matches(&proof) => Ok(Some(from)),
+                    Some(_) => refused(),
+                }
+            }
+            Stage::Answered if flushed => refused(),
+            Stage::Inquiring | Stage::Answered => Ok(None),
+        }
+    }
+}

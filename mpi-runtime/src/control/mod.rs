@@ -1,0 +1,69 @@
+//! The control channel's sockets: Unix within a host, TCP between hosts, and never RDMA.
+//!
+//! A connection is made on first use, carries frames one way, and is closed when idle. Delivery
+//! is in order and best effort. Only the helper thread touches the [`Switchboard`].
+
+pub(crate) mod address;
+mod call;
+mod connection;
+pub(crate) mod frame;
+pub(crate) mod handshake;
+mod incoming;
+mod route;
+mod switchboard;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::time::Duration;
+
+use fabric_trait::Rank;
+use mio::Token;
+use socket2::SockAddr;
+
+pub(crate) use route::MOST_ADDRESSES;
+pub(crate) use switchboard::Switchboard;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    pub rank: Rank,
+    pub size: u32,
+    pub secret: handshake::Secret,
+}
+
+/// Finds a peer's addresses, or none if that cannot be done now.
+pub(crate) type Directory = Box<dyn FnMut(Rank) -> Option<Vec<SockAddr>> + Send>;
+
+/// What a turn of the switchboard brings.
+#[derive(Debug)]
+pub(crate) enum Notice<M> {
+    Message {
+        from: Rank,
+        message: M,
+    },
+    /// `keel status` waits for [`Switchboard::answer`].
+    Inquiry {
+        inquirer: Token,
+        whole_job: bool,
+    },
+    /// Something that the owner registered is ready.
+    Ready(Token),
+}
+
+/// How the watched peer is doing.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    /// Its host acknowledges TCP. The rank itself may be stopped.
+    Alive,
+    /// Its host lives, and it no longer listens.
+    Gone,
+    Silent {
+        time: Duration,
+        ever_reached: bool,
+        attempts: Vec<String>,
+    },
+}
+
+fn is_descriptor_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}

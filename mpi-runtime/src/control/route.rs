@@ -1,0 +1,196 @@
+//! The way to one peer: its addresses, the calls under way, and the frames that wait for them.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use fabric_trait::Rank;
+use mio::{Registry, Token};
+use socket2::SockAddr;
+
+use super::Identity;
+use super::call::{Call, Stage};
+
+/// Past this many waiting frames the oldest is dropped. The engine sends again what matters.
+const MOST_WAITING: usize = 4096;
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const SLOWEST_RETRY: Duration = Duration::from_millis(500);
+/// The addresses of a peer that are tried.
+pub(crate) const MOST_ADDRESSES: usize = 8;
+const ROUTE_TOKEN: usize = 1 << (usize::BITS - 1);
+
+struct Path {
+    address: SockAddr,
+    call: Option<Call>,
+    last_error: Option<io::Error>,
+}
+
+/// What the calls so far say about the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// Its kernel holds a connection.
+    Alive,
+    /// Its kernel says that nobody listens there any more.
+    Gone,
+    SilentSince(Instant),
+}
+
+pub(super) struct Route {
+    peer: Rank,
+    paths: Vec<Path>,
+    /// The path on which the peer last proved the secret.
+    proved_path: Option<usize>,
+    waiting: VecDeque<Vec<u8>>,
+    retry_at: Instant,
+    retry_delay: Duration,
+    last_alive: Instant,
+    pub last_used: Instant,
+    pub watched: bool,
+}
+
+/// The peer and path that `token` stands for, if it belongs to a route.
+pub(super) fn split(token: Token) -> Option<(Rank, usize)> {
+    let place = token.0.checked_sub(ROUTE_TOKEN)?;
+    Some((Rank((place / MOST_ADDRESSES) as u32), place % MOST_ADDRESSES))
+}
+
+impl Route {
+    pub fn new(peer: Rank, addresses: Vec<SockAddr>, now: Instant) -> Self {
+        let paths = addresses.into_iter().take(MOST_ADDRESSES);
+        Self {
+            peer,
+            paths: paths.map(|address| Path { address, call: None, last_error: None }).collect(),
+            proved_path: None,
+            waiting: VecDeque::new(),
+            retry_at: now,
+            retry_delay: FIRST_RETRY,
+            last_alive: now,
+            last_used: now,
+            watched: false,
+        }
+    }
+
+    pub fn send(&mut self, frame: Vec<u8>, now: Instant) {
+        if self.waiting.len() == MOST_WAITING {
+            self.waiting.pop_front();
+        }
+        self.waiting.push_back(frame);
+        self.last_used = now;
+        self.flush(now);
+    }
+
+    /// Calls every address at once, as some may lead nowhere, if it is time to.
+    pub fn dial(&mut self, identity: &Identity, registry: &Registry, now: Instant) {
+        if !self.needs_a_call() || now < self.retry_at {
+            return;
+        }
+        self.retry_at = now + self.retry_delay;
+        self.retry_delay = (self.retry_delay * 2).min(SLOWEST_RETRY);
+        for (number, path) in self.paths.iter_mut().enumerate().filter(|p| p.1.call.is_none()) {
+            let token = Token(ROUTE_TOKEN + self.peer.index() * MOST_ADDRESSES + number);
+            match Call::dial(&path.address, (identity.rank, self.peer), registry, token) {
+                Ok(call) => path.call = Some(call),
+                Err(error) => path.last_error = Some(error),
+            }
+        }
+    }
+
+    pub fn serve(&mut self, number: usize, identity: &Identity, now: Instant) {
+        let Some(path) = self.paths.get_mut(number) else { return };
+        let Some(call) = &mut path.call else { return };
+        if let Err(error) = call.advance(identity) {
+            return self.hang_up(number, error, now);
+        }
+        if call.stage == Stage::Proved {
+            path.last_error = None;
+            self.proved_path = Some(number);
+            self.retry_delay = FIRST_RETRY;
+            let others = self.paths.iter_mut().enumerate().filter(|path| path.0 != number);
+            others.for_each(|(_, other)| (other.call, other.last_error) = (None, None));
+            self.flush(now);
+        }
+    }
+
+    fn flush(&mut self, now: Instant) {
+        let Some(number) = self.proved_path else { return };
+        let call = self.paths[number].call.as_mut().filter(|call| call.stage == Stage::Proved);
+        let Some(Call { connection, .. }) = call else { return };
+        let mut write = || {
+            while connection.flush()?
+                && let Some(frame) = self.waiting.pop_front()
+            {
+                connection.send(&frame)?;
+            }
+            Ok(())
+        };
+        if let Err(error) = write() {
+            self.hang_up(number, error, now);
+        }
+    }
+
+    fn hang_up(&mut self, number: usize, error: io::Error, now: Instant) {
+        let trusted = self.proved_path.is_none_or(|proved| proved == number);
+        let path = &mut self.paths[number];
+        match path.call.take().map(|call| call.stage) {
+            Some(Stage::Proved) => self.last_alive = now,
+            Some(Stage::Greeted) if trusted && error.kind() == ErrorKind::TimedOut => {
+                self.last_alive = now;
+            }
+            _ => {}
+        }
+        path.last_error = Some(error);
+    }
+
+    /// Once the peer is known at one address, strangers at its others say nothing about it.
+    fn trusted_paths(&self) -> &[Path] {
+        self.proved_path.map_or(&self.paths, |number| &self.paths[number..=number])
+    }
+
+    pub fn reach(&self) -> Reach {
+        let paths = self.trusted_paths();
+        let refused = |path: &Path| {
+            path.last_error.as_ref().is_some_and(|e| e.kind() == ErrorKind::ConnectionRefused)
+        };
+        if paths.iter().flat_map(|path| &path.call).any(|call| call.stage != Stage::Connecting) {
+            Reach::Alive
+        } else if !paths.is_empty() && paths.iter().all(refused) {
+            Reach::Gone
+        } else {
+            Reach::SilentSince(self.last_alive)
+        }
+    }
+
+    pub fn was_ever_reached(&self) -> bool {
+        self.proved_path.is_some()
+    }
+
+    pub fn needs_a_call(&self) -> bool {
+        (self.watched || !self.waiting.is_empty())
+            && !self.calls().any(|c| c.stage == Stage::Proved)
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.waiting.is_empty() && self.calls().all(|call| call.connection.is_flushed())
+    }
+
+    /// Whether the last attempt found this process out of file descriptors.
+    pub fn lacks_descriptors(&self) -> bool {
+        let failed = self.paths.iter().filter(|path| path.call.is_none());
+        failed.flat_map(|path| &path.last_error).any(super::is_descriptor_shortage)
+    }
+
+    fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.paths.iter().flat_map(|path| &path.call)
+    }
+
+    /// Each address and what became of the last call to it, for a report.
+    pub fn attempts(&self) -> Vec<String> {
+        let describe = |path: &Path| {
+            let address = path.address.as_socket();
+            let address = address.map_or("its Unix socket".to_owned(), |at| at.to_string());
+            let outcome = path.last_error.as_ref().map(io::Error::to_string);
+            format!("{address}: {}", outcome.as_deref().unwrap_or("no answer"))
+        };
+        self.paths.iter().map(describe).collect()
+    }
+}

@@ -1,0 +1,223 @@
+//! All of a rank's control sockets behind one `epoll`.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+
+use fabric_trait::Rank;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Registry, Token};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use socket2::Socket;
+
+use super::call::TCP_PATIENCE;
+use super::frame::encode;
+use super::incoming::Incoming;
+use super::route::{self, Reach, Route};
+use super::{Directory, Health, Identity, Notice, is_descriptor_shortage};
+
+/// Tokens below this are the owner's.
+const LISTENER: Token = Token(64);
+/// Callers taken in one turn, so that a flood of them cannot hold up anything else.
+const ACCEPTS_PER_TURN: usize = 16;
+/// A connection is closed after this long unused, so descriptors follow the peers in use.
+const IDLE: Duration = Duration::from_secs(5);
+/// Frames for a peer that cannot be reached are dropped after this long.
+const STALE: Duration = Duration::from_secs(60);
+const BUSY_SWEEP: Duration = Duration::from_millis(10);
+const QUIET_SWEEP: Duration = Duration::from_secs(1);
+
+pub(crate) struct Switchboard {
+    identity: Identity,
+    directory: Directory,
+    poll: Poll,
+    events: Events,
+    listeners: Vec<Socket>,
+    callers_wait: bool,
+    incoming: Incoming,
+    routes: HashMap<Rank, Route>,
+    next_sweep: Instant,
+    short_of_descriptors_since: Option<Instant>,
+}
+
+impl Switchboard {
+    pub fn new(
+        identity: Identity,
+        listeners: Vec<Socket>,
+        directory: Directory,
+    ) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        for listener in &listeners {
+            listener.set_nonblocking(true)?;
+            let mut source = SourceFd(&listener.as_raw_fd());
+            poll.registry().register(&mut source, LISTENER, Interest::READABLE)?;
+        }
+        Ok(Self {
+            identity,
+            directory,
+            poll,
+            events: Events::with_capacity(64),
+            listeners,
+            callers_wait: false,
+            incoming: Incoming::new(identity, LISTENER.0 + 1),
+            routes: HashMap::new(),
+            next_sweep: Instant::now() + QUIET_SWEEP,
+            short_of_descriptors_since: None,
+        })
+    }
+
+    pub fn registry(&self) -> &Registry {
+        self.poll.registry()
+    }
+
+    pub fn send(&mut self, to: Rank, message: &impl Serialize) {
+        self.with_route(to, |route, now| route.send(encode(message), now));
+    }
+
+    /// Keeps a connection to `peer` from now on, and says how it is doing.
+    pub fn watch(&mut self, peer: Rank) -> Option<Health> {
+        self.with_route(peer, |route, _| route.watched = true);
+        let route = self.routes.get(&peer).filter(|route| !route.lacks_descriptors())?;
+        Some(match route.reach() {
+            Reach::Alive => Health::Alive,
+            Reach::Gone => Health::Gone,
+            Reach::SilentSince(since) => {
+                let ever_reached = route.was_ever_reached();
+                let unnoticed = if ever_reached { TCP_PATIENCE } else { Duration::ZERO };
+                let time = since.elapsed() + unnoticed;
+                Health::Silent { time, ever_reached, attempts: route.attempts() }
+            }
+        })
+    }
+
+    fn with_route(&mut self, peer: Rank, change: impl FnOnce(&mut Route, Instant)) {
+        if !self.routes.contains_key(&peer)
+            && peer.0 < self.identity.size
+            && let Some(addresses) = (self.directory)(peer)
+        {
+            self.routes.insert(peer, Route::new(peer, addresses, Instant::now()));
+        }
+        let Some(route) = self.routes.get_mut(&peer) else { return };
+        let now = Instant::now();
+        change(route, now);
+        route.dial(&self.identity, self.poll.registry(), now);
+        if route.needs_a_call() {
+            self.next_sweep = self.next_sweep.min(now + BUSY_SWEEP);
+        }
+    }
+
+    pub fn answer(&mut self, inquirer: Token, answer: &impl Serialize) {
+        self.incoming.answer(inquirer, &encode(answer));
+    }
+
+    /// Whether the kernel holds every frame whose peer is still there.
+    pub fn is_flushed(&self) -> bool {
+        self.routes.values().all(|route| route.is_flushed() || route.reach() == Reach::Gone)
+    }
+
+    /// How long a peer has been out of reach for want of a file descriptor.
+    pub fn descriptor_shortage(&self) -> Option<Duration> {
+        self.short_of_descriptors_since.map(|since| since.elapsed())
+    }
+
+    /// Sleeps until something happens or `timeout` passes, and deals with it.
+    pub fn turn<M: DeserializeOwned>(&mut self, timeout: Duration, notices: &mut Vec<Notice<M>>) {
+        let until_sweep = self.next_sweep.saturating_duration_since(Instant::now());
+        let busy = self.callers_wait && self.short_of_descriptors_since.is_none();
+        let timeout = if busy { Duration::ZERO } else { timeout.min(until_sweep) };
+        // The one error to expect is EINTR, after a debugger or SIGCONT.
+        let _ = self.poll.poll(&mut self.events, Some(timeout));
+        let now = Instant::now();
+        for token in self.events.iter().map(|event| event.token()) {
+            if let Some((peer, path)) = route::split(token) {
+                let Some(route) = self.routes.get_mut(&peer) else { continue };
+                route.serve(path, &self.identity, now);
+                if route.needs_a_call() {
+                    self.next_sweep = self.next_sweep.min(now + BUSY_SWEEP);
+                }
+            } else if token > LISTENER {
+                self.incoming.serve(token, notices);
+            } else if token == LISTENER {
+                self.callers_wait = true;
+            } else {
+                notices.push(Notice::Ready(token));
+            }
+        }
+        let cannot_accept = self.callers_wait && !self.accept(notices);
+        if cannot_accept {
+            self.short_of_descriptors_since.get_or_insert(now);
+            self.next_sweep = self.next_sweep.min(now + BUSY_SWEEP);
+        }
+        if now >= self.next_sweep {
+            self.sweep(now, cannot_accept);
+        }
+    }
+
+    /// Returns false if there is no descriptor for a caller.
+    fn accept<M: DeserializeOwned>(&mut self, notices: &mut Vec<Notice<M>>) -> bool {
+        self.callers_wait = false;
+        for number in 0..self.listeners.len() {
+            let mut drained = false;
+            for _ in 0..ACCEPTS_PER_TURN {
+                match self.listeners[number].accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+                    Ok((socket, _)) => self.incoming.admit(socket, self.poll.registry(), notices),
+                    // With no descriptor free, `accept` fails even when nobody calls.
+                    Err(error)
+                        if is_descriptor_shortage(&error)
+                            && has_caller(&self.listeners[number]) =>
+                    {
+                        if !self.free_a_descriptor() {
+                            self.callers_wait = true;
+                            return false;
+                        }
+                    }
+                    Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                    Err(_) => {
+                        drained = true;
+                        break;
+                    }
+                }
+            }
+            self.callers_wait |= !drained;
+        }
+        true
+    }
+
+    fn free_a_descriptor(&mut self) -> bool {
+        let idle = self.routes.iter().filter(|(_, route)| route.is_flushed() && !route.watched);
+        match idle.map(|(&peer, route)| (route.last_used, peer)).min() {
+            Some((_, peer)) => self.routes.remove(&peer).is_some(),
+            None => self.incoming.evict(),
+        }
+    }
+
+    fn sweep(&mut self, now: Instant, cannot_accept: bool) {
+        self.incoming.expire(now);
+        self.routes.retain(|_, route| {
+            let lifetime = if route.is_flushed() { IDLE } else { STALE };
+            let alive_and_behind = !route.is_flushed() && route.reach() == Reach::Alive;
+            route.watched || alive_and_behind || now < route.last_used + lifetime
+        });
+        let cannot_call = self.routes.values().any(Route::lacks_descriptors);
+        if cannot_call {
+            self.free_a_descriptor();
+        }
+        let short = cannot_call || cannot_accept;
+        let since = self.short_of_descriptors_since.unwrap_or(now);
+        self.short_of_descriptors_since = short.then_some(since);
+        let mut busy = short;
+        for route in self.routes.values_mut() {
+            route.dial(&self.identity, self.poll.registry(), now);
+            busy |= route.needs_a_call();
+        }
+        self.next_sweep = now + if busy { BUSY_SWEEP } else { QUIET_SWEEP };
+    }
+}
+
+fn has_caller(listener: &Socket) -> bool {
+    use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+    use std::os::fd::AsFd;
+    poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+}

@@ -1,0 +1,208 @@
+//! A PMI-1 client, for `keel run`, Hydra and Slurm's pmi2 plug-in.
+//!
+//! It sends one command at a time: Slurm takes whatever one `read` returns for one command.
+
+use std::io::{ErrorKind, Read};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::time::{Duration, Instant};
+
+use mpi_core::report::Report;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use socket2::Socket;
+
+use super::line::{LONGEST_LINE, Line};
+use super::{LONGEST_VALUE, Launcher, LauncherError, LauncherFault};
+
+/// Only `keel run` can see who is missing from a barrier, so its deadline must pass first.
+const GRACE_FOR_KEEL_RUN: Duration = Duration::from_secs(5);
+/// The longest that a rank on its way out waits for the launcher to listen.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+pub(crate) struct Pmi1 {
+    socket: Socket,
+    unread: Vec<u8>,
+    patience: Duration,
+    /// Answers still to come for commands that were given up on.
+    overdue: u32,
+    store: String,
+    is_keel: bool,
+}
+
+impl Pmi1 {
+    /// `patience` is how long each command may take.
+    pub fn new(socket: Socket, patience: Duration) -> Self {
+        let (unread, store) = Default::default();
+        Self { socket, unread, patience, overdue: 0, store, is_keel: false }
+    }
+
+    /// Sends a command, and returns the answer if it is the `expected` one, failed or not.
+    fn ask(
+        &mut self,
+        command: &'static str,
+        arguments: &str,
+        expected: &str,
+    ) -> Result<Line, LauncherError> {
+        let deadline = Instant::now() + self.patience;
+        let mut exchange = || {
+            self.send(&format!("cmd={command}{arguments}\n"), deadline)?;
+            self.overdue += 1;
+            loop {
+                let line = self.receive(deadline)?;
+                self.overdue -= 1;
+                if self.overdue == 0 {
+                    return Ok(line);
+                }
+            }
+        };
+        match exchange() {
+            Ok(line) if line.get("cmd") == Some(expected) => Ok(line),
+            Ok(line) => Err(unexpected(command, &line)),
+            Err(fault) => Err(LauncherError { command, fault }),
+        }
+    }
+
+    fn demand(
+        &mut self,
+        command: &'static str,
+        arguments: &str,
+        expected: &str,
+    ) -> Result<Line, LauncherError> {
+        let line = self.ask(command, arguments, expected)?;
+        if line.succeeded() { Ok(line) } else { Err(unexpected(command, &line)) }
+    }
+
+    fn look_up(&mut self, key: &str) -> Result<Line, LauncherError> {
+        self.ask("get", &format!(" kvsname={} key={key}", self.store), "get_result")
+    }
+
+    fn send(&self, line: &str, deadline: Instant) -> Result<(), LauncherFault> {
+        let mut unsent = line.as_bytes();
+        while !unsent.is_empty() {
+            match self.socket.send_with_flags(unsent, libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT) {
+                Ok(sent) => unsent = &unsent[sent..],
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.wait(PollFlags::POLLOUT, deadline)?;
+                }
+                Err(error) => return Err(fault(error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, deadline: Instant) -> Result<Line, LauncherFault> {
+        loop {
+            if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
+                let line = Line::new(&self.unread[..end]);
+                self.unread.drain(..=end);
+                return Ok(line);
+            }
+            let room = LONGEST_LINE - self.unread.len();
+            if room == 0 {
+                let line = format!("a line of over {LONGEST_LINE} bytes");
+                return Err(LauncherFault::Unexpected(line));
+            }
+            self.wait(PollFlags::POLLIN, deadline)?;
+            let mut piece = [0; LONGEST_LINE];
+            match (&self.socket).read(&mut piece[..room]).map_err(fault)? {
+                0 => return Err(LauncherFault::Gone),
+                len => self.unread.extend_from_slice(&piece[..len]),
+            }
+        }
+    }
+
+    fn wait(&self, ready: PollFlags, deadline: Instant) -> Result<(), LauncherFault> {
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let timeout = PollTimeout::try_from(left + Duration::from_millis(1));
+            let socket = PollFd::new(self.socket.as_fd(), ready);
+            match poll(&mut [socket], timeout.unwrap_or(PollTimeout::MAX)) {
+                Ok(1..) => return Ok(()),
+                _ if left.is_zero() => return Err(LauncherFault::Silent(self.patience)),
+                Ok(_) | Err(nix::Error::EINTR) => {}
+                Err(error) => return Err(LauncherFault::Io(error.into())),
+            }
+        }
+    }
+}
+
+fn fault(error: std::io::Error) -> LauncherFault {
+    match error.kind() {
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => LauncherFault::Gone,
+        _ => LauncherFault::Io(error),
+    }
+}
+
+fn unexpected(command: &'static str, line: &Line) -> LauncherError {
+    LauncherError { command, fault: LauncherFault::Unexpected(line.quoted()) }
+}
+
+impl Launcher for Pmi1 {
+    fn greet(&mut self) -> Result<String, LauncherError> {
+        let line = self.demand("init", " pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        self.is_keel = line.get("keel").is_some();
+        if self.is_keel {
+            self.patience += GRACE_FOR_KEEL_RUN;
+            // This tells `keel run` that the program runs on Keel, and not on another MPI.
+            let hello = self.send("cmd=keel_hello\n", Instant::now() + self.patience);
+            hello.map_err(|fault| LauncherError { command: "keel_hello", fault })?;
+        }
+        let line = self.demand("get_my_kvsname", "", "my_kvsname")?;
+        let name = line.get("kvsname").ok_or_else(|| unexpected("get_my_kvsname", &line))?;
+        self.store = name.to_owned();
+        Ok(self.store.clone())
+    }
+
+    fn is_keel(&self) -> bool {
+        self.is_keel
+    }
+
+    fn process_mapping(&mut self) -> Result<Option<String>, LauncherError> {
+        let line = self.look_up("PMI_process_mapping")?;
+        Ok(line.get("value").filter(|_| line.succeeded()).map(str::to_owned))
+    }
+
+    fn application_number(&mut self) -> Result<Option<u32>, LauncherError> {
+        let line = self.ask("get_appnum", "", "appnum")?;
+        Ok(line.get("appnum").and_then(|number| number.parse().ok()))
+    }
+
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), LauncherError> {
+        debug_assert!(value.len() <= LONGEST_VALUE);
+        let arguments = format!(" kvsname={} key={key} value={}", self.store, hex::encode(value));
+        self.demand("put", &arguments, "put_result").map(drop)
+    }
+
+    fn barrier(&mut self) -> Result<(), LauncherError> {
+        self.demand("barrier_in", "", "barrier_out").map(drop)
+    }
+
+    fn get(&mut self, key: &str) -> Result<Vec<u8>, LauncherError> {
+        let line = self.look_up(key)?;
+        let value = line.get("value").filter(|_| line.succeeded());
+        value.and_then(|value| hex::decode(value).ok()).ok_or_else(|| {
+            let answer = format!("{} for the key {key}", line.quoted());
+            LauncherError { command: "get", fault: LauncherFault::Unexpected(answer) }
+        })
+    }
+
+    fn report(&mut self, report: &Report) -> bool {
+        self.is_keel
+            && serde_json::to_vec(report).is_ok_and(|json| {
+                let line = format!("cmd=keel_report value={}\n", hex::encode(json));
+                self.send(&line, Instant::now() + self.patience).is_ok()
+            })
+    }
+
+    fn abort(&mut self, status: i32) {
+        // If this fails, the launcher is gone or will see this rank exit.
+        let _ = self.send(&format!("cmd=abort exitcode={status}\n"), Instant::now() + LAST_WORDS);
+    }
+
+    fn finalize(&mut self) -> Result<(), LauncherError> {
+        self.demand("finalize", "", "finalize_ack").map(drop)
+    }
+
+    fn lifeline(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}

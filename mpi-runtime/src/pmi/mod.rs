@@ -1,0 +1,71 @@
+//! How a rank talks to whatever started it.
+
+mod client;
+mod detect;
+mod line;
+#[cfg(test)]
+mod tests;
+
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use mpi_core::report::Report;
+
+pub(crate) use client::Pmi1;
+pub(crate) use detect::{Launch, detect};
+
+/// The longest value that [`Launcher::put`] takes. Slurm reads lines of up to 1 KiB.
+pub(crate) const LONGEST_VALUE: usize = 400;
+
+/// A process manager: a key-value store with a barrier, and a way to end the job.
+pub(crate) trait Launcher: Send {
+    /// Opens the session, and returns the job's name.
+    fn greet(&mut self) -> Result<String, LauncherError>;
+
+    /// Whether this is `keel run`, which prints reports and notices deaths by itself.
+    fn is_keel(&self) -> bool;
+
+    /// The launcher's `PMI_process_mapping`, if it has one.
+    fn process_mapping(&mut self) -> Result<Option<String>, LauncherError>;
+
+    /// The place of this rank's program on the command line, if the launcher knows.
+    fn application_number(&mut self) -> Result<Option<u32>, LauncherError>;
+
+    /// Publishes a value, which others can get after the next barrier.
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), LauncherError>;
+
+    fn barrier(&mut self) -> Result<(), LauncherError>;
+
+    fn get(&mut self, key: &str) -> Result<Vec<u8>, LauncherError>;
+
+    /// Hands a report to the launcher, and returns whether it will be printed there.
+    fn report(&mut self, report: &Report) -> bool;
+
+    /// Asks the launcher to end the whole job.
+    fn abort(&mut self, status: i32);
+
+    fn finalize(&mut self) -> Result<(), LauncherError>;
+
+    /// Hangs up when the launcher dies.
+    fn lifeline(&self) -> RawFd;
+}
+
+/// What went wrong with `command`, the one that was pending.
+#[derive(Debug, thiserror::Error)]
+#[error("PMI command `{command}`: {fault}")]
+pub(crate) struct LauncherError {
+    pub command: &'static str,
+    pub fault: LauncherFault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LauncherFault {
+    #[error("no answer within {}", humantime::format_duration(*.0))]
+    Silent(Duration),
+    #[error("the launcher closed the connection")]
+    Gone,
+    #[error("the launcher answered {0}")]
+    Unexpected(String),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}

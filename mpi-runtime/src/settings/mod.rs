@@ -1,0 +1,73 @@
+//! Reads the `KEEL_*` variables.
+
+mod table;
+mod value;
+
+use std::ffi::OsString;
+
+use mpi_core::report::{Report, Verdict};
+
+pub use table::{Setting, Settings};
+pub use value::FabricChoice;
+
+const PREFIX: &str = "KEEL_";
+/// Variables by which Keel's own programs talk to each other. They are not settings.
+const INTERNAL_PREFIX: &str = "KEEL_INTERNAL_";
+/// Bounds the work of finding the nearest name.
+const LONGEST_NAME: usize = 64;
+
+impl Settings {
+    /// Reads this process's environment. A bad value is refused.
+    pub fn from_env() -> Result<Self, Report> {
+        Self::from_variables(std::env::vars_os())
+    }
+
+    pub fn from_variables(
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, Report> {
+        let mut settings = Self::default();
+        for (variable, value) in variables {
+            if let Some(setting) = Setting::ALL.iter().find(|known| variable == known.variable) {
+                setting.read(&mut settings, value.to_string_lossy().trim())?;
+            }
+        }
+        Ok(settings)
+    }
+
+    /// A warning for each variable in the environment that looks like a setting and is none.
+    pub fn misspellings() -> Vec<Report> {
+        std::env::vars_os().filter_map(|(name, _)| misspelling(&name.to_string_lossy())).collect()
+    }
+}
+
+impl Setting {
+    fn read(&self, settings: &mut Settings, text: &str) -> Result<(), Report> {
+        if text.is_empty() {
+            return Ok(());
+        }
+        (self.apply)(settings, text).map_err(|expected| {
+            let Self { variable, default, .. } = self;
+            Report::new(Verdict::Misconfigured, format!("{variable}={text:.80} is not valid"))
+                .advice(format!("Set it to {expected}. The default is {default}."))
+        })
+    }
+}
+
+fn misspelling(variable: &str) -> Option<Report> {
+    let upper: String = variable.to_ascii_uppercase().chars().take(LONGEST_NAME).collect();
+    let names = || Setting::ALL.iter().map(|setting| setting.variable);
+    if !upper.starts_with(PREFIX)
+        || variable.starts_with(INTERNAL_PREFIX)
+        || names().any(|name| name == variable)
+    {
+        return None;
+    }
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(name, &upper);
+    let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    Some(Report::warning(format!(
+        "{variable:.80} is not a setting, and is ignored. Did you mean {nearest}?"
+    )))
+}
+
+#[cfg(test)]
+mod tests;

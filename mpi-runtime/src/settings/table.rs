@@ -1,0 +1,106 @@
+//! Every `KEEL_*` setting. This one table makes [`Settings`], `keel info` and `docs/settings.md`.
+
+use std::time::Duration;
+
+use super::value::{
+    FabricChoice, Parsed, bytes, deadline, fabric, mtu, name, number, or_auto, switch, time,
+};
+
+/// A row of the table.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    pub variable: &'static str,
+    /// The value when the variable is unset or empty, as a user would write it.
+    pub default: &'static str,
+    pub topic: &'static str,
+    pub meaning: &'static str,
+    pub(super) apply: fn(&mut Settings, &str) -> Parsed<()>,
+}
+
+macro_rules! settings {
+    ($($topic:literal { $(
+        $variable:literal = $default:literal, $field:ident: $type:ty = $parse:expr, $meaning:literal
+    )* })*) => {
+        /// The settings in force for one rank.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $($(#[doc = $meaning] pub $field: $type,)*)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($($field: $parse($default).expect("the table's defaults are valid"),)*)* }
+            }
+        }
+
+        impl Setting {
+            pub const ALL: &[Self] = &[$($(Self {
+                variable: $variable,
+                default: $default,
+                topic: $topic,
+                meaning: $meaning,
+                apply: |settings, text| $parse(text).map(|value| settings.$field = value),
+            },)*)*];
+        }
+    };
+}
+
+settings! {
+    "Fabrics" {
+        "KEEL_FABRIC" = "auto", fabric: FabricChoice = fabric,
+        "The same as `--fabric`. `auto` uses shared memory within a host, and between hosts RDMA \
+         where it works and TCP where it does not. `verbs` allows only RDMA between hosts. `tcp` \
+         uses TCP between all ranks. `shm` refuses a job on several hosts."
+        "KEEL_FALLBACK" = "on", fallback: bool = switch,
+        "Whether, under `auto`, TCP takes over from an RDMA path that stays dead."
+        "KEEL_TCP_INTERFACE" = "auto", tcp_interface: Option<String> = or_auto(name),
+        "The network interface for messages over TCP, such as `eth0`."
+        "KEEL_CONTROL_INTERFACE" = "auto", control_interface: Option<String> = or_auto(name),
+        "The network interface for link set-up, recovery and diagnosis between hosts. `auto` \
+         tries all of a host's addresses, and keeps the first that answers with the job's secret."
+    }
+    "Deadlines" {
+        "KEEL_STARTUP_DEADLINE" = "60s", startup_deadline: Duration = deadline,
+        "How long each phase of start-up may take before the job ends with a report."
+        "KEEL_PATH_DEADLINE" = "120s", path_deadline: Duration = deadline,
+        "How long a path or a host may be silent before it is `unreachable`."
+    }
+    "Messages and waiting" {
+        "KEEL_EAGER_LIMIT" = "auto", eager_limit: Option<usize> = or_auto(bytes),
+        "The longest message that is sent before its receive is posted. `auto` suits each fabric."
+        "KEEL_SPIN" = "auto", spin: Option<Duration> = or_auto(time),
+        "How long a waiting rank spins before it offers its core to others. `auto` is 50 µs, or \
+         0 where ranks outnumber cores."
+        "KEEL_OVERSUBSCRIBED" = "auto", oversubscribed: Option<bool> = or_auto(switch),
+        "Whether this host's ranks outnumber its cores. Keel's `mpiexec` sets it; under other \
+         launchers, ranks compare the cores that they may use."
+    }
+    "RDMA" {
+        "KEEL_DEVICE" = "auto", device: Option<String> = or_auto(name),
+        "The card, such as `mlx5_0`. `auto` takes the nearest one with an active port."
+        "KEEL_PORT" = "auto", port: Option<u8> = or_auto(number(1..=255)),
+        "The card's port, counted from 1."
+        "KEEL_GID_INDEX" = "auto", gid_index: Option<u32> = or_auto(number(0..=255)),
+        "The port's GID. `auto` picks by type, RoCE v2 with an IPv4 address first."
+        "KEEL_SERVICE_LEVEL" = "0", service_level: u8 = number(0..=15),
+        "The InfiniBand service level."
+        "KEEL_PARTITION_KEY" = "auto", partition_key: Option<u16> = or_auto(number(1..=0xffff)),
+        "The InfiniBand partition, such as `0x8001`."
+        "KEEL_TRAFFIC_CLASS" = "0", traffic_class: u8 = number(0..=255),
+        "The RoCE traffic class: four times the DSCP that a lossless network asks for."
+        "KEEL_ACK_TIMEOUT" = "16", ack_timeout: u8 = number(1..=31),
+        "The card waits 4.096 µs × 2 to this power for an acknowledgement before it tries again."
+        "KEEL_MTU" = "auto", mtu: Option<u32> = or_auto(mtu),
+        "The largest RDMA packet. `auto` is the port's, lowered if a path drops large packets."
+        "KEEL_REGISTRATION_CACHE" = "on", registration_cache: bool = switch,
+        "Whether a buffer stays registered with the card between messages, where that is safe."
+    }
+    "Looking inside" {
+        "KEEL_VERBOSE" = "off", verbose: bool = switch,
+        "The same as `-verbose`: each rank prints the phases of its start-up and the fabrics it \
+         chose, and its counters at the end."
+        "KEEL_SEED" = "auto", seed: Option<u64> = or_auto(number(0..=u64::MAX)),
+        "The one seed that a Rust test on the simulator runs, in place of its search."
+    }
+}

@@ -1,0 +1,93 @@
+use std::fmt::Write;
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+
+fn with(variable: &str, value: &str) -> Result<Settings, Report> {
+    Settings::from_variables([(variable.into(), value.into())])
+}
+
+#[test]
+fn values_are_read_as_people_write_them() {
+    assert_eq!(with("KEEL_FABRIC", " TCP\r").unwrap().fabric, FabricChoice::Tcp);
+    assert_eq!(with("KEEL_EAGER_LIMIT", "0").unwrap().eager_limit, Some(0));
+    assert_eq!(with("KEEL_EAGER_LIMIT", "64k").unwrap().eager_limit, Some(65536));
+    assert_eq!(with("KEEL_PARTITION_KEY", "0X8001").unwrap().partition_key, Some(0x8001));
+    assert!(!with("KEEL_FALLBACK", "No").unwrap().fallback);
+    for text in ["90", "90.0", "90s", "1min 30s"] {
+        let deadline = with("KEEL_PATH_DEADLINE", text).unwrap().path_deadline;
+        assert_eq!(deadline, Duration::from_secs(90), "{text}");
+    }
+}
+
+#[test]
+fn an_empty_value_means_the_default() {
+    assert_eq!(with("KEEL_FABRIC", "").unwrap(), Settings::default());
+}
+
+#[test]
+fn a_bad_value_is_refused_with_what_would_do() {
+    assert_eq!(
+        with("KEEL_SERVICE_LEVEL", "16").unwrap_err().to_string(),
+        "keel: misconfigured: KEEL_SERVICE_LEVEL=16 is not valid\n  \
+         Set it to a whole number from 0 to 15. The default is 0."
+    );
+    for text in ["0", "-1", "nan", "inf", "1e300", "soon", "2years"] {
+        assert!(with("KEEL_PATH_DEADLINE", text).is_err(), "{text}");
+    }
+    assert!(with("KEEL_MTU", "1500").is_err());
+    assert!(with("KEEL_EAGER_LIMIT", "-5").is_err());
+}
+
+#[test]
+fn a_misspelt_name_gets_the_nearest() {
+    for (typed, meant) in [
+        ("KEEL_FABIRC", "KEEL_FABRIC"),
+        ("keel_fabric", "KEEL_FABRIC"),
+        ("KEEL_EAGER", "KEEL_EAGER_LIMIT"),
+        ("KEEL_TIMEOUT", "KEEL_ACK_TIMEOUT"),
+    ] {
+        let warning = misspelling(typed).unwrap().to_string();
+        assert!(warning.ends_with(&format!("Did you mean {meant}?")), "{warning}");
+    }
+    for fine in ["KEEL_FABRIC", "KEEL_INTERNAL_X", "PATH", "KEELHAUL"] {
+        assert_eq!(misspelling(fine), None);
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded_cases(256))]
+
+    #[test]
+    fn any_text_is_taken_or_refused_by_name(text in "[-+0-9.exkKmMsy ]{0,24}|\\PC{0,12}") {
+        for setting in Setting::ALL {
+            if let Err(report) = with(setting.variable, &text) {
+                prop_assert!(report.summary.starts_with(setting.variable));
+            }
+        }
+    }
+}
+
+/// The tables of the manual, which follow this line in it.
+const MARKER: &str = "<!-- The rest is made from mpi-runtime/src/settings/table.rs. -->\n";
+
+#[test]
+fn the_manual_holds_the_table() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    let mut expected = format!("{}{MARKER}", manual.split(MARKER).next().unwrap());
+    for topic in Setting::ALL.chunk_by(|a, b| a.topic == b.topic) {
+        let heading = topic[0].topic;
+        write!(expected, "\n## {heading}\n\n| variable | default | meaning |\n|---|---|---|\n")
+            .unwrap();
+        for Setting { variable, default, meaning, .. } in topic {
+            writeln!(expected, "| `{variable}` | `{default}` | {meaning} |").unwrap();
+        }
+    }
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, expected).unwrap();
+    }
+    assert!(manual == expected, "run `UPDATE_DOCS=1 cargo test -p mpi-runtime manual`");
+}

@@ -1,0 +1,179 @@
+//! Asks a live job on this host what its ranks wait for. Only the job's user and root may ask.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Read};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use socket2::{Domain, Socket, Type};
+
+use crate::PROTOCOL_VERSION;
+use crate::control::address::{SocketName, job_name, may_inquire, peer_user};
+use crate::control::frame::{self, Decoder, LONGEST_FRAME, LONGEST_GREETING};
+use crate::control::handshake::{Greeting, random};
+
+/// How long a rank has to show that it listens, before the next is tried.
+const PING_DEADLINE: Duration = Duration::from_secs(1);
+const MOST_PINGS: usize = 4;
+const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StatusError {
+    #[error("cannot list this host's sockets in /proc/net/unix: {0}")]
+    CannotList(#[source] io::Error),
+    #[error("no job named {0:?} runs on this host")]
+    NoSuchJob(String),
+    #[error("job {0} does not answer: its ranks on this host are stopped or still in MPI_Init")]
+    Silent(String),
+}
+
+/// A job with a rank or its launcher on this host.
+#[derive(Clone, Debug)]
+pub struct LiveJob {
+    name: String,
+    /// The ranks in order, then the launcher.
+    sockets: Vec<SocketName>,
+}
+
+/// The jobs that this user may ask, by name.
+pub fn jobs() -> Result<Vec<LiveJob>, StatusError> {
+    let table = std::fs::read("/proc/net/unix").map_err(StatusError::CannotList)?;
+    let me = nix::unistd::geteuid();
+    let mut jobs: BTreeMap<String, Vec<SocketName>> = BTreeMap::new();
+    for line in String::from_utf8_lossy(&table).lines() {
+        let socket = line.split_once(" @").and_then(|(_, name)| SocketName::parse(name));
+        if let Some(socket) = socket.filter(|socket| me.is_root() || socket.user == me.as_raw()) {
+            jobs.entry(socket.job.clone()).or_default().push(socket);
+        }
+    }
+    let jobs = jobs.into_iter().map(|(name, mut sockets)| {
+        sockets.sort_by_key(|socket| (socket.rank.is_none(), socket.rank));
+        sockets.dedup();
+        LiveJob { name, sockets }
+    });
+    Ok(jobs.collect())
+}
+
+/// The status of the job that its launcher calls `name`, from one of its ranks on this host.
+pub fn ask_job(name: &str) -> Result<Vec<String>, StatusError> {
+    let name = job_name(name);
+    let job = jobs()?.into_iter().find(|job| job.name == name);
+    let mut job = job.ok_or(StatusError::NoSuchJob(name))?;
+    job.sockets.retain(|socket| socket.rank.is_some());
+    job.status()
+}
+
+impl LiveJob {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A few words on what the job runs.
+    pub fn description(&self) -> Result<String, StatusError> {
+        self.listener().map(|(_, description)| description)
+    }
+
+    /// What each rank waits for, as lines of text. Ranks that do not answer are named.
+    pub fn status(&self) -> Result<Vec<String>, StatusError> {
+        let (socket, _) = self.listener()?;
+        inquire(socket, true, ANSWER_DEADLINE).map_err(|_| StatusError::Silent(self.name.clone()))
+    }
+
+    fn listener(&self) -> Result<(&SocketName, String), StatusError> {
+        let ping = |socket| Some((socket, inquire(socket, false, PING_DEADLINE).ok()?.concat()));
+        let (ranks, launcher) =
+            self.sockets.split_at(self.sockets.partition_point(|s| s.rank.is_some()));
+        let mut candidates = ranks.iter().take(MOST_PINGS).chain(launcher.first());
+        candidates.find_map(ping).ok_or_else(|| StatusError::Silent(self.name.clone()))
+    }
+}
+
+fn inquire(name: &SocketName, whole_job: bool, patience: Duration) -> io::Result<Vec<String>> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_write_timeout(Some(patience))?;
+    socket.connect(&name.address()?)?;
+    if peer_user(&socket) != Some(name.user) {
+        return Err(ErrorKind::PermissionDenied.into());
+    }
+    write_frame(&socket, &Greeting::Inquiry { version: PROTOCOL_VERSION, whole_job })?;
+    read_frame(&socket, LONGEST_FRAME, patience)
+}
+
+/// Lets `keel status` find a job of `size` ranks on a host that runs only its launcher. A thread
+/// answers with what `status` returns, until the process ends.
+pub fn serve(
+    job: &str,
+    size: u32,
+    mut status: impl FnMut() -> Vec<String> + Send + 'static,
+) -> io::Result<()> {
+    let listener = SocketName::new(job, None, u32::from_ne_bytes(random())).listen()?;
+    let description = format!("{} on other hosts", mpi_core::report::count(size.into(), "rank"));
+    let mut answer = move |socket: Socket| {
+        socket.set_write_timeout(Some(PING_DEADLINE))?;
+        match read_frame(&socket, LONGEST_GREETING, PING_DEADLINE)? {
+            Greeting::Inquiry { version: PROTOCOL_VERSION, whole_job } => {
+                write_frame(&socket, &if whole_job { status() } else { vec![description.clone()] })
+            }
+            _ => Ok(()),
+        }
+    };
+    let serve = move || {
+        loop {
+            match listener.accept() {
+                // An inquirer that goes wrong harms only itself.
+                Ok((socket, _)) if may_inquire(&socket) => drop(answer(socket)),
+                Ok(_) => {}
+                Err(_) => std::thread::sleep(PING_DEADLINE),
+            }
+        }
+    };
+    std::thread::Builder::new().name("keel-status".to_owned()).spawn(serve).map(drop)
+}
+
+fn write_frame(socket: &Socket, value: &impl Serialize) -> io::Result<()> {
+    let frame = frame::encode(value);
+    let mut unsent = &frame[..];
+    while !unsent.is_empty() {
+        unsent = &unsent[socket.send_with_flags(unsent, libc::MSG_NOSIGNAL)?..];
+    }
+    Ok(())
+}
+
+fn read_frame<T: DeserializeOwned>(
+    mut socket: &Socket,
+    longest: usize,
+    patience: Duration,
+) -> io::Result<T> {
+    let deadline = Instant::now() + patience;
+    let (mut decoder, mut piece) = (Decoder::default(), [0; 4096]);
+    loop {
+        if let Some(value) = decoder.next(longest).map_err(|_| ErrorKind::InvalidData)? {
+            return Ok(value);
+        }
+        let left = deadline.checked_duration_since(Instant::now()).ok_or(ErrorKind::TimedOut)?;
+        socket.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
+        match socket.read(&mut piece) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(len) => decoder.push(&piece[..len]),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launcher_with_no_rank_beside_it_is_found_and_answers() {
+        let name = format!("served-{}", std::process::id());
+        serve(&name, 3, || vec!["all is well".to_owned()]).unwrap();
+        let job = jobs().unwrap().into_iter().find(|job| job.name() == name).unwrap();
+        assert_eq!(job.description().unwrap(), "3 ranks on other hosts");
+        assert_eq!(job.status().unwrap(), ["all is well"]);
+        assert!(matches!(ask_job(&name), Err(StatusError::Silent(_))));
+    }
+}
