@@ -5,16 +5,13 @@ pub mod status;
 #[allow(dead_code, unused_imports)]
 mod control;
 mod lock;
+mod settings;
 mod surroundings;
 mod sync;
 
 pub use lock::{BiasedLock, Guard};
-pub use surroundings::ThisProcess;
-mod settings;
-mod sync;
-
-pub use lock::{BiasedLock, Guard};
 pub use settings::{FabricChoice, Setting, Settings};
+pub use surroundings::ThisProcess;
 
 /// Changes whenever ranks of two builds could misunderstand each other.
 const PROTOCOL_VERSION: u32 = 1;

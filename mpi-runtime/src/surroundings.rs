@@ -108,7 +108,13 @@ fn is_own(function: &str) -> bool {
 /// With line tables alone, an inlined function has a file but no path in its name.
 fn is_own_file(symbol: &backtrace::Symbol) -> bool {
     let Some(file) = symbol.filename().and_then(|path| path.to_str()) else { return false };
-    let folders =
-        ["mpi-core/src/", "mpi-runtime/src/", "mpi-rust/src/", "mpi-sim/src/", "/backtrace-", "/rustc/"];
+    let folders = [
+        "mpi-core/src/",
+        "mpi-runtime/src/",
+        "mpi-rust/src/",
+        "mpi-sim/src/",
+        "/backtrace-",
+        "/rustc/",
+    ];
     file.ends_with(".rs") && folders.iter().any(|folder| file.contains(folder))
 }
