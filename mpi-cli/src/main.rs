@@ -4,8 +4,10 @@
 //! It may use every other crate of Keel. Each subcommand is one module; read `launch/mod.rs` first.
 
 mod compiler;
+mod info;
 mod installation;
 mod manuals;
+mod status;
 
 use std::env;
 use std::ffi::OsString;
@@ -26,6 +28,10 @@ struct Keel {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Shows what each rank of a live job waits for.
+    Status(status::Args),
+    /// Prints the version, the build and the settings in force.
+    Info(info::Args),
     /// Writes the man pages and shell completions.
     #[command(hide = true)]
     Manuals(manuals::Args),
@@ -45,6 +51,8 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
         return compiler::run(language, &words[1..]);
     }
     match Keel::parse_from(words).command {
+        Command::Status(args) => status::run(args),
+        Command::Info(args) => info::run(args),
         Command::Manuals(args) => manuals::run(args),
     }
 }
