@@ -1,1 +1,26 @@
-//! A seeded model of cards, cables and time.
+//! A seeded model of cards, cables and time, with faults. It uses `fabric-trait` alone.
+//!
+//! A rank's [`SimFabric`]s only fill and empty its [`Mailbox`], so the rank can live in another
+//! process. Between the rank's turns the one [`Network`] takes the mailbox's [`Command`]s, moves
+//! packets and leaves [`Notice`]s. Read `network/mod.rs` first, then `network/transmit.rs`.
+//! Times are virtual nanoseconds since the start of the job.
+
+mod agenda;
+mod exchange;
+mod fabric;
+mod hardware;
+mod hash;
+mod mailbox;
+mod network;
+mod planner;
+mod rig;
+
+pub use agenda::Agenda;
+pub use exchange::{Command, Notice, Place};
+pub use fabric::SimFabric;
+pub use hardware::{Hardware, Placement, Timing};
+pub use hash::{Digest, mix};
+pub use mailbox::Mailbox;
+pub use network::{Memories, Network};
+pub use planner::{Dice, Fired, Phase, Planner};
+pub use rig::Rig;

@@ -4,6 +4,7 @@
 
 pub mod conformance;
 mod contract;
+pub mod fault;
 mod peer_map;
 mod work;
 

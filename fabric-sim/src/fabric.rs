@@ -1,0 +1,237 @@
+//! The [`Fabric`] that a simulated rank sees, in the profile of any real one.
+
+use crate::exchange::{Asked, End, Load, Place, Told};
+use crate::{Hardware, Mailbox, Placement};
+use fabric_trait::{
+    Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, LinkError, Profile,
+    Rank, Region, RemoteAddress, Transfer, Work,
+};
+use rustc_hash::FxHashMap;
+use serde_bytes::ByteBuf;
+use std::os::fd::RawFd;
+use std::ptr::NonNull;
+
+struct Link {
+    end: End,
+    posted: u32,
+    /// As on mlx5, room comes back only when a completion is polled.
+    freed: u32,
+}
+
+pub struct SimFabric {
+    me: Rank,
+    profile: Profile,
+    hardware: Hardware,
+    placement: Placement,
+    reaches_all: bool,
+    mailbox: Mailbox,
+    links: FxHashMap<Rank, Link>,
+    slot: Vec<u64>,
+    polled: Option<(Rank, ByteBuf)>,
+    /// The completion queue overran, and some of its links are still open.
+    overrun: bool,
+}
+
+impl SimFabric {
+    /// Shared memory reaches the ranks on this host, and the other kinds reach the rest.
+    pub fn new(
+        kind: FabricKind,
+        me: Rank,
+        hardware: Hardware,
+        placement: Placement,
+        mailbox: Mailbox,
+    ) -> Self {
+        Self {
+            me,
+            profile: hardware.profile(kind),
+            hardware,
+            placement,
+            reaches_all: false,
+            mailbox,
+            links: FxHashMap::default(),
+            slot: Vec::new(),
+            polled: None,
+            overrun: false,
+        }
+    }
+
+    /// Lets a network fabric reach the ranks on its own host too.
+    pub fn with_loopback(self) -> Self {
+        Self { reaches_all: !self.profile.lossless, ..self }
+    }
+
+    fn link(&mut self, peer: Rank) -> &mut Link {
+        self.links.get_mut(&peer).expect("work is only posted to an open link")
+    }
+
+    fn queue_is_full(&mut self, peer: Rank) -> bool {
+        let link = self.link(peer);
+        link.posted.wrapping_sub(link.freed) >= self.profile.send_queue
+    }
+
+    fn submit(&mut self, peer: Rank, work: Work, load: Load) {
+        let in_ring = self.profile.lossless && matches!(load, Load::Frame(_));
+        let link = self.link(peer);
+        link.posted = link.posted.wrapping_add(!in_ring as u32);
+        let (end, serial, at) = (link.end, link.posted, self.mailbox.now());
+        let mut contents = self.mailbox.lock();
+        if in_ring {
+            *contents.in_ring.entry(peer).or_default() += 1;
+        }
+        contents.ask(Asked::Post { end, at, serial, work, load });
+    }
+}
+
+impl Fabric for SimFabric {
+    fn profile(&self) -> Profile {
+        self.profile
+    }
+
+    fn reaches(&self, peer: Rank) -> bool {
+        let Some(host) = self.placement.get(peer.index()) else { return false };
+        let near = *host == self.placement[self.me.index()];
+        peer != self.me && (self.reaches_all || near == self.profile.lossless)
+    }
+
+    fn open(&mut self, peer: Rank) -> Result<Endpoint, FabricError> {
+        assert!(!self.links.contains_key(&peer), "a link to rank {peer} is already open");
+        if self.overrun {
+            return Err(FabricError::new("opening a link", LinkError::Overrun));
+        }
+        let mut contents = self.mailbox.lock();
+        contents.last_number += 1;
+        let end = End { path: self.profile.kind, peer, number: contents.last_number };
+        contents.ask(Asked::Open(end));
+        self.links.insert(peer, Link { end, posted: 0, freed: 0 });
+        Ok(Endpoint(end.number.to_le_bytes().to_vec()))
+    }
+
+    fn connect(&mut self, peer: Rank, remote: &Endpoint, mtu: u32) -> Result<(), FabricError> {
+        let failed = |cause| FabricError::new("connecting a link", cause);
+        let end = self.links.get(&peer).ok_or_else(|| failed("it is not open"))?.end;
+        let number = remote.0[..].try_into().map_err(|_| failed("the endpoint is malformed"))?;
+        self.mailbox.lock().ask(Asked::Connect { end, remote: u32::from_le_bytes(number), mtu });
+        Ok(())
+    }
+
+    fn close(&mut self, peer: Rank) {
+        let Some(Link { end, .. }) = self.links.remove(&peer) else { return };
+        let mut contents = self.mailbox.lock();
+        contents.ask(Asked::Close(end));
+        if !self.hardware.keeps_completions && !self.profile.lossless {
+            contents.discard(end.path, |other| other == end);
+        }
+        self.overrun &= !self.links.is_empty();
+    }
+
+    fn reserve(&mut self, peer: Rank, len: usize) -> Result<&mut [u8], Full> {
+        assert!(len <= self.profile.frame_size, "a frame of {len} bytes is too long");
+        let full = if self.profile.lossless {
+            self.mailbox.lock().in_ring.get(&peer).is_some_and(|n| *n >= self.hardware.ring_slots)
+        } else {
+            self.queue_is_full(peer)
+        };
+        if full {
+            return Err(Full);
+        }
+        // A real slot holds whatever was there before.
+        self.slot.clear();
+        self.slot.resize(len.div_ceil(8), u64::from_ne_bytes([0xa5; 8]));
+        Ok(&mut bytemuck::cast_slice_mut(&mut self.slot)[..len])
+    }
+
+    fn post(&mut self, peer: Rank, len: usize, work: Work) {
+        let bytes = ByteBuf::from(&bytemuck::cast_slice::<_, u8>(&self.slot)[..len]);
+        self.submit(peer, work, Load::Frame(bytes));
+    }
+
+    unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Region, FabricError> {
+        let mut contents = self.mailbox.lock();
+        if let (FabricKind::Verbs, (1.., fault)) = (self.profile.kind, contents.refusals) {
+            contents.refusals.0 -= 1;
+            contents.ask(Asked::RegistrationRefused { fault });
+            return Err(FabricError::new("registering memory", "the lock limit is reached"));
+        }
+        contents.last_number += 1;
+        let key = contents.last_number.into();
+        contents.regions.insert(key, (start as usize, len));
+        contents.ask(Asked::Register { key, len, access });
+        Ok(Region { handle: key, remote: RemoteAddress { address: 0, key } })
+    }
+
+    fn deregister(&mut self, key: u64) {
+        let mut contents = self.mailbox.lock();
+        contents.regions.remove(&key);
+        contents.ask(Asked::Deregister { key });
+    }
+
+    unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
+        let Transfer { direction, local, handle, remote, len } = transfer;
+        assert!(len <= self.profile.max_transfer, "a transfer of {len} bytes is too long");
+        if self.queue_is_full(peer) {
+            return Err(Full);
+        }
+        let start = self.mailbox.lock().regions.get(&handle).map_or(0, |region| region.0);
+        let local = Place { key: handle, offset: (local as usize).wrapping_sub(start) as u64 };
+        let remote = Place { key: remote.key, offset: remote.address };
+        let work = Work { signalled: true, ..work };
+        self.submit(peer, work, Load::Transfer { direction, local, remote, len });
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Option<Event> {
+        assert!(self.polled.is_none(), "a frame must be released before the next poll");
+        loop {
+            let told = self.mailbox.lock().unpolled[self.profile.kind as usize].pop_front()?;
+            let link = told.end().and_then(|end| {
+                self.links.get_mut(&end.peer).filter(|link| link.end.number == end.number)
+            });
+            return Some(match told {
+                Told::Received { end, bytes } => {
+                    let (peer, bytes) = self.polled.insert((end.peer, bytes));
+                    Event::Received { peer: *peer, frame: Frame(NonNull::from(&mut bytes[..])) }
+                }
+                Told::Completed { end, serial, id, result } => {
+                    if let Some(link) = link {
+                        link.freed = serial;
+                    }
+                    Event::Completed { peer: end.peer, id, result }
+                }
+                Told::Broken { end, error } if link.is_some() => {
+                    Event::Broken { peer: end.peer, error }
+                }
+                Told::Overrun => {
+                    self.overrun = !self.links.is_empty();
+                    Event::Reset { error: LinkError::Overrun }
+                }
+                Told::Port { up } => Event::Port { up },
+                _ => continue,
+            });
+        }
+    }
+
+    fn release(&mut self) {
+        let (peer, _) = self.polled.take().expect("only a polled frame is released");
+        self.mailbox.lock().ask(Asked::Release { path: self.profile.kind, peer });
+    }
+
+    fn arm(&mut self) {}
+
+    fn wake_fd(&self) -> Option<RawFd> {
+        None
+    }
+
+    fn describe(&self) -> String {
+        format!("simulated {} on node{}", self.profile.kind, self.placement[self.me.index()])
+    }
+
+    fn sabotage(&mut self, peer: Rank) -> bool {
+        let link = self.links.get(&peer).filter(|_| !self.profile.lossless);
+        link.inspect(|link| self.mailbox.lock().ask(Asked::Sabotage(link.end))).is_some()
+    }
+}

@@ -1,0 +1,146 @@
+//! What a seed decides about the machines: their queues, their delays and who runs where.
+
+use crate::hash::{label_word, mix, pair_word};
+use fabric_trait::{FabricKind, Label, MIN_FRAME_SIZE, Profile, Rank};
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// The host of each rank.
+pub type Placement = Arc<[u32]>;
+
+/// The cards and queues of every host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Hardware {
+    pub frame_size: usize,
+    pub inline_size: usize,
+    pub send_queue: u32,
+    pub receive_slots: u32,
+    pub max_transfer: usize,
+    pub mtu: u32,
+    /// The frames that a shared-memory ring holds.
+    pub ring_slots: u32,
+    /// Whether one process may read another's memory.
+    pub cross_process_reads: bool,
+    /// How long a card waits before each of its retries.
+    pub retry_timeout_micros: u32,
+    /// Whether a planned RETRY_EXC waits out those retries, or is the end of earlier ones.
+    pub slow_to_fail: bool,
+    /// Soft-RoCE keeps the unpolled completions of a destroyed queue pair; mlx5 deletes them.
+    pub keeps_completions: bool,
+    /// The moments at which a transfer touches its buffers. More than one lets it tear.
+    pub transfer_pieces: u32,
+}
+
+impl Default for Hardware {
+    fn default() -> Self {
+        Self {
+            frame_size: 8256,
+            inline_size: 220,
+            send_queue: 128,
+            receive_slots: 512,
+            max_transfer: 1 << 30,
+            mtu: 4096,
+            ring_slots: 64,
+            cross_process_reads: true,
+            retry_timeout_micros: 67_000,
+            slow_to_fail: false,
+            keeps_completions: false,
+            transfer_pieces: 2,
+        }
+    }
+}
+
+impl Hardware {
+    pub fn draw(rng: &mut impl Rng) -> Self {
+        fn pick<T: Copy>(rng: &mut impl Rng, values: &[T]) -> T {
+            *values.choose(rng).expect("the list is not empty")
+        }
+        Self {
+            frame_size: pick(rng, &[512, 2048, 4096, 8256, 8256, 8256]),
+            inline_size: pick(rng, &[0, 64, 220]),
+            send_queue: pick(rng, &[4, 5, 8, 32, 128]),
+            receive_slots: pick(rng, &[4, 16, 64, 512, 512]),
+            max_transfer: pick(rng, &[1 << 14, 1 << 16, 1 << 20, 1 << 30, 1 << 30]),
+            mtu: pick(rng, &[1024, 2048, 4096]),
+            ring_slots: pick(rng, &[1, 2, 8, 64, 64]),
+            cross_process_reads: rng.random_ratio(7, 8),
+            retry_timeout_micros: pick(rng, &[50, 1_000, 67_000, 268_000]),
+            slow_to_fail: rng.random_ratio(1, 3),
+            keeps_completions: rng.random(),
+            transfer_pieces: pick(rng, &[1, 1, 2, 3]),
+        }
+    }
+
+    /// Names the first value that no fabric could have.
+    pub fn check(&self) -> Result<(), String> {
+        let limits = [
+            ("frame-size", self.frame_size as u64, MIN_FRAME_SIZE as u64, 1 << 20),
+            ("send-queue", self.send_queue.into(), 4, 1 << 16),
+            ("receive-slots", self.receive_slots.into(), 1, 1 << 20),
+            ("mtu", self.mtu.into(), 256, 4096),
+            ("ring-slots", self.ring_slots.into(), 1, 1 << 20),
+            ("retry-timeout-micros", self.retry_timeout_micros.into(), 1, 10_000_000),
+            ("transfer-pieces", self.transfer_pieces.into(), 1, 64),
+        ];
+        match limits.iter().find(|(_, value, least, most)| value < least || value > most) {
+            Some((name, value, least, most)) => {
+                Err(format!("{name} is {value}, and must be from {least} to {most}"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn profile(&self, kind: FabricKind) -> Profile {
+        let verbs = kind == FabricKind::Verbs;
+        Profile {
+            kind,
+            lossless: kind == FabricKind::Shm,
+            frame_size: self.frame_size,
+            inline_size: if verbs { self.inline_size } else { self.frame_size },
+            send_queue: self.send_queue,
+            receive_slots: self.receive_slots,
+            max_transfer: if kind == FabricKind::Tcp { 0 } else { self.max_transfer },
+            mtu: if verbs { self.mtu } else { 0 },
+        }
+    }
+}
+
+/// How far delays stray from the usual. The default is calm: they do not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Timing {
+    pub key: u32,
+    /// One link may be up to 2 to this power slower than another, all the time.
+    pub link_spread: u8,
+    /// One post may be up to 2 to this power slower than another.
+    pub post_spread: u8,
+}
+
+impl Timing {
+    const WIDEST: u8 = 8;
+
+    pub fn draw(rng: &mut impl Rng) -> Self {
+        Self {
+            key: rng.random(),
+            link_spread: rng.random_range(0..=Self::WIDEST),
+            post_spread: rng.random_range(0..=Self::WIDEST),
+        }
+    }
+
+    /// The time that a post takes to cross from one card to another, whatever its size.
+    pub(crate) fn latency(&self, kind: FabricKind, from: Rank, to: Rank, label: Label) -> u64 {
+        let usual: u64 = match kind {
+            FabricKind::Shm => 150,
+            FabricKind::Verbs => 1_000,
+            FabricKind::Tcp => 10_000,
+        };
+        let stretch =
+            |draw: u64, spread: u8| usual << (draw % (spread.min(Self::WIDEST) as u64 + 1));
+        let link = mix(self.key.into(), [pair_word(from, to)]);
+        let post = mix(link, [label_word(label)]);
+        (stretch(link, self.link_spread) + stretch(post, self.post_spread)) / 2
+    }
+}

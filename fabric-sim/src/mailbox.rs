@@ -1,0 +1,117 @@
+//! A rank's side of the model: what it has asked for, what it has yet to poll, and its DMA.
+
+use crate::exchange::{Asked, Command, End, Notice, Place, Told};
+use fabric_trait::{FabricKind, Rank};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Shared by one rank's fabrics and by whatever drives that rank.
+#[derive(Clone, Default)]
+pub struct Mailbox(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    now: AtomicU64,
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub commands: Vec<Command>,
+    /// What each path has yet to poll, by `FabricKind`.
+    pub unpolled: [VecDeque<Told>; 3],
+    /// The frames in the ring to each peer on this host.
+    pub in_ring: FxHashMap<Rank, u32>,
+    /// The address and length of each registration.
+    pub regions: FxHashMap<u64, (usize, usize)>,
+    /// How many registrations are yet to fail, and by which fault.
+    pub refusals: (u32, usize),
+    /// The last number given to an end or a region.
+    pub last_number: u32,
+}
+
+impl Contents {
+    pub fn ask(&mut self, asked: Asked) {
+        self.commands.push(Command(asked));
+    }
+
+    /// Deletes the unpolled completions of some ends. Their receive slots are posted again.
+    pub fn discard(&mut self, path: FabricKind, doomed: impl Fn(End) -> bool) {
+        let Self { unpolled, commands, .. } = self;
+        unpolled[path as usize].retain(|told| {
+            let Some(end) = told.end().filter(|end| doomed(*end)) else { return true };
+            if let Told::Received { .. } = told {
+                commands.push(Command(Asked::Release { path, peer: end.peer }));
+            }
+            false
+        });
+    }
+
+    fn address(&self, place: Place, len: usize) -> Option<*mut u8> {
+        let (start, size) = *self.regions.get(&place.key)?;
+        let offset = usize::try_from(place.offset).ok()?;
+        (offset.checked_add(len)? <= size).then(|| (start + offset) as *mut u8)
+    }
+}
+
+impl Mailbox {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.0.contents.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The rank's own clock, which runs ahead of the network's during its turn.
+    pub fn now(&self) -> u64 {
+        self.0.now.load(Ordering::Relaxed)
+    }
+
+    pub fn set_now(&self, now: u64) {
+        self.0.now.store(now, Ordering::Relaxed);
+    }
+
+    /// Moves what the rank has asked for to the end of `commands`.
+    pub fn collect(&self, commands: &mut Vec<Command>) {
+        commands.append(&mut self.lock().commands);
+    }
+
+    /// Whether a poll might find something.
+    pub fn has_news(&self) -> bool {
+        self.lock().unpolled.iter().any(|queue| !queue.is_empty())
+    }
+
+    /// Takes in what the network did, and writes the memory that the card wrote.
+    pub fn deliver(&self, notices: impl IntoIterator<Item = Notice>) {
+        let mut contents = self.lock();
+        for Notice(told) in notices {
+            match told {
+                Told::Written { place, bytes } => {
+                    if let Some(start) = contents.address(place, bytes.len()) {
+                        // SAFETY: the bytes lie in a live region that the network found writable,
+                        // and whoever registered it keeps it valid until it is deregistered.
+                        unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+                    }
+                }
+                Told::Room { peer } => {
+                    contents.in_ring.entry(peer).and_modify(|frames| *frames -= 1);
+                }
+                Told::RefuseRegistrations { count, fault } => contents.refusals = (count, fault),
+                Told::Overrun => {
+                    contents.discard(FabricKind::Verbs, |_| true);
+                    contents.unpolled[FabricKind::Verbs as usize].push_back(told);
+                }
+                _ => {
+                    let path = told.end().map_or(FabricKind::Verbs, |end| end.path);
+                    contents.unpolled[path as usize].push_back(told);
+                }
+            }
+        }
+    }
+
+    /// Reads registered memory, as the card would.
+    pub fn read(&self, place: Place, len: usize) -> Option<Vec<u8>> {
+        let start = self.lock().address(place, len)?;
+        // SAFETY: the bytes lie in a live region, which is valid until it is deregistered.
+        Some(unsafe { std::slice::from_raw_parts(start, len) }.to_vec())
+    }
+}

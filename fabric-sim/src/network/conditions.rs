@@ -1,0 +1,128 @@
+//! Faults that last: what they do to packets, control messages and ranks while they do.
+
+use super::Network;
+use crate::hash::{mix, pair_word};
+use fabric_trait::fault::Effect;
+use fabric_trait::{FabricKind, Rank};
+
+#[derive(Clone, Copy)]
+pub(super) struct Condition {
+    pub fault: usize,
+    pub from: Rank,
+    pub to: Rank,
+    pub effect: Effect,
+    pub until: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Conditions(Vec<Condition>);
+
+impl Conditions {
+    pub fn add(&mut self, now: u64, condition: Condition) {
+        self.0.retain(|other| other.until > now);
+        self.0.push(condition);
+    }
+}
+
+impl Network {
+    /// The longest-lasting condition at `now` that `hits`, which has thereby fired.
+    fn meet(&mut self, now: u64, hits: impl Fn(&Self, &Condition) -> bool) -> Option<Condition> {
+        let live = self.conditions.0.iter().filter(|it| it.until > now && hits(self, it));
+        let condition = *live.max_by_key(|it| it.until)?;
+        self.planner.fire(condition.fault, now);
+        Some(condition)
+    }
+
+    /// Whether a packet is dropped on its way, and if so until when that will happen.
+    pub(super) fn drops(
+        &mut self,
+        path: FabricKind,
+        from: Rank,
+        to: Rank,
+        len: usize,
+    ) -> Option<u64> {
+        if path == FabricKind::Shm || self.conditions.0.is_empty() {
+            return None;
+        }
+        let (source, target) = (self.host(from), self.host(to));
+        let dropped = self.meet(self.now, |network, it| {
+            let (near, far) = (network.host(it.from), network.host(it.to));
+            let onward = (source, target) == (near, far);
+            let between = onward || (target, source) == (near, far);
+            let touches = source == near || target == near;
+            match it.effect {
+                Effect::PulledCable { .. } | Effect::DeadHost => touches && source != target,
+                _ if path != FabricKind::Verbs => false,
+                Effect::PortFlap { .. } => touches,
+                Effect::Outage { .. } => between,
+                Effect::Partition { .. } => onward,
+                Effect::LargeFramesDropped { above, .. } => between && len > above as usize,
+                Effect::Loss { percent, .. } => {
+                    between && mix(network.now, [pair_word(from, to)]) % 100 < percent as u64
+                }
+                _ => false,
+            }
+        });
+        dropped.map(|it| it.until)
+    }
+
+    pub(super) fn pool_is_dry(&mut self, path: FabricKind, rank: Rank) -> bool {
+        let drained = |_: &Self, it: &Condition| {
+            it.to == rank && matches!(it.effect, Effect::ReceiverNotReady { .. })
+        };
+        self.cards[rank.index()].slots_used[path as usize] >= self.hardware.receive_slots
+            || path == FabricKind::Verbs && self.meet(self.now, drained).is_some()
+    }
+
+    /// When a control message sent at `at` may set out, or `None` if it is lost.
+    pub fn control_departs(&mut self, from: Rank, to: Rank, at: u64) -> Option<u64> {
+        if self.conditions.0.is_empty() {
+            return Some(at);
+        }
+        let party = |it: &Condition| it.from == from || it.from == to;
+        let broken = |it: &Condition| matches!(it.effect, Effect::BrokenControl { .. });
+        if self.meet(at, |_, it| party(it) && broken(it)).is_some() {
+            return None;
+        }
+        let (source, target) = (self.host(from), self.host(to));
+        let held = self.meet(at, |network, it| match it.effect {
+            Effect::SlowControl { .. } => party(it),
+            Effect::PulledCable { .. } | Effect::DeadHost => {
+                source != target && [source, target].contains(&network.host(it.from))
+            }
+            _ => false,
+        });
+        Some(held.map_or(at, |it| it.until)).filter(|at| *at != u64::MAX)
+    }
+
+    /// When a rank that wants the processor at `at` gets it. `u64::MAX` is never.
+    pub fn rank_runs(&mut self, rank: Rank, at: u64) -> u64 {
+        let held = self.meet(at, |_, it| {
+            it.from == rank
+                && matches!(it.effect, Effect::SlowRank { .. } | Effect::PausedRank { .. })
+        });
+        match held {
+            Some(Condition { effect: Effect::SlowRank { .. }, until, .. }) => {
+                until.min(at + 20_000_000)
+            }
+            Some(Condition { until, .. }) => until,
+            None => at,
+        }
+    }
+
+    /// When the last fault that ends at all will have ended.
+    pub fn healed_at(&self) -> u64 {
+        let ends = self.conditions.0.iter().map(|it| it.until);
+        ends.filter(|until| *until != u64::MAX).max().unwrap_or(0)
+    }
+
+    /// Whether nothing passes between the hosts of two ranks, now or ever again.
+    pub fn is_cut_off(&self, rank: Rank, other: Rank) -> bool {
+        let hosts = [self.host(rank), self.host(other)];
+        hosts[0] != hosts[1]
+            && self.conditions.0.iter().any(|it| {
+                it.effect.kind() == fabric_trait::fault::FaultKind::DeadHost
+                    && hosts.contains(&self.host(it.from))
+            })
+    }
+}

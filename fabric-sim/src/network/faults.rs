@@ -1,0 +1,104 @@
+//! Sets off the plan's faults, each in the part of the model where hardware would have it.
+
+use super::conditions::Condition;
+use super::queue_pair::{Doom, Hold, PairId, Post};
+use super::{Due, Network};
+use crate::Phase;
+use crate::exchange::Told;
+use crate::planner::Site;
+use fabric_trait::fault::{Effect, Fault};
+use fabric_trait::{FabricKind, Rank, Step};
+
+impl Network {
+    pub(super) fn set_off_standing_faults(&mut self) {
+        // A random one lies between rank 0's host and the next, if there is one.
+        let far = self.placement.iter().position(|host| *host != self.placement[0]);
+        let site = Site {
+            from: Rank(far.unwrap_or(0) as u32),
+            to: Rank(0),
+            label: None,
+            path: if far.is_some() { FabricKind::Verbs } else { FabricKind::Shm },
+            phase: Phase::StartUp,
+            starting: true,
+        };
+        for fault in self.planner.at_start(site) {
+            self.set_off(fault);
+        }
+    }
+
+    pub(super) fn set_off_faults_at(&mut self, id: PairId, post: &mut Post) {
+        let (end, label) = (self.pairs[&id].end, post.work.label);
+        let mending = label.attempt > 0 && label.step != Step::Update;
+        let phase = match self.cards[id.rank.index()].phase {
+            Phase::Running if mending => Phase::Recovery,
+            phase => phase,
+        };
+        let starting = self.starting > 0;
+        let site = Site {
+            from: id.rank,
+            to: end.peer,
+            label: Some(label),
+            path: end.path,
+            phase,
+            starting,
+        };
+        for fault in self.planner.at_post(site) {
+            let pair = self.pairs.get_mut(&id).expect("the post is on an open link");
+            let hold = |span: fabric_trait::fault::Span| Hold { fault, until: span.end(self.now) };
+            match self.planner.plan()[fault].effect {
+                Effect::RetryExceeded { delivered, both_told } => {
+                    post.doom = Some(Doom::RetryExceeded { fault, delivered, both_told });
+                }
+                Effect::LostReceive => post.doom = Some(Doom::LostReceive { fault }),
+                Effect::ConnectionReset => post.doom = Some(Doom::Reset { fault }),
+                Effect::LostCompletion => post.loses_completion = Some(fault),
+                Effect::LateCompletion { span } => pair.late = Some(hold(span)),
+                Effect::CreditStarvation { span } => pair.starving = Some(hold(span)),
+                _ => self.set_off(fault),
+            }
+        }
+    }
+
+    /// Sets off a fault that belongs to no one link.
+    fn set_off(&mut self, fault: usize) {
+        let Fault { from, to, effect, .. } = self.planner.plan()[fault];
+        let until = effect.span().map(|span| span.end(self.now));
+        if let Some(until) = until {
+            self.conditions.add(self.now, Condition { fault, from, to, effect, until });
+        }
+        match effect {
+            Effect::FailedRegistration { count } => {
+                return self.leave(from, Told::RefuseRegistrations { count, fault });
+            }
+            Effect::Overrun => self.overrun(from),
+            Effect::PortFlap { .. } | Effect::PulledCable { .. } => {
+                let host = self.host(from);
+                self.tell_port(host, false);
+                self.agenda.add(until.unwrap_or(u64::MAX), Due::PortUp { host });
+            }
+            Effect::DeadRank => {
+                self.retire(from);
+                self.killed.push(from);
+            }
+            Effect::DeadHost => {}
+            _ => return,
+        }
+        self.planner.fire(fault, self.now);
+    }
+
+    fn overrun(&mut self, rank: Rank) {
+        let verbs = self.pairs.iter().filter(|(_, pair)| pair.end.path == FabricKind::Verbs);
+        for id in verbs.map(|(id, _)| *id).filter(|id| id.rank == rank).collect::<Vec<_>>() {
+            self.silence(id);
+        }
+        self.tell(rank, Told::Overrun);
+    }
+
+    pub(super) fn tell_port(&mut self, host: u32, up: bool) {
+        for rank in (0..self.placement.len() as u32).map(Rank) {
+            if self.host(rank) == host {
+                self.tell(rank, Told::Port { up });
+            }
+        }
+    }
+}

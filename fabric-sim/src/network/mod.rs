@@ -1,0 +1,262 @@
+//! Every card and cable of a job. `transmit.rs` moves one post; `faults.rs` sets faults off.
+
+mod completion;
+mod conditions;
+mod faults;
+mod queue_pair;
+mod transmit;
+
+use crate::exchange::{Asked, Command, End, Notice, Place, Told};
+use crate::{Agenda, Digest, Hardware, Phase, Placement, Planner, Timing};
+use conditions::Conditions;
+use fabric_trait::{Access, FabricKind, LinkError, Rank};
+use queue_pair::{PairId, QueuePair, State};
+use rustc_hash::FxHashMap;
+
+/// How the network reads the ranks' memory. Its writes travel as notices.
+pub trait Memories {
+    /// What [`Mailbox::read`](crate::Mailbox::read) gives at `rank`, once `unread` is delivered.
+    fn read(
+        &mut self,
+        rank: Rank,
+        unread: &mut Vec<Notice>,
+        place: Place,
+        len: usize,
+    ) -> Option<Vec<u8>>;
+}
+
+enum Due {
+    /// The oldest unsent post reaches the peer's card, or fails to.
+    Transmit(PairId),
+    /// Acknowledgements are overdue.
+    AckTimeout(PairId),
+    Fail {
+        pair: PairId,
+        error: LinkError,
+    },
+    /// A completion reaches the completion queue.
+    Complete {
+        pair: PairId,
+        told: Told,
+        fault: Option<usize>,
+    },
+    PortUp {
+        host: u32,
+    },
+}
+
+/// What the network knows of one rank.
+struct Card {
+    notices: Vec<Notice>,
+    phase: Phase,
+    alive: bool,
+    awake: bool,
+    /// The receive slots in use, by `FabricKind`.
+    slots_used: [u32; 3],
+    regions: FxHashMap<u64, (usize, Access)>,
+}
+
+pub struct Network {
+    now: u64,
+    hardware: Hardware,
+    timing: Timing,
+    placement: Placement,
+    planner: Planner,
+    conditions: Conditions,
+    agenda: Agenda<Due>,
+    cards: Vec<Card>,
+    pairs: FxHashMap<PairId, Box<QueuePair>>,
+    /// The frames in each shared-memory ring, by sender and receiver.
+    rings: FxHashMap<(Rank, Rank), u32>,
+    starting: usize,
+    woken: Vec<Rank>,
+    killed: Vec<Rank>,
+    digest: Digest,
+}
+
+impl Network {
+    pub fn new(hardware: Hardware, timing: Timing, placement: Placement, planner: Planner) -> Self {
+        let card = |_| Card {
+            notices: Vec::new(),
+            phase: Phase::StartUp,
+            alive: true,
+            awake: false,
+            slots_used: [0; 3],
+            regions: FxHashMap::default(),
+        };
+        let mut network = Self {
+            now: 0,
+            hardware,
+            timing,
+            cards: placement.iter().map(card).collect(),
+            starting: placement.len(),
+            placement,
+            planner,
+            conditions: Conditions::default(),
+            agenda: Agenda::default(),
+            pairs: FxHashMap::default(),
+            rings: FxHashMap::default(),
+            woken: Vec::new(),
+            killed: Vec::new(),
+            digest: Digest::default(),
+        };
+        network.set_off_standing_faults();
+        network
+    }
+
+    pub fn now(&self) -> u64 {
+        self.now
+    }
+
+    /// Moves the clock on, which must not pass [`Network::next_time`].
+    pub fn advance_to(&mut self, now: u64) {
+        self.now = self.now.max(now);
+    }
+
+    pub fn next_time(&self) -> Option<u64> {
+        self.agenda.next_time()
+    }
+
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// Does the next thing that is due.
+    pub fn step(&mut self, memories: &mut impl Memories) {
+        let Some((at, due)) = self.agenda.pop() else { return };
+        self.advance_to(at);
+        match due {
+            Due::Transmit(pair) => self.transmit(pair, memories),
+            Due::AckTimeout(pair) => self.ack_timed_out(pair),
+            Due::Fail { pair, error } => self.fail(pair, error),
+            Due::Complete { pair, told, fault } => self.complete(pair, told, fault),
+            Due::PortUp { host } => self.tell_port(host, true),
+        }
+    }
+
+    /// Carries out what `rank` asked of its card.
+    pub fn apply(&mut self, rank: Rank, commands: impl IntoIterator<Item = Command>) {
+        for Command(asked) in commands {
+            if !self.cards[rank.index()].alive {
+                return;
+            }
+            let id = |end: End| PairId { rank, number: end.number };
+            match asked {
+                Asked::Open(end) => {
+                    self.pairs.insert(id(end), Box::new(QueuePair::new(end)));
+                }
+                Asked::Connect { end, remote, mtu } => {
+                    if let Some(pair) = self.pairs.get_mut(&id(end)) {
+                        pair.connect(remote, mtu);
+                    }
+                }
+                Asked::Close(end) => self.destroy(id(end)),
+                Asked::Sabotage(end) => self.silence(id(end)),
+                Asked::Post { end, at, serial, work, load } => {
+                    self.post(id(end), at.max(self.now), serial, work, load);
+                }
+                Asked::Release { path, peer } => self.release(rank, path, peer),
+                Asked::Register { key, len, access } => {
+                    self.cards[rank.index()].regions.insert(key, (len, access));
+                }
+                Asked::Deregister { key } => {
+                    self.cards[rank.index()].regions.remove(&key);
+                }
+                Asked::RegistrationRefused { fault } => self.planner.fire(fault, self.now),
+            }
+        }
+    }
+
+    /// What has happened to `rank` since its last turn. The caller empties it.
+    pub fn notices(&mut self, rank: Rank) -> &mut Vec<Notice> {
+        let card = &mut self.cards[rank.index()];
+        card.awake = false;
+        &mut card.notices
+    }
+
+    /// A rank that would have been woken if it slept.
+    pub fn next_woken(&mut self) -> Option<Rank> {
+        self.woken.pop()
+    }
+
+    /// A rank that a fault has killed.
+    pub fn next_killed(&mut self) -> Option<Rank> {
+        self.killed.pop()
+    }
+
+    pub fn set_phase(&mut self, rank: Rank, phase: Phase) {
+        let before = std::mem::replace(&mut self.cards[rank.index()].phase, phase);
+        self.starting -= (before == Phase::StartUp && phase != before) as usize;
+    }
+
+    /// The process has ended, and its queue pairs with it. What it left in shared memory stays.
+    pub fn retire(&mut self, rank: Rank) {
+        let card = &mut self.cards[rank.index()];
+        card.alive = false;
+        card.regions.clear();
+        card.notices.clear();
+    }
+
+    fn destroy(&mut self, id: PairId) {
+        let Some(pair) = self.pairs.get_mut(&id) else { return };
+        if pair.end.path == FabricKind::Shm {
+            // Frames that are in the ring stay there.
+            pair.unsent.retain(|post| matches!(post.load, crate::exchange::Load::Frame(_)));
+            pair.muted = true;
+            return;
+        }
+        let remote = pair.remote_id().filter(|_| pair.end.path == FabricKind::Tcp);
+        self.pairs.remove(&id);
+        if let Some(pair) = remote {
+            self.agenda.add(self.now + 20_000, Due::Fail { pair, error: LinkError::Disconnected });
+        }
+    }
+
+    /// Breaks one end so that it neither answers nor says so.
+    fn silence(&mut self, id: PairId) {
+        if let Some(pair) = self.pairs.get_mut(&id) {
+            pair.state = State::Broken;
+            pair.muted = true;
+        }
+    }
+
+    fn release(&mut self, rank: Rank, path: FabricKind, peer: Rank) {
+        if path != FabricKind::Shm {
+            self.cards[rank.index()].slots_used[path as usize] -= 1;
+            return;
+        }
+        let frames = self.rings.entry((peer, rank)).or_default();
+        let was_full = *frames >= self.hardware.ring_slots;
+        *frames -= 1;
+        self.leave(peer, Told::Room { peer: rank });
+        if was_full {
+            self.wake(peer);
+        }
+    }
+
+    fn leave(&mut self, rank: Rank, told: Told) {
+        let card = &mut self.cards[rank.index()];
+        if card.alive {
+            card.notices.push(Notice(told));
+        }
+    }
+
+    fn tell(&mut self, rank: Rank, told: Told) {
+        self.leave(rank, told);
+        self.wake(rank);
+    }
+
+    fn wake(&mut self, rank: Rank) {
+        if !std::mem::replace(&mut self.cards[rank.index()].awake, true) {
+            self.woken.push(rank);
+        }
+    }
+
+    fn host(&self, rank: Rank) -> u32 {
+        self.placement[rank.index()]
+    }
+}

@@ -1,0 +1,105 @@
+//! One end of a link, as its card sees it.
+
+use crate::exchange::{End, Load};
+use fabric_trait::{FabricKind, Rank, Work};
+use std::collections::VecDeque;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct PairId {
+    pub rank: Rank,
+    pub number: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Open,
+    Connected,
+    Broken,
+}
+
+/// A fault that waits for one post's turn on the wire, with its place in the plan.
+#[derive(Clone, Copy)]
+pub(super) enum Doom {
+    RetryExceeded { fault: usize, delivered: bool, both_told: bool },
+    LostReceive { fault: usize },
+    Reset { fault: usize },
+}
+
+pub(super) struct Post {
+    pub serial: u32,
+    pub work: Work,
+    pub load: Load,
+    /// The earliest that it can reach the peer.
+    pub arrives: u64,
+    /// The bytes of a transfer that have moved.
+    pub moved: usize,
+    pub doom: Option<Doom>,
+    /// The fault that loses the first send completion from this post on.
+    pub loses_completion: Option<usize>,
+}
+
+/// A fault that holds completions back until some time.
+#[derive(Clone, Copy)]
+pub(super) struct Hold {
+    pub fault: usize,
+    pub until: u64,
+}
+
+pub(super) struct QueuePair {
+    pub end: End,
+    pub state: State,
+    remote: Option<u32>,
+    pub mtu: u32,
+    pub unsent: VecDeque<Post>,
+    /// Delivered, with no acknowledgement yet.
+    pub unacknowledged: VecDeque<Post>,
+    pub transmit_is_due: bool,
+    pub timeout_is_due: bool,
+    pub retries: u32,
+    pub ack_retries: u32,
+    /// The planned RETRY_EXC that has cut this end off, and whether the peer hears of it.
+    pub cut_off: Option<(usize, bool)>,
+    /// It makes no more completions.
+    pub muted: bool,
+    pub losing_completions: VecDeque<usize>,
+    pub late: Option<Hold>,
+    /// Holds back the peer's receive completions for what this end sends.
+    pub starving: Option<Hold>,
+    /// When the last send and the last receive completion are due, so that none overtakes them.
+    pub last_completion: u64,
+    pub last_receive: u64,
+}
+
+impl QueuePair {
+    pub fn new(end: End) -> Self {
+        Self {
+            end,
+            state: if end.path == FabricKind::Shm { State::Connected } else { State::Open },
+            remote: None,
+            mtu: 0,
+            unsent: VecDeque::new(),
+            unacknowledged: VecDeque::new(),
+            transmit_is_due: false,
+            timeout_is_due: false,
+            retries: 0,
+            ack_retries: 0,
+            cut_off: None,
+            muted: false,
+            losing_completions: VecDeque::new(),
+            late: None,
+            starving: None,
+            last_completion: 0,
+            last_receive: 0,
+        }
+    }
+
+    pub fn connect(&mut self, remote: u32, mtu: u32) {
+        if self.state == State::Open {
+            (self.state, self.remote, self.mtu) = (State::Connected, Some(remote), mtu);
+        }
+    }
+
+    pub fn remote_id(&self) -> Option<PairId> {
+        Some(PairId { rank: self.end.peer, number: self.remote? })
+    }
+}

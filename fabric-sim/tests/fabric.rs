@@ -1,0 +1,255 @@
+//! The model passes the conformance suite, and its faults look as they do on hardware. So do
+//! those that `Faulty` makes on top of it.
+
+use fabric_sim::{Hardware, Rig, SimFabric, Timing};
+use fabric_trait::fault::{Effect, Fault, Faulty, Origin, Span, Witness};
+use fabric_trait::{
+    Access, Direction, Event, Fabric, FabricKind, Label, LinkError, Rank, Step, Transfer, Work,
+    WorkId, conformance,
+};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone, Default)]
+struct Ledger(Arc<Mutex<(u64, Vec<Origin>)>>);
+
+impl Witness for Ledger {
+    fn now(&self) -> u64 {
+        self.0.lock().unwrap().0
+    }
+
+    fn fired(&mut self, _: usize, origin: Origin) {
+        self.0.lock().unwrap().1.push(origin);
+    }
+
+    fn set_off(&mut self, _: usize, effect: Effect) {
+        panic!("{effect} is not in these plans");
+    }
+}
+
+fn conforms<F: Fabric>(kind: FabricKind, seeds: u64, wrap: impl Fn(SimFabric, Rank) -> F) {
+    for seed in 0..seeds {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let hardware = Hardware { cross_process_reads: true, ..Hardware::draw(&mut rng) };
+        let timing = Timing::draw(&mut rng);
+        let current = RefCell::new(None);
+        let make = || {
+            let (rig, ends) = Rig::new(kind, 3, hardware, timing, Vec::new());
+            current.replace(Some(rig));
+            ends.into_iter().zip(0..).map(|(end, rank)| wrap(end, Rank(rank))).collect()
+        };
+        let idle = || _ = current.borrow_mut().as_mut().unwrap().step();
+        assert!(conformance::run_with(make, idle).passed.len() >= 8);
+    }
+}
+
+#[test]
+fn the_shared_memory_profile_conforms() {
+    conforms(FabricKind::Shm, 4, |end, _| end);
+}
+
+#[test]
+fn the_verbs_profile_conforms() {
+    conforms(FabricKind::Verbs, 4, |end, _| end);
+}
+
+#[test]
+fn the_tcp_profile_conforms() {
+    conforms(FabricKind::Tcp, 4, |end, _| end);
+}
+
+#[test]
+fn a_fabric_with_an_empty_plan_still_conforms() {
+    for kind in [FabricKind::Shm, FabricKind::Verbs, FabricKind::Tcp] {
+        conforms(kind, 1, |end, me| Faulty::new(end, me, Vec::new(), Box::new(Ledger::default())));
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Seen {
+    frames: Vec<u8>,
+    completions: Vec<Result<(), LinkError>>,
+    others: Vec<String>,
+}
+
+/// Ranks 0 and 1 on verbs, with one fault at rank 0's message 1.
+struct Pair {
+    rig: Rig,
+    ends: Vec<Box<dyn Fabric>>,
+    ledger: Ledger,
+    seen: [Seen; 2],
+}
+
+fn work(message: u32, step: Step) -> Work {
+    Work { id: WorkId(message), signalled: true, label: Label { message, step, attempt: 0 } }
+}
+
+impl Pair {
+    fn new(effect: Effect, step: Step, by_wrapper: bool) -> Self {
+        let plan =
+            vec![Fault { from: Rank(0), to: Rank(1), at: Some(work(1, step).label), effect }];
+        let modelled = if by_wrapper { Vec::new() } else { plan.clone() };
+        let (rig, ends) =
+            Rig::new(FabricKind::Verbs, 2, Hardware::default(), Timing::default(), modelled);
+        let ledger = Ledger::default();
+        let wrap = |(end, me)| -> Box<dyn Fabric> {
+            match by_wrapper {
+                true => {
+                    Box::new(Faulty::new(end, Rank(me), plan.clone(), Box::new(ledger.clone())))
+                }
+                false => Box::new(end),
+            }
+        };
+        let mut ends: Vec<_> = ends.into_iter().zip(0..).map(wrap).collect();
+        let endpoints = [ends[0].open(Rank(1)).unwrap(), ends[1].open(Rank(0)).unwrap()];
+        ends[1].connect(Rank(0), &endpoints[0], 4096).unwrap();
+        ends[0].connect(Rank(1), &endpoints[1], 4096).unwrap();
+        Self { rig, ends, ledger, seen: Default::default() }
+    }
+
+    /// Rank 0 sends messages 0, 1 and 2, of 600 bytes each.
+    fn after_three(effect: Effect, by_wrapper: bool) -> Self {
+        let mut pair = Self::new(effect, Step::Eager, by_wrapper);
+        for message in 0..3 {
+            pair.ends[0].reserve(Rank(1), 600).unwrap().fill(message as u8);
+            pair.ends[0].post(Rank(1), 600, work(message, Step::Eager));
+            if message == 0 {
+                pair.settle();
+            }
+        }
+        pair.settle();
+        assert!(pair.rig.fired().len() == 1 || !pair.ledger.0.lock().unwrap().1.is_empty());
+        pair
+    }
+
+    /// Runs for 2 s of the wrapper's clock, and until the model has nothing more to do.
+    fn settle(&mut self) {
+        for _ in 0..2000 {
+            self.rig.step();
+            self.ledger.0.lock().unwrap().0 += 1_000_000;
+            for (end, seen) in self.ends.iter_mut().zip(&mut self.seen) {
+                while let Some(event) = end.poll() {
+                    match event {
+                        Event::Received { frame, .. } => {
+                            // SAFETY: it has not been released.
+                            seen.frames.push(unsafe { frame.0.as_ref() }[0]);
+                            end.release();
+                        }
+                        Event::Completed { result, .. } => seen.completions.push(result),
+                        other => seen.others.push(format!("{other:?}")),
+                    }
+                }
+            }
+        }
+    }
+}
+
+const RETRY_EXC: [Result<(), LinkError>; 3] =
+    [Ok(()), Err(LinkError::RetryExceeded), Err(LinkError::Flushed)];
+
+/// Checks what each rank saw of three sends, in the model and under the wrapper.
+#[track_caller]
+fn both_see(effect: Effect, completions: &[Result<(), LinkError>], frames: &[u8]) {
+    for by_wrapper in [false, true] {
+        let [sender, receiver] = Pair::after_three(effect, by_wrapper).seen;
+        assert_eq!(sender.completions, completions, "{effect}, by the wrapper: {by_wrapper}");
+        assert_eq!(receiver.frames, frames, "{effect}, by the wrapper: {by_wrapper}");
+    }
+}
+
+#[test]
+fn retry_exc_flushes_the_rest_and_the_peer_sees_no_error() {
+    let effect = Effect::RetryExceeded { delivered: false, both_told: false };
+    both_see(effect, &RETRY_EXC, &[0]);
+    assert!(Pair::after_three(effect, false).seen[1].others.is_empty());
+}
+
+#[test]
+fn a_send_that_ends_in_retry_exc_may_have_been_delivered() {
+    for by_wrapper in [false, true] {
+        let effect = Effect::RetryExceeded { delivered: true, both_told: false };
+        let [sender, receiver] = Pair::after_three(effect, by_wrapper).seen;
+        assert_eq!(sender.completions, RETRY_EXC);
+        assert_eq!(receiver.frames[..2], [0, 1]);
+    }
+}
+
+#[test]
+fn the_wrapper_gets_retry_exc_from_the_device_itself() {
+    let pair = Pair::after_three(Effect::RetryExceeded { delivered: true, both_told: false }, true);
+    assert_eq!(pair.ledger.0.lock().unwrap().1, [Origin::Device]);
+}
+
+#[test]
+fn both_ends_can_be_told_of_retry_exc() {
+    let pair =
+        Pair::after_three(Effect::RetryExceeded { delivered: false, both_told: true }, false);
+    assert!(pair.seen[1].others[0].starts_with("Broken"));
+}
+
+#[test]
+fn one_completion_is_lost_at_either_end() {
+    both_see(Effect::LostCompletion, &[Ok(()); 2], &[0, 1, 2]);
+    both_see(Effect::LostReceive, &[Ok(()); 3], &[0, 2]);
+}
+
+#[test]
+fn held_completions_come_in_the_end_or_never() {
+    both_see(Effect::LateCompletion { span: Span::seconds(1) }, &[Ok(()); 3], &[0, 1, 2]);
+    both_see(Effect::LateCompletion { span: Span::Forever }, &[Ok(())], &[0, 1, 2]);
+    both_see(Effect::CreditStarvation { span: Span::seconds(1) }, &[Ok(()); 3], &[0, 1, 2]);
+    both_see(Effect::CreditStarvation { span: Span::Forever }, &[Ok(()); 3], &[0]);
+}
+
+#[test]
+fn a_card_rides_out_a_short_outage_and_not_a_long_one() {
+    both_see(Effect::Outage { span: Span::millis(100) }, &[Ok(()); 3], &[0, 1, 2]);
+    both_see(Effect::Outage { span: Span::seconds(1) }, &RETRY_EXC, &[0]);
+    both_see(Effect::LargeFramesDropped { above: 512, span: Span::Forever }, &RETRY_EXC, &[0]);
+}
+
+#[test]
+fn a_dry_pool_ends_in_rnr_retry_exc() {
+    let completions = [Ok(()), Err(LinkError::ReceiverNotReady), Err(LinkError::Flushed)];
+    both_see(Effect::ReceiverNotReady { span: Span::seconds(1) }, &completions, &[0]);
+}
+
+#[test]
+fn an_overrun_takes_the_completions_and_comes_as_an_event() {
+    both_see(Effect::Overrun, &[Ok(())], &[0]);
+    assert!(Pair::after_three(Effect::Overrun, false).seen[0].others[0].starts_with("Reset"));
+}
+
+#[test]
+fn a_fault_that_hits_nothing_has_not_fired() {
+    let mut pair = Pair::new(
+        Effect::LargeFramesDropped { above: 512, span: Span::Forever },
+        Step::Eager,
+        false,
+    );
+    pair.ends[0].reserve(Rank(1), 8).unwrap().fill(1);
+    pair.ends[0].post(Rank(1), 8, work(1, Step::Eager));
+    pair.settle();
+    assert_eq!((pair.rig.fired().len(), &pair.seen[1].frames[..]), (0, &[1][..]));
+}
+
+#[test]
+fn a_write_touches_memory_after_its_post_and_can_tear() {
+    let effect = Effect::RetryExceeded { delivered: false, both_told: false };
+    let mut pair = Pair::new(effect, Step::Write, false);
+    let (mut source, mut target) = ([1u8; 8], [0u8; 8]);
+    let local = source.as_mut_ptr();
+    // SAFETY: both arrays outlive the last step of the model, and only it writes `target`.
+    unsafe {
+        let handle = pair.ends[0].register(local, 8, Access::Read).unwrap().handle;
+        let remote =
+            pair.ends[1].register(target.as_mut_ptr(), 8, Access::ReadWrite).unwrap().remote;
+        let transfer = Transfer { direction: Direction::Write, local, handle, remote, len: 8 };
+        pair.ends[0].transfer(Rank(1), transfer, work(1, Step::Write)).unwrap();
+        local.write(7);
+    }
+    pair.settle();
+    assert_eq!(target, [7, 1, 1, 1, 0, 0, 0, 0]);
+}

@@ -1,0 +1,221 @@
+//! Applies a fault plan to any fabric, so that a simulated failure can be rerun on hardware.
+//!
+//! Both ends of a link must be wrapped, with the same plan. On links that can fail, each frame
+//! gains a prefix by which the sender has the receiver play its part in a fault.
+
+mod incoming;
+mod link;
+mod outgoing;
+
+use super::{Effect, Fault};
+use crate::{
+    Access, Endpoint, Event, Fabric, FabricError, Frame, Full, PeerMap, Profile, Rank, Region,
+    Transfer, Work,
+};
+use link::{Lasting, Link, Load, PREFIX, Post, Prefix, Ready};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::os::fd::RawFd;
+use std::ptr::NonNull;
+
+/// Who made a fault happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// The device reported it, provoked by breaking the peer's queue pair.
+    Device,
+    Emulated,
+}
+
+/// What [`Faulty`] needs of the process that it is in. Faults go by their place in the plan.
+pub trait Witness: Send {
+    /// Nanoseconds on a steady clock.
+    fn now(&self) -> u64;
+
+    /// The fault changed what this rank saw. It may be told more than once.
+    fn fired(&mut self, fault: usize, origin: Origin);
+
+    /// A fault of the rank itself, or of its control channel, was set off.
+    fn set_off(&mut self, fault: usize, effect: Effect);
+}
+
+pub struct Faulty<F> {
+    inner: F,
+    profile: Profile,
+    me: Rank,
+    plan: Vec<Fault>,
+    /// This rank's faults that have yet to be set off.
+    waiting: Vec<usize>,
+    witness: Box<dyn Witness>,
+    links: PeerMap<Link>,
+    /// The peers whose links have posts or frames held back.
+    busy: Vec<Rank>,
+    lasting: Vec<Lasting>,
+    refusals: (u32, usize),
+    ready: VecDeque<Ready>,
+    slot: Vec<u64>,
+    polled: Vec<u8>,
+}
+
+impl<F: Fabric> Faulty<F> {
+    pub fn new(inner: F, me: Rank, plan: Vec<Fault>, witness: Box<dyn Witness>) -> Self {
+        let mut profile = inner.profile();
+        if !profile.lossless {
+            profile.frame_size -= PREFIX;
+            profile.inline_size = profile.inline_size.saturating_sub(PREFIX);
+        }
+        let waiting = (0..plan.len()).filter(|fault| plan[*fault].from == me).collect();
+        Self {
+            inner,
+            profile,
+            me,
+            plan,
+            waiting,
+            witness,
+            links: PeerMap::default(),
+            busy: Vec::new(),
+            lasting: Vec::new(),
+            refusals: (0, 0),
+            ready: VecDeque::new(),
+            slot: Vec::new(),
+            polled: Vec::new(),
+        }
+    }
+
+    /// Keeps frames and transfers to the sizes under which the plan was made.
+    pub fn limited_to(mut self, frame_size: usize, max_transfer: usize) -> Self {
+        self.profile.frame_size = self.profile.frame_size.min(frame_size);
+        self.profile.inline_size = self.profile.inline_size.min(frame_size);
+        self.profile.max_transfer = self.profile.max_transfer.min(max_transfer);
+        self
+    }
+
+    fn link(&mut self, peer: Rank) -> &mut Link {
+        self.links.get_or_insert_with(peer, Link::default)
+    }
+}
+
+impl<F: Fabric> Fabric for Faulty<F> {
+    fn profile(&self) -> Profile {
+        self.profile
+    }
+
+    fn reaches(&self, peer: Rank) -> bool {
+        self.inner.reaches(peer)
+    }
+
+    fn open(&mut self, peer: Rank) -> Result<Endpoint, FabricError> {
+        self.links.remove(peer);
+        self.inner.open(peer)
+    }
+
+    fn connect(&mut self, peer: Rank, remote: &Endpoint, mtu: u32) -> Result<(), FabricError> {
+        self.link(peer).mtu = mtu as usize;
+        self.inner.connect(peer, remote, mtu)
+    }
+
+    fn close(&mut self, peer: Rank) {
+        self.links.remove(peer);
+        self.ready.retain(|ready| !matches!(ready, Ready::Broken(other, _) if *other == peer));
+        self.inner.close(peer);
+    }
+
+    fn reserve(&mut self, peer: Rank, len: usize) -> Result<&mut [u8], Full> {
+        if self.profile.lossless {
+            return self.inner.reserve(peer, len);
+        }
+        self.make_room(peer)?;
+        self.slot.resize(len.div_ceil(8), 0);
+        Ok(&mut bytemuck::cast_slice_mut(&mut self.slot)[..len])
+    }
+
+    fn post(&mut self, peer: Rank, len: usize, work: Work) {
+        if self.profile.lossless {
+            self.inner.post(peer, len, work);
+            self.set_off_faults(peer, work);
+            return;
+        }
+        let prefix = Prefix::of(work.label.step).bytes();
+        let bytes = [&prefix[..], &bytemuck::cast_slice(&self.slot)[..len]].concat();
+        self.submit(peer, Post { work, load: Load::Frame(bytes) });
+    }
+
+    unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Region, FabricError> {
+        if let (1.., fault) = self.refusals {
+            self.refusals.0 -= 1;
+            self.witness.fired(fault, Origin::Emulated);
+            return Err(FabricError::new("registering memory", "the fault plan refused it"));
+        }
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.inner.register(start, len, access) }
+    }
+
+    fn deregister(&mut self, handle: u64) {
+        self.inner.deregister(handle);
+    }
+
+    unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
+        if self.profile.lossless {
+            // SAFETY: the caller makes the same promise.
+            unsafe { self.inner.transfer(peer, transfer, work) }?;
+            self.set_off_faults(peer, work);
+            return Ok(());
+        }
+        self.make_room(peer)?;
+        let work = Work { signalled: true, ..work };
+        self.submit(peer, Post { work, load: Load::Transfer(transfer) });
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Option<Event> {
+        if self.profile.lossless {
+            return self.inner.poll();
+        }
+        self.tend_links();
+        while self.ready.is_empty() {
+            let event = self.inner.poll()?;
+            self.take_in(event);
+        }
+        Some(match self.ready.pop_front()? {
+            Ready::Received(peer, bytes) => {
+                self.polled = bytes;
+                Event::Received { peer, frame: Frame(NonNull::from(&mut self.polled[..])) }
+            }
+            Ready::Completed(peer, id, result) => Event::Completed { peer, id, result },
+            Ready::Broken(peer, error) => Event::Broken { peer, error },
+            Ready::Reset(error) => Event::Reset { error },
+            Ready::Port(up) => Event::Port { up },
+        })
+    }
+
+    fn release(&mut self) {
+        if self.profile.lossless {
+            self.inner.release();
+        }
+    }
+
+    fn arm(&mut self) {
+        self.inner.arm();
+    }
+
+    fn disarm(&mut self) {
+        self.inner.disarm();
+    }
+
+    fn wake_fd(&self) -> Option<RawFd> {
+        self.inner.wake_fd()
+    }
+
+    fn describe(&self) -> String {
+        self.inner.describe()
+    }
+
+    fn sabotage(&mut self, peer: Rank) -> bool {
+        self.inner.sabotage(peer)
+    }
+}
