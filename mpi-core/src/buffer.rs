@@ -1,40 +1,71 @@
 //! User memory, seen as the packed bytes that travel.
 
+use crate::datatype::{Derived, Layout, Span};
 use crate::{Basic, Datatype};
+use std::sync::Arc;
 
 /// Some elements of a datatype in the user's memory. It does not own that memory.
 #[derive(Clone, Debug)]
 pub struct Buffer {
+    /// The first byte of data if `is_contiguous`, and otherwise the address that the user gave.
     start: *mut u8,
     len: usize,
+    derived: Option<Arc<Derived>>,
     basic: Basic,
+    is_contiguous: bool,
 }
+
+const _: () = assert!(size_of::<Buffer>() == 32);
 
 // SAFETY: whoever makes a buffer promises that its memory may be used from any thread.
 unsafe impl Send for Buffer {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Buffer {}
 
+impl Default for Buffer {
+    fn default() -> Self {
+        Self::empty()
+    }
+}
+
 impl Buffer {
+    #[inline]
     pub const fn empty() -> Self {
-        Self { start: std::ptr::dangling_mut(), len: 0, basic: Basic::Byte }
+        // SAFETY: it has no memory.
+        unsafe { Self::contiguous(std::ptr::dangling_mut(), 0) }
     }
 
+    /// `len` untyped bytes.
+    ///
     /// # Safety
     /// As for [`Buffer::typed`].
     #[inline]
-    pub unsafe fn contiguous(start: *mut u8, len: usize) -> Self {
-        Self { start, len, basic: Basic::Byte }
+    pub const unsafe fn contiguous(start: *mut u8, len: usize) -> Self {
+        Self { start, len, derived: None, basic: Basic::Byte, is_contiguous: true }
     }
 
+    /// `start` may be null, as `MPI_BOTTOM` is, if the datatype holds addresses.
+    ///
     /// # Safety
     /// While the buffer or a clone is in use, from any thread, the memory must be valid for
     /// reads, and for writes if anything is unpacked into it.
     #[inline]
     pub unsafe fn typed(start: *mut u8, count: usize, datatype: &Datatype) -> Self {
-        Self { start, len: count * datatype.size(), basic: datatype.0 }
+        let basic = datatype.basic;
+        let Some(derived) = &datatype.derived else {
+            let len = count * basic.size();
+            let is_contiguous = basic.size() == basic.extent() || len == 0;
+            return Self { start, len, derived: None, basic, is_contiguous };
+        };
+        let plan = &derived.layout.plan;
+        let len = count * plan.size;
+        let abuts = count == 1 || derived.layout.extent() == plan.size as isize;
+        let is_contiguous = plan.is_dense() && abuts || len == 0;
+        let start = if is_contiguous { start.wrapping_offset(plan.offset) } else { start };
+        Self { start, len, derived: Some(derived.clone()), basic, is_contiguous }
     }
 
+    /// Its packed bytes.
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -45,26 +76,114 @@ impl Buffer {
         self.len == 0
     }
 
+    /// Where the packed bytes are, if the memory holds them just so. If empty, it may be null.
     #[inline]
     pub fn as_contiguous(&self) -> Option<*mut u8> {
-        Some(self.start)
+        self.is_contiguous.then_some(self.start)
     }
 
+    #[inline]
+    pub fn datatype(&self) -> Datatype {
+        Datatype { basic: self.basic, derived: self.derived.clone() }
+    }
+
+    /// Its elements of that datatype, or 0 if it is empty.
+    pub fn count(&self) -> usize {
+        self.len.checked_div(self.datatype().size()).unwrap_or(0)
+    }
+
+    /// The address that it was made from.
+    pub fn origin(&self) -> *mut u8 {
+        match &self.derived {
+            Some(derived) if self.is_contiguous => {
+                self.start.wrapping_offset(derived.layout.plan.offset.wrapping_neg())
+            }
+            _ => self.start,
+        }
+    }
+
+    /// Copies the packed bytes from `offset` on, which must be enough to fill `to`.
     #[inline]
     pub fn pack(&self, offset: usize, to: &mut [u8]) {
-        assert!(offset + to.len() <= self.len);
-        // SAFETY: the range lies in the buffer, which its maker keeps valid.
-        unsafe { std::ptr::copy(self.start.add(offset), to.as_mut_ptr(), to.len()) }
+        // SAFETY: `to` is valid for writes.
+        unsafe { self.copy::<true>(Span { skip: offset, packed: to.as_mut_ptr(), len: to.len() }) }
     }
 
+    /// Overwrites the packed bytes from `offset` on, which must have room for `from`.
     #[inline]
     pub fn unpack(&self, offset: usize, from: &[u8]) {
-        assert!(offset + from.len() <= self.len);
-        // SAFETY: the range lies in the buffer, which its maker keeps valid.
-        unsafe { std::ptr::copy(from.as_ptr(), self.start.add(offset), from.len()) }
+        let span = Span { skip: offset, packed: from.as_ptr().cast_mut(), len: from.len() };
+        // SAFETY: `from` is valid, and is only read.
+        unsafe { self.copy::<false>(span) }
     }
 
-    pub fn signature(&self, _prefix: usize) -> u32 {
-        if matches!(self.basic, Basic::Byte | Basic::Packed) { 0 } else { self.basic as u32 }
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut packed = vec![0; self.len];
+        self.pack(0, &mut packed);
+        packed
+    }
+
+    /// Copies as many packed bytes as both have.
+    #[inline]
+    pub fn copy_to(&self, to: &Buffer) {
+        let len = self.len.min(to.len);
+        // SAFETY: each span lies in a buffer, which its maker keeps valid.
+        unsafe {
+            match (self.as_contiguous(), to.as_contiguous()) {
+                (_, Some(packed)) => self.copy::<true>(Span { skip: 0, packed, len }),
+                (Some(packed), _) => to.copy::<false>(Span { skip: 0, packed, len }),
+                _ => self.copy_in_pieces(to, len),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn copy_in_pieces(&self, to: &Buffer, len: usize) {
+        const PIECE: usize = 4096;
+        let mut piece = [0; PIECE];
+        for offset in (0..len).step_by(PIECE) {
+            let piece = &mut piece[..PIECE.min(len - offset)];
+            self.pack(offset, piece);
+            to.unpack(offset, piece);
+        }
+    }
+
+    /// A hash of the type signature of its first `prefix` bytes. 0 matches anything.
+    pub fn signature(&self, prefix: usize) -> u32 {
+        self.datatype().signature(prefix)
+    }
+
+    /// `len` of its packed bytes from `offset`. Both must be whole elements unless the buffer is
+    /// contiguous, in which case the part is untyped.
+    #[inline]
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        if self.is_contiguous {
+            // SAFETY: a part of this buffer.
+            return unsafe { Self::contiguous(self.start.wrapping_add(offset), len) };
+        }
+        let datatype = self.datatype();
+        let size = datatype.size();
+        assert!(offset.is_multiple_of(size) && len.is_multiple_of(size));
+        let start = self.start.wrapping_offset((offset / size) as isize * datatype.extent());
+        // SAFETY: some of this buffer's elements.
+        unsafe { Self::typed(start, len / size, &datatype) }
+    }
+
+    /// # Safety
+    /// The span's bytes must be valid.
+    #[inline]
+    unsafe fn copy<const PACK: bool>(&self, span: Span) {
+        assert!(span.skip <= self.len && span.len <= self.len - span.skip);
+        if !self.is_contiguous {
+            let layout =
+                self.derived.as_ref().map_or_else(|| Layout::of(self.basic), |it| &it.layout);
+            // SAFETY: the span lies in the buffer, which is not empty since it is not contiguous.
+            return unsafe { layout.plan.copy_repeated::<PACK>(self.start, layout.extent(), span) };
+        }
+        let here = self.start.wrapping_add(span.skip);
+        let (from, to) = if PACK { (here, span.packed) } else { (span.packed, here) };
+        // SAFETY: the span lies in the buffer, which its maker keeps valid.
+        unsafe { std::ptr::copy(from, to, span.len) }
     }
 }

@@ -1,22 +1,180 @@
-//! Datatypes.
-#![allow(dead_code)]
+//! Datatypes. A constructor (`recipe`) compiles to bounds (`layout`) and a plan that packs in
+//! pieces (`plan`).
 
+mod array;
 mod basic;
+mod external;
+mod layout;
+mod plan;
+mod recipe;
+mod signature;
 
+pub use array::{Darray, Distribution, Order, Subarray};
 pub use basic::Basic;
+pub(crate) use basic::{Family, Scalar};
+pub(crate) use layout::Layout;
+pub(crate) use plan::Span;
+pub use recipe::Recipe;
 
-/// A predefined or derived datatype.
+use crate::{Error, ErrorClass, Result};
+use signature::Summary;
+use std::sync::Arc;
+
+/// How deep constructors may nest, each dimension of an array counting as one. Packing recurses.
+pub const NESTING_LIMIT: usize = 256;
+
+/// A predefined or derived datatype. Clones share everything.
 #[derive(Clone, Debug)]
-pub struct Datatype(pub(crate) Basic);
+pub struct Datatype {
+    /// Meaningless if the type is derived.
+    pub(crate) basic: Basic,
+    pub(crate) derived: Option<Arc<Derived>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Derived {
+    pub layout: Layout,
+    /// `None` for the type of a one-sided operation, at its target.
+    recipe: Option<Recipe>,
+    summary: Summary,
+    element: Option<Basic>,
+    external_size: usize,
+    depth: usize,
+}
 
 impl Datatype {
+    #[inline]
     pub const fn basic(basic: Basic) -> Self {
-        Self(basic)
+        Self { basic, derived: None }
+    }
+
+    pub fn new(recipe: Recipe) -> Result<Self> {
+        recipe.check()?;
+        let levels = match &recipe {
+            Recipe::Subarray { array, .. } => array.sizes.len(),
+            Recipe::Darray { array, .. } => array.sizes.len(),
+            _ => 1,
+        };
+        let below = recipe.types().iter().filter_map(|old| Some(old.derived.as_ref()?.depth)).max();
+        let depth = levels + below.unwrap_or(0);
+        if depth > NESTING_LIMIT {
+            let message = format!("datatypes may nest at most {NESTING_LIMIT} deep");
+            return Err(Error::new(ErrorClass::Type, message));
+        }
+        let layout = recipe.layout().ok_or_else(|| {
+            Error::new(ErrorClass::Count, "the datatype's size or bounds do not fit an address")
+        })?;
+        let size = layout.plan.size;
+        let fields = || signature::fields(&recipe, size);
+        let summary = fields()
+            .fold(Summary::EMPTY, |whole, (old, count)| whole.then(old.summary().times(count)));
+        let elements = fields().map(|(old, _)| old.element());
+        let element = elements.reduce(|a, b| a.filter(|_| a == b)).flatten();
+        let external_size = external::size_of_recipe(&recipe, size);
+        let recipe = Some(recipe);
+        Ok(Self::derived(Derived { layout, recipe, summary, element, external_size, depth }))
+    }
+
+    /// A type that is known only by where its bytes lie.
+    #[allow(dead_code)]
+    pub(crate) fn from_layout(layout: Layout) -> Self {
+        let (recipe, summary, element) = (None, Summary::UNTYPED, None);
+        Self::derived(Derived { layout, recipe, summary, element, external_size: 0, depth: 0 })
+    }
+
+    fn derived(derived: Derived) -> Self {
+        Self { basic: Basic::Byte, derived: Some(Arc::new(derived)) }
+    }
+
+    #[inline]
+    pub fn as_basic(&self) -> Option<Basic> {
+        self.derived.is_none().then_some(self.basic)
+    }
+
+    /// The one predefined type that it is made of, if there is exactly one.
+    #[inline]
+    pub fn element(&self) -> Option<Basic> {
+        self.derived.as_ref().map_or(Some(self.basic), |derived| derived.element)
+    }
+
+    /// How it was made, unless it is predefined.
+    pub fn recipe(&self) -> Option<&Recipe> {
+        self.derived.as_ref()?.recipe.as_ref()
     }
 
     /// The bytes of data in one element.
     #[inline]
     pub fn size(&self) -> usize {
-        self.0.size()
+        self.derived.as_ref().map_or(self.basic.size(), |derived| derived.layout.plan.size)
+    }
+
+    /// The bytes that one element takes in `external32`.
+    pub fn external_size(&self) -> usize {
+        self.derived.as_ref().map_or(external::size_of(self.basic), |it| it.external_size)
+    }
+
+    pub fn lower_bound(&self) -> isize {
+        self.layout().lower_bound()
+    }
+
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.derived.as_ref().map_or(self.basic.extent() as isize, |it| it.layout.extent())
+    }
+
+    pub fn true_lower_bound(&self) -> isize {
+        self.layout().true_bounds().0
+    }
+
+    pub fn true_extent(&self) -> isize {
+        let (start, end) = self.layout().true_bounds();
+        end - start
+    }
+
+    /// Where the data of `count` elements starts and ends, unless that overflows.
+    pub fn span(&self, count: usize) -> Option<(isize, isize)> {
+        if count == 0 || self.size() == 0 {
+            return Some((0, 0));
+        }
+        let (start, end) = self.layout().true_bounds();
+        let reach = self.extent().checked_mul(isize::try_from(count - 1).ok()?)?;
+        Some((start.checked_add(reach.min(0))?, end.checked_add(reach.max(0))?))
+    }
+
+    /// The predefined elements in `bytes` of packed data, unless those end inside one.
+    pub fn elements(&self, bytes: usize) -> Option<usize> {
+        let prefix = self.prefix(bytes, |summary| summary.bytes);
+        (prefix.bytes == bytes).then_some(prefix.elements)
+    }
+
+    /// The packed bytes that hold this many predefined elements, unless that overflows.
+    pub fn bytes_of(&self, elements: usize) -> Option<usize> {
+        let one = self.summary();
+        (elements / one.elements.max(1)).checked_add(1)?.checked_mul(one.bytes)?;
+        Some(self.prefix(elements, |summary| summary.elements).bytes)
+    }
+
+    /// A hash of the type signature of `bytes` of packed data. 0 matches anything.
+    pub fn signature(&self, bytes: usize) -> u32 {
+        if self.summary() == Summary::UNTYPED {
+            return 0;
+        }
+        let prefix = self.prefix(bytes, |summary| summary.bytes);
+        // Ending inside an element matches no whole sequence, so it must not pass as untyped.
+        if prefix.bytes == bytes { prefix.digest() } else { u32::MAX }
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        self.derived.as_ref().map_or_else(|| Layout::of(self.basic), |derived| &derived.layout)
+    }
+
+    fn summary(&self) -> Summary {
+        self.derived.as_ref().map_or_else(|| Summary::of(self.basic), |derived| derived.summary)
+    }
+}
+
+impl From<Basic> for Datatype {
+    fn from(basic: Basic) -> Self {
+        Self::basic(basic)
     }
 }

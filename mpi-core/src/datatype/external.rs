@@ -1,0 +1,90 @@
+//! The portable representation `external32` (MPI 4.1, section 14.5.2).
+
+use super::basic::{Basic, Family, Scalar};
+use super::{Datatype, signature};
+use crate::Buffer;
+
+/// The bytes that one element takes there.
+pub(super) fn size_of(basic: Basic) -> usize {
+    match (basic, basic.family()) {
+        (Basic::Long | Basic::UnsignedLong, _) => 4,
+        (Basic::WChar, _) => 2,
+        (_, Family::Pair(value, index)) => size_of(value) + size_of(index),
+        _ => basic.size(),
+    }
+}
+
+pub(super) fn size_of_recipe(recipe: &super::Recipe, size: usize) -> usize {
+    signature::fields(recipe, size).map(|(old, count)| old.external_size() * count).sum()
+}
+
+/// Calls `convert` with each scalar's type and its ranges in the packed and the external bytes.
+fn for_each_scalar(
+    datatype: &Datatype,
+    count: usize,
+    mut convert: impl FnMut(Scalar, std::ops::Range<usize>, std::ops::Range<usize>),
+) {
+    let (mut native, mut external) = (0, 0);
+    datatype.for_each_run(count, &mut |basic, count| {
+        let parts = basic.size() / basic.scalar().size();
+        let (native_size, external_size) = (basic.size() / parts, size_of(basic) / parts);
+        for _ in 0..count * parts {
+            convert(
+                basic.scalar(),
+                native..native + native_size,
+                external..external + external_size,
+            );
+            (native, external) = (native + native_size, external + external_size);
+        }
+    });
+}
+
+/// Whether this scalar is in the x87's format here, and in binary128 there.
+fn is_x87(scalar: Scalar) -> bool {
+    scalar == Scalar::Extended && cfg!(target_arch = "x86_64")
+}
+
+/// The two formats share sign and exponent. Only the x87 stores the leading bit.
+fn widen(x87: u128) -> u128 {
+    (x87 >> 64 << 112) | ((x87 as u64 & u64::MAX >> 1) as u128) << 49
+}
+
+fn narrow(quad: u128) -> u128 {
+    let leading = u64::from(quad >> 112 & 0x7fff != 0) << 63;
+    (quad >> 112 << 64) | (leading | (quad >> 49) as u64 & u64::MAX >> 1) as u128
+}
+
+impl Buffer {
+    /// The bytes that it takes in `external32`.
+    pub fn external_len(&self) -> usize {
+        self.count() * self.datatype().external_size()
+    }
+
+    /// `to` must be [`Buffer::external_len`] long. Integers too wide for it lose their high bits.
+    pub fn pack_external(&self, to: &mut [u8]) {
+        let packed = self.to_vec();
+        for_each_scalar(&self.datatype(), self.count(), |scalar, native, external| {
+            let mut bytes = [0; 16];
+            bytes[..native.len()].copy_from_slice(&packed[native]);
+            let value = u128::from_le_bytes(bytes);
+            let value = if is_x87(scalar) { widen(value) } else { value };
+            let skipped = 16 - external.len();
+            to[external].copy_from_slice(&value.to_be_bytes()[skipped..]);
+        });
+    }
+
+    /// `from` must be [`Buffer::external_len`] long.
+    pub fn unpack_external(&self, from: &[u8]) {
+        let mut packed = vec![0; self.len()];
+        for_each_scalar(&self.datatype(), self.count(), |scalar, native, external| {
+            let is_negative = scalar == Scalar::I64 && from[external.start] >= 0x80;
+            let mut bytes = [if is_negative { 0xff } else { 0 }; 16];
+            bytes[16 - external.len()..].copy_from_slice(&from[external]);
+            let value = u128::from_be_bytes(bytes);
+            let value = if is_x87(scalar) { narrow(value) } else { value };
+            let len = native.len();
+            packed[native].copy_from_slice(&value.to_le_bytes()[..len]);
+        });
+        self.unpack(0, &packed);
+    }
+}

@@ -1,0 +1,249 @@
+//! Where a datatype's bytes lie, in the order in which they are packed.
+//!
+//! A plan keeps repetition as repetition, so its size does not depend on counts, and any range of
+//! the packed bytes can be copied without walking what comes before it.
+
+use serde::{Deserialize, Serialize};
+use std::ptr::copy_nonoverlapping;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub offset: isize,
+    pub size: usize,
+    shape: Shape,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+enum Shape {
+    #[default]
+    Dense,
+    /// Dense runs of `run` bytes.
+    Runs {
+        run: usize,
+        stride: isize,
+    },
+    Repeat {
+        inner: Arc<Plan>,
+        stride: isize,
+    },
+    List(Arc<[Part]>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Part {
+    /// The packed bytes up to and including this part.
+    end: usize,
+    plan: Plan,
+}
+
+impl Plan {
+    pub fn dense(size: usize) -> Self {
+        Self { offset: 0, size, shape: Shape::Dense }
+    }
+
+    #[inline]
+    pub fn is_dense(&self) -> bool {
+        matches!(self.shape, Shape::Dense)
+    }
+
+    /// The caller has checked that the total size fits.
+    pub fn repeat(&self, count: usize, stride: isize) -> Self {
+        let size = self.size * count;
+        if size == 0 {
+            return Self::default();
+        }
+        let goes_on = |unit: usize, step: isize| {
+            step.checked_mul((self.size / unit) as isize) == Some(stride)
+        };
+        let shape = match &self.shape {
+            shape if count == 1 => shape.clone(),
+            Shape::Dense if stride == self.size as isize => Shape::Dense,
+            Shape::Dense => Shape::Runs { run: self.size, stride },
+            Shape::Runs { run, stride } if goes_on(*run, *stride) => self.shape.clone(),
+            Shape::Repeat { inner, stride } if goes_on(inner.size, *stride) => self.shape.clone(),
+            _ => Shape::Repeat { inner: Arc::new(Self { offset: 0, ..self.clone() }), stride },
+        };
+        Self { offset: self.offset, size, shape }
+    }
+
+    /// The caller has checked that the total size fits.
+    pub fn list(plans: Vec<Plan>) -> Self {
+        let mut parts: Vec<Part> = Vec::new();
+        let mut end = 0;
+        for plan in plans.into_iter().filter(|plan| plan.size > 0) {
+            end += plan.size;
+            match parts.last_mut() {
+                Some(last) if last.plan.runs_into(&plan) => {
+                    last.plan.size += plan.size;
+                    last.end = end;
+                }
+                _ => parts.push(Part { end, plan }),
+            }
+        }
+        let [first, second, ..] = &parts[..] else {
+            return parts.pop().map(|only| only.plan).unwrap_or_default();
+        };
+        let stride = second.plan.offset.wrapping_sub(first.plan.offset);
+        let is_regular = parts.windows(2).all(|pair| {
+            let (a, b) = (&pair[0].plan, &pair[1].plan);
+            let alike = a.is_dense() && b.is_dense() && a.size == b.size;
+            alike && b.offset.wrapping_sub(a.offset) == stride
+        });
+        if is_regular {
+            first.plan.repeat(parts.len(), stride)
+        } else {
+            Self { offset: 0, size: end, shape: Shape::List(parts.into()) }
+        }
+    }
+
+    fn runs_into(&self, next: &Self) -> bool {
+        let end = self.offset.wrapping_add_unsigned(self.size);
+        self.is_dense() && next.is_dense() && end == next.offset
+    }
+
+    /// Copies `span` of the packed bytes of this plan, repeated every `stride` from `base`.
+    ///
+    /// # Safety
+    /// Both the memory that the range maps to and the span must be valid, and must not overlap.
+    /// The plan must not be empty.
+    pub unsafe fn copy_repeated<const PACK: bool>(&self, base: *mut u8, stride: isize, span: Span) {
+        let Span { skip, mut packed, mut len } = span;
+        if self.is_dense() {
+            let first = base.wrapping_offset(self.offset);
+            // SAFETY: the same memory, as the caller promised.
+            return unsafe { copy_runs::<PACK>(first, self.size, stride, span) };
+        }
+        let mut base = base.wrapping_offset((skip / self.size) as isize * stride);
+        let mut skip = skip % self.size;
+        while len > 0 {
+            let step = len.min(self.size - skip);
+            // SAFETY: one element's share of what the caller promised.
+            unsafe { self.copy::<PACK>(base, Span { skip, packed, len: step }) };
+            (base, packed) = (base.wrapping_offset(stride), packed.wrapping_add(step));
+            (skip, len) = (0, len - step);
+        }
+    }
+
+    /// # Safety
+    /// As for `copy_repeated`, with the span inside one element.
+    #[inline]
+    unsafe fn copy<const PACK: bool>(&self, base: *mut u8, span: Span) {
+        let base = base.wrapping_offset(self.offset);
+        // SAFETY: each arm touches only the memory that the span maps to.
+        unsafe {
+            match &self.shape {
+                Shape::Dense => {
+                    copy_run::<PACK>(base.wrapping_add(span.skip), span.packed, span.len)
+                }
+                Shape::Runs { run, stride } => copy_runs::<PACK>(base, *run, *stride, span),
+                Shape::Repeat { inner, stride } => inner.copy_repeated::<PACK>(base, *stride, span),
+                Shape::List(parts) => copy_parts::<PACK>(parts, base, span),
+            }
+        }
+    }
+}
+
+/// `len` packed bytes at `packed`, which come after the first `skip` of a plan's.
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    pub skip: usize,
+    pub packed: *mut u8,
+    pub len: usize,
+}
+
+/// # Safety
+/// As for [`Plan::copy`].
+unsafe fn copy_parts<const PACK: bool>(parts: &[Part], base: *mut u8, span: Span) {
+    let Span { mut skip, mut packed, mut len } = span;
+    let mut parts = parts;
+    if skip > 0 {
+        parts = &parts[parts.partition_point(|part| part.end <= skip)..];
+        skip -= parts[0].end - parts[0].plan.size;
+    }
+    for Part { plan, .. } in parts {
+        let step = len.min(plan.size - skip);
+        // SAFETY: this part's share of what the caller promised.
+        unsafe { plan.copy::<PACK>(base, Span { skip, packed, len: step }) };
+        (skip, packed, len) = (0, packed.wrapping_add(step), len - step);
+        if len == 0 {
+            break;
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Plan::copy_repeated`].
+unsafe fn copy_runs<const PACK: bool>(first: *mut u8, run: usize, stride: isize, span: Span) {
+    let Span { skip, mut packed, mut len } = span;
+    let mut at = first;
+    // SAFETY: the head, the whole runs and the tail together are what the caller promised.
+    unsafe {
+        if skip > 0 {
+            at = at.wrapping_offset((skip / run) as isize * stride);
+            let head = len.min(run - skip % run);
+            copy_run::<PACK>(at.wrapping_add(skip % run), packed, head);
+            (at, packed, len) = (at.wrapping_offset(stride), packed.add(head), len - head);
+        }
+        let count = len / run;
+        // With the length a constant, a run is one load and one store.
+        match run {
+            1 => copy_whole_runs::<PACK>(at, 1, stride, packed, count),
+            2 => copy_whole_runs::<PACK>(at, 2, stride, packed, count),
+            4 => copy_whole_runs::<PACK>(at, 4, stride, packed, count),
+            8 => copy_whole_runs::<PACK>(at, 8, stride, packed, count),
+            16 => copy_whole_runs::<PACK>(at, 16, stride, packed, count),
+            32 => copy_whole_runs::<PACK>(at, 32, stride, packed, count),
+            _ => copy_whole_runs::<PACK>(at, run, stride, packed, count),
+        }
+        let tail = at.wrapping_offset(stride.wrapping_mul(count as isize));
+        copy_run::<PACK>(tail, packed.add(count * run), len % run);
+    }
+}
+
+/// # Safety
+/// As for [`Plan::copy_repeated`].
+#[inline(always)]
+unsafe fn copy_whole_runs<const PACK: bool>(
+    mut at: *mut u8,
+    run: usize,
+    stride: isize,
+    packed: *mut u8,
+    count: usize,
+) {
+    for index in 0..count {
+        // SAFETY: one of the runs that the caller promised.
+        unsafe { copy_run::<PACK>(at, packed.add(index * run), run) };
+        at = at.wrapping_offset(stride);
+    }
+}
+
+/// Short runs are two overlapping moves, which is far cheaper than a call to `memcpy`.
+///
+/// # Safety
+/// `len` bytes must be valid at both places, which must not overlap.
+#[inline(always)]
+unsafe fn copy_run<const PACK: bool>(spread: *mut u8, packed: *mut u8, len: usize) {
+    let (from, to) = if PACK { (spread, packed) } else { (packed, spread) };
+    macro_rules! both_ends {
+        ($width:literal) => {{
+            copy_nonoverlapping(from, to, $width);
+            if len > $width {
+                copy_nonoverlapping(from.add(len - $width), to.add(len - $width), $width);
+            }
+        }};
+    }
+    // SAFETY: every move lies within the `len` bytes.
+    unsafe {
+        match len {
+            65.. => copy_nonoverlapping(from, to, len),
+            32.. => both_ends!(32),
+            16.. => both_ends!(16),
+            8.. => both_ends!(8),
+            4.. => both_ends!(4),
+            2.. => both_ends!(2),
+            1 => *to = *from,
+            0 => {}
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Reduction operations. `kernels` has the predefined ones, and `wide` their widest types.
+
+mod kernels;
+mod wide;
+
+pub(crate) use kernels::Kernel;
+
+use crate::{Basic, Buffer, Datatype, Error, ErrorClass, Result};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+macro_rules! operations {
+    ($($variant:ident $name:literal,)*) => {
+        /// A predefined operation. `Replace` and `NoOp` are for one-sided calls only.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Operation { $(#[doc = $name] $variant,)* }
+
+        impl Operation {
+            /// Every operation, in the order of `as usize`.
+            pub const ALL: &[Operation] = &[$(Self::$variant,)*];
+
+            /// Its name in the standard.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+operations! {
+    Max "MPI_MAX",
+    Min "MPI_MIN",
+    Sum "MPI_SUM",
+    Product "MPI_PROD",
+    LogicalAnd "MPI_LAND",
+    BitwiseAnd "MPI_BAND",
+    LogicalOr "MPI_LOR",
+    BitwiseOr "MPI_BOR",
+    LogicalXor "MPI_LXOR",
+    BitwiseXor "MPI_BXOR",
+    MinLoc "MPI_MINLOC",
+    MaxLoc "MPI_MAXLOC",
+    Replace "MPI_REPLACE",
+    NoOp "MPI_NO_OP",
+}
+
+impl Operation {
+    #[inline]
+    pub(crate) fn kernel(self, basic: Basic) -> Result<Kernel> {
+        kernels::kernel(self, basic).ok_or_else(|| {
+            let message = format!("{} is not defined for {}", self.name(), basic.name());
+            Error::new(ErrorClass::Op, message)
+        })
+    }
+}
+
+/// Takes `left`, `right` and a count of elements, and sets `right` to `left` combined with it. The
+/// elements are laid out as the call's datatype says. It only ever runs on a thread that called
+/// MPI, with the engine unlocked.
+pub type UserFunction = Arc<dyn Fn(*const u8, *mut u8, usize) + Send + Sync>;
+
+#[derive(Clone)]
+pub enum Op {
+    Predefined(Operation),
+    User { commutes: bool, function: UserFunction },
+}
+
+impl Op {
+    pub fn commutes(&self) -> bool {
+        match self {
+            Self::Predefined(operation) => {
+                !matches!(operation, Operation::Replace | Operation::NoOp)
+            }
+            Self::User { commutes, .. } => *commutes,
+        }
+    }
+
+    /// Sets `right` to `left` combined with it. They must have the same datatype and count.
+    pub fn reduce_local(&self, left: &Buffer, right: &Buffer) -> Result<()> {
+        if left.len() != right.len() {
+            return Err(Error::new(ErrorClass::Count, "the two buffers differ in length"));
+        }
+        match self.reducer(&right.datatype())? {
+            _ if right.is_empty() => {}
+            Reducer::Kernel(kernel, _) => accumulate(kernel, left, right),
+            Reducer::User(user) => (user.function)(left.origin(), right.origin(), right.count()),
+        }
+        Ok(())
+    }
+
+    /// Checks that it can reduce `datatype`. A predefined operation takes any type that is made
+    /// of one predefined type.
+    #[inline]
+    pub(crate) fn reducer(&self, datatype: &Datatype) -> Result<Reducer> {
+        let operation = match self {
+            Self::Predefined(operation) => *operation,
+            Self::User { commutes, function } => {
+                let (commutes, function, datatype) =
+                    (*commutes, function.clone(), datatype.clone());
+                return Ok(Reducer::User(UserReducer { commutes, function, datatype }));
+            }
+        };
+        let refuse = |why| Err(Error::new(ErrorClass::Op, format!("{} {why}", operation.name())));
+        match datatype.element() {
+            _ if !self.commutes() => refuse("is only for one-sided calls"),
+            Some(basic) => Ok(Reducer::Kernel(operation.kernel(basic)?, basic.size().max(1))),
+            None if datatype.size() == 0 => {
+                Ok(Reducer::Kernel(Operation::NoOp.kernel(Basic::Byte)?, 1))
+            }
+            None => refuse("is not defined for a mix of predefined types"),
+        }
+    }
+}
+
+impl From<Operation> for Op {
+    fn from(operation: Operation) -> Self {
+        Self::Predefined(operation)
+    }
+}
+
+impl std::fmt::Debug for Op {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Predefined(operation) => f.write_str(operation.name()),
+            Self::User { .. } => f.write_str("a user's operation"),
+        }
+    }
+}
+
+/// Sets `right` to `left` combined with it, whatever their layouts.
+pub(crate) fn accumulate(kernel: Kernel, left: &Buffer, right: &Buffer) {
+    /// A multiple of every predefined type's size.
+    const PIECE: usize = 16 * 480;
+    let len = left.len().min(right.len());
+    if let (Some(left), Some(right)) = (left.as_contiguous(), right.as_contiguous()) {
+        // SAFETY: both buffers are valid for `len` bytes.
+        return unsafe { kernel(left, right, right, len) };
+    }
+    let mut pieces = vec![0; 2 * PIECE.min(len)];
+    for offset in (0..len).step_by(PIECE) {
+        let len = PIECE.min(len - offset);
+        let (a, b) = pieces[..2 * len].split_at_mut(len);
+        left.pack(offset, a);
+        right.pack(offset, b);
+        let out = b.as_mut_ptr();
+        // SAFETY: both pieces are `len` bytes long.
+        unsafe { kernel(a.as_ptr(), out, out, len) };
+        right.unpack(offset, b);
+    }
+}
+
+/// An operation, bound to a datatype.
+#[derive(Clone)]
+pub(crate) enum Reducer {
+    /// With the bytes of one element.
+    Kernel(Kernel, usize),
+    User(UserReducer),
+}
+
+#[derive(Clone)]
+pub(crate) struct UserReducer {
+    commutes: bool,
+    function: UserFunction,
+    datatype: Datatype,
+}
+
+impl Reducer {
+    pub fn commutes(&self) -> bool {
+        match self {
+            Self::Kernel(..) => true,
+            Self::User(user) => user.commutes,
+        }
+    }
+
+    /// Packed data may be cut only at multiples of this.
+    pub fn unit(&self) -> usize {
+        match self {
+            Self::Kernel(_, unit) => *unit,
+            Self::User(user) => user.datatype.size().max(1),
+        }
+    }
+}
+
+impl UserReducer {
+    /// Sets `out` to `left` combined with `right`. All three hold packed data, and `out` may be
+    /// either operand.
+    pub fn apply(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
+        let count = out.len() / self.datatype.size();
+        let (mut left_memory, mut right_memory) = (Vec::new(), Vec::new());
+        let first = self.as_typed(left).unwrap_or_else(|| self.spread(left, &mut left_memory));
+        let in_place = self.as_typed(out).filter(|_| out.as_contiguous() != left.as_contiguous());
+        let second = in_place.inspect(|out| right.copy_to(out));
+        let second = second.unwrap_or_else(|| self.spread(right, &mut right_memory));
+        (self.function)(first.origin(), second.origin(), count);
+        second.copy_to(out);
+    }
+
+    /// Packed data as it is, if that is how the function expects it.
+    fn as_typed(&self, packed: &Buffer) -> Option<Buffer> {
+        let layout = self.datatype.layout();
+        let origin = packed.as_contiguous()?.wrapping_offset(layout.plan.offset.wrapping_neg());
+        // SAFETY: it is kept only if it is contiguous, and then it is the same memory.
+        let typed =
+            unsafe { Buffer::typed(origin, packed.len() / layout.plan.size, &self.datatype) };
+        // A function may assign whole structs, so there must be no padding that it could write.
+        let is_tight = layout.extent() == layout.plan.size as isize;
+        let is_aligned = origin.addr() % layout.alignment.max(1) == 0;
+        (typed.as_contiguous().is_some() && is_tight && is_aligned).then_some(typed)
+    }
+
+    /// A copy of packed data in `memory`, laid out as the datatype says.
+    fn spread(&self, packed: &Buffer, memory: &mut Vec<u128>) -> Buffer {
+        let (datatype, count) = (&self.datatype, packed.len() / self.datatype.size());
+        let (start, end) = datatype.span(count).expect("the user's own buffer spans as much");
+        let (first, last) = (datatype.lower_bound(), datatype.extent() * count as isize);
+        let start = start.min(first + last.min(0)) & !63;
+        let end = end.max(first + last.max(0));
+        *memory = vec![0; end.abs_diff(start).div_ceil(16) + 4];
+        let memory = memory.as_mut_ptr().cast::<u8>();
+        let origin = memory.wrapping_add(memory.addr().wrapping_neg() % 64).wrapping_offset(-start);
+        // SAFETY: `memory` covers the elements, and the caller keeps it while it uses the buffer.
+        let spread = unsafe { Buffer::typed(origin, count, datatype) };
+        packed.copy_to(&spread);
+        spread
+    }
+}
