@@ -1,0 +1,29 @@
+//! The one hook through which a schedule forces what MPI leaves open, and watches what happens.
+
+use crate::Event;
+use fabric_trait::Rank;
+
+/// A choice that MPI leaves to the library. Every answer that a variant allows is legal MPI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice<'a> {
+    /// The only source that this rank's wildcard receive `number` will accept. `waiting` lists
+    /// the sources whose messages could match at once, in order of arrival. To answer with
+    /// another is legal only if that source is known to send, as in a replay.
+    Source { number: u32, waiting: &'a [u32] },
+    /// Whether a standard-mode send may complete before it is matched: 0 for no.
+    Buffer { to: Rank, message: u32 },
+    /// Which of `complete`, indices into the call's requests, a call that takes any one returns.
+    Any { complete: &'a [u32] },
+    /// Whether a test or probe admits to what is ready: 0 for no. It must do so in the end.
+    Admit,
+    /// Whether a collective waits for every rank to enter it: 0 for no.
+    Synchronise { context: u64, number: u32 },
+}
+
+/// Steers and watches one rank.
+pub trait Schedule: Send {
+    /// `None` leaves the choice to the engine.
+    fn choose(&mut self, choice: Choice<'_>) -> Option<u32>;
+
+    fn observe(&mut self, event: &Event);
+}

@@ -1,0 +1,92 @@
+//! The engine's thresholds and timers. Production sets a few; the simulator draws them all.
+
+use fabric_trait::Rank;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// `first_sequence` and `first_epoch` must be the same on every rank. The rest may differ.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub rank: Rank,
+    pub size: u32,
+
+    /// The longest message sent before it is matched, where a frame holds that much.
+    pub eager_limit: usize,
+    /// The shortest payload read from a sender over the network, rather than pulled in frames.
+    pub read_threshold: usize,
+    /// The same on one host, where frames are cheaper and reading costs a system call.
+    pub copy_threshold: usize,
+    /// The shortest payload on one host of which sender and receiver each copy half.
+    pub split_threshold: usize,
+    /// The longest single read over the network: what a reconnect may have to repeat.
+    pub transfer_chunk: usize,
+    /// The payload bytes that a rank holds for unmatched messages before it throttles senders.
+    pub unexpected_budget: usize,
+    /// The bytes of small messages that a throttled sender copies before its sends wait.
+    pub send_budget: usize,
+    /// The frames that may be unacknowledged, and the most credit granted, for each peer.
+    pub window: u32,
+    pub first_sequence: u32,
+    pub first_epoch: u16,
+
+    /// How long an acknowledgement waits for traffic to ride on.
+    pub ack_delay: Duration,
+    /// How long work goes unanswered before the peer is asked to answer.
+    pub nudge_after: Duration,
+    /// How long work goes unanswered before the link is torn down.
+    pub silence: Duration,
+    /// How long a new link has to prove itself.
+    pub probe_timeout: Duration,
+    /// How long an unanswered control message waits to be sent again.
+    pub control_retry: Duration,
+    /// The longest pause between attempts to reconnect.
+    pub max_backoff: Duration,
+    /// How long a fabric fails before the next is tried.
+    pub fallback_after: Duration,
+    /// How often a busy link that fell back tries the preferred fabric.
+    pub return_interval: Duration,
+    /// How long a path fails during start-up before it is unreachable.
+    pub startup_deadline: Duration,
+    /// The same after start-up.
+    pub path_deadline: Duration,
+
+    /// Makes the checks that cost too much in production.
+    pub checks: bool,
+}
+
+impl Config {
+    pub fn new(rank: Rank, size: u32) -> Self {
+        Self { rank, size, ..Self::default() }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            rank: Rank(0),
+            size: 1,
+            eager_limit: 64 << 10,
+            read_threshold: 4 << 10,
+            copy_threshold: 32 << 10,
+            split_threshold: 32 << 10,
+            transfer_chunk: 1 << 20,
+            unexpected_budget: 64 << 20,
+            send_budget: 64 << 20,
+            window: 64,
+            first_sequence: 0,
+            first_epoch: 0,
+            ack_delay: Duration::from_millis(1),
+            nudge_after: Duration::from_millis(100),
+            silence: Duration::from_secs(4),
+            probe_timeout: Duration::from_millis(2500),
+            control_retry: Duration::from_millis(500),
+            max_backoff: Duration::from_secs(1),
+            fallback_after: Duration::from_secs(4),
+            return_interval: Duration::from_secs(5),
+            startup_deadline: Duration::from_secs(7),
+            path_deadline: Duration::from_secs(120),
+            checks: false,
+        }
+    }
+}

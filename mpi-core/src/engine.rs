@@ -1,0 +1,355 @@
+//! One rank's state machine. It never blocks, and does nothing unless it is called.
+
+use crate::composite::{Composite, Parent};
+use crate::finalize::Barrier;
+use crate::journal::Journal;
+use crate::link::{Links, Polled, Slot};
+use crate::matching::{Posted, Unexpected};
+use crate::protocol::{Arrived, Budgets, Peer};
+use crate::request::{Operation, Owner, Requests};
+use crate::time::earlier;
+use crate::{
+    Choice, Config, ControlMessage, Counters, Event, Incident, Instant, LinkState, RequestId,
+    Schedule, Status, Wait,
+};
+use fabric_trait::{Fabric, PeerMap, Rank};
+use std::collections::VecDeque;
+
+/// While events keep coming, peers with frames waiting are all tried once in this many.
+const EVENTS_PER_FLUSH: u32 = 32;
+
+/// The driver calls [`Engine::poll`] until it finds nothing, [`Engine::tick`] by
+/// [`Engine::next_deadline`], and carries control messages and incidents.
+pub struct Engine<F> {
+    pub(crate) links: Links<F>,
+    pub(crate) journal: Journal,
+    pub(crate) peers: PeerMap<Peer>,
+    pub(crate) requests: Requests,
+    pub(crate) posted: Posted<RequestId>,
+    pub(crate) unexpected: Unexpected<Arrived>,
+    pub(crate) budgets: Budgets,
+    /// Peers whose outbox may hold frames.
+    pub(crate) backlogged: Vec<Rank>,
+    /// Whether a schedule or the costly checks are on, so that no short cut may be taken.
+    pub(crate) observed: bool,
+    /// The receives for any source so far, under a schedule.
+    pub(crate) wildcards: u32,
+    pub(crate) barrier: Barrier,
+    pub(crate) finalize: Option<RequestId>,
+    complete_parts: VecDeque<(Parent, Status)>,
+    events: u32,
+}
+
+// SAFETY: the raw pointers within are to buffers that their requests have on loan, whichever
+// thread holds the engine. Everything else is `Send`.
+unsafe impl<F: Send> Send for Engine<F> {}
+
+impl<F: Fabric> Engine<F> {
+    /// `fabrics` are in order of preference, one of each kind at most.
+    pub fn new(config: Config, fabrics: Vec<F>) -> Self {
+        Self {
+            observed: config.checks,
+            barrier: Barrier::new(&config),
+            links: Links::new(config, fabrics),
+            journal: Journal::default(),
+            peers: PeerMap::default(),
+            requests: Requests::default(),
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            budgets: Budgets::default(),
+            backlogged: Vec::new(),
+            wildcards: 0,
+            finalize: None,
+            complete_parts: VecDeque::new(),
+            events: 0,
+        }
+    }
+
+    #[inline]
+    pub fn config(&self) -> &Config {
+        self.links.config()
+    }
+
+    pub fn fabrics(&self) -> &[F] {
+        self.links.fabrics()
+    }
+
+    /// For the driver to arm them.
+    pub fn fabrics_mut(&mut self) -> &mut [F] {
+        self.links.fabrics_mut()
+    }
+
+    pub fn set_schedule(&mut self, schedule: Box<dyn Schedule>) {
+        self.journal.schedule = Some(schedule);
+        self.observed = true;
+    }
+
+    /// Puts a choice to the schedule, if there is one.
+    #[inline]
+    pub fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
+        self.journal.choose(choice)
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.journal.counters
+    }
+
+    /// The last few events, oldest first.
+    pub fn recent_events(&self) -> impl Iterator<Item = Event> {
+        self.journal.recent()
+    }
+
+    /// Every other rank that this one has dealt with.
+    pub fn link_states(&self) -> impl Iterator<Item = (Rank, LinkState)> {
+        self.peers.iter().filter_map(|(peer, _)| Some((peer, self.links.state(peer)?)))
+    }
+
+    /// Handles one event, or sends what waits. Once it returns false, only an event, a control
+    /// message or the next deadline gives it more to do.
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        let peer = match self.links.poll(&mut self.journal) {
+            Polled::Nothing => return self.has_chores() && self.do_chores(None),
+            Polled::Other(peer) => peer,
+            Polled::Frame { from, bytes, slot } => {
+                // SAFETY: the frame is valid until it is released, and no handler polls.
+                let bytes = unsafe { bytes.as_ref() };
+                self.on_frame(from, bytes);
+                if let Slot::Reliable(_) = slot {
+                    let messages = self.peer(from).messages_received;
+                    self.links.note_messages(from, messages);
+                }
+                self.links.release(&mut self.journal, from, slot);
+                from
+            }
+        };
+        if self.has_chores() {
+            self.do_chores(Some(peer));
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn has_chores(&self) -> bool {
+        !self.backlogged.is_empty()
+            | !self.complete_parts.is_empty()
+            | self.links.has_results()
+            | self.finalize.is_some()
+    }
+
+    /// Does what handling an event with `peer`, or time, has made possible.
+    #[inline(never)]
+    fn do_chores(&mut self, peer: Option<Rank>) -> bool {
+        let mut any = false;
+        if !self.backlogged.is_empty() {
+            self.events = self.events.wrapping_add(1);
+            any = match peer.filter(|_| !self.events.is_multiple_of(EVENTS_PER_FLUSH)) {
+                Some(peer) => self.peers.get(peer).is_some() && self.flush(peer),
+                None => self.flush_all(),
+            };
+        }
+        loop {
+            if let Some(ended) = self.links.next_ended() {
+                self.on_transfer_ended(ended);
+            } else if let Some(proof) = self.links.next_proved() {
+                self.complete(proof, Status::default());
+            } else if let Some((parent, status)) = self.complete_parts.pop_front() {
+                self.on_part_complete(parent, status);
+            } else {
+                return self.advance_finalize() | any;
+            }
+            any = true;
+        }
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        self.links.tick(&mut self.journal, now);
+        self.barrier.tick(self.links.config(), now);
+    }
+
+    /// The time as of the last tick.
+    pub fn now(&self) -> Instant {
+        self.links.now()
+    }
+
+    /// When [`Engine::tick`] and [`Engine::poll`] are next needed, even if nothing happens.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let for_room = self.waits_for_room().then(|| self.now() + self.config().ack_delay);
+        earlier(earlier(self.links.deadline(), self.barrier.deadline()), for_room)
+    }
+
+    /// Whether frames wait for room that no event will announce, so that sleep should be brief.
+    pub fn waits_for_room(&self) -> bool {
+        self.backlogged.iter().any(|&peer| self.links.is_direct(peer))
+    }
+
+    pub fn on_control(&mut self, from: Rank, message: ControlMessage) {
+        if from.0 >= self.config().size || from == self.config().rank {
+            return;
+        }
+        match message {
+            ControlMessage::Setup(message) => {
+                self.links.on_setup_message(&mut self.journal, from, message);
+            }
+            ControlMessage::Finalize(message) => self.barrier.on_message(from, message),
+        }
+    }
+
+    /// `peer` has finalized and closed its control connection.
+    pub fn on_peer_left(&mut self, peer: Rank) {
+        self.barrier.on_peer_left(peer);
+    }
+
+    pub fn on_host_lost(&mut self, peer: Rank) {
+        self.journal.incidents.push_back(Incident::HostLost { peer });
+    }
+
+    /// Whether [`Engine::next_control`] or [`Engine::next_incident`] has anything.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.links.has_control() | !self.barrier.outbox.is_empty() | !self.journal.incidents.is_empty()
+    }
+
+    pub fn next_control(&mut self) -> Option<(Rank, ControlMessage)> {
+        self.links.next_control().or_else(|| self.barrier.outbox.pop_front())
+    }
+
+    pub fn next_incident(&mut self) -> Option<Incident> {
+        self.journal.incidents.pop_front()
+    }
+
+    /// Completes once a full-size packet has gone to `peer` and back, or at once where no link
+    /// is needed. A path that fails is unreachable after the start-up deadline.
+    pub fn prove_path(&mut self, peer: Rank) -> RequestId {
+        let id = self.start_composite(Composite::Proof(peer));
+        self.peer(peer);
+        self.links.prove(&mut self.journal, peer, id);
+        id
+    }
+
+    /// Completes once every rank has called this and has had all of its frames acknowledged.
+    pub fn start_finalize(&mut self) -> RequestId {
+        let id = self.start_composite(Composite::Finalize);
+        self.finalize = Some(id);
+        self.links.leave(&mut self.journal);
+        id
+    }
+
+    fn advance_finalize(&mut self) -> bool {
+        let Some(id) = self.finalize else { return false };
+        if !self.barrier.is_entered() && self.backlogged.is_empty() && self.links.is_flushed() {
+            self.barrier.enter();
+        } else if self.barrier.is_over() {
+            self.finalize = None;
+            self.complete(id, Status::default());
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+/// Requests.
+impl<F: Fabric> Engine<F> {
+    pub(crate) fn start_composite(&mut self, composite: Composite) -> RequestId {
+        self.requests.insert(Operation::Composite(composite), Owner::Application)
+    }
+
+    /// A request that only [`Engine::complete_external`] completes.
+    pub fn start_external(&mut self) -> RequestId {
+        self.start_composite(Composite::External)
+    }
+
+    /// Returns false if `id` is no incomplete request from [`Engine::start_external`].
+    pub fn complete_external(&mut self, id: RequestId, status: Status) -> bool {
+        let is_external = matches!(self.operation(id), Some(Operation::Composite(Composite::External)));
+        if is_external {
+            self.complete(id, status);
+        }
+        is_external
+    }
+
+    #[inline(always)]
+    pub(crate) fn complete(&mut self, id: RequestId, status: Status) {
+        let Some(request) = self.requests.get_mut(id) else { return };
+        match request.owner {
+            Owner::Application => request.operation = Operation::Complete(status),
+            owner => self.complete_unseen(id, owner, status),
+        }
+    }
+
+    fn complete_unseen(&mut self, id: RequestId, owner: Owner, status: Status) {
+        self.requests.remove(id);
+        if let Owner::Parent(parent) = owner {
+            self.complete_parts.push_back((parent, status));
+        }
+    }
+
+    #[inline(always)]
+    fn operation(&self, id: RequestId) -> Option<&Operation> {
+        self.requests.get(id).map(|request| &request.operation)
+    }
+
+    /// Whether the application holds `id`: it was returned, and not yet taken or detached.
+    #[inline]
+    pub fn is_request(&self, id: RequestId) -> bool {
+        self.requests.get(id).is_some_and(|request| {
+            request.owner == Owner::Application && !matches!(request.operation, Operation::Free)
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_complete(&self, id: RequestId) -> bool {
+        self.status(id).is_some()
+    }
+
+    /// How a request ended, if it has, without freeing it.
+    #[inline(always)]
+    pub fn status(&self, id: RequestId) -> Option<&Status> {
+        match self.operation(id)? {
+            Operation::Complete(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// Frees a request and returns how it ended, if it has.
+    #[inline(always)]
+    pub fn take(&mut self, id: RequestId) -> Option<Status> {
+        if id == RequestId::DONE {
+            return Some(Status::default());
+        }
+        self.status(id)?;
+        match self.requests.remove(id) {
+            Operation::Complete(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// Lets a request go on with nobody waiting for it.
+    pub fn detach(&mut self, id: RequestId) {
+        if self.take(id).is_none()
+            && let Some(request) = self.requests.get_mut(id)
+        {
+            request.owner = Owner::Detached;
+        }
+    }
+
+    pub fn is_satisfied(&mut self, wait: Wait<'_>) -> bool {
+        match wait {
+            Wait::All(ids) => ids.iter().all(|&id| self.is_complete(id)),
+            Wait::Any(ids) => ids.is_empty() || ids.iter().any(|&id| self.is_complete(id)),
+            Wait::Probe(pattern) => self.probe(pattern).is_some(),
+        }
+    }
+
+    /// The index of a complete request among `ids`: the first, unless a schedule says otherwise.
+    pub fn pick_complete(&mut self, ids: &[RequestId]) -> Option<usize> {
+        let first = ids.iter().position(|&id| self.is_complete(id))?;
+        if !self.observed {
+            return Some(first);
+        }
+        let complete: Vec<_> = (0..ids.len() as u32).filter(|&at| self.is_complete(ids[at as usize])).collect();
+        let chosen = self.choose(Choice::Any { complete: &complete }).filter(|at| complete.contains(at));
+        Some(chosen.map_or(first, |at| at as usize))
+    }
+}

@@ -1,0 +1,136 @@
+//! The barrier that ends a job. It runs up and down a tree on the control channel, so that a rank
+//! serves recovery for as long as any other may need it.
+
+use crate::{Config, ControlMessage, Instant};
+use fabric_trait::Rank;
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+
+const FAN_OUT: u32 = 16;
+/// A child leaves as it answers `Release`, so a lost answer is never repeated.
+const RELEASE_TRIES: u32 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FinalizeMessage {
+    /// The sender and all ranks below it have had everything acknowledged.
+    Arrived,
+    Heard,
+    Release,
+    Left,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Gathering,
+    Telling { again: Instant },
+    Waiting,
+    Releasing { again: Instant, tries: u32 },
+    Over,
+}
+
+pub(crate) struct Barrier {
+    phase: Phase,
+    parent: Option<Rank>,
+    not_arrived: Vec<Rank>,
+    not_left: Vec<Rank>,
+    pub outbox: VecDeque<(Rank, ControlMessage)>,
+}
+
+impl Barrier {
+    pub fn new(config: &Config) -> Self {
+        let first = config.rank.0.saturating_mul(FAN_OUT).saturating_add(1);
+        let children: Vec<_> =
+            (first..first.saturating_add(FAN_OUT).min(config.size)).map(Rank).collect();
+        Self {
+            phase: Phase::Running,
+            parent: config.rank.0.checked_sub(1).map(|before| Rank(before / FAN_OUT)),
+            not_arrived: children.clone(),
+            not_left: children,
+            outbox: VecDeque::new(),
+        }
+    }
+
+    pub fn is_entered(&self) -> bool {
+        self.phase != Phase::Running
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.phase == Phase::Over
+    }
+
+    pub fn enter(&mut self) {
+        self.phase = Phase::Gathering;
+        self.settle();
+    }
+
+    pub fn on_message(&mut self, from: Rank, message: FinalizeMessage) {
+        match (message, self.phase) {
+            (FinalizeMessage::Arrived, _) => {
+                self.not_arrived.retain(|&child| child != from);
+                self.send(from, FinalizeMessage::Heard);
+            }
+            (FinalizeMessage::Heard, Phase::Telling { .. }) => self.phase = Phase::Waiting,
+            (FinalizeMessage::Heard, _) => {}
+            (FinalizeMessage::Release, _) => {
+                self.send(from, FinalizeMessage::Left);
+                self.on_peer_left(from);
+            }
+            (FinalizeMessage::Left, _) => self.on_peer_left(from),
+        }
+        self.settle();
+    }
+
+    /// A peer that has finalized stands in for the last word that it sent.
+    pub fn on_peer_left(&mut self, peer: Rank) {
+        self.not_left.retain(|&child| child != peer);
+        if Some(peer) == self.parent && matches!(self.phase, Phase::Telling { .. } | Phase::Waiting)
+        {
+            self.phase = Phase::Releasing { again: Instant(0), tries: 0 };
+        }
+        self.settle();
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::Telling { again } | Phase::Releasing { again, .. } => Some(again),
+            _ => None,
+        }
+    }
+
+    pub fn tick(&mut self, config: &Config, now: Instant) {
+        let next = now + config.control_retry;
+        match (self.phase, self.parent) {
+            (Phase::Telling { again }, Some(parent)) if now >= again => {
+                self.send(parent, FinalizeMessage::Arrived);
+                self.phase = Phase::Telling { again: next };
+            }
+            (Phase::Releasing { again, tries }, _) if now >= again => {
+                for child in self.not_left.clone() {
+                    self.send(child, FinalizeMessage::Release);
+                }
+                self.phase = Phase::Releasing { again: next, tries: tries + 1 };
+                self.settle();
+            }
+            _ => {}
+        }
+    }
+
+    fn settle(&mut self) {
+        if self.phase == Phase::Gathering && self.not_arrived.is_empty() {
+            self.phase = match self.parent {
+                Some(_) => Phase::Telling { again: Instant(0) },
+                None => Phase::Releasing { again: Instant(0), tries: 0 },
+            };
+        }
+        if let Phase::Releasing { tries, .. } = self.phase
+            && (self.not_left.is_empty() || tries >= RELEASE_TRIES)
+        {
+            self.phase = Phase::Over;
+        }
+    }
+
+    fn send(&mut self, to: Rank, message: FinalizeMessage) {
+        self.outbox.push_back((to, ControlMessage::Finalize(message)));
+    }
+}

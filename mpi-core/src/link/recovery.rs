@@ -1,0 +1,275 @@
+//! What follows a failure: tear down, try again, lower the MTU, fall back, or give the verdict.
+
+use super::reliable::{Cx, Reliable};
+use super::setup::Setup;
+use crate::journal::{Cause, Event, Incident, Path};
+use crate::{Config, Instant};
+use fabric_trait::{Fabric, FabricError, LinkError};
+use std::time::Duration;
+
+const SMALLEST_MTU: u32 = 256;
+const FIRST_BACKOFF: Duration = Duration::from_millis(10);
+
+/// The failures since work last made progress.
+pub(super) struct Outage {
+    fabric: usize,
+    cause: Cause,
+    refusal: Option<FabricError>,
+    there: String,
+    began: Instant,
+    last_failure: Instant,
+    failures: u32,
+    /// Time spent on attempts that failed. It leaves out waits for a peer that does not answer
+    /// on the control channel, so that a rank held in a debugger is never unreachable.
+    failed_for: Duration,
+    /// Attempts in a row on which only the small probe passed.
+    small_only: u32,
+    /// The packet size that first failed, and the one to try now.
+    lowered_mtu: Option<(u32, u32)>,
+    judged: bool,
+}
+
+impl Reliable {
+    pub fn on_error<F: Fabric>(&mut self, cx: &mut Cx<F>, fabric: usize, error: LinkError) {
+        let on_active = self.active.as_ref().is_some_and(|link| link.fabric == fabric);
+        if !on_active && self.setup.link().is_none_or(|link| link.fabric != fabric) {
+            return;
+        }
+        match error {
+            LinkError::RetryExceeded => cx.journal.counters.retry_exceeded += 1,
+            LinkError::ReceiverNotReady => cx.journal.counters.receiver_not_ready += 1,
+            _ => {}
+        }
+        if on_active {
+            self.break_link(cx, Cause::Error(error));
+        } else {
+            self.fail_attempt(cx, Cause::Error(error));
+        }
+    }
+
+    /// This end found the active link broken. The peer may see nothing, so it must be told.
+    #[cold]
+    pub fn break_link<F: Fabric>(&mut self, cx: &mut Cx<F>, cause: Cause) {
+        cx.journal.counters.lost_completions += u64::from(cause == Cause::LostCompletion);
+        self.give_up_active(cx, cause);
+        // Peers close their links as they leave, and one that still needs this rank will ask.
+        let is_wanted = self.has_work() || !cx.shared.leaving;
+        if is_wanted && matches!(self.setup, Setup::Idle) {
+            self.start_setup(cx, Some(cause));
+        }
+    }
+
+    pub fn give_up_active<F: Fabric>(&mut self, cx: &mut Cx<F>, cause: Cause) {
+        let Some(fabric) = self.retire_active(cx) else { return };
+        let kind = cx.shared.fabrics[fabric].profile().kind;
+        cx.journal.record(Event::LinkDown { peer: self.peer, fabric: kind, cause });
+        let failed_before = self.outage.is_some();
+        self.note_failure(cx, fabric, cause);
+        if failed_before && self.leads(cx) && matches!(self.setup, Setup::Idle) {
+            self.setup = Setup::BackingOff { until: None };
+        }
+    }
+
+    /// Closing comes first, so that no late DMA can land in a buffer that is used again.
+    fn retire_active<F: Fabric>(&mut self, cx: &mut Cx<F>) -> Option<usize> {
+        let link = self.active.take()?;
+        let fabric = link.fabric;
+        self.close(cx, link);
+        cx.journal.counters.transfers_repeated += self.transfers.rewind();
+        Some(fabric)
+    }
+
+    /// The link being made did not prove itself.
+    pub fn fail_attempt<F: Fabric>(&mut self, cx: &mut Cx<F>, cause: Cause) {
+        let small_passed = matches!(self.setup, Setup::Probing { small_passed: true, .. });
+        let Some(link) = self.setup.take_link() else { return };
+        let (fabric, mtu) = (link.fabric, link.mtu);
+        self.close(cx, link);
+        if self.active.is_some() {
+            self.return_at = cx.shared.now + cx.shared.config.return_interval;
+        } else if !self.leads(cx) {
+            self.start_setup(cx, Some(cause));
+        } else {
+            if let Some(outage) = &mut self.outage {
+                outage.small_only = if small_passed { outage.small_only + 1 } else { 0 };
+                // Once could be chance.
+                if outage.small_only >= 2 && mtu > SMALLEST_MTU {
+                    let first = outage.lowered_mtu.map_or(mtu, |(first, _)| first);
+                    outage.lowered_mtu = Some((first, mtu / 2));
+                    outage.failed_for = Duration::ZERO;
+                }
+            }
+            let is_first = self.outage.is_none();
+            let outage = self.note_failure(cx, fabric, cause);
+            outage.small_only += u32::from(is_first && small_passed);
+            self.setup = Setup::BackingOff { until: None };
+        }
+    }
+
+    /// One end could not even make its side of the link.
+    pub fn on_refusal<F: Fabric>(&mut self, cx: &mut Cx<F>, fabric: usize, error: FabricError) {
+        if let Some(link) = self.setup.take_link() {
+            self.close(cx, link);
+        }
+        if self.active.is_some() {
+            self.return_at = cx.shared.now + cx.shared.config.return_interval;
+        } else {
+            self.note_failure(cx, fabric, Cause::Refused).refusal = Some(error);
+            self.setup = Setup::BackingOff { until: None };
+        }
+    }
+
+    fn note_failure<F: Fabric>(&mut self, cx: &mut Cx<F>, fabric: usize, cause: Cause) -> &mut Outage {
+        let (now, config) = (cx.shared.now, &cx.shared.config);
+        let during_startup = self.proof.is_some();
+        let has_fallback = self.paths.len() > 1;
+        let outage = self.outage.get_or_insert_with(|| {
+            Box::new(Outage {
+                fabric,
+                cause,
+                refusal: None,
+                there: String::new(),
+                began: now,
+                last_failure: now,
+                failures: 0,
+                failed_for: Duration::ZERO,
+                small_only: 0,
+                lowered_mtu: None,
+                judged: false,
+            })
+        });
+        if matches!(outage.cause, Cause::Peer | Cause::Silence) && outage.fabric == fabric {
+            outage.cause = cause;
+        }
+        let longest_attempt = config.probe_timeout + config.max_backoff;
+        outage.failed_for += (now - outage.last_failure).min(longest_attempt);
+        outage.last_failure = now;
+        outage.failures += 1;
+        let deadline = if during_startup { config.startup_deadline } else { config.path_deadline };
+        // While there is another fabric, only its failure too can bring the verdict.
+        let all_tried = !has_fallback || Some(&fabric) == self.paths.last();
+        if outage.failed_for >= deadline && outage.failures > 2 && all_tried && !outage.judged {
+            outage.judged = true;
+            cx.journal.incidents.push_back(Incident::Unreachable {
+                path: outage.path(self.peer, &cx.shared.fabrics),
+                cause: outage.cause,
+                refusal: outage.refusal.clone(),
+                lasted: now - outage.began,
+                during_startup,
+                small_packets_pass: outage.small_only > 0,
+            });
+        }
+        outage
+    }
+
+    pub fn note_far_end(&mut self, fabric: usize, there: Option<String>) {
+        if let (Some(outage), Some(there)) = (&mut self.outage, there)
+            && outage.fabric == fabric
+        {
+            outage.there = there;
+        }
+    }
+
+    /// The fabric and MTU for the leader's next offer.
+    pub fn next_attempt<F: Fabric>(&self, cx: &Cx<F>) -> (usize, u32) {
+        let config = &cx.shared.config;
+        let Some(outage) = &self.outage else {
+            // A fabric that has just failed another peer would most likely fail this one.
+            let trusted = self.paths.iter().find(|&&path| !cx.shared.suspect[path]);
+            return (*trusted.unwrap_or(&self.paths[0]), u32::MAX);
+        };
+        let is_dead = outage.failed_for >= config.fallback_after && outage.small_only == 0;
+        let is_hopeless = outage.failed_for >= config.startup_deadline.min(config.path_deadline);
+        let is_refused = outage.cause == Cause::Refused && outage.failures >= 2;
+        let fabric = if is_dead || is_hopeless || is_refused {
+            let others = self.paths.iter().filter(|&&path| Some(path) != self.last_offered);
+            others.copied().next().unwrap_or(outage.fabric)
+        } else {
+            outage.fabric
+        };
+        let lowered = outage.lowered_mtu.filter(|_| fabric == outage.fabric);
+        (fabric, lowered.map_or(u32::MAX, |(_, mtu)| mtu))
+    }
+
+    /// Doubles with each failure, less a share that differs between pairs and attempts.
+    pub fn backoff(&self, config: &Config) -> Duration {
+        let failures = self.outage.as_ref().map_or(0, |outage| outage.failures);
+        let full = (FIRST_BACKOFF * (1 << failures.min(16))).min(config.max_backoff);
+        let mixed = (config.rank.0 ^ self.peer.0.rotate_left(11) ^ u32::from(self.epoch.0) << 22)
+            .wrapping_mul(0x9e37_79b9);
+        full - full * (mixed >> 24) / 512
+    }
+
+    /// The link being made has proved itself, and takes over the traffic.
+    pub fn activate<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        let Some(link) = self.setup.take_link() else { return };
+        let returned = self.retire_active(cx).is_some();
+        let (peer, fabric) = (self.peer, link.fabric);
+        let kind = cx.shared.fabrics[fabric].profile().kind;
+        cx.journal.record(Event::LinkUp { peer, fabric: kind, epoch: link.epoch.0 });
+        cx.journal.counters.reconnects += u64::from(self.was_linked && !returned);
+        cx.shared.suspect[fabric] = false;
+        cx.shared.proved.extend(self.proof.take());
+        self.was_linked = true;
+        self.return_at = cx.shared.now + cx.shared.config.return_interval;
+        self.replay.rewind();
+        self.transfers.keep_for(fabric, &mut cx.shared.ended);
+        self.watchdog.reassure();
+        self.active = Some(link);
+        if returned && self.leads(cx) {
+            cx.journal.counters.returns += 1;
+            cx.journal.incidents.push_back(Incident::Returned { peer, to: kind });
+        }
+        if !self.has_work() {
+            self.on_progress(cx);
+        }
+    }
+
+    /// The active link has done some work, which ends any outage.
+    #[inline]
+    pub fn on_progress<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        self.watchdog.on_progress();
+        if let Some(outage) = self.outage.take() {
+            self.tell_of_outage(cx, &outage);
+        }
+    }
+
+    #[cold]
+    fn tell_of_outage<F: Fabric>(&self, cx: &mut Cx<F>, outage: &Outage) {
+        let Some(link) = self.active.as_ref().filter(|_| self.leads(cx)) else { return };
+        let (path, cause) = (outage.path(self.peer, &cx.shared.fabrics), outage.cause);
+        let incident = match outage.lowered_mtu {
+            _ if link.fabric > outage.fabric => {
+                cx.journal.counters.fallbacks += 1;
+                cx.shared.suspect[outage.fabric] = true;
+                let to = cx.shared.fabrics[link.fabric].profile().kind;
+                Incident::FellBack { path, cause, to }
+            }
+            Some((mtu, _)) if link.fabric == outage.fabric => {
+                cx.journal.counters.mtu_reductions += 1;
+                Incident::MtuFault { path, mtu, passes: link.mtu }
+            }
+            _ => Incident::Recovered { path, cause, lasted: cx.shared.now - outage.began },
+        };
+        cx.journal.incidents.push_back(incident);
+    }
+
+    /// A busy link that fell back tries the preferred fabric now and then, beside itself.
+    pub fn try_to_return<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        if self.active.as_ref().is_some_and(|link| link.fabric != self.paths[0])
+            && matches!(self.setup, Setup::Idle)
+            && cx.shared.now >= self.return_at
+            && !cx.shared.leaving
+            && self.leads(cx)
+        {
+            self.offer(cx, self.paths[0], u32::MAX);
+        }
+    }
+}
+
+impl Outage {
+    fn path<F: Fabric>(&self, peer: fabric_trait::Rank, fabrics: &[F]) -> Path {
+        let end = &fabrics[self.fabric];
+        Path { peer, fabric: end.profile().kind, here: end.describe(), there: self.there.clone() }
+    }
+}

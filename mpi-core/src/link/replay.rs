@@ -1,0 +1,98 @@
+//! The sending half of a peer's frames: each is kept until the peer acknowledges it.
+
+use super::sequence::Sequence;
+use fabric_trait::Label;
+use std::collections::VecDeque;
+
+pub(super) struct Kept {
+    pub label: Label,
+    pub bytes: Vec<u8>,
+}
+
+pub(super) struct Replay {
+    frames: VecDeque<Kept>,
+    /// The number of the first of `frames`.
+    oldest: Sequence,
+    /// The next to post on the present link.
+    next: Sequence,
+    limit: Sequence,
+}
+
+/// Buffers of acknowledged frames, shared by all peers, so that steady traffic allocates nothing.
+#[derive(Default)]
+pub(super) struct Spares(Vec<Vec<u8>>);
+
+impl Spares {
+    const MOST: usize = 256;
+
+    pub fn take(&mut self, len: usize) -> Vec<u8> {
+        let mut bytes = self.0.pop().unwrap_or_default();
+        bytes.resize(len, 0);
+        bytes
+    }
+
+    pub fn give(&mut self, bytes: Vec<u8>) {
+        if self.0.len() < Self::MOST {
+            self.0.push(bytes);
+        }
+    }
+}
+
+impl Replay {
+    pub fn new(first: Sequence) -> Self {
+        Self { frames: VecDeque::new(), oldest: first, next: first, limit: first }
+    }
+
+    pub fn unacknowledged(&self) -> u32 {
+        self.frames.len() as u32
+    }
+
+    pub fn next(&self) -> Sequence {
+        self.next
+    }
+
+    pub fn credits(&self) -> u32 {
+        if self.limit.is_after(self.next) { self.limit.since(self.next) } else { 0 }
+    }
+
+    pub fn is_starved(&self) -> bool {
+        self.credits() == 0 && self.next.since(self.oldest) < self.unacknowledged()
+    }
+
+    pub fn keep(&mut self, frame: Kept) {
+        self.frames.push_back(frame);
+    }
+
+    /// The next frame to post, if there is one and credit for it.
+    pub fn due(&self) -> Option<&Kept> {
+        self.frames.get(self.next.since(self.oldest) as usize).filter(|_| self.credits() > 0)
+    }
+
+    pub fn mark_posted(&mut self) {
+        let label = &mut self.frames[self.next.since(self.oldest) as usize].label;
+        label.attempt = label.attempt.saturating_add(1);
+        self.next = self.next.plus(1);
+    }
+
+    /// Starts a new link from the oldest frame that the peer has not acknowledged.
+    pub fn rewind(&mut self) {
+        self.next = self.oldest;
+    }
+
+    /// Takes the peer's word. Returns whether it acknowledged anything new.
+    pub fn update(&mut self, acknowledged: Sequence, limit: Sequence, spares: &mut Spares) -> bool {
+        if limit.is_after(self.limit) {
+            self.limit = limit;
+        }
+        if !acknowledged.is_after(self.oldest) {
+            return false;
+        }
+        let count = acknowledged.since(self.oldest).min(self.unacknowledged());
+        self.frames.drain(..count as usize).for_each(|frame| spares.give(frame.bytes));
+        self.oldest = self.oldest.plus(count);
+        if self.oldest.is_after(self.next) {
+            self.next = self.oldest;
+        }
+        true
+    }
+}

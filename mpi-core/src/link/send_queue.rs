@@ -1,0 +1,96 @@
+//! Counts a link's room for posts, and decides which of them ask for a completion.
+
+use super::sequence::Epoch;
+use fabric_trait::{Label, Work, WorkId};
+use std::collections::VecDeque;
+
+/// A work's id holds the low byte of its epoch above its number on the link.
+const NUMBER_BITS: u32 = 24;
+const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
+const MOST_UNSIGNALLED: u32 = 64;
+
+/// Why a completion is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// To free the room of the posts before it.
+    Room,
+    /// To learn that earlier work is done, should its own completion be lost.
+    Nudge,
+    Transfer,
+}
+
+pub(super) struct SendQueue {
+    epoch: Epoch,
+    depth: u32,
+    posted: u32,
+    freed: u32,
+    unsignalled: u32,
+    awaited: VecDeque<(u32, Purpose)>,
+}
+
+/// What one completion proves. Completions come in order, so it stands for all before it.
+#[derive(Default)]
+pub(super) struct Retired {
+    pub transfers: u32,
+    pub lost: u32,
+    /// Whether it finished more than nudges.
+    pub progress: bool,
+}
+
+impl SendQueue {
+    pub fn new(epoch: Epoch, depth: u32) -> Self {
+        Self { epoch, depth, posted: 0, freed: 0, unsignalled: 0, awaited: VecDeque::new() }
+    }
+
+    /// One place is kept for a nudge, so that a lost completion cannot fill the queue for good.
+    pub fn has_room(&self, purpose: Purpose) -> bool {
+        let used = self.posted.wrapping_sub(self.freed);
+        used + u32::from(purpose != Purpose::Nudge) < self.depth
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    /// The next post's work. It counts only once it is passed to [`SendQueue::mark_posted`].
+    pub fn work(&self, purpose: Purpose, label: Label) -> Work {
+        let interval = (self.depth / 4).clamp(1, MOST_UNSIGNALLED);
+        Work {
+            id: WorkId(u32::from(self.epoch.0 as u8) << NUMBER_BITS | self.posted & NUMBER_MASK),
+            signalled: purpose != Purpose::Room || self.unsignalled + 1 >= interval,
+            label,
+        }
+    }
+
+    pub fn mark_posted(&mut self, purpose: Purpose, work: Work) {
+        self.unsignalled += 1;
+        if work.signalled {
+            self.unsignalled = 0;
+            self.awaited.push_back((self.posted, purpose));
+        }
+        self.posted = self.posted.wrapping_add(1);
+    }
+
+    /// Whether the work was posted on this link rather than an earlier one.
+    pub fn owns(&self, id: WorkId) -> bool {
+        (id.0 >> NUMBER_BITS) as u8 == self.epoch.0 as u8
+    }
+
+    pub fn complete(&mut self, id: WorkId) -> Retired {
+        let mut retired = Retired::default();
+        let distance = id.0.wrapping_sub(self.freed) & NUMBER_MASK;
+        if distance >= self.posted.wrapping_sub(self.freed) {
+            return retired;
+        }
+        while let Some(&(number, purpose)) = self.awaited.front()
+            && number.wrapping_sub(self.freed) <= distance
+        {
+            self.awaited.pop_front();
+            retired.transfers += u32::from(purpose == Purpose::Transfer);
+            retired.lost += u32::from(number.wrapping_sub(self.freed) < distance);
+            retired.progress |= purpose != Purpose::Nudge;
+        }
+        self.freed = self.freed.wrapping_add(distance + 1);
+        retired
+    }
+}

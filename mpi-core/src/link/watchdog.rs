@@ -1,0 +1,99 @@
+//! Notices silence: a card can lose a completion, or retry for ever, and say nothing.
+
+use super::header::{NUDGE, UPDATE};
+use super::reliable::{Cx, Reliable};
+use crate::journal::Cause;
+use crate::time::earlier;
+use crate::{Config, Instant};
+use fabric_trait::Fabric;
+
+/// The data path reads no clock. It leaves marks here, and ticks put the time to them.
+#[derive(Default)]
+pub(super) struct Watchdog {
+    quiet_since: Option<Instant>,
+    nudges: u32,
+    /// Links given up for silence with no progress since. Each doubles the patience, so that a
+    /// path that is merely slow gets its work done.
+    silences: u32,
+}
+
+impl Watchdog {
+    pub fn reassure(&mut self) {
+        self.quiet_since = None;
+    }
+
+    pub fn on_progress(&mut self) {
+        self.quiet_since = None;
+        self.silences = 0;
+    }
+
+    fn next_nudge(&self, since: Instant, config: &Config) -> Instant {
+        since + config.nudge_after * (1 << self.nudges.min(16))
+    }
+
+    fn end_of_patience(&self, since: Instant, config: &Config) -> Instant {
+        since + config.silence * (1 << self.silences.min(2))
+    }
+}
+
+impl Reliable {
+    pub fn tick<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        self.watch(cx);
+        self.try_to_return(cx);
+        self.tick_setup(cx);
+        self.pump(cx);
+        if self.credits.is_owed() {
+            self.post_update(cx, UPDATE);
+        }
+    }
+
+    fn watch<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        if self.active.is_none() || !self.has_work() {
+            return self.watchdog.reassure();
+        }
+        let (now, config) = (cx.shared.now, &cx.shared.config);
+        let starved = self.replay.is_starved();
+        let Some(since) = self.watchdog.quiet_since else {
+            self.watchdog.quiet_since = Some(now);
+            self.watchdog.nudges = 0;
+            return;
+        };
+        // A rank that was itself stopped has not asked yet, and asks before it gives up.
+        if now >= self.watchdog.end_of_patience(since, config) && self.watchdog.nudges > 0 {
+            self.watchdog.silences += 1;
+            cx.journal.counters.silences += 1;
+            let cause = match self.replay.unacknowledged() {
+                _ if starved => Cause::Starved,
+                0 if self.transfers.is_empty() => Cause::LostCompletion,
+                _ => Cause::Silence,
+            };
+            self.break_link(cx, cause);
+        } else if now >= self.watchdog.next_nudge(since, config) {
+            if self.watchdog.nudges == 0 {
+                cx.journal.counters.credit_starvations += u64::from(starved);
+                self.watchdog.quiet_since = Some(Instant(now.0 - config.nudge_after.as_nanos() as u64));
+            }
+            self.watchdog.nudges += 1;
+            self.post_update(cx, NUDGE);
+        }
+    }
+
+    /// `soon` is when whatever has no deadline yet should be looked at.
+    pub fn deadline(&self, config: &Config, soon: Instant) -> Option<Instant> {
+        let Some(_) = &self.active else {
+            return self.setup.deadline().or(self.has_work().then_some(soon));
+        };
+        let watched = self.has_work().then(|| match self.watchdog.quiet_since {
+            Some(since) if self.watchdog.nudges == 0 => self.watchdog.next_nudge(since, config),
+            Some(since) => {
+                let patience = self.watchdog.end_of_patience(since, config);
+                patience.min(self.watchdog.next_nudge(since, config))
+            }
+            None => soon,
+        });
+        // With the send queue full, it takes a completion to make room, and that is an event.
+        let can_post = self.active.as_ref().is_some_and(|link| link.queue.has_room(super::send_queue::Purpose::Room));
+        let unposted = self.credits.is_owed() || self.replay.due().is_some() || self.transfers.due(1).is_some();
+        earlier(earlier(watched, (can_post && unposted).then_some(soon)), self.setup.deadline())
+    }
+}

@@ -1,0 +1,126 @@
+//! Receives that wait for a message.
+
+use super::{Envelope, Pattern, SHORT};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+struct Node<T> {
+    value: T,
+    order: u64,
+    next: Option<u32>,
+}
+
+/// Every hashed entry is older than every entry in `fresh`.
+pub struct Posted<T> {
+    fresh: VecDeque<(Pattern, T)>,
+    /// The first and last node for each pattern.
+    chains: FxHashMap<Pattern, (u32, u32)>,
+    nodes: Slab<Node<T>>,
+    hashed_by_shape: [usize; 4],
+    next_order: u64,
+}
+
+impl<T> Default for Posted<T> {
+    fn default() -> Self {
+        Self {
+            fresh: VecDeque::new(),
+            chains: FxHashMap::default(),
+            nodes: Slab::new(),
+            hashed_by_shape: [0; 4],
+            next_order: 0,
+        }
+    }
+}
+
+impl<T: Copy + PartialEq> Posted<T> {
+    #[inline]
+    pub fn push(&mut self, pattern: Pattern, value: T) {
+        self.fresh.push_back((pattern, value));
+    }
+
+    /// Removes the oldest receive that matches.
+    #[inline]
+    pub fn take(&mut self, envelope: Envelope) -> Option<T> {
+        if self.nodes.is_empty() {
+            let &(pattern, value) = self.fresh.front()?;
+            if pattern.matches(envelope) {
+                self.fresh.pop_front();
+                return Some(value);
+            }
+        }
+        self.search(envelope)
+    }
+
+    fn search(&mut self, envelope: Envelope) -> Option<T> {
+        if let Some(value) = self.take_hashed(envelope) {
+            return Some(value);
+        }
+        while self.fresh.len() > SHORT {
+            let (pattern, value) = self.fresh.pop_front()?;
+            if pattern.matches(envelope) {
+                return Some(value);
+            }
+            self.hash(pattern, value);
+        }
+        let at = self.fresh.iter().position(|(pattern, _)| pattern.matches(envelope))?;
+        self.fresh.remove(at).map(|(_, value)| value)
+    }
+
+    fn take_hashed(&mut self, envelope: Envelope) -> Option<T> {
+        let mut shapes = (0..4).filter(|&shape| self.hashed_by_shape[shape] > 0);
+        let mut pattern = Pattern::of_shape(envelope, shapes.next()?);
+        let order = |pattern| self.chains.get(&pattern).map(|&(first, _)| self.nodes[first as usize].order);
+        for other in shapes.map(|shape| Pattern::of_shape(envelope, shape)) {
+            if order(other).is_some_and(|other| order(pattern).is_none_or(|best| other < best)) {
+                pattern = other;
+            }
+        }
+        let Entry::Occupied(mut chain) = self.chains.entry(pattern) else { return None };
+        let node = self.nodes.remove(chain.get().0 as usize);
+        match node.next {
+            Some(next) => chain.get_mut().0 = next,
+            None => drop(chain.remove()),
+        }
+        self.hashed_by_shape[pattern.shape()] -= 1;
+        Some(node.value)
+    }
+
+    fn hash(&mut self, pattern: Pattern, value: T) {
+        let node = self.nodes.insert(Node { value, order: self.next_order, next: None }) as u32;
+        self.next_order += 1;
+        self.hashed_by_shape[pattern.shape()] += 1;
+        let (_, last) = self.chains.entry(pattern).or_insert((node, node));
+        if *last != node {
+            self.nodes[*last as usize].next = Some(node);
+            *last = node;
+        }
+    }
+
+    /// Takes a receive back. Returns whether it was still here.
+    pub fn withdraw(&mut self, pattern: Pattern, value: T) -> bool {
+        while let Some((pattern, value)) = self.fresh.pop_front() {
+            self.hash(pattern, value);
+        }
+        let Entry::Occupied(mut chain) = self.chains.entry(pattern) else { return false };
+        let (mut before, mut at) = (None, chain.get().0);
+        while self.nodes[at as usize].value != value {
+            let Some(next) = self.nodes[at as usize].next else { return false };
+            (before, at) = (Some(at), next);
+        }
+        let next = self.nodes.remove(at as usize).next;
+        self.hashed_by_shape[pattern.shape()] -= 1;
+        match (before, next) {
+            (None, None) => drop(chain.remove()),
+            (None, Some(next)) => chain.get_mut().0 = next,
+            (Some(before), _) => {
+                self.nodes[before as usize].next = next;
+                if next.is_none() {
+                    chain.get_mut().1 = before;
+                }
+            }
+        }
+        true
+    }
+}

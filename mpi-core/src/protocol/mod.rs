@@ -1,0 +1,111 @@
+//! Messages between ranks, over links that lose nothing.
+//!
+//! A small message travels whole (`send.rs`, `receive.rs`). Any other is announced, and its
+//! payload moves once it is matched (`rendezvous.rs`). What finds no room waits in `outbox.rs`.
+
+mod cancel;
+mod outbox;
+mod receive;
+mod rendezvous;
+mod send;
+mod throttle;
+mod wire;
+
+pub use receive::Message;
+pub(crate) use receive::{Arrived, Receive};
+pub use send::SendMode;
+pub(crate) use send::{Outbound, Send};
+pub(crate) use throttle::Budgets;
+
+use crate::{Engine, RequestId};
+use fabric_trait::{Fabric, Rank};
+use outbox::Outbox;
+use wire::Piece;
+
+/// What this rank knows of one other.
+pub(crate) struct Peer {
+    frame_size: usize,
+    /// The longest payload that travels with its envelope at present.
+    eager_limit: usize,
+    /// Messages started for the peer and received from it, which number them.
+    pub messages_sent: u32,
+    pub messages_received: u32,
+    /// Frames of any kind handed to the link and handled. Equal counts at the two ends, and an
+    /// empty outbox, mean that nothing is in flight.
+    pub frames_sent: u64,
+    pub frames_handled: u64,
+    pub outbox: Outbox,
+    /// The peer has asked that payloads wait here.
+    pub throttled: bool,
+    /// This rank has asked that of the peer.
+    pub throttling: bool,
+}
+
+impl<F: Fabric> Engine<F> {
+    #[inline]
+    pub(crate) fn peer(&mut self, rank: Rank) -> &mut Peer {
+        if self.peers.get(rank).is_none() {
+            self.meet(rank);
+        }
+        self.peers.get_mut(rank).expect("the peer has just been met")
+    }
+
+    #[cold]
+    fn meet(&mut self, rank: Rank) {
+        let frame_size = self.links.route(&mut self.journal, rank);
+        let peer = Peer {
+            frame_size,
+            eager_limit: self.config().eager_limit.min(frame_size - wire::HEADER),
+            messages_sent: 0,
+            messages_received: 0,
+            frames_sent: 0,
+            frames_handled: 0,
+            outbox: Outbox::default(),
+            throttled: false,
+            throttling: false,
+        };
+        self.peers.insert(rank, peer);
+    }
+
+    /// Handles a peer's next frame.
+    #[inline(always)]
+    pub(crate) fn on_frame(&mut self, from: Rank, bytes: &[u8]) {
+        let peer = self.peer(from);
+        peer.frames_handled += 1;
+        match wire::read::<wire::Header>(bytes) {
+            Some((header, rest)) if header.kind <= wire::ANNOUNCE => {
+                let message = peer.messages_received;
+                peer.messages_received = message.wrapping_add(1);
+                self.on_message(from, message, &header, rest);
+            }
+            _ => self.on_other_frame(from, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn on_other_frame(&mut self, from: Rank, bytes: &[u8]) {
+        let understood = wire::read::<Piece>(bytes).and_then(|(piece, rest)| match piece.kind {
+            wire::PULL => self.on_pull(from, &piece),
+            wire::DATA => self.on_data(from, &piece, Some(rest)),
+            wire::WRITTEN => self.on_data(from, &piece, None),
+            wire::FINISHED => self.end_send(from, RequestId(piece.send), false),
+            wire::CANCELLED => self.end_send(from, RequestId(piece.send), true),
+            wire::CANCEL => {
+                self.on_cancel(from, &piece);
+                Some(())
+            }
+            wire::THROTTLE => {
+                self.on_throttle(from, piece.len != 0);
+                Some(())
+            }
+            wire::NOTICE => {
+                self.on_notice(from, rest);
+                Some(())
+            }
+            _ => None,
+        });
+        if understood.is_none() {
+            self.journal.violation(from, "a frame that fits no operation here");
+        }
+    }
+}

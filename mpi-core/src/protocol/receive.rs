@@ -1,0 +1,239 @@
+//! Posting receives, probing, and meeting them with the messages that arrive.
+
+use super::rendezvous::Fetch;
+use super::wire::{self, Announcement, Header, Piece};
+use crate::request::{Operation, Owner};
+use crate::{
+    Buffer, Choice, Communicator, Engine, Envelope, Error, ErrorClass, Event, Incident, Pattern,
+    RequestId, Status,
+};
+use fabric_trait::{Fabric, Rank, Step};
+use smallvec::SmallVec;
+
+pub(crate) struct Receive {
+    pub pattern: Pattern,
+    pub buffer: Buffer,
+    /// Must equal the message's, unless either is 0.
+    pub signature: u32,
+    /// Its number among this rank's receives for any source, under a schedule.
+    pub wildcard: Option<u32>,
+    /// Set once it has matched a message whose payload is still to come.
+    pub fetch: Option<Box<Fetch>>,
+}
+
+/// Who sent a message, and what came with its envelope.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival {
+    pub from: Rank,
+    pub message: u32,
+    pub signature: u32,
+    pub len: usize,
+}
+
+/// A message that no receive has matched.
+pub(crate) struct Arrived {
+    pub arrival: Arrival,
+    /// Set where the sender waits to hear of the match.
+    pub(super) announcement: Option<Box<Announcement>>,
+    /// Whole, or empty while it waits at the sender.
+    pub(super) payload: SmallVec<[u8; 32]>,
+}
+
+/// A message that a matched probe has taken, so that only [`Engine::receive_matched`] gets it.
+pub struct Message {
+    envelope: Envelope,
+    arrived: Arrived,
+}
+
+impl Message {
+    pub fn status(&self) -> Status {
+        status_of(self.envelope, self.arrived.arrival.len)
+    }
+}
+
+#[inline]
+fn status_of(envelope: Envelope, len: usize) -> Status {
+    Status { source: envelope.source, tag: envelope.tag, len, cancelled: false, error: None }
+}
+
+#[cold]
+fn truncation(envelope: Envelope, len: usize, room: usize) -> Box<Error> {
+    let Envelope { source, tag, .. } = envelope;
+    let words = format!(
+        "the message from rank {source} with tag {tag} has {len} bytes, but the buffer holds {room}"
+    );
+    Box::new(Error::new(ErrorClass::Truncate, words))
+}
+
+impl<F: Fabric> Engine<F> {
+    /// Starts a receive. The buffer's memory must stay valid and unused until it completes.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        communicator: &Communicator,
+        source: Option<u32>,
+        tag: Option<i32>,
+        buffer: Buffer,
+    ) -> RequestId {
+        let pattern = Pattern::new(communicator.context(), source, tag);
+        let mut receive = Receive { pattern, buffer, signature: 0, wildcard: None, fetch: None };
+        if self.observed {
+            (receive.pattern, receive.wildcard) = self.steer(pattern);
+        }
+        self.post_receive(receive, Owner::Application)
+    }
+
+    /// The owner is told even if the receive completes as it starts.
+    #[inline]
+    pub(crate) fn start_receive(&mut self, pattern: Pattern, signature: u32, buffer: Buffer, owner: Owner) -> RequestId {
+        self.post_receive(Receive { pattern, buffer, signature, wildcard: None, fetch: None }, owner)
+    }
+
+    #[inline(always)]
+    fn post_receive(&mut self, receive: Receive, owner: Owner) -> RequestId {
+        let pattern = receive.pattern;
+        let id = self.requests.insert(Operation::Receive(receive), owner);
+        if self.unexpected.is_empty() || !self.match_unexpected(id, pattern) {
+            self.posted.push(pattern, id);
+        }
+        id
+    }
+
+    #[inline(never)]
+    fn match_unexpected(&mut self, id: RequestId, pattern: Pattern) -> bool {
+        let Some((envelope, arrived)) = self.unexpected.take(pattern) else { return false };
+        self.deliver_arrived(id, envelope, &arrived);
+        true
+    }
+
+    fn deliver_arrived(&mut self, id: RequestId, envelope: Envelope, arrived: &Arrived) {
+        self.deliver(id, envelope, arrived.arrival, arrived.announcement.as_deref(), &arrived.payload);
+        self.forget_payload(arrived.payload.len());
+    }
+
+    /// Lets the schedule narrow a pattern for any source to one source, and numbers the choice.
+    #[cold]
+    fn steer(&mut self, pattern: Pattern) -> (Pattern, Option<u32>) {
+        if pattern.source().is_some() || self.journal.schedule.is_none() {
+            return (pattern, None);
+        }
+        let number = self.wildcards;
+        self.wildcards += 1;
+        let mut waiting = Vec::new();
+        // A long queue would make every choice cost as much as the queue.
+        if self.unexpected.len() <= MOST_STEERED {
+            for (envelope, _) in self.unexpected.iter().filter(|(it, _)| pattern.matches(*it)) {
+                if !waiting.contains(&envelope.source) {
+                    waiting.push(envelope.source);
+                }
+            }
+        }
+        let source = self.journal.choose(Choice::Source { number, waiting: &waiting });
+        (Pattern::new(pattern.context(), source, pattern.tag()), Some(number))
+    }
+
+    /// The oldest message that a receive for `pattern` would get now.
+    pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
+        let (envelope, arrived) = self.unexpected.peek(pattern)?;
+        Some(status_of(envelope, arrived.arrival.len))
+    }
+
+    pub fn matched_probe(&mut self, pattern: Pattern) -> Option<Message> {
+        self.unexpected.take(pattern).map(|(envelope, arrived)| Message { envelope, arrived })
+    }
+
+    /// The buffer's memory must stay valid and unused until the receive completes.
+    pub fn receive_matched(&mut self, message: Message, buffer: Buffer) -> RequestId {
+        let Envelope { context, source, tag } = message.envelope;
+        let pattern = Pattern::new(context, Some(source), Some(tag));
+        let receive = Receive { pattern, buffer, signature: 0, wildcard: None, fetch: None };
+        let id = self.requests.insert(Operation::Receive(receive), Owner::Application);
+        self.deliver_arrived(id, message.envelope, &message.arrived);
+        id
+    }
+
+    #[inline(always)]
+    pub(super) fn on_message(&mut self, from: Rank, message: u32, header: &Header, rest: &[u8]) {
+        let envelope = header.envelope();
+        let arrival = Arrival { from, message, signature: header.signature, len: rest.len() };
+        if header.kind != wire::EAGER {
+            self.on_announcement(envelope, arrival, rest);
+        } else if let Some(id) = self.posted.take(envelope) {
+            self.deliver(id, envelope, arrival, None, rest);
+        } else {
+            self.keep(envelope, arrival, None, rest);
+        }
+    }
+
+    #[inline(never)]
+    fn on_announcement(&mut self, envelope: Envelope, mut arrival: Arrival, rest: &[u8]) {
+        let Some((announcement, payload)) = wire::read::<Announcement>(rest) else {
+            return self.journal.violation(arrival.from, "an announcement that is cut short");
+        };
+        arrival.len = announcement.len as usize;
+        match self.posted.take(envelope) {
+            Some(id) => self.deliver(id, envelope, arrival, Some(&announcement), payload),
+            None => self.keep(envelope, arrival, Some(Box::new(announcement)), payload),
+        }
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, envelope: Envelope, arrival: Arrival, announcement: Option<Box<Announcement>>, payload: &[u8]) {
+        let (Arrival { from, message, len, .. }, Envelope { context, tag, .. }) = (arrival, envelope);
+        self.journal.record(Event::Unexpected { from, message, context, tag, len });
+        self.unexpected.push(envelope, Arrived { arrival, announcement, payload: SmallVec::from_slice(payload) });
+        self.hold_payload(from, payload.len());
+    }
+
+    /// Gives a message to the receive that has matched it.
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        id: RequestId,
+        envelope: Envelope,
+        arrival: Arrival,
+        announcement: Option<&Announcement>,
+        payload: &[u8],
+    ) {
+        let (Arrival { from, message, len, .. }, Envelope { context, tag, .. }) = (arrival, envelope);
+        self.journal.record(Event::Matched { from, message, context, tag, len });
+        if self.observed || arrival.signature != 0 {
+            self.check_match(id, envelope, arrival);
+        }
+        let Some(receive) = self.requests.receive_mut(id) else { return };
+        let room = receive.buffer.len();
+        let mut status = status_of(envelope, len.min(room));
+        if len > room {
+            status.error = Some(truncation(envelope, len, room));
+        }
+        match announcement {
+            Some(announcement) if payload.len() < len && status.len > 0 => {
+                return self.start_fetch(id, arrival, announcement, status);
+            }
+            _ => receive.buffer.unpack(0, &payload[..status.len]),
+        }
+        if let Some(announcement) = announcement {
+            let finished = Piece { kind: wire::FINISHED, send: announcement.send, ..Piece::default() };
+            self.send_piece(from, finished, Step::Finished, message);
+        }
+        self.complete(id, status);
+    }
+
+    #[inline(never)]
+    fn check_match(&mut self, id: RequestId, envelope: Envelope, arrival: Arrival) {
+        let Some(receive) = self.requests.receive_mut(id) else { return };
+        let (Arrival { from, len, signature: sent, .. }, room) = (arrival, receive.buffer.len());
+        let expected = match receive.signature {
+            0 if sent != 0 && len <= room && !envelope.context.is_collective() => receive.buffer.signature(len),
+            signature => signature,
+        };
+        if sent != 0 && expected != 0 && sent != expected {
+            self.journal.incidents.push_back(Incident::Mismatch { from, envelope, sent, expected, len, room });
+        }
+        if let Some(number) = receive.wildcard {
+            self.journal.record(Event::WildcardMatched { number, source: envelope.source });
+        }
+    }
+}
+
+const MOST_STEERED: usize = 256;

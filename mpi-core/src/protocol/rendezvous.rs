@@ -1,0 +1,185 @@
+//! Moving the payload of an announced message, once it is matched.
+//!
+//! The receiver reads it from the sender's memory where it can. On one host it has the sender
+//! write the second half meanwhile, so that both cores copy. Whatever cannot be read or written
+//! is pulled in frames. The sender's buffer is its own again only at `FINISHED`.
+
+use super::outbox::Stream;
+use super::receive::Arrival;
+use super::wire::{self, Announcement, Piece};
+use crate::journal::Journal;
+use crate::link::{Ended, Job, Links, TransferPath};
+use crate::{Buffer, Engine, RequestId, Status};
+use fabric_trait::{Access, Direction, Fabric, Rank, Region, RemoteAddress, Step, Transfer};
+
+/// A buffer that one fabric can read or write.
+#[derive(Clone, Copy)]
+pub(super) struct Registration {
+    path: TransferPath,
+    region: Region,
+    start: *mut u8,
+}
+
+/// A payload on its way into a receive's buffer.
+pub(crate) struct Fetch {
+    pub from: Rank,
+    message: u32,
+    send: u32,
+    missing: usize,
+    registration: Option<Registration>,
+    status: Status,
+}
+
+impl Registration {
+    /// Registers the first `len` bytes of a buffer, if a transfer with `peer` would pay.
+    pub fn new<F: Fabric>(
+        links: &mut Links<F>,
+        journal: &mut Journal,
+        peer: Rank,
+        buffer: &Buffer,
+        len: usize,
+        access: Access,
+    ) -> Option<Self> {
+        let (path, start) = (links.transfer_path(peer)?, buffer.as_contiguous()?);
+        let config = links.config();
+        let threshold = if path.lossless { config.copy_threshold } else { config.read_threshold };
+        if len < threshold.max(1) {
+            return None;
+        }
+        // SAFETY: a buffer's memory is valid until its request completes, and every request ends
+        // its registration before it does.
+        match unsafe { links.fabrics_mut()[path.fabric].register(start, len, access) } {
+            Ok(region) => Some(Self { path, region, start }),
+            Err(error) => {
+                journal.transfer_refused(path.kind, error);
+                None
+            }
+        }
+    }
+
+    pub fn end<F: Fabric>(registration: Option<Self>, links: &mut Links<F>) {
+        if let Some(Self { path, region, .. }) = registration {
+            links.fabrics_mut()[path.fabric].deregister(region.handle);
+        }
+    }
+
+    /// How a frame tells the peer of it, or of none.
+    pub fn offer(registration: Option<&Self>) -> (u32, RemoteAddress) {
+        registration.map_or((0, RemoteAddress { address: 0, key: 0 }), |it| {
+            (wire::fabric_code(it.path.kind), it.region.remote)
+        })
+    }
+
+    fn transfer(&self, direction: Direction, offset: usize, len: usize, remote: RemoteAddress) -> Transfer {
+        Transfer { direction, local: self.start.wrapping_add(offset), handle: self.region.handle, remote, len }
+    }
+}
+
+impl<F: Fabric> Engine<F> {
+    #[inline(never)]
+    pub(super) fn start_fetch(&mut self, id: RequestId, arrival: Arrival, announcement: &Announcement, status: Status) {
+        let (Arrival { from, message, .. }, len) = (arrival, status.len);
+        let Some(receive) = self.requests.receive_mut(id) else { return };
+        let readable = self.links.transfer_path(from).is_some_and(|path| wire::fabric_code(path.kind) == announcement.fabric);
+        let registration = readable
+            .then(|| Registration::new(&mut self.links, &mut self.journal, from, &receive.buffer, len, Access::ReadWrite))
+            .flatten();
+        let send = announcement.send;
+        receive.fetch = Some(Box::new(Fetch { from, message, send, missing: len, registration, status }));
+        let Some(registration) = registration else { return self.pull(id, 0, len, None) };
+        // Only a lossless link is sure to have no late write, so only there may the sender write.
+        let is_split = registration.path.lossless && len >= self.config().split_threshold.max(2);
+        let own_share = if is_split { len / 2 } else { len };
+        if is_split {
+            self.pull(id, own_share, len - own_share, Some(&registration));
+        }
+        let transfer = registration.transfer(Direction::Read, 0, own_share, announcement.remote());
+        let job = Job { request: id, message, fabric: registration.path.fabric, transfer };
+        // SAFETY: the bytes are the buffer's first, registered above, and the receive cannot
+        // complete while they are missing.
+        unsafe { self.links.transfer(&mut self.journal, from, job) };
+    }
+
+    fn pull(&mut self, id: RequestId, offset: usize, len: usize, into: Option<&Registration>) {
+        let Some(fetch) = self.fetch_mut(id) else { return };
+        let (fabric, RemoteAddress { address, key }) = Registration::offer(into);
+        let (from, message, offset, len) = (fetch.from, fetch.message, offset as u64, len as u64);
+        let address = address.wrapping_add(offset);
+        let pull = Piece { kind: wire::PULL, send: fetch.send, receive: id.0, fabric, offset, len, address, key };
+        self.send_piece(from, pull, Step::Pull, message);
+    }
+
+    fn fetch_mut(&mut self, id: RequestId) -> Option<&mut Fetch> {
+        self.requests.receive_mut(id)?.fetch.as_deref_mut()
+    }
+
+    pub(super) fn on_pull(&mut self, from: Rank, pull: &Piece) -> Option<()> {
+        let (id, offset, len) = (RequestId(pull.send), pull.offset as usize, pull.len as usize);
+        let send = self.requests.send_mut(id).filter(|send| send.outbound.to == from)?;
+        let end = offset.checked_add(len).filter(|&end| len > 0 && end <= send.buffer.len())?;
+        send.pulled = true;
+        match send.registration {
+            Some(registration)
+                if registration.path.lossless
+                    && wire::fabric_code(registration.path.kind) == pull.fabric
+                    && self.links.transfer_path(from).is_some() =>
+            {
+                send.writing = (pull.receive, offset);
+                let remote = RemoteAddress { address: pull.address, key: pull.key };
+                let transfer = registration.transfer(Direction::Write, offset, len, remote);
+                let job = Job { request: id, message: send.message, fabric: registration.path.fabric, transfer };
+                // SAFETY: the bytes lie in the registered buffer, as checked above, and the
+                // receiver cannot finish the send before it hears that they are written.
+                unsafe { self.links.transfer(&mut self.journal, from, job) };
+            }
+            _ => self.start_stream(from, Stream { send: id, receive: pull.receive, offset, end }),
+        }
+        Some(())
+    }
+
+    /// Part of a payload has come, in `bytes` or in place.
+    pub(super) fn on_data(&mut self, from: Rank, piece: &Piece, bytes: Option<&[u8]>) -> Option<()> {
+        let (id, offset, len) = (RequestId(piece.receive), piece.offset as usize, piece.len as usize);
+        let receive = self.requests.receive_mut(id)?;
+        let fetch = receive.fetch.as_ref().filter(|fetch| fetch.from == from && len <= fetch.missing)?;
+        offset.checked_add(len).filter(|&end| end <= fetch.status.len)?;
+        if let Some(bytes) = bytes {
+            receive.buffer.unpack(offset, bytes.get(..len)?);
+        }
+        self.count_fetched(id, len);
+        Some(())
+    }
+
+    /// Whatever a transfer did not move goes in frames.
+    pub(crate) fn on_transfer_ended(&mut self, Ended { request: id, moved, len }: Ended) {
+        if let Some(send) = self.requests.send_mut(id) {
+            let (to, message, (receive, offset)) = (send.outbound.to, send.message, send.writing);
+            if moved > 0 {
+                let (offset, len) = (offset as u64, moved as u64);
+                let written = Piece { kind: wire::WRITTEN, receive, offset, len, ..Piece::default() };
+                self.send_piece(to, written, Step::Finished, message);
+            }
+            if moved < len {
+                self.start_stream(to, Stream { send: id, receive, offset: offset + moved, end: offset + len });
+            }
+        } else {
+            if moved < len {
+                self.pull(id, moved, len - moved, None);
+            }
+            self.count_fetched(id, moved);
+        }
+    }
+
+    fn count_fetched(&mut self, id: RequestId, len: usize) {
+        let Some(fetch) = self.fetch_mut(id) else { return };
+        fetch.missing -= len;
+        if fetch.missing == 0 {
+            let (from, message, registration) = (fetch.from, fetch.message, fetch.registration);
+            let finished = Piece { kind: wire::FINISHED, send: fetch.send, ..Piece::default() };
+            let status = std::mem::take(&mut fetch.status);
+            self.send_piece(from, finished, Step::Finished, message);
+            Registration::end(registration, &mut self.links);
+            self.complete(id, status);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Starting a send. No call here waits, whatever the credits.
+
+use super::outbox::Queued;
+use super::rendezvous::Registration;
+use super::wire::{self, Announcement, Header};
+use crate::request::{Operation, Owner};
+use crate::{Buffer, Choice, Communicator, Engine, Envelope, Event, RequestId, Status};
+use fabric_trait::{Access, Fabric, Label, Rank, Step};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    Standard,
+    /// Completes only once a receive has matched it.
+    Synchronous,
+}
+
+/// Where a message goes, and what it is matched by.
+#[derive(Clone, Copy)]
+pub(crate) struct Outbound {
+    pub to: Rank,
+    pub envelope: Envelope,
+    /// Must equal the receive's, unless either is 0.
+    pub signature: u32,
+}
+
+/// A send that could not complete as it started.
+pub(crate) struct Send {
+    pub outbound: Outbound,
+    pub message: u32,
+    pub mode: SendMode,
+    pub buffer: Buffer,
+    /// Whether the envelope has left, so that the send now waits for the receiver.
+    pub announced: bool,
+    /// Whether the receiver is known to have matched it.
+    pub pulled: bool,
+    pub(super) registration: Option<Registration>,
+    /// The receive that the sender is writing a part for, and where that part starts.
+    pub(super) writing: (u32, usize),
+    /// The payload of a throttled send whose own request is complete; `buffer` points into it.
+    pub(super) copy: Option<Vec<u8>>,
+}
+
+impl Outbound {
+    #[inline]
+    fn new(communicator: &Communicator, dest: u32, tag: i32) -> Self {
+        let envelope = Envelope { context: communicator.context(), source: communicator.rank(), tag };
+        Self { to: communicator.peer(dest), envelope, signature: 0 }
+    }
+}
+
+impl<F: Fabric> Engine<F> {
+    /// Sends a standard-mode message with no request, if that can be done at once.
+    #[inline(always)]
+    pub fn try_send(&mut self, communicator: &Communicator, dest: u32, tag: i32, payload: &[u8]) -> bool {
+        let outbound = Outbound::new(communicator, dest, tag);
+        !self.observed && self.try_eager(outbound, payload.len(), |to| crate::copy::bytes(payload, to))
+    }
+
+    /// Starts a send. The buffer's memory must stay valid and unchanged until it completes.
+    #[inline]
+    pub fn send(
+        &mut self,
+        communicator: &Communicator,
+        dest: u32,
+        tag: i32,
+        buffer: Buffer,
+        mut mode: SendMode,
+    ) -> RequestId {
+        let mut outbound = Outbound::new(communicator, dest, tag);
+        if self.observed {
+            if self.config().checks {
+                outbound.signature = buffer.signature(buffer.len());
+            }
+            let (to, message) = (outbound.to, self.peer(outbound.to).messages_sent);
+            if mode == SendMode::Standard && self.journal.choose(Choice::Buffer { to, message }) == Some(0) {
+                mode = SendMode::Synchronous;
+            }
+        }
+        let id = self.start_send(outbound, buffer, mode, Owner::Application);
+        if self.observed && id == RequestId::DONE {
+            // A request of its own, so that its leak can be seen.
+            return self.requests.insert(Operation::Complete(Status::default()), Owner::Application);
+        }
+        id
+    }
+
+    /// Returns [`RequestId::DONE`], and tells no owner, if the send completed as it started.
+    #[inline]
+    pub(crate) fn start_send(&mut self, outbound: Outbound, buffer: Buffer, mode: SendMode, owner: Owner) -> RequestId {
+        if mode == SendMode::Standard && self.try_eager(outbound, buffer.len(), |to| buffer.pack(0, to)) {
+            return RequestId::DONE;
+        }
+        self.queue_send(outbound, buffer, mode, owner)
+    }
+
+    /// Sends a whole message at once, if it is small and nothing waits before it.
+    #[inline(always)]
+    pub(crate) fn try_eager(&mut self, outbound: Outbound, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let Outbound { to, envelope, signature } = outbound;
+        let Some(peer) = self.peers.get_mut(to) else { return false };
+        if len > peer.eager_limit || !peer.outbox.ordered.is_empty() {
+            return false;
+        }
+        let message = peer.messages_sent;
+        let label = Label { message, step: Step::Eager, attempt: 0 };
+        let header = Header::new(wire::EAGER, envelope, signature);
+        let fill = |frame: &mut [u8]| fill(wire::write(frame, &header));
+        if !self.links.try_send(&mut self.journal, to, wire::HEADER + len, label, fill) {
+            return false;
+        }
+        peer.messages_sent = message.wrapping_add(1);
+        peer.frames_sent += 1;
+        let Envelope { context, tag, .. } = envelope;
+        self.journal.record(Event::Sent { to, message, context, tag, len });
+        true
+    }
+
+    #[inline(never)]
+    fn queue_send(&mut self, outbound: Outbound, buffer: Buffer, mode: SendMode, owner: Owner) -> RequestId {
+        let (to, len) = (outbound.to, buffer.len());
+        let peer = self.peer(to);
+        let message = peer.messages_sent;
+        peer.messages_sent = message.wrapping_add(1);
+        let Envelope { context, tag, .. } = outbound.envelope;
+        self.journal.record(Event::Sent { to, message, context, tag, len });
+        let send = Send {
+            outbound,
+            message,
+            mode,
+            buffer,
+            announced: false,
+            pulled: false,
+            registration: None,
+            writing: (0, 0),
+            copy: None,
+        };
+        let id = self.requests.insert(Operation::Send(Box::new(send)), owner);
+        self.enqueue(to, Queued::Message(id));
+        id
+    }
+
+    /// Sends a queued message or its envelope. Returns whether there was room.
+    pub(super) fn post_message(&mut self, to: Rank, id: RequestId) -> bool {
+        let peer = self.peer(to);
+        let (eager_limit, frame_size, throttled) = (peer.eager_limit, peer.frame_size, peer.throttled);
+        let Some(send) = self.requests.send_mut(id) else { return true };
+        let (Outbound { envelope, signature, .. }, len) = (send.outbound, send.buffer.len());
+        let label = |step| Label { message: send.message, step, attempt: 0 };
+        if send.mode == SendMode::Standard && len <= eager_limit {
+            let header = Header::new(wire::EAGER, envelope, signature);
+            let fill = |frame: &mut [u8]| send.buffer.pack(0, wire::write(frame, &header));
+            let sent = self.links.try_send(&mut self.journal, to, wire::HEADER + len, label(Step::Eager), fill);
+            if sent {
+                self.end_send(to, id, false);
+            }
+            return sent;
+        }
+        let label = label(Step::Announce);
+        let with_payload = len <= eager_limit.min(frame_size - wire::HEADER - wire::ANNOUNCEMENT);
+        let is_small = len <= self.links.config().eager_limit.min(frame_size - wire::HEADER);
+        if throttled && is_small && send.mode == SendMode::Standard && send.copy.is_none()
+            && let Some(copy) = self.copy_aside(id)
+        {
+            self.peer(to).outbox.ordered[0] = Queued::Message(copy);
+            return self.post_message(to, copy);
+        }
+        let Some(send) = self.requests.send_mut(id) else { return true };
+        if !with_payload && send.copy.is_none() && send.registration.is_none() {
+            send.registration =
+                Registration::new(&mut self.links, &mut self.journal, to, &send.buffer, len, Access::Read);
+        }
+        let (fabric, remote) = Registration::offer(send.registration.as_ref());
+        let announcement =
+            Announcement { len: len as u64, send: id.0, fabric, address: remote.address, key: remote.key };
+        let header = Header::new(wire::ANNOUNCE, envelope, signature);
+        let fill = |frame: &mut [u8]| {
+            send.buffer.pack(0, wire::write(wire::write(frame, &header), &announcement));
+        };
+        let frame_len = wire::HEADER + wire::ANNOUNCEMENT + if with_payload { len } else { 0 };
+        if !self.links.try_send(&mut self.journal, to, frame_len, label, fill) {
+            return false;
+        }
+        send.announced = true;
+        true
+    }
+
+    /// Returns `None` if `id` is no send to `to`.
+    pub(super) fn end_send(&mut self, to: Rank, id: RequestId, cancelled: bool) -> Option<()> {
+        let send = self.requests.send_mut(id).filter(|send| send.outbound.to == to)?;
+        self.budgets.copied -= send.copy.as_ref().map_or(0, |copy| copy.len());
+        Registration::end(send.registration.take(), &mut self.links);
+        self.complete(id, Status { cancelled, ..Status::default() });
+        Some(())
+    }
+}

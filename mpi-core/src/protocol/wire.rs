@@ -1,0 +1,104 @@
+//! The frames of the point-to-point protocol. Ranks share one byte order and one build.
+
+use crate::{Context, Envelope};
+use bytemuck::{Pod, Zeroable};
+use fabric_trait::{FabricKind, RemoteAddress};
+
+/// A whole message: [`Header`], then the payload.
+pub const EAGER: u32 = 1;
+/// A message that waits for its match: [`Header`], [`Announcement`], then the payload if small.
+pub const ANNOUNCE: u32 = 2;
+/// The kinds from here on start with a [`Piece`]. This one asks the sender for part of a payload.
+pub const PULL: u32 = 3;
+/// Part of a payload, which follows.
+pub const DATA: u32 = 4;
+/// The sender has written part of a payload in place.
+pub const WRITTEN: u32 = 5;
+/// The receiver has the whole payload, and the send is complete.
+pub const FINISHED: u32 = 6;
+pub const CANCEL: u32 = 7;
+pub const CANCELLED: u32 = 8;
+/// Payloads are to wait at the sender if `len` is 1, and need not any more if it is 0.
+pub const THROTTLE: u32 = 9;
+/// Bytes for a composite request follow.
+pub const NOTICE: u32 = 10;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    pub kind: u32,
+    /// What the receiver must expect, or 0 for anything.
+    pub signature: u32,
+    pub context: u64,
+    pub tag: i32,
+    pub source: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Announcement {
+    pub len: u64,
+    pub send: u32,
+    /// The fabric on which `address` and `key` can be read, or 0.
+    pub fabric: u32,
+    pub address: u64,
+    pub key: u64,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Piece {
+    pub kind: u32,
+    pub send: u32,
+    pub receive: u32,
+    /// In `PULL`: the fabric on which the piece may be written to `address` and `key`, or 0.
+    pub fabric: u32,
+    pub offset: u64,
+    pub len: u64,
+    pub address: u64,
+    pub key: u64,
+}
+
+pub const HEADER: usize = size_of::<Header>();
+pub const ANNOUNCEMENT: usize = size_of::<Announcement>();
+pub const PIECE: usize = size_of::<Piece>();
+// Each of these frames fits one cache line of the shared-memory ring.
+const _: () = assert!(HEADER == 24 && HEADER + ANNOUNCEMENT == 56 && PIECE == 48);
+
+impl Header {
+    #[inline]
+    pub fn new(kind: u32, envelope: Envelope, signature: u32) -> Self {
+        let Envelope { context, source, tag } = envelope;
+        Self { kind, signature, context: context.0, tag, source }
+    }
+
+    #[inline]
+    pub fn envelope(&self) -> Envelope {
+        Envelope { context: Context(self.context), source: self.source, tag: self.tag }
+    }
+}
+
+impl Announcement {
+    pub fn remote(&self) -> RemoteAddress {
+        RemoteAddress { address: self.address, key: self.key }
+    }
+}
+
+pub fn fabric_code(kind: FabricKind) -> u32 {
+    kind as u32 + 1
+}
+
+/// Splits a value off the front of a frame.
+#[inline(always)]
+pub fn read<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (front, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(front), rest))
+}
+
+/// Writes a value at the front of a frame, and returns the rest.
+#[inline(always)]
+pub fn write<'a, T: Pod>(bytes: &'a mut [u8], value: &T) -> &'a mut [u8] {
+    let (front, rest) = bytes.split_at_mut(size_of::<T>());
+    front.copy_from_slice(bytemuck::bytes_of(value));
+    rest
+}

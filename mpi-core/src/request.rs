@@ -1,0 +1,128 @@
+//! Operations in progress, and how they end.
+
+use crate::composite::{Composite, Parent};
+use crate::protocol::{Receive, Send};
+use crate::{Error, Pattern};
+use serde::{Deserialize, Serialize};
+
+/// Names an operation until it is taken or detached. Ids are small and are used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RequestId(pub u32);
+
+impl RequestId {
+    /// Always complete, and may be taken any number of times. It stands for every send that
+    /// completes as it starts.
+    pub const DONE: Self = Self(0);
+}
+
+/// How an operation ended. Only a receive or probe sets `source`, `tag` and `len`.
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    pub source: u32,
+    pub tag: i32,
+    /// The packed bytes received.
+    pub len: usize,
+    pub cancelled: bool,
+    pub error: Option<Box<Error>>,
+}
+
+/// What a blocking call waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum Wait<'a> {
+    All(&'a [RequestId]),
+    /// Satisfied by an empty list too.
+    Any(&'a [RequestId]),
+    Probe(Pattern),
+}
+
+/// Who learns that a request is complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Application,
+    /// Nobody: it is freed as it completes.
+    Detached,
+    Parent(Parent),
+}
+
+pub(crate) enum Operation {
+    Free,
+    Complete(Status),
+    Send(Box<Send>),
+    Receive(Receive),
+    Composite(Composite),
+}
+
+pub(crate) struct Request {
+    pub operation: Operation,
+    pub owner: Owner,
+}
+
+pub(crate) struct Requests {
+    all: Vec<Request>,
+    free: Vec<RequestId>,
+}
+
+impl Default for Requests {
+    fn default() -> Self {
+        let operation = Operation::Complete(Status::default());
+        Self { all: vec![Request { operation, owner: Owner::Application }], free: Vec::new() }
+    }
+}
+
+impl Requests {
+    #[inline(always)]
+    pub fn insert(&mut self, operation: Operation, owner: Owner) -> RequestId {
+        let id = match self.free.pop() {
+            Some(id) => id,
+            None => self.grow(),
+        };
+        let free = std::mem::replace(&mut self.all[id.0 as usize], Request { operation, owner });
+        // A free request owns nothing, which the compiler cannot see.
+        std::mem::forget(free);
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> RequestId {
+        self.all.push(Request { operation: Operation::Free, owner: Owner::Detached });
+        RequestId(self.all.len() as u32 - 1)
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, id: RequestId) -> Operation {
+        self.free.push(id);
+        std::mem::replace(&mut self.all[id.0 as usize].operation, Operation::Free)
+    }
+
+    #[inline]
+    pub fn get(&self, id: RequestId) -> Option<&Request> {
+        self.all.get(id.0 as usize)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: RequestId) -> Option<&mut Request> {
+        self.all.get_mut(id.0 as usize)
+    }
+
+    #[inline]
+    pub fn send_mut(&mut self, id: RequestId) -> Option<&mut Send> {
+        match &mut self.get_mut(id)?.operation {
+            Operation::Send(send) => Some(send),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn receive_mut(&mut self, id: RequestId) -> Option<&mut Receive> {
+        match &mut self.get_mut(id)?.operation {
+            Operation::Receive(receive) => Some(receive),
+            _ => None,
+        }
+    }
+
+    /// Every request that has not been freed, but for [`RequestId::DONE`].
+    pub fn iter(&self) -> impl Iterator<Item = (RequestId, &Request)> {
+        let all = (0..).map(RequestId).zip(&self.all).skip(1);
+        all.filter(|(_, request)| !matches!(request.operation, Operation::Free))
+    }
+}
