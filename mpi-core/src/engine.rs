@@ -207,7 +207,9 @@ impl<F: Fabric> Engine<F> {
     /// Whether [`Engine::next_control`] or [`Engine::next_incident`] has anything.
     #[inline]
     pub fn has_output(&self) -> bool {
-        self.links.has_control() | !self.barrier.outbox.is_empty() | !self.journal.incidents.is_empty()
+        self.links.has_control()
+            | !self.barrier.outbox.is_empty()
+            | !self.journal.incidents.is_empty()
     }
 
     pub fn next_control(&mut self) -> Option<(Rank, ControlMessage)> {
@@ -262,7 +264,8 @@ impl<F: Fabric> Engine<F> {
 
     /// Returns false if `id` is no incomplete request from [`Engine::start_external`].
     pub fn complete_external(&mut self, id: RequestId, status: Status) -> bool {
-        let is_external = matches!(self.operation(id), Some(Operation::Composite(Composite::External)));
+        let is_external =
+            matches!(self.operation(id), Some(Operation::Composite(Composite::External)));
         if is_external {
             self.complete(id, status);
         }
@@ -348,8 +351,10 @@ impl<F: Fabric> Engine<F> {
         if !self.observed {
             return Some(first);
         }
-        let complete: Vec<_> = (0..ids.len() as u32).filter(|&at| self.is_complete(ids[at as usize])).collect();
-        let chosen = self.choose(Choice::Any { complete: &complete }).filter(|at| complete.contains(at));
+        let complete: Vec<_> =
+            (0..ids.len() as u32).filter(|&at| self.is_complete(ids[at as usize])).collect();
+        let chosen =
+            self.choose(Choice::Any { complete: &complete }).filter(|at| complete.contains(at));
         Some(chosen.map_or(first, |at| at as usize))
     }
 }

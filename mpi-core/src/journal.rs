@@ -9,15 +9,47 @@ use std::time::Duration;
 /// Messages are numbered from 0 for each pair of sender and receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
-    Sent { to: Rank, message: u32, context: Context, tag: i32, len: usize },
+    Sent {
+        to: Rank,
+        message: u32,
+        context: Context,
+        tag: i32,
+        len: usize,
+    },
     /// A message came for which no receive was posted.
-    Unexpected { from: Rank, message: u32, context: Context, tag: i32, len: usize },
-    Matched { from: Rank, message: u32, context: Context, tag: i32, len: usize },
+    Unexpected {
+        from: Rank,
+        message: u32,
+        context: Context,
+        tag: i32,
+        len: usize,
+    },
+    Matched {
+        from: Rank,
+        message: u32,
+        context: Context,
+        tag: i32,
+        len: usize,
+    },
     /// Follows `Matched` under a schedule, where the receive was for any source.
-    WildcardMatched { number: u32, source: u32 },
-    LinkUp { peer: Rank, fabric: FabricKind, epoch: u16 },
-    LinkDown { peer: Rank, fabric: FabricKind, cause: Cause },
-    Port { fabric: FabricKind, up: bool },
+    WildcardMatched {
+        number: u32,
+        source: u32,
+    },
+    LinkUp {
+        peer: Rank,
+        fabric: FabricKind,
+        epoch: u16,
+    },
+    LinkDown {
+        peer: Rank,
+        fabric: FabricKind,
+        cause: Cause,
+    },
+    Port {
+        fabric: FabricKind,
+        up: bool,
+    },
 }
 
 /// Why a link was given up.
@@ -79,13 +111,31 @@ pub struct Path {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Incident {
     /// A link failed and traffic flows again. Only the lower rank tells of it.
-    Recovered { path: Path, cause: Cause, lasted: Duration },
-    FellBack { path: Path, cause: Cause, to: FabricKind },
-    Returned { peer: Rank, to: FabricKind },
+    Recovered {
+        path: Path,
+        cause: Cause,
+        lasted: Duration,
+    },
+    FellBack {
+        path: Path,
+        cause: Cause,
+        to: FabricKind,
+    },
+    Returned {
+        peer: Rank,
+        to: FabricKind,
+    },
     /// Packets of `mtu` bytes are dropped, and the link now uses packets of `passes`.
-    MtuFault { path: Path, mtu: u32, passes: u32 },
+    MtuFault {
+        path: Path,
+        mtu: u32,
+        passes: u32,
+    },
     /// Memory could not be registered or read, so large messages are copied. Told once.
-    TransfersRefused { fabric: FabricKind, error: FabricError },
+    TransfersRefused {
+        fabric: FabricKind,
+        error: FabricError,
+    },
     /// The path failed for `lasted`, though the peer answered on the control channel.
     Unreachable {
         path: Path,
@@ -96,13 +146,28 @@ pub enum Incident {
         small_packets_pass: bool,
     },
     /// No fabric reaches the peer, or its shared memory cannot be opened.
-    NoPath { peer: Rank, error: Option<FabricError> },
+    NoPath {
+        peer: Rank,
+        error: Option<FabricError>,
+    },
     /// The peer's kernel stopped acknowledging the control channel.
-    HostLost { peer: Rank },
+    HostLost {
+        peer: Rank,
+    },
     /// A message matched a receive that expected another signature.
-    Mismatch { from: Rank, envelope: Envelope, sent: u32, expected: u32, len: usize, room: usize },
+    Mismatch {
+        from: Rank,
+        envelope: Envelope,
+        sent: u32,
+        expected: u32,
+        len: usize,
+        room: usize,
+    },
     /// The peer sent what the protocol does not allow, which is Keel's own fault.
-    Protocol { peer: Rank, what: String },
+    Protocol {
+        peer: Rank,
+        what: String,
+    },
 }
 
 impl Incident {

@@ -1,19 +1,45 @@
-//! Keel's engine.
+//! Keel's engine: links, credits, recovery, matching, datatypes, collectives and diagnosis.
+//!
+//! It has no I/O, clock, thread or entropy, and uses only `fabric-trait`, so the code that ships
+//! is the code that is simulated. Read `engine.rs` first, then `protocol/` and `link/`.
 
 pub mod diagnosis;
+pub mod matching;
 pub mod report;
 
 mod buffer;
+mod choice;
 mod communicator;
+mod composite;
+mod config;
+mod control;
+mod copy;
 mod datatype;
+mod engine;
 mod error;
+mod finalize;
 mod group;
 #[allow(dead_code)]
 mod op;
+mod journal;
+mod link;
+mod protocol;
+mod request;
+mod time;
 
 pub use buffer::Buffer;
+pub use choice::{Choice, Schedule};
 pub use communicator::{Communicator, Context};
 pub use datatype::{Basic, Darray, Datatype, Distribution, NESTING_LIMIT, Order, Recipe, Subarray};
 pub use error::{Error, ErrorClass, Result};
 pub use group::{Comparison, Group};
 pub use op::{Op, Operation, UserFunction};
+pub use config::Config;
+pub use control::ControlMessage;
+pub use engine::Engine;
+pub use journal::{Cause, Counters, Event, Incident, Path};
+pub use link::{LinkPhase, LinkState};
+pub use matching::{Envelope, Pattern};
+pub use protocol::{Message, SendMode};
+pub use request::{RequestId, Status, Wait};
+pub use time::Instant;

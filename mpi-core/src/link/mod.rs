@@ -80,7 +80,11 @@ impl<F: Fabric> Shared<F> {
 pub(crate) enum Polled {
     Nothing,
     /// The peer's next frame, valid until it is passed to [`Links::release`].
-    Frame { from: Rank, bytes: NonNull<[u8]>, slot: Slot },
+    Frame {
+        from: Rank,
+        bytes: NonNull<[u8]>,
+        slot: Slot,
+    },
     /// Something else, after which there may be room to send to this peer.
     Other(Rank),
 }
@@ -156,8 +160,9 @@ impl<F: Fabric> Links<F> {
             return channel.frame_size;
         }
         let Shared { config, fabrics, .. } = &mut self.shared;
-        let mut paths: SmallVec<[usize; 2]> =
-            (0..fabrics.len()).filter(|&at| peer != config.rank && fabrics[at].reaches(peer)).collect();
+        let mut paths: SmallVec<[usize; 2]> = (0..fabrics.len())
+            .filter(|&at| peer != config.rank && fabrics[at].reaches(peer))
+            .collect();
         let mut no_path = |error| {
             journal.incidents.push_back(Incident::NoPath { peer, error });
             (Route::None, LOCAL_FRAME_SIZE)
@@ -165,13 +170,16 @@ impl<F: Fabric> Links<F> {
         let (route, frame_size) = match paths.first().copied() {
             _ if peer == config.rank => (Route::Local, LOCAL_FRAME_SIZE),
             None => no_path(None),
-            Some(fabric) if fabrics[fabric].profile().lossless => match fabrics[fabric].open(peer) {
-                Ok(_) => {
-                    let direct = Direct { fabric, transfers: Default::default(), refused: false };
-                    (Route::Direct(direct), fabrics[fabric].profile().frame_size)
+            Some(fabric) if fabrics[fabric].profile().lossless => {
+                match fabrics[fabric].open(peer) {
+                    Ok(_) => {
+                        let direct =
+                            Direct { fabric, transfers: Default::default(), refused: false };
+                        (Route::Direct(direct), fabrics[fabric].profile().frame_size)
+                    }
+                    Err(error) => no_path(Some(error)),
                 }
-                Err(error) => no_path(Some(error)),
-            },
+            }
             Some(_) => {
                 paths.retain(|&mut at| !fabrics[at].profile().lossless);
                 let sizes = paths.iter().map(|&at| fabrics[at].profile().frame_size - HEADER);
@@ -210,7 +218,9 @@ impl<F: Fabric> Links<F> {
     fn room_to_keep(&mut self, to: Rank, len: usize) -> Option<Vec<u8>> {
         let has_room = match &self.channels.get(to)?.route {
             Route::Local => self.local.len() < LOCAL_FRAMES,
-            Route::Reliable(peer) => peer.replay.unacknowledged() < self.shared.config.window.max(1),
+            Route::Reliable(peer) => {
+                peer.replay.unacknowledged() < self.shared.config.window.max(1)
+            }
             Route::Direct(_) | Route::None => false,
         };
         has_room.then(|| self.shared.spares.take(len))
@@ -330,8 +340,8 @@ impl<F: Fabric> Links<F> {
                 let bytes = unsafe { frame.0.as_ref() };
                 if let Some((header, rest)) = bytes.split_at_checked(HEADER) {
                     let header: Header = bytemuck::pod_read_unaligned(header);
-                    let is_next =
-                        self.with_reliable(journal, peer, |peer, cx| peer.on_frame(cx, fabric, header));
+                    let is_next = self
+                        .with_reliable(journal, peer, |peer, cx| peer.on_frame(cx, fabric, header));
                     if is_next == Some(true) {
                         let (bytes, slot) = (NonNull::from(rest), Slot::Reliable(fabric));
                         return Polled::Frame { from: peer, bytes, slot };
@@ -341,7 +351,9 @@ impl<F: Fabric> Links<F> {
                 Polled::Other(peer)
             }
             FabricEvent::Completed { peer, id, result } => {
-                if let Some(Channel { route: Route::Direct(direct), .. }) = self.channels.get_mut(peer) {
+                if let Some(Channel { route: Route::Direct(direct), .. }) =
+                    self.channels.get_mut(peer)
+                {
                     let end = &mut self.shared.fabrics[fabric];
                     direct.on_completion(result, end, journal, &mut self.shared.ended);
                     direct.pump(peer, end);
@@ -361,7 +373,8 @@ impl<F: Fabric> Links<F> {
                 Polled::Other(me)
             }
             FabricEvent::Port { up } => {
-                journal.record(Event::Port { fabric: self.shared.fabrics[fabric].profile().kind, up });
+                journal
+                    .record(Event::Port { fabric: self.shared.fabrics[fabric].profile().kind, up });
                 Polled::Other(me)
             }
         }

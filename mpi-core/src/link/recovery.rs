@@ -119,7 +119,12 @@ impl Reliable {
         }
     }
 
-    fn note_failure<F: Fabric>(&mut self, cx: &mut Cx<F>, fabric: usize, cause: Cause) -> &mut Outage {
+    fn note_failure<F: Fabric>(
+        &mut self,
+        cx: &mut Cx<F>,
+        fabric: usize,
+        cause: Cause,
+    ) -> &mut Outage {
         let (now, config) = (cx.shared.now, &cx.shared.config);
         let during_startup = self.proof.is_some();
         let has_fallback = self.paths.len() > 1;

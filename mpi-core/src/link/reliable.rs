@@ -107,7 +107,8 @@ impl Reliable {
         {
             let (acknowledged, limit) = self.credits.tell(window);
             let sequence = self.replay.next();
-            let header = Header { kind: NUMBERED, epoch: link.epoch, sequence, acknowledged, limit };
+            let header =
+                Header { kind: NUMBERED, epoch: link.epoch, sequence, acknowledged, limit };
             slot[..HEADER].copy_from_slice(bytemuck::bytes_of(&header));
             slot[HEADER..].copy_from_slice(&frame.bytes);
             let work = link.queue.work(Purpose::Room, frame.label);

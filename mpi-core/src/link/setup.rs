@@ -16,41 +16,75 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SetupMessage {
     /// The follower has no link, and has been offered none newer than `seen`.
-    Wanted { seen: Epoch, cause: Option<Cause> },
+    Wanted {
+        seen: Epoch,
+        cause: Option<Cause>,
+    },
     /// `there` describes the sender's end, for a report, once an attempt has failed.
-    Offer { epoch: Epoch, fabric: FabricKind, mtu: u32, endpoint: Endpoint, there: Option<String> },
-    Accept { epoch: Epoch, mtu: u32, endpoint: Endpoint, there: Option<String> },
-    Refuse { epoch: Epoch, error: FabricError },
+    Offer {
+        epoch: Epoch,
+        fabric: FabricKind,
+        mtu: u32,
+        endpoint: Endpoint,
+        there: Option<String>,
+    },
+    Accept {
+        epoch: Epoch,
+        mtu: u32,
+        endpoint: Endpoint,
+        there: Option<String>,
+    },
+    Refuse {
+        epoch: Epoch,
+        error: FabricError,
+    },
 }
 
 /// A deadline of `None` has not started: the next tick starts it, since only ticks know the time.
 pub(super) enum Setup {
     Idle,
     /// The follower waits for an offer.
-    Asking { cause: Option<Cause>, again: Option<Instant> },
+    Asking {
+        cause: Option<Cause>,
+        again: Option<Instant>,
+    },
     /// The leader pauses after a failure.
-    BackingOff { until: Option<Instant> },
-    Offered { link: Link, offer: SetupMessage, again: Option<Instant> },
-    Probing { link: Link, small_passed: bool, until: Option<Instant> },
+    BackingOff {
+        until: Option<Instant>,
+    },
+    Offered {
+        link: Link,
+        offer: SetupMessage,
+        again: Option<Instant>,
+    },
+    Probing {
+        link: Link,
+        small_passed: bool,
+        until: Option<Instant>,
+    },
     /// The follower echoes probes. It keeps its answer in case the offer is repeated.
-    Accepted { link: Link, answer: SetupMessage, until: Option<Instant> },
+    Accepted {
+        link: Link,
+        answer: SetupMessage,
+        until: Option<Instant>,
+    },
 }
 
 impl Setup {
     pub fn link(&self) -> Option<&Link> {
         match self {
-            Self::Offered { link, .. } | Self::Probing { link, .. } | Self::Accepted { link, .. } => {
-                Some(link)
-            }
+            Self::Offered { link, .. }
+            | Self::Probing { link, .. }
+            | Self::Accepted { link, .. } => Some(link),
             _ => None,
         }
     }
 
     pub fn link_mut(&mut self) -> Option<&mut Link> {
         match self {
-            Self::Offered { link, .. } | Self::Probing { link, .. } | Self::Accepted { link, .. } => {
-                Some(link)
-            }
+            Self::Offered { link, .. }
+            | Self::Probing { link, .. }
+            | Self::Accepted { link, .. } => Some(link),
             _ => None,
         }
     }
@@ -58,9 +92,9 @@ impl Setup {
     /// Leaves `Idle` behind.
     pub fn take_link(&mut self) -> Option<Link> {
         match std::mem::replace(self, Self::Idle) {
-            Self::Offered { link, .. } | Self::Probing { link, .. } | Self::Accepted { link, .. } => {
-                Some(link)
-            }
+            Self::Offered { link, .. }
+            | Self::Probing { link, .. }
+            | Self::Accepted { link, .. } => Some(link),
             _ => None,
         }
     }
@@ -152,7 +186,8 @@ impl Reliable {
                     && link.epoch == epoch
                 {
                     self.tell(cx, answer.clone());
-                } else if epoch == self.epoch && self.active.as_ref().is_none_or(|l| l.epoch != epoch)
+                } else if epoch == self.epoch
+                    && self.active.as_ref().is_none_or(|l| l.epoch != epoch)
                 {
                     let error = FabricError::new("answering an offer", "it was repeated too late");
                     self.tell(cx, SetupMessage::Refuse { epoch, error });
@@ -164,7 +199,9 @@ impl Reliable {
                 self.note_far_end(fabric, there);
                 self.on_accept(cx, mtu, &endpoint);
             }
-            (SetupMessage::Refuse { epoch, error }, Some((offered, fabric))) if epoch == offered => {
+            (SetupMessage::Refuse { epoch, error }, Some((offered, fabric)))
+                if epoch == offered =>
+            {
                 self.on_refusal(cx, fabric, error);
             }
             _ => {}
@@ -218,8 +255,12 @@ impl Reliable {
         });
         match connected {
             Ok((link, endpoint)) => {
-                let answer =
-                    SetupMessage::Accept { epoch: self.epoch, mtu: link.mtu, endpoint, there: here };
+                let answer = SetupMessage::Accept {
+                    epoch: self.epoch,
+                    mtu: link.mtu,
+                    endpoint,
+                    there: here,
+                };
                 self.tell(cx, answer.clone());
                 self.setup = Setup::Accepted { link, answer, until: None };
             }

@@ -71,7 +71,8 @@ impl Reliable {
         } else if now >= self.watchdog.next_nudge(since, config) {
             if self.watchdog.nudges == 0 {
                 cx.journal.counters.credit_starvations += u64::from(starved);
-                self.watchdog.quiet_since = Some(Instant(now.0 - config.nudge_after.as_nanos() as u64));
+                self.watchdog.quiet_since =
+                    Some(Instant(now.0 - config.nudge_after.as_nanos() as u64));
             }
             self.watchdog.nudges += 1;
             self.post_update(cx, NUDGE);
@@ -92,8 +93,13 @@ impl Reliable {
             None => soon,
         });
         // With the send queue full, it takes a completion to make room, and that is an event.
-        let can_post = self.active.as_ref().is_some_and(|link| link.queue.has_room(super::send_queue::Purpose::Room));
-        let unposted = self.credits.is_owed() || self.replay.due().is_some() || self.transfers.due(1).is_some();
+        let can_post = self
+            .active
+            .as_ref()
+            .is_some_and(|link| link.queue.has_room(super::send_queue::Purpose::Room));
+        let unposted = self.credits.is_owed()
+            || self.replay.due().is_some()
+            || self.transfers.due(1).is_some();
         earlier(earlier(watched, (can_post && unposted).then_some(soon)), self.setup.deadline())
     }
 }

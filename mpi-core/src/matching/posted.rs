@@ -71,7 +71,8 @@ impl<T: Copy + PartialEq> Posted<T> {
     fn take_hashed(&mut self, envelope: Envelope) -> Option<T> {
         let mut shapes = (0..4).filter(|&shape| self.hashed_by_shape[shape] > 0);
         let mut pattern = Pattern::of_shape(envelope, shapes.next()?);
-        let order = |pattern| self.chains.get(&pattern).map(|&(first, _)| self.nodes[first as usize].order);
+        let order =
+            |pattern| self.chains.get(&pattern).map(|&(first, _)| self.nodes[first as usize].order);
         for other in shapes.map(|shape| Pattern::of_shape(envelope, shape)) {
             if order(other).is_some_and(|other| order(pattern).is_none_or(|best| other < best)) {
                 pattern = other;

@@ -159,7 +159,9 @@ impl<T> Unexpected<T> {
         if after != NONE {
             self.nodes[after as usize].neighbours[shape].before = before;
         }
-        if let Entry::Occupied(mut chain) = self.chains.entry(Pattern::of_shape(node.envelope, shape)) {
+        if let Entry::Occupied(mut chain) =
+            self.chains.entry(Pattern::of_shape(node.envelope, shape))
+        {
             match (before, after) {
                 (NONE, NONE) => drop(chain.remove()),
                 (NONE, _) => chain.get_mut().0 = after,

@@ -9,15 +9,16 @@ impl<F: Fabric> Engine<F> {
     /// The request still completes, either as cancelled or as if this had not been called.
     pub fn cancel(&mut self, id: RequestId) {
         match self.requests.get(id).map(|request| &request.operation) {
-            Some(Operation::Receive(receive)) => {
-                if receive.fetch.is_none() && self.posted.withdraw(receive.pattern, id) {
-                    self.complete(id, Status { cancelled: true, ..Status::default() });
-                }
+            Some(Operation::Receive(receive))
+                if receive.fetch.is_none() && self.posted.withdraw(receive.pattern, id) =>
+            {
+                self.complete(id, Status { cancelled: true, ..Status::default() });
             }
             // The receiver decides, since only it knows whether the message has been matched.
             Some(Operation::Send(send)) if !send.pulled => {
                 let (to, message) = (send.outbound.to, send.message);
-                let cancel = Piece { kind: wire::CANCEL, offset: message.into(), ..Piece::default() };
+                let cancel =
+                    Piece { kind: wire::CANCEL, offset: message.into(), ..Piece::default() };
                 self.send_piece(to, cancel, Step::Notice, message);
             }
             _ => {}
@@ -33,7 +34,8 @@ impl<F: Fabric> Engine<F> {
             && let Some(announcement) = &arrived.announcement
         {
             self.forget_payload(arrived.payload.len());
-            let cancelled = Piece { kind: wire::CANCELLED, send: announcement.send, ..Piece::default() };
+            let cancelled =
+                Piece { kind: wire::CANCELLED, send: announcement.send, ..Piece::default() };
             self.send_piece(from, cancelled, Step::Finished, message);
         }
     }

@@ -64,7 +64,11 @@ impl<F: Fabric> Engine<F> {
         if self.peer(to).outbox.ordered.is_empty() && self.post_frame(to, &piece, label, rest) {
             self.peer(to).frames_sent += 1;
         } else {
-            self.peer(to).outbox.ordered.push_back(Queued::Frame(Box::new((piece, label, rest.to_vec()))));
+            self.peer(to).outbox.ordered.push_back(Queued::Frame(Box::new((
+                piece,
+                label,
+                rest.to_vec(),
+            ))));
             self.list(to);
         }
     }
@@ -130,7 +134,8 @@ impl<F: Fabric> Engine<F> {
     }
 
     fn post_streams(&mut self, to: Rank) -> u64 {
-        let Some(peer) = self.peers.get_mut(to).filter(|peer| peer.outbox.ordered.is_empty()) else {
+        let Some(peer) = self.peers.get_mut(to).filter(|peer| peer.outbox.ordered.is_empty())
+        else {
             return 0;
         };
         let mut frames = 0;
@@ -138,7 +143,10 @@ impl<F: Fabric> Engine<F> {
             && let Some(stream) = peer.outbox.streams.front_mut()
         {
             if let Some(send) = self.requests.send_mut(stream.send) {
-                let (offset, len) = (stream.offset, (stream.end - stream.offset).min(peer.frame_size - wire::PIECE));
+                let (offset, len) = (
+                    stream.offset,
+                    (stream.end - stream.offset).min(peer.frame_size - wire::PIECE),
+                );
                 let piece = Piece {
                     kind: wire::DATA,
                     receive: stream.receive,

@@ -85,8 +85,17 @@ impl<F: Fabric> Engine<F> {
 
     /// The owner is told even if the receive completes as it starts.
     #[inline]
-    pub(crate) fn start_receive(&mut self, pattern: Pattern, signature: u32, buffer: Buffer, owner: Owner) -> RequestId {
-        self.post_receive(Receive { pattern, buffer, signature, wildcard: None, fetch: None }, owner)
+    pub(crate) fn start_receive(
+        &mut self,
+        pattern: Pattern,
+        signature: u32,
+        buffer: Buffer,
+        owner: Owner,
+    ) -> RequestId {
+        self.post_receive(
+            Receive { pattern, buffer, signature, wildcard: None, fetch: None },
+            owner,
+        )
     }
 
     #[inline(always)]
@@ -107,7 +116,13 @@ impl<F: Fabric> Engine<F> {
     }
 
     fn deliver_arrived(&mut self, id: RequestId, envelope: Envelope, arrived: &Arrived) {
-        self.deliver(id, envelope, arrived.arrival, arrived.announcement.as_deref(), &arrived.payload);
+        self.deliver(
+            id,
+            envelope,
+            arrived.arrival,
+            arrived.announcement.as_deref(),
+            &arrived.payload,
+        );
         self.forget_payload(arrived.payload.len());
     }
 
@@ -178,10 +193,20 @@ impl<F: Fabric> Engine<F> {
     }
 
     #[inline(never)]
-    fn keep(&mut self, envelope: Envelope, arrival: Arrival, announcement: Option<Box<Announcement>>, payload: &[u8]) {
-        let (Arrival { from, message, len, .. }, Envelope { context, tag, .. }) = (arrival, envelope);
+    fn keep(
+        &mut self,
+        envelope: Envelope,
+        arrival: Arrival,
+        announcement: Option<Box<Announcement>>,
+        payload: &[u8],
+    ) {
+        let (Arrival { from, message, len, .. }, Envelope { context, tag, .. }) =
+            (arrival, envelope);
         self.journal.record(Event::Unexpected { from, message, context, tag, len });
-        self.unexpected.push(envelope, Arrived { arrival, announcement, payload: SmallVec::from_slice(payload) });
+        self.unexpected.push(
+            envelope,
+            Arrived { arrival, announcement, payload: SmallVec::from_slice(payload) },
+        );
         self.hold_payload(from, payload.len());
     }
 
@@ -195,7 +220,8 @@ impl<F: Fabric> Engine<F> {
         announcement: Option<&Announcement>,
         payload: &[u8],
     ) {
-        let (Arrival { from, message, len, .. }, Envelope { context, tag, .. }) = (arrival, envelope);
+        let (Arrival { from, message, len, .. }, Envelope { context, tag, .. }) =
+            (arrival, envelope);
         self.journal.record(Event::Matched { from, message, context, tag, len });
         if self.observed || arrival.signature != 0 {
             self.check_match(id, envelope, arrival);
@@ -213,7 +239,8 @@ impl<F: Fabric> Engine<F> {
             _ => receive.buffer.unpack(0, &payload[..status.len]),
         }
         if let Some(announcement) = announcement {
-            let finished = Piece { kind: wire::FINISHED, send: announcement.send, ..Piece::default() };
+            let finished =
+                Piece { kind: wire::FINISHED, send: announcement.send, ..Piece::default() };
             self.send_piece(from, finished, Step::Finished, message);
         }
         self.complete(id, status);
@@ -224,11 +251,20 @@ impl<F: Fabric> Engine<F> {
         let Some(receive) = self.requests.receive_mut(id) else { return };
         let (Arrival { from, len, signature: sent, .. }, room) = (arrival, receive.buffer.len());
         let expected = match receive.signature {
-            0 if sent != 0 && len <= room && !envelope.context.is_collective() => receive.buffer.signature(len),
+            0 if sent != 0 && len <= room && !envelope.context.is_collective() => {
+                receive.buffer.signature(len)
+            }
             signature => signature,
         };
         if sent != 0 && expected != 0 && sent != expected {
-            self.journal.incidents.push_back(Incident::Mismatch { from, envelope, sent, expected, len, room });
+            self.journal.incidents.push_back(Incident::Mismatch {
+                from,
+                envelope,
+                sent,
+                expected,
+                len,
+                room,
+            });
         }
         if let Some(number) = receive.wildcard {
             self.journal.record(Event::WildcardMatched { number, source: envelope.source });

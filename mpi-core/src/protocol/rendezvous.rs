@@ -70,22 +70,53 @@ impl Registration {
         })
     }
 
-    fn transfer(&self, direction: Direction, offset: usize, len: usize, remote: RemoteAddress) -> Transfer {
-        Transfer { direction, local: self.start.wrapping_add(offset), handle: self.region.handle, remote, len }
+    fn transfer(
+        &self,
+        direction: Direction,
+        offset: usize,
+        len: usize,
+        remote: RemoteAddress,
+    ) -> Transfer {
+        Transfer {
+            direction,
+            local: self.start.wrapping_add(offset),
+            handle: self.region.handle,
+            remote,
+            len,
+        }
     }
 }
 
 impl<F: Fabric> Engine<F> {
     #[inline(never)]
-    pub(super) fn start_fetch(&mut self, id: RequestId, arrival: Arrival, announcement: &Announcement, status: Status) {
+    pub(super) fn start_fetch(
+        &mut self,
+        id: RequestId,
+        arrival: Arrival,
+        announcement: &Announcement,
+        status: Status,
+    ) {
         let (Arrival { from, message, .. }, len) = (arrival, status.len);
         let Some(receive) = self.requests.receive_mut(id) else { return };
-        let readable = self.links.transfer_path(from).is_some_and(|path| wire::fabric_code(path.kind) == announcement.fabric);
+        let readable = self
+            .links
+            .transfer_path(from)
+            .is_some_and(|path| wire::fabric_code(path.kind) == announcement.fabric);
         let registration = readable
-            .then(|| Registration::new(&mut self.links, &mut self.journal, from, &receive.buffer, len, Access::ReadWrite))
+            .then(|| {
+                Registration::new(
+                    &mut self.links,
+                    &mut self.journal,
+                    from,
+                    &receive.buffer,
+                    len,
+                    Access::ReadWrite,
+                )
+            })
             .flatten();
         let send = announcement.send;
-        receive.fetch = Some(Box::new(Fetch { from, message, send, missing: len, registration, status }));
+        receive.fetch =
+            Some(Box::new(Fetch { from, message, send, missing: len, registration, status }));
         let Some(registration) = registration else { return self.pull(id, 0, len, None) };
         // Only a lossless link is sure to have no late write, so only there may the sender write.
         let is_split = registration.path.lossless && len >= self.config().split_threshold.max(2);
@@ -105,7 +136,16 @@ impl<F: Fabric> Engine<F> {
         let (fabric, RemoteAddress { address, key }) = Registration::offer(into);
         let (from, message, offset, len) = (fetch.from, fetch.message, offset as u64, len as u64);
         let address = address.wrapping_add(offset);
-        let pull = Piece { kind: wire::PULL, send: fetch.send, receive: id.0, fabric, offset, len, address, key };
+        let pull = Piece {
+            kind: wire::PULL,
+            send: fetch.send,
+            receive: id.0,
+            fabric,
+            offset,
+            len,
+            address,
+            key,
+        };
         self.send_piece(from, pull, Step::Pull, message);
     }
 
@@ -127,7 +167,12 @@ impl<F: Fabric> Engine<F> {
                 send.writing = (pull.receive, offset);
                 let remote = RemoteAddress { address: pull.address, key: pull.key };
                 let transfer = registration.transfer(Direction::Write, offset, len, remote);
-                let job = Job { request: id, message: send.message, fabric: registration.path.fabric, transfer };
+                let job = Job {
+                    request: id,
+                    message: send.message,
+                    fabric: registration.path.fabric,
+                    transfer,
+                };
                 // SAFETY: the bytes lie in the registered buffer, as checked above, and the
                 // receiver cannot finish the send before it hears that they are written.
                 unsafe { self.links.transfer(&mut self.journal, from, job) };
@@ -138,10 +183,17 @@ impl<F: Fabric> Engine<F> {
     }
 
     /// Part of a payload has come, in `bytes` or in place.
-    pub(super) fn on_data(&mut self, from: Rank, piece: &Piece, bytes: Option<&[u8]>) -> Option<()> {
-        let (id, offset, len) = (RequestId(piece.receive), piece.offset as usize, piece.len as usize);
+    pub(super) fn on_data(
+        &mut self,
+        from: Rank,
+        piece: &Piece,
+        bytes: Option<&[u8]>,
+    ) -> Option<()> {
+        let (id, offset, len) =
+            (RequestId(piece.receive), piece.offset as usize, piece.len as usize);
         let receive = self.requests.receive_mut(id)?;
-        let fetch = receive.fetch.as_ref().filter(|fetch| fetch.from == from && len <= fetch.missing)?;
+        let fetch =
+            receive.fetch.as_ref().filter(|fetch| fetch.from == from && len <= fetch.missing)?;
         offset.checked_add(len).filter(|&end| end <= fetch.status.len)?;
         if let Some(bytes) = bytes {
             receive.buffer.unpack(offset, bytes.get(..len)?);
@@ -156,11 +208,15 @@ impl<F: Fabric> Engine<F> {
             let (to, message, (receive, offset)) = (send.outbound.to, send.message, send.writing);
             if moved > 0 {
                 let (offset, len) = (offset as u64, moved as u64);
-                let written = Piece { kind: wire::WRITTEN, receive, offset, len, ..Piece::default() };
+                let written =
+                    Piece { kind: wire::WRITTEN, receive, offset, len, ..Piece::default() };
                 self.send_piece(to, written, Step::Finished, message);
             }
             if moved < len {
-                self.start_stream(to, Stream { send: id, receive, offset: offset + moved, end: offset + len });
+                self.start_stream(
+                    to,
+                    Stream { send: id, receive, offset: offset + moved, end: offset + len },
+                );
             }
         } else {
             if moved < len {

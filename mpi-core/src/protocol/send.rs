@@ -43,7 +43,8 @@ pub(crate) struct Send {
 impl Outbound {
     #[inline]
     fn new(communicator: &Communicator, dest: u32, tag: i32) -> Self {
-        let envelope = Envelope { context: communicator.context(), source: communicator.rank(), tag };
+        let envelope =
+            Envelope { context: communicator.context(), source: communicator.rank(), tag };
         Self { to: communicator.peer(dest), envelope, signature: 0 }
     }
 }
@@ -51,9 +52,16 @@ impl Outbound {
 impl<F: Fabric> Engine<F> {
     /// Sends a standard-mode message with no request, if that can be done at once.
     #[inline(always)]
-    pub fn try_send(&mut self, communicator: &Communicator, dest: u32, tag: i32, payload: &[u8]) -> bool {
+    pub fn try_send(
+        &mut self,
+        communicator: &Communicator,
+        dest: u32,
+        tag: i32,
+        payload: &[u8],
+    ) -> bool {
         let outbound = Outbound::new(communicator, dest, tag);
-        !self.observed && self.try_eager(outbound, payload.len(), |to| crate::copy::bytes(payload, to))
+        !self.observed
+            && self.try_eager(outbound, payload.len(), |to| crate::copy::bytes(payload, to))
     }
 
     /// Starts a send. The buffer's memory must stay valid and unchanged until it completes.
@@ -72,22 +80,35 @@ impl<F: Fabric> Engine<F> {
                 outbound.signature = buffer.signature(buffer.len());
             }
             let (to, message) = (outbound.to, self.peer(outbound.to).messages_sent);
-            if mode == SendMode::Standard && self.journal.choose(Choice::Buffer { to, message }) == Some(0) {
+            if mode == SendMode::Standard
+                && self.journal.choose(Choice::Buffer { to, message }) == Some(0)
+            {
                 mode = SendMode::Synchronous;
             }
         }
         let id = self.start_send(outbound, buffer, mode, Owner::Application);
         if self.observed && id == RequestId::DONE {
             // A request of its own, so that its leak can be seen.
-            return self.requests.insert(Operation::Complete(Status::default()), Owner::Application);
+            return self
+                .requests
+                .insert(Operation::Complete(Status::default()), Owner::Application);
         }
         id
     }
 
     /// Returns [`RequestId::DONE`], and tells no owner, if the send completed as it started.
+    /// Otherwise a parent is told later, even where the id returned has been freed already.
     #[inline]
-    pub(crate) fn start_send(&mut self, outbound: Outbound, buffer: Buffer, mode: SendMode, owner: Owner) -> RequestId {
-        if mode == SendMode::Standard && self.try_eager(outbound, buffer.len(), |to| buffer.pack(0, to)) {
+    pub(crate) fn start_send(
+        &mut self,
+        outbound: Outbound,
+        buffer: Buffer,
+        mode: SendMode,
+        owner: Owner,
+    ) -> RequestId {
+        if mode == SendMode::Standard
+            && self.try_eager(outbound, buffer.len(), |to| buffer.pack(0, to))
+        {
             return RequestId::DONE;
         }
         self.queue_send(outbound, buffer, mode, owner)
@@ -95,7 +116,12 @@ impl<F: Fabric> Engine<F> {
 
     /// Sends a whole message at once, if it is small and nothing waits before it.
     #[inline(always)]
-    pub(crate) fn try_eager(&mut self, outbound: Outbound, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub(crate) fn try_eager(
+        &mut self,
+        outbound: Outbound,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         let Outbound { to, envelope, signature } = outbound;
         let Some(peer) = self.peers.get_mut(to) else { return false };
         if len > peer.eager_limit || !peer.outbox.ordered.is_empty() {
@@ -116,7 +142,13 @@ impl<F: Fabric> Engine<F> {
     }
 
     #[inline(never)]
-    fn queue_send(&mut self, outbound: Outbound, buffer: Buffer, mode: SendMode, owner: Owner) -> RequestId {
+    fn queue_send(
+        &mut self,
+        outbound: Outbound,
+        buffer: Buffer,
+        mode: SendMode,
+        owner: Owner,
+    ) -> RequestId {
         let (to, len) = (outbound.to, buffer.len());
         let peer = self.peer(to);
         let message = peer.messages_sent;
@@ -142,14 +174,21 @@ impl<F: Fabric> Engine<F> {
     /// Sends a queued message or its envelope. Returns whether there was room.
     pub(super) fn post_message(&mut self, to: Rank, id: RequestId) -> bool {
         let peer = self.peer(to);
-        let (eager_limit, frame_size, throttled) = (peer.eager_limit, peer.frame_size, peer.throttled);
+        let (eager_limit, frame_size, throttled) =
+            (peer.eager_limit, peer.frame_size, peer.throttled);
         let Some(send) = self.requests.send_mut(id) else { return true };
         let (Outbound { envelope, signature, .. }, len) = (send.outbound, send.buffer.len());
         let label = |step| Label { message: send.message, step, attempt: 0 };
         if send.mode == SendMode::Standard && len <= eager_limit {
             let header = Header::new(wire::EAGER, envelope, signature);
             let fill = |frame: &mut [u8]| send.buffer.pack(0, wire::write(frame, &header));
-            let sent = self.links.try_send(&mut self.journal, to, wire::HEADER + len, label(Step::Eager), fill);
+            let sent = self.links.try_send(
+                &mut self.journal,
+                to,
+                wire::HEADER + len,
+                label(Step::Eager),
+                fill,
+            );
             if sent {
                 self.end_send(to, id, false);
             }
@@ -158,7 +197,10 @@ impl<F: Fabric> Engine<F> {
         let label = label(Step::Announce);
         let with_payload = len <= eager_limit.min(frame_size - wire::HEADER - wire::ANNOUNCEMENT);
         let is_small = len <= self.links.config().eager_limit.min(frame_size - wire::HEADER);
-        if throttled && is_small && send.mode == SendMode::Standard && send.copy.is_none()
+        if throttled
+            && is_small
+            && send.mode == SendMode::Standard
+            && send.copy.is_none()
             && let Some(copy) = self.copy_aside(id)
         {
             self.peer(to).outbox.ordered[0] = Queued::Message(copy);
@@ -166,12 +208,23 @@ impl<F: Fabric> Engine<F> {
         }
         let Some(send) = self.requests.send_mut(id) else { return true };
         if !with_payload && send.copy.is_none() && send.registration.is_none() {
-            send.registration =
-                Registration::new(&mut self.links, &mut self.journal, to, &send.buffer, len, Access::Read);
+            send.registration = Registration::new(
+                &mut self.links,
+                &mut self.journal,
+                to,
+                &send.buffer,
+                len,
+                Access::Read,
+            );
         }
         let (fabric, remote) = Registration::offer(send.registration.as_ref());
-        let announcement =
-            Announcement { len: len as u64, send: id.0, fabric, address: remote.address, key: remote.key };
+        let announcement = Announcement {
+            len: len as u64,
+            send: id.0,
+            fabric,
+            address: remote.address,
+            key: remote.key,
+        };
         let header = Header::new(wire::ANNOUNCE, envelope, signature);
         let fill = |frame: &mut [u8]| {
             send.buffer.pack(0, wire::write(wire::write(frame, &header), &announcement));

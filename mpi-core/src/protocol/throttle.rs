@@ -26,7 +26,10 @@ fn cost(len: usize) -> usize {
 impl<F: Fabric> Engine<F> {
     pub(super) fn hold_payload(&mut self, from: Rank, len: usize) {
         self.budgets.held += cost(len);
-        if cost(len) > 0 && self.budgets.held > self.config().unexpected_budget && !self.peer(from).throttling {
+        if cost(len) > 0
+            && self.budgets.held > self.config().unexpected_budget
+            && !self.peer(from).throttling
+        {
             self.journal.counters.throttles += 1;
             self.budgets.throttling.push(from);
             self.tell_throttle(from, true);
@@ -54,7 +57,8 @@ impl<F: Fabric> Engine<F> {
         let limit = self.config().eager_limit;
         let peer = self.peer(from);
         peer.throttled = on;
-        peer.eager_limit = limit.min(if on { FREE_PAYLOAD } else { peer.frame_size - wire::HEADER });
+        peer.eager_limit =
+            limit.min(if on { FREE_PAYLOAD } else { peer.frame_size - wire::HEADER });
     }
 
     /// Completes a send and returns another, of a copy, to take its place, if the budget allows.
