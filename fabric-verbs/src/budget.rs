@@ -1,0 +1,89 @@
+//! Sizes the pools and queues to the memory that a rank may lock.
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+/// 8 KiB of payload and a header. It is the same under any limit, because peers must agree on it.
+pub const FRAME_SIZE: usize = 8192 + 64;
+
+const MOST_SLOTS: u64 = 1280;
+const FEWEST_SLOTS: u64 = 5;
+/// The smallest lock limit, in bytes, that the fewest slots and their queues fit in.
+pub const SMALLEST_LIMIT: u64 = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub receive_slots: u16,
+    pub send_slots: u16,
+    /// A power of two.
+    pub send_queue: u16,
+    pub completion_queue: u32,
+}
+
+impl Budget {
+    /// The pools take half of `limit`. The rest is for queues, which some cards lock too, and for
+    /// users' buffers.
+    pub fn within(limit: Option<u64>) -> Self {
+        let slots = limit.map_or(MOST_SLOTS, |limit| limit / 2 / FRAME_SIZE as u64);
+        let slots = slots.clamp(FEWEST_SLOTS, MOST_SLOTS) as u16;
+        Self {
+            receive_slots: slots - slots / 5,
+            send_slots: slots / 5,
+            send_queue: slots.next_power_of_two().min(64),
+            completion_queue: (u32::from(slots) * 8).next_power_of_two() - 1,
+        }
+    }
+
+    pub fn is_reduced(&self) -> bool {
+        *self != Self::within(None)
+    }
+
+    pub fn pool_bytes(&self) -> usize {
+        usize::from(self.receive_slots + self.send_slots) * FRAME_SIZE
+    }
+}
+
+/// This process's limit on locked memory, in bytes, whether or not it is exempt.
+pub fn lock_limit() -> Option<u64> {
+    getrlimit(Resource::RLIMIT_MEMLOCK).ok().map(|(soft, _)| soft).filter(|&it| it != RLIM_INFINITY)
+}
+
+/// Whether this process has `CAP_IPC_LOCK`, as root does. In a user namespace it may not count.
+pub fn is_exempt() -> bool {
+    const CAP_IPC_LOCK: u32 = 14;
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask >> CAP_IPC_LOCK & 1 == 1)
+}
+
+/// Names the limit and says how to lift it.
+pub fn limit_advice(limit: u64) -> String {
+    format!(
+        "the limit on locked memory (ulimit -l) is {} KiB; set memlock to unlimited in \
+         /etc/security/limits.conf, and LimitMEMLOCK=infinity for services such as slurmd",
+        limit >> 10
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pools_leave_room_under_every_limit() {
+        for limit in (SMALLEST_LIMIT..32 << 20).step_by(4096) {
+            let budget = Budget::within(Some(limit));
+            assert!(budget.pool_bytes() as u64 + (20 << 10) <= limit, "{limit}");
+            assert!(budget.receive_slots >= 4 && budget.send_slots >= 1);
+            assert!(budget.send_queue >= 4 && budget.send_queue.is_power_of_two());
+            let one_link = u32::from(budget.receive_slots + budget.send_queue);
+            assert!(budget.completion_queue >= 2 * one_link);
+        }
+    }
+
+    #[test]
+    fn only_a_low_limit_reduces_the_pools() {
+        assert!(Budget::within(Some(8 << 20)).is_reduced());
+        assert!(!Budget::within(Some(64 << 20)).is_reduced());
+    }
+}

@@ -1,0 +1,292 @@
+//! The [`Fabric`]: a reliable-connected queue pair for each peer, on one shared receive queue and
+//! one completion queue. `start.rs` builds it and `progress.rs` polls it.
+
+use super::device::Device;
+use super::link::{Link, Room};
+use super::memory::Registrations;
+use super::owned::Owned;
+use super::path::{self, Address, Recipe};
+use super::pool::Pool;
+use super::progress::Alarms;
+use super::queues::Queues;
+use crate::budget::{self, Budget, FRAME_SIZE};
+use crate::counters;
+use crate::discovery::{Gid, LinkLayer, Port, offered_gids};
+use fabric_trait::*;
+use ibverbs_sys::*;
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::RawFd;
+
+/// With a work request's own header, this fills two of a ConnectX's 64-byte blocks.
+pub const MAX_INLINE: usize = 92;
+
+/// A rank's links through one port. Its fields are in the order that rule 1 needs.
+pub struct Verbs {
+    pub(super) links: PeerMap<Link>,
+    pub(super) peers_by_queue_pair: FxHashMap<u32, Rank>,
+    pub(super) room: Room,
+    /// Where an inline frame is written. The post copies it into the work request.
+    pub(super) staging: [u64; MAX_INLINE.div_ceil(8)],
+    /// The slot of the frame last polled.
+    pub(super) held: Option<u16>,
+    /// Events that did not come from the completion queue.
+    pub(super) events: VecDeque<Event>,
+    /// Links closed since a frame last came, each of which may have taken a slot with it.
+    pub(super) unchecked_closes: usize,
+    /// The engine was told to close every link, so that the queues can be made anew.
+    pub(super) resetting: bool,
+    pub(super) profile: Profile,
+    pub(super) recipe: Recipe,
+    pub(super) budget: Budget,
+    pub(super) port: Port,
+    pub(super) needs_global_route: bool,
+    pub(super) gid_in_use: Option<Gid>,
+    pub(super) warnings: Vec<String>,
+    pub(super) queues: Queues,
+    pub(super) registrations: Registrations,
+    pub(super) pool: Pool,
+    pub(super) alarms: Alarms,
+    pub(super) domain: Owned<ibv_pd>,
+    pub(super) device: Device,
+}
+
+// SAFETY: libibverbs' objects and registered memory belong to no thread.
+unsafe impl Send for Verbs {}
+
+impl Verbs {
+    /// What the user should know about this host, though the fabric works.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The port that was chosen, as it was when a link last opened.
+    pub fn port(&self) -> &Port {
+        &self.port
+    }
+
+    /// How often the device was asked to register a user's buffer.
+    pub fn registrations_made(&self) -> u64 {
+        self.registrations.made
+    }
+
+    fn open_link(&mut self, peer: Rank) -> io::Result<Endpoint> {
+        self.port = self.device.ports()?.swap_remove(usize::from(self.port.number) - 1);
+        if let Some(defect) = self.port.defect() {
+            return Err(io::Error::other(format!("it {defect}")));
+        }
+        self.renew_queues_if_due()?;
+        let created = self.recipe.create(&self.domain, &self.queues).or_else(|_| {
+            // Some cards count a queue against the lock limit.
+            self.registrations.release_idle();
+            self.recipe.create(&self.domain, &self.queues)
+        });
+        let (pair, _) = created.map_err(blame_lock_limit)?;
+        let limits = &self.device.limits;
+        let address = Address {
+            queue_pair: pair.qp_num,
+            // A late packet from an earlier link must not fit this one.
+            first_packet: getrandom::u32().unwrap_or(0) & 0xff_ffff,
+            link_layer: self.port.link_layer,
+            lid: self.port.lid,
+            gids: offered_gids(&self.port.gids, self.recipe.settings.gid_index),
+            needs_global_route: self.needs_global_route,
+            mtu: self.port.mtu.min(self.profile.mtu),
+            reads: limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom).min(16) as u8,
+        };
+        let endpoint = Endpoint(postcard::to_stdvec(&address).expect("plain data"));
+        let post_send = self.device.context.ops.post_send.expect("every provider has it");
+        self.peers_by_queue_pair.insert(address.queue_pair, peer);
+        self.links.insert(peer, Link::new(peer, pair, address, post_send));
+        Ok(endpoint)
+    }
+
+    /// # Safety
+    /// As for [`Link::post`].
+    #[inline]
+    unsafe fn submit(
+        &mut self,
+        peer: Rank,
+        mut request: ibv_send_wr,
+        slot: Option<u16>,
+        work: Work,
+    ) {
+        let link = self.links.get_mut(peer).expect("it had room");
+        // SAFETY: the caller's promise.
+        let status = unsafe { link.post(&mut request, slot, work, &mut self.room) };
+        if status != 0 {
+            link.capacity = 0;
+            self.events.push_back(Event::Broken { peer, error: LinkError::Device(status as u32) });
+        }
+    }
+}
+
+/// Adds the likely cause to a failure to lock memory.
+pub fn blame_lock_limit(error: io::Error) -> io::Error {
+    match (error.raw_os_error(), budget::lock_limit()) {
+        (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => {
+            io::Error::other(format!("{error}: {}", budget::limit_advice(limit)))
+        }
+        _ => error,
+    }
+}
+
+impl Fabric for Verbs {
+    #[inline]
+    fn profile(&self) -> Profile {
+        self.profile
+    }
+
+    fn reaches(&self, _peer: Rank) -> bool {
+        true
+    }
+
+    fn open(&mut self, peer: Rank) -> Result<Endpoint, FabricError> {
+        let opened = self.open_link(peer);
+        opened.map_err(|error| FabricError::new(format!("opening a link on {}", self.port), error))
+    }
+
+    fn connect(&mut self, peer: Rank, remote: &Endpoint, mtu: u32) -> Result<(), FabricError> {
+        let failure = |error| FabricError::new(format!("connecting {}", self.port), error);
+        let link = self.links.get_mut(peer).ok_or_else(|| failure("no link is open".into()))?;
+        let theirs = postcard::from_bytes(&remote.0).map_err(|it| failure(it.to_string()))?;
+        let gid = self.recipe.connect(&link.pair, &link.address, &theirs, mtu);
+        self.gid_in_use = Some(gid.map_err(|error| failure(error.to_string()))?);
+        link.capacity = self.profile.send_queue;
+        Ok(())
+    }
+
+    fn close(&mut self, peer: Rank) {
+        let Some(link) = self.links.remove(peer) else { return };
+        let queue_pair = link.address.queue_pair;
+        self.peers_by_queue_pair.remove(&queue_pair);
+        self.unchecked_closes += usize::from(link.has_received);
+        // Destroying a queue pair makes mlx5 delete its completions, and their slots with them.
+        let _ = path::halt(&link.pair);
+        self.queues.drain();
+        link.destroy(&mut self.room);
+        self.queues.forget(queue_pair, &self.pool);
+        self.events.retain(|event| !matches!(event, Event::Broken { peer: of, .. } if *of == peer));
+        self.reset_if_slots_run_out();
+    }
+
+    #[inline]
+    fn reserve(&mut self, peer: Rank, len: usize) -> Result<&mut [u8], Full> {
+        if !self.links.get(peer).is_some_and(|link| link.has_room(&self.room)) {
+            return Err(Full);
+        }
+        if len <= self.profile.inline_size {
+            return Ok(&mut bytemuck::cast_slice_mut(&mut self.staging)[..len]);
+        }
+        let slot = *self.room.free_slots.last().ok_or(Full)?;
+        // SAFETY: the slot is free, so by rule 2 the card is done with it.
+        Ok(unsafe { self.pool.slot(slot, len).as_mut() })
+    }
+
+    #[inline]
+    fn post(&mut self, peer: Rank, len: usize, work: Work) {
+        let (mut entry, slot, send_flags) = if len <= self.profile.inline_size {
+            let addr = self.staging.as_ptr().expose_provenance() as u64;
+            (ibv_sge { addr, length: len as u32, lkey: 0 }, None, ibv_send_flags::IBV_SEND_INLINE.0)
+        } else {
+            let slot = self.room.free_slots.pop().expect("a slot was reserved");
+            (self.pool.entry(slot, len), Some(slot), 0)
+        };
+        let opcode = ibv_wr_opcode::IBV_WR_SEND;
+        let request = ibv_send_wr {
+            sg_list: &mut entry,
+            num_sge: 1,
+            opcode,
+            send_flags,
+            ..Default::default()
+        };
+        // SAFETY: `reserve` found room, and the link now holds the slot.
+        unsafe { self.submit(peer, request, slot, work) }
+    }
+
+    unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Region, FabricError> {
+        // SAFETY: the caller's promise.
+        let region = unsafe { self.registrations.acquire(&self.domain, start, len, access) };
+        region.map_err(|it| {
+            FabricError::new(format!("registering {len} bytes"), blame_lock_limit(it))
+        })
+    }
+
+    fn deregister(&mut self, handle: u64) {
+        self.registrations.release(handle);
+    }
+
+    unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
+        if !self.links.get(peer).is_some_and(|link| link.has_room(&self.room)) {
+            return Err(Full);
+        }
+        let mut entry = ibv_sge {
+            addr: transfer.local.expose_provenance() as u64,
+            length: transfer.len as u32,
+            lkey: self.registrations.local_key(transfer.handle),
+        };
+        let opcode = match transfer.direction {
+            Direction::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
+            Direction::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+        };
+        let mut request =
+            ibv_send_wr { sg_list: &mut entry, num_sge: 1, opcode, ..Default::default() };
+        request.wr.rdma.remote_addr = transfer.remote.address;
+        request.wr.rdma.rkey = transfer.remote.key as u32;
+        // SAFETY: there is room, and the caller's promise is rule 2.
+        unsafe { self.submit(peer, request, None, Work { signalled: true, ..work }) };
+        Ok(())
+    }
+
+    #[inline]
+    fn poll(&mut self) -> Option<Event> {
+        self.next_event()
+    }
+
+    #[inline]
+    fn release(&mut self) {
+        if let Some(slot) = self.held.take() {
+            self.queues.give_back(slot, &self.pool);
+        }
+    }
+
+    fn arm(&mut self) {
+        self.registrations.drop_unmapped();
+        self.hear_alarms();
+        self.queues.arm();
+    }
+
+    fn wake_fd(&self) -> Option<RawFd> {
+        Some(self.alarms.fd())
+    }
+
+    fn describe(&self) -> String {
+        let mut words = format!("{}, MTU {}", self.port, self.profile.mtu);
+        if self.port.link_layer == LinkLayer::InfiniBand {
+            words += &format!(", LID {}", self.port.lid);
+        }
+        let best = offered_gids(&self.port.gids, self.recipe.settings.gid_index).first().copied();
+        if let Some(gid) = self.gid_in_use.or(best) {
+            words += &format!(", {gid}");
+        }
+        let counters = counters::trouble(&self.port.device, self.port.number);
+        let counters: Vec<_> =
+            counters.iter().map(|(name, count)| format!("{name} {count}")).collect();
+        match counters.is_empty() {
+            true => words + "; no errors or congestion counted",
+            false => words + "; counters: " + &counters.join(", "),
+        }
+    }
+
+    fn sabotage(&mut self, peer: Rank) -> bool {
+        self.links.get(peer).is_some_and(|link| path::halt(&link.pair).is_ok())
+    }
+}
+
+const _: () = assert!(FRAME_SIZE.is_multiple_of(64), "slots start on cache lines");

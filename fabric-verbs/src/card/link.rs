@@ -1,0 +1,126 @@
+//! A queue pair's send queue: what is posted on it, and what that holds of the shared room.
+
+use super::owned::Owned;
+use super::path::Address;
+use fabric_trait::{Rank, Work, WorkId};
+use ibverbs_sys::*;
+use std::ffi::c_int;
+use std::ptr;
+
+const MAX_SEND_QUEUE: usize = 64;
+
+type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
+
+/// Send slots and completion queue entries, which all links draw on.
+///
+/// Unsignalled work holds its share until later work on its link completes, which may be never.
+/// So once half of either is taken, all work is signalled, whatever the engine asked.
+pub struct Room {
+    pub free_slots: Vec<u16>,
+    scarce_slots: usize,
+    /// Each post may complete, if it is flushed.
+    free_entries: u32,
+    scarce_entries: u32,
+}
+
+impl Room {
+    pub fn new(free_slots: Vec<u16>, free_entries: u32) -> Self {
+        let (scarce_slots, scarce_entries) = (free_slots.len() / 2, free_entries / 2);
+        Self { free_slots, scarce_slots, free_entries, scarce_entries }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Posted {
+    pub id: WorkId,
+    /// The engine asked for its completion.
+    pub awaited: bool,
+    slot: Option<u16>,
+}
+
+pub struct Link {
+    pub pair: Owned<ibv_qp>,
+    pub address: Address,
+    /// A frame has come, so one may have been landing when the link closed.
+    pub has_received: bool,
+    post_send: PostSend,
+    /// The peer's rank, where a `wr_id` has it. The low half is the post's number.
+    peer_bits: u64,
+    posted: [Posted; MAX_SEND_QUEUE],
+    /// Posts from `oldest` up to `next` are outstanding.
+    oldest: u32,
+    next: u32,
+    /// The posts that it takes, which is none before it is connected or once it has refused one.
+    pub capacity: u32,
+}
+
+impl Link {
+    pub fn new(peer: Rank, pair: Owned<ibv_qp>, address: Address, post_send: PostSend) -> Self {
+        Self {
+            pair,
+            address,
+            has_received: false,
+            post_send,
+            peer_bits: u64::from(peer.0) << 32,
+            posted: [Posted { id: WorkId(0), awaited: false, slot: None }; MAX_SEND_QUEUE],
+            oldest: 0,
+            next: 0,
+            capacity: 0,
+        }
+    }
+
+    #[inline]
+    pub fn has_room(&self, room: &Room) -> bool {
+        self.next.wrapping_sub(self.oldest) < self.capacity && room.free_entries > 0
+    }
+
+    /// Posts `request`, which holds the send slot `slot` if any. Returns the card's error number.
+    ///
+    /// # Safety
+    /// The link must have room, and the request's memory must obey rule 2.
+    #[inline]
+    pub unsafe fn post(
+        &mut self,
+        request: &mut ibv_send_wr,
+        slot: Option<u16>,
+        work: Work,
+        room: &mut Room,
+    ) -> c_int {
+        self.posted[self.next as usize % MAX_SEND_QUEUE] =
+            Posted { id: work.id, awaited: work.signalled, slot };
+        request.wr_id = self.peer_bits | u64::from(self.next);
+        self.next = self.next.wrapping_add(1);
+        room.free_entries -= 1;
+        if work.signalled
+            || self.next.wrapping_sub(self.oldest) == self.capacity
+            || room.free_entries <= room.scarce_entries
+            || slot.is_some() && room.free_slots.len() <= room.scarce_slots
+        {
+            request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
+        }
+        // SAFETY: rule 1, and the caller's promise.
+        unsafe { (self.post_send)(self.pair.as_ptr(), request, &mut ptr::null_mut()) }
+    }
+
+    /// Ends the post that `wr_id` names, and the unsignalled ones before it.
+    pub fn complete(&mut self, wr_id: u64, room: &mut Room) -> Option<Posted> {
+        let before = (wr_id as u32).wrapping_sub(self.oldest);
+        (before < self.next.wrapping_sub(self.oldest)).then(|| {
+            self.retire(before + 1, room);
+            self.posted[wr_id as usize % MAX_SEND_QUEUE]
+        })
+    }
+
+    /// Destroys the queue pair and frees what its posts held.
+    pub fn destroy(mut self, room: &mut Room) {
+        self.retire(self.next.wrapping_sub(self.oldest), room);
+    }
+
+    fn retire(&mut self, count: u32, room: &mut Room) {
+        for _ in 0..count {
+            room.free_slots.extend(self.posted[self.oldest as usize % MAX_SEND_QUEUE].slot);
+            self.oldest = self.oldest.wrapping_add(1);
+        }
+        room.free_entries += count;
+    }
+}

@@ -1,0 +1,66 @@
+//! Finds the mappings that a buffer lies in.
+
+use std::ops::Range;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub range: Range<usize>,
+    /// Only such memory loses its pages in ways that are all reported. A file can be truncated,
+    /// and `shmdt` tells nobody.
+    pub is_private_anonymous: bool,
+}
+
+/// The whole mappings that hold `buffer`, from the text of `/proc/self/maps`. Watching part of a
+/// mapping would split it, and the program's own `mremap` of it would then fail.
+pub fn extent(maps: &str, buffer: &Range<usize>) -> Option<Extent> {
+    let mut overlapping = (maps.lines().filter_map(mapping))
+        .skip_while(|it| it.range.end <= buffer.start)
+        .take_while(|it| it.range.start < buffer.end);
+    let first = overlapping.next()?;
+    let whole = overlapping.try_fold(first, |whole, next| {
+        (whole.range.end == next.range.start).then_some(Extent {
+            range: whole.range.start..next.range.end,
+            is_private_anonymous: whole.is_private_anonymous && next.is_private_anonymous,
+        })
+    })?;
+    whole.holds(buffer).then_some(whole)
+}
+
+impl Extent {
+    pub fn holds(&self, buffer: &Range<usize>) -> bool {
+        self.range.start <= buffer.start && buffer.end <= self.range.end
+    }
+}
+
+fn mapping(line: &str) -> Option<Extent> {
+    let mut fields = line.split_ascii_whitespace();
+    let (start, end) = fields.next()?.split_once('-')?;
+    let (modes, device, inode) = (fields.next()?, fields.nth(1)?, fields.next()?);
+    Some(Extent {
+        range: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
+        is_private_anonymous: modes.ends_with('p') && device == "00:00" && inode == "0",
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAPS: &str = "\
+1000-3000 rw-p 00002000 fe:00 917 /usr/bin/solver
+3000-5000 rw-p 00000000 00:00 0
+5000-9000 rw-p 00000000 00:00 0   [heap]
+a000-b000 rw-s 00000000 00:01 0   /SYSV00000000 (deleted)
+";
+
+    #[test]
+    fn a_buffer_gets_all_of_each_mapping_that_it_touches() {
+        let found = |buffer| extent(MAPS, &buffer).map(|it| (it.range, it.is_private_anonymous));
+        assert_eq!(found(0x5000..0x6000), Some((0x5000..0x9000, true)));
+        assert_eq!(found(0x4fff..0x5001), Some((0x3000..0x9000, true)));
+        assert_eq!(found(0x2fff..0x3001), Some((0x1000..0x5000, false)));
+        assert_eq!(found(0xa000..0xb000), Some((0xa000..0xb000, false)));
+        assert_eq!(found(0x8000..0xa001), None);
+        assert_eq!(found(0x8000..0x9001), None);
+    }
+}

@@ -1,0 +1,181 @@
+//! Registrations of users' buffers, and the cache that keeps them for the next message.
+//!
+//! A registration goes on naming the old pages after its memory is unmapped, with no error. So
+//! one is kept only where `monitor.rs` will hear of that.
+
+mod mappings;
+mod monitor;
+
+pub use monitor::check_cache;
+
+use super::owned::Owned;
+use fabric_trait::{Access, Region, RemoteAddress};
+use ibverbs_sys::*;
+use monitor::Monitor;
+use slab::Slab;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+
+/// The most registrations that are kept while no message uses them.
+const MAX_IDLE: usize = 1024;
+
+struct Entry {
+    registration: Owned<ibv_mr>,
+    range: Range<usize>,
+    access: Access,
+    users: u32,
+    cached: bool,
+    last_use: u64,
+}
+
+pub struct Registrations {
+    entries: Slab<Entry>,
+    /// For each kind of access, the cached entries by their start. They do not overlap.
+    by_start: [BTreeMap<usize, usize>; 2],
+    /// Cached entries with no user, by their last use.
+    idle: BTreeMap<u64, usize>,
+    uses: u64,
+    /// It starts with the first registration, as many jobs make none.
+    wants_monitor: bool,
+    monitor: Option<Monitor>,
+    /// The registrations that the device was asked for.
+    pub made: u64,
+}
+
+impl Registrations {
+    pub fn new(cache: bool) -> Self {
+        let (entries, by_start, idle) = Default::default();
+        Self { entries, by_start, idle, uses: 0, wants_monitor: cache, monitor: None, made: 0 }
+    }
+
+    /// # Safety
+    /// The memory must stay valid for `access` until it is released.
+    pub unsafe fn acquire(
+        &mut self,
+        domain: &Owned<ibv_pd>,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> io::Result<Region> {
+        if std::mem::take(&mut self.wants_monitor) {
+            self.monitor = Monitor::start().ok();
+        }
+        let range = start.addr()..start.addr() + len;
+        let is_current = self.monitor.as_ref().is_some_and(Monitor::is_current);
+        self.drop_unmapped();
+        let handle = match self.find(&range, access).filter(|_| is_current) {
+            Some(handle) => handle,
+            None => {
+                // Watching comes first, so that no unmapping falls between the two.
+                let cached = is_current && self.monitor.as_mut().is_some_and(|it| it.watch(&range));
+                // SAFETY: the caller's promise.
+                let register = || unsafe { register(domain, start, len, access) };
+                let registration = register()
+                    .or_else(|error| if self.release_idle() { register() } else { Err(error) })?;
+                self.add(Entry { registration, range, access, users: 0, cached, last_use: 0 })
+            }
+        };
+        let entry = &mut self.entries[handle];
+        self.idle.remove(&entry.last_use);
+        entry.users += 1;
+        let key = entry.registration.rkey.into();
+        Ok(Region {
+            handle: handle as u64,
+            remote: RemoteAddress { address: start.addr() as u64, key },
+        })
+    }
+
+    pub fn release(&mut self, handle: u64) {
+        let entry = &mut self.entries[handle as usize];
+        entry.users -= 1;
+        if entry.users == 0 && !entry.cached {
+            self.entries.remove(handle as usize);
+        } else if entry.users == 0 {
+            self.uses += 1;
+            entry.last_use = self.uses;
+            self.idle.insert(self.uses, handle as usize);
+            if self.idle.len() > MAX_IDLE {
+                self.evict_oldest();
+            }
+        }
+    }
+
+    pub fn local_key(&self, handle: u64) -> u32 {
+        self.entries[handle as usize].registration.lkey
+    }
+
+    /// Makes room under the lock limit. Returns whether there was anything to release.
+    pub fn release_idle(&mut self) -> bool {
+        let any = !self.idle.is_empty();
+        while self.evict_oldest() {}
+        any
+    }
+
+    /// Lets go of pages that the program no longer has.
+    pub fn drop_unmapped(&mut self) {
+        for range in self.monitor.as_mut().map(Monitor::take_unmapped).unwrap_or_default() {
+            self.evict_overlapping(&range, Access::Read);
+            self.evict_overlapping(&range, Access::ReadWrite);
+        }
+    }
+
+    fn find(&self, range: &Range<usize>, access: Access) -> Option<usize> {
+        [Access::ReadWrite, access].into_iter().find_map(|access| {
+            let (_, &handle) = self.by_start[access as usize].range(..=range.start).next_back()?;
+            (range.end <= self.entries[handle].range.end).then_some(handle)
+        })
+    }
+
+    fn add(&mut self, entry: Entry) -> usize {
+        self.made += 1;
+        if entry.cached {
+            self.evict_overlapping(&entry.range, entry.access);
+            self.by_start[entry.access as usize]
+                .insert(entry.range.start, self.entries.vacant_key());
+        }
+        self.entries.insert(entry)
+    }
+
+    fn evict_overlapping(&mut self, range: &Range<usize>, access: Access) {
+        while let Some((_, &handle)) = self.by_start[access as usize].range(..range.end).next_back()
+            && self.entries[handle].range.end > range.start
+        {
+            self.evict(handle);
+        }
+    }
+
+    fn evict_oldest(&mut self) -> bool {
+        self.idle.values().next().copied().map(|handle| self.evict(handle)).is_some()
+    }
+
+    /// An entry that is in use lives on, outside the cache, until it is released.
+    fn evict(&mut self, handle: usize) {
+        let entry = &mut self.entries[handle];
+        entry.cached = false;
+        self.by_start[entry.access as usize].remove(&entry.range.start);
+        if entry.users == 0 {
+            self.idle.remove(&entry.last_use);
+            self.entries.remove(handle);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Registrations::acquire`].
+unsafe fn register(
+    domain: &Owned<ibv_pd>,
+    start: *mut u8,
+    len: usize,
+    access: Access,
+) -> io::Result<Owned<ibv_mr>> {
+    let mut flags = ibv_access_flags::IBV_ACCESS_REMOTE_READ;
+    if access == Access::ReadWrite {
+        flags |=
+            ibv_access_flags::IBV_ACCESS_LOCAL_WRITE | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
+    }
+    // SAFETY: rule 1, and the caller's promise.
+    unsafe {
+        Owned::new(ibv_reg_mr(domain.as_ptr(), start.cast(), len, flags.0 as i32), ibv_dereg_mr)
+    }
+}

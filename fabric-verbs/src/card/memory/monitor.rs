@@ -1,0 +1,171 @@
+//! Hears from the kernel, through userfaultfd, when watched memory loses its pages.
+//!
+//! `munmap`, `mremap` and `madvise` on such memory wait until their event is read, so a thread
+//! reads events for as long as the process lives. It never allocates or frees: the caller that is
+//! waiting for it may be inside `free`.
+
+use super::mappings::{Extent, extent};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+// From Linux's `userfaultfd.h`. Each argument is a row of 64-bit fields.
+const USER_MODE_ONLY: i32 = 1;
+const API: u64 = 0xaa;
+const REPORT_REMAP_REMOVE_UNMAP: u64 = 1 << 2 | 1 << 3 | 1 << 6;
+/// No page is ever protected, so this mode causes no fault.
+const MODE_WRITE_PROTECT: u64 = 2;
+const EVENT_REMAP: u8 = 0x14;
+nix::ioctl_readwrite!(handshake, API, 0x3f, [u64; 3]);
+nix::ioctl_readwrite!(register, API, 0x00, [u64; 4]);
+nix::ioctl_readwrite!(write_protect, API, 0x06, [u64; 3]);
+
+/// The most unmappings, and extents, that are remembered one by one.
+const REMEMBERED: usize = 64;
+
+#[derive(Clone, Copy)]
+struct Log {
+    ranges: [(usize, usize); REMEMBERED],
+    len: usize,
+}
+
+struct Shared {
+    events: OwnedFd,
+    /// Held from before an event is read until it is logged, so that whoever locks it after an
+    /// `munmap` has returned finds that event.
+    log: Mutex<Log>,
+}
+
+pub struct Monitor {
+    shared: Arc<Shared>,
+    /// Extents that are watched if they are private and anonymous, and otherwise cannot be.
+    known: Vec<Extent>,
+}
+
+/// Whether this kernel lets registrations be cached, and if not, why.
+pub fn check_cache() -> io::Result<()> {
+    // SAFETY: it has no precondition.
+    if unsafe { ibverbs_sys::ibv_is_fork_initialized() } != ibverbs_sys::IBV_FORK_UNNEEDED {
+        return Err(io::Error::other("the kernel does not copy locked pages at fork"));
+    }
+    subscribe().map(drop).map_err(|error| io::Error::other(format!("userfaultfd: {error}")))
+}
+
+fn subscribe() -> io::Result<OwnedFd> {
+    const REPORT_WRITE_PROTECTION: u64 = 1;
+    let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
+    // SAFETY: the call returns a new descriptor, and the argument has the kernel's layout.
+    unsafe {
+        let fd = Errno::result(libc::syscall(libc::SYS_userfaultfd, flags))?;
+        let events = OwnedFd::from_raw_fd(fd as i32);
+        let features = REPORT_REMAP_REMOVE_UNMAP | REPORT_WRITE_PROTECTION;
+        handshake(events.as_raw_fd(), &mut [API, features, 0])?;
+        Ok(events)
+    }
+}
+
+impl Monitor {
+    pub fn start() -> io::Result<Self> {
+        let log = Mutex::new(Log { ranges: [(0, 0); REMEMBERED], len: 0 });
+        let shared = Arc::new(Shared { events: subscribe()?, log });
+        let (listener, running) = (Arc::clone(&shared), Arc::new(std::sync::Barrier::new(2)));
+        let started = Arc::clone(&running);
+        let signals = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let thread = std::thread::Builder::new().name("keel-monitor".into()).stack_size(256 << 10);
+        let spawned = thread.spawn(move || {
+            started.wait();
+            listener.listen()
+        });
+        signals.thread_set_mask()?;
+        spawned?;
+        // A thread allocates as it starts, so nothing may be watched before then.
+        running.wait();
+        Ok(Self { shared, known: Vec::new() })
+    }
+
+    /// False while another thread has unmapped memory and its event is not yet read. The address
+    /// may already be in use again.
+    pub fn is_current(&self) -> bool {
+        // SAFETY: the range is empty. The kernel looks for a change under way before it refuses it.
+        unsafe { write_protect(self.shared.events.as_raw_fd(), &mut [0; 3]) != Err(Errno::EAGAIN) }
+    }
+
+    /// Returns whether the loss of any of `buffer`'s pages will be heard.
+    pub fn watch(&mut self, buffer: &Range<usize>) -> bool {
+        if let Some(known) = self.known.iter().find(|known| known.holds(buffer)) {
+            return known.is_private_anonymous;
+        }
+        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+        let Some(mut found) = extent(&String::from_utf8_lossy(&maps), buffer) else { return false };
+        let mut request =
+            [found.range.start as u64, found.range.len() as u64, MODE_WRITE_PROTECT, 0];
+        // SAFETY: the argument has the kernel's layout, and watching changes no byte.
+        let mut start_watching =
+            || unsafe { register(self.shared.events.as_raw_fd(), &mut request) };
+        let watched = found.is_private_anonymous && start_watching().is_ok();
+        found.is_private_anonymous = watched;
+        if self.known.len() == REMEMBERED {
+            self.known.remove(0);
+        }
+        self.known.push(found);
+        watched
+    }
+
+    pub fn take_unmapped(&mut self) -> Vec<Range<usize>> {
+        let log = {
+            let mut log = self.shared.lock();
+            if log.len == 0 {
+                return Vec::new();
+            }
+            let copy = *log;
+            log.len = 0;
+            copy
+        };
+        let lost: Vec<_> = log.ranges[..log.len].iter().map(|&(start, end)| start..end).collect();
+        self.known.retain(|Extent { range, .. }| {
+            lost.iter().all(|lost| lost.end <= range.start || range.end <= lost.start)
+        });
+        lost
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn listen(&self) {
+        loop {
+            let _ =
+                poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+            let mut log = self.lock();
+            let mut message = [0_usize; 4];
+            match nix::unistd::read(&self.events, bytemuck::bytes_of_mut(&mut message)) {
+                Ok(_) if bytemuck::bytes_of(&message)[0] == EVENT_REMAP => {
+                    let [_, from, _to, len] = message;
+                    log.add(from, from + len);
+                }
+                Ok(_) => log.add(message[1], message[2]),
+                Err(Errno::EAGAIN | Errno::EINTR) => {}
+                Err(_) => return,
+            }
+        }
+    }
+}
+
+impl Log {
+    /// When it is full, the last range grows to cover the new one.
+    fn add(&mut self, start: usize, end: usize) {
+        if self.len < REMEMBERED {
+            self.ranges[self.len] = (start, end);
+            self.len += 1;
+        } else {
+            let last = &mut self.ranges[REMEMBERED - 1];
+            *last = (last.0.min(start), last.1.max(end));
+        }
+    }
+}

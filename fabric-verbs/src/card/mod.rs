@@ -1,0 +1,22 @@
+//! Everything that calls libibverbs.
+//!
+//! The library's calls are sound under two rules, which `unsafe` blocks cite:
+//! 1. An object is held by one [`owned::Owned`], and is alive while that is. Fields are declared
+//!    so that an object is destroyed before those it was made from.
+//! 2. A slot or user's buffer that was posted is left alone until its completion has been polled,
+//!    or the queue that holds it is destroyed.
+
+mod device;
+mod fabric;
+mod link;
+mod memory;
+mod owned;
+mod path;
+mod pool;
+mod progress;
+mod queues;
+mod start;
+
+pub use device::survey;
+pub use fabric::Verbs;
+pub use memory::check_cache;

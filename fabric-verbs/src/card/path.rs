@@ -1,0 +1,165 @@
+//! Takes a queue pair from nothing to a connection with its peer.
+
+use super::owned::{Owned, checked};
+use super::queues::Queues;
+use crate::Settings;
+use crate::discovery::{Gid, LinkLayer, pair_gids};
+use ibverbs_sys::*;
+use serde::{Deserialize, Serialize};
+use std::io;
+
+/// With 7, both kinds of retry may go on for ever.
+const RETRIES: u8 = 6;
+
+/// One end of a link, as its peer needs to know it.
+#[derive(Serialize, Deserialize)]
+pub struct Address {
+    pub queue_pair: u32,
+    pub first_packet: u32,
+    pub link_layer: LinkLayer,
+    pub lid: u16,
+    pub gids: Vec<Gid>,
+    pub needs_global_route: bool,
+    pub mtu: u32,
+    /// The reads that it can have under way, in each direction.
+    pub reads: u8,
+}
+
+/// What every queue pair of a rank is made with.
+pub struct Recipe {
+    pub settings: Settings,
+    pub port: u8,
+    pub partition_index: u16,
+    pub send_queue: u16,
+    pub inline_size: u32,
+    /// The code for how long a peer waits when no receive slot is free.
+    pub not_ready_timer: u8,
+}
+
+impl Recipe {
+    /// Returns the queue pair and the inline size that was granted.
+    pub fn create(
+        &self,
+        domain: &Owned<ibv_pd>,
+        queues: &Queues,
+    ) -> io::Result<(Owned<ibv_qp>, u32)> {
+        let mut wanted = ibv_qp_init_attr {
+            send_cq: queues.completions.as_ptr(),
+            recv_cq: queues.completions.as_ptr(),
+            srq: queues.receives.as_ptr(),
+            cap: ibv_qp_cap {
+                max_send_wr: self.send_queue.into(),
+                max_send_sge: 1,
+                max_inline_data: self.inline_size,
+                ..Default::default()
+            },
+            qp_type: ibv_qp_type::IBV_QPT_RC,
+            ..Default::default()
+        };
+        // SAFETY: rule 1.
+        let pair =
+            unsafe { Owned::new(ibv_create_qp(domain.as_ptr(), &mut wanted), ibv_destroy_qp) }?;
+        let access =
+            ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
+        let attributes = ibv_qp_attr {
+            qp_state: ibv_qp_state::IBV_QPS_INIT,
+            pkey_index: self.partition_index,
+            port_num: self.port,
+            qp_access_flags: access.0,
+            ..Default::default()
+        };
+        modify(
+            &pair,
+            attributes,
+            &[Mask::IBV_QP_PKEY_INDEX, Mask::IBV_QP_PORT, Mask::IBV_QP_ACCESS_FLAGS],
+        )?;
+        Ok((pair, wanted.cap.max_inline_data))
+    }
+
+    /// Returns the GID that this end uses.
+    pub fn connect(
+        &self,
+        pair: &Owned<ibv_qp>,
+        ours: &Address,
+        theirs: &Address,
+        mtu: u32,
+    ) -> io::Result<Gid> {
+        let (our_gid, their_gid) =
+            pair_gids(&ours.gids, &theirs.gids).ok_or_else(|| mismatch(ours, theirs))?;
+        let crosses_subnets = (our_gid.address.to_bits() ^ their_gid.address.to_bits()) >> 64 != 0;
+        let is_global = ours.link_layer == LinkLayer::Ethernet
+            || crosses_subnets
+            || ours.needs_global_route
+            || theirs.needs_global_route;
+        let reads = ours.reads.min(theirs.reads);
+        let attributes = ibv_qp_attr {
+            qp_state: ibv_qp_state::IBV_QPS_RTR,
+            path_mtu: mtu.min(ours.mtu).min(theirs.mtu).max(256).ilog2() - 7,
+            dest_qp_num: theirs.queue_pair,
+            rq_psn: theirs.first_packet,
+            max_dest_rd_atomic: reads,
+            min_rnr_timer: self.not_ready_timer,
+            ah_attr: ibv_ah_attr {
+                grh: ibv_global_route {
+                    dgid: ibv_gid { raw: their_gid.address.octets() },
+                    sgid_index: our_gid.index as u8,
+                    hop_limit: 64,
+                    traffic_class: self.settings.traffic_class,
+                    flow_label: 0,
+                },
+                dlid: theirs.lid,
+                sl: self.settings.service_level,
+                is_global: is_global.into(),
+                port_num: self.port,
+                ..Default::default()
+            },
+            sq_psn: ours.first_packet,
+            timeout: self.settings.timeout,
+            retry_cnt: RETRIES,
+            rnr_retry: RETRIES,
+            max_rd_atomic: reads,
+            ..Default::default()
+        };
+        let to_receive = [
+            Mask::IBV_QP_AV,
+            Mask::IBV_QP_PATH_MTU,
+            Mask::IBV_QP_DEST_QPN,
+            Mask::IBV_QP_RQ_PSN,
+            Mask::IBV_QP_MAX_DEST_RD_ATOMIC,
+            Mask::IBV_QP_MIN_RNR_TIMER,
+        ];
+        modify(pair, attributes, &to_receive).map_err(|error| {
+            io::Error::other(format!("no route from {our_gid} to {their_gid}: {error}"))
+        })?;
+        let to_send = [
+            Mask::IBV_QP_SQ_PSN,
+            Mask::IBV_QP_TIMEOUT,
+            Mask::IBV_QP_RETRY_CNT,
+            Mask::IBV_QP_RNR_RETRY,
+            Mask::IBV_QP_MAX_QP_RD_ATOMIC,
+        ];
+        modify(pair, ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_RTS, ..attributes }, &to_send)?;
+        Ok(our_gid)
+    }
+}
+
+/// Makes the card stop answering for a queue pair, and flush its work.
+pub fn halt(pair: &Owned<ibv_qp>) -> io::Result<()> {
+    modify(pair, ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..Default::default() }, &[])
+}
+
+type Mask = ibv_qp_attr_mask;
+
+fn modify(pair: &Owned<ibv_qp>, mut attributes: ibv_qp_attr, fields: &[Mask]) -> io::Result<()> {
+    let mask = fields.iter().fold(Mask::IBV_QP_STATE, |mask, &field| mask | field);
+    // SAFETY: rule 1.
+    checked(unsafe { ibv_modify_qp(pair.as_ptr(), &mut attributes, mask.0 as i32) })
+}
+
+fn mismatch(ours: &Address, theirs: &Address) -> io::Error {
+    let [ours, theirs] = [ours, theirs].map(|end| {
+        let gids: Vec<_> = end.gids.iter().map(Gid::to_string).collect();
+        format!("{} with {}", end.link_layer, gids.join(", "))
+    });
+    io::Error::other(format!("the ends share no kind of GID: this is {ours}; the peer is {theirs}"))
+}
