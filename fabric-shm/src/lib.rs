@@ -1,1 +1,11 @@
-//! Keel's fabric for ranks on one host.
+//! Keel's fabric for ranks on one host. It uses only `fabric-trait`.
+//!
+//! Each rank owns a segment that holds one ring for each sender. Read `ring.rs` first.
+
+mod doorbell;
+mod fabric;
+mod remote;
+pub mod ring;
+mod segment;
+
+pub use fabric::{Card, Shm};

@@ -4,12 +4,18 @@ pub mod status;
 
 #[allow(dead_code, unused_imports)]
 mod control;
+mod backend;
+mod host;
 mod lock;
+mod process;
 mod settings;
 mod surroundings;
 mod sync;
 
 pub use lock::{BiasedLock, Guard};
+pub use backend::Backend;
+pub use host::{Host, Inbound, Pace, Turn};
+pub use process::{Call, Engine, Helped, Process};
 pub use settings::{FabricChoice, Setting, Settings};
 pub use surroundings::ThisProcess;
 

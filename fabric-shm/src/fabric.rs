@@ -1,0 +1,252 @@
+//! The [`Fabric`] over rings and cross-process copies.
+
+use crate::doorbell::Doorbell;
+use crate::remote;
+use crate::ring::{INLINE, LINE, Receiver, Sender};
+use crate::segment::{Layout, RingMemory, Segment};
+use fabric_trait::{
+    Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, LinkError, PeerMap,
+    Profile, Rank, Region, RemoteAddress, Transfer, Work,
+};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{compiler_fence, fence};
+
+/// 16 KiB of payload, and a line for the engine's header.
+const FRAME_SIZE: usize = (16 << 10) + LINE;
+
+/// What a rank's peers need to reach it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    segment: i32,
+    identity: u64,
+    pid: i32,
+    /// Where the owner sees `identity`.
+    identity_address: u64,
+}
+
+struct Outlet {
+    ring: Sender<RingMemory>,
+    segment: Segment,
+    card: Card,
+    /// Whether the peer's memory can be copied, once that has been tried.
+    can_copy: Option<bool>,
+}
+
+struct Inlet {
+    ring: Receiver<RingMemory>,
+    from: Rank,
+}
+
+pub struct Shm {
+    outlets: PeerMap<Outlet>,
+    /// Only the rings of ranks that have opened a link are polled.
+    inlets: Vec<Inlet>,
+    /// The inlet that last had a frame.
+    current: usize,
+    completions: VecDeque<Event>,
+    segment: Segment,
+    doorbell: Doorbell,
+    layout: Layout,
+    /// The ranks on this host, in order, and the cards of those introduced.
+    neighbours: Vec<(Rank, Option<Card>)>,
+    place: usize,
+    card: Card,
+}
+
+impl Shm {
+    /// `local_ranks` are the ranks on this host, `me` among them.
+    pub fn create(local_ranks: &[Rank], me: Rank) -> Result<Self, FabricError> {
+        let mut neighbours: Vec<_> = local_ranks.iter().map(|&rank| (rank, None)).collect();
+        neighbours.sort_by_key(|&(rank, _)| rank);
+        let place = neighbours.iter().position(|&(rank, _)| rank == me);
+        let place = place.ok_or_else(|| FabricError::new("placing this rank", "it is not local"))?;
+        let layout = Layout::new(neighbours.len(), FRAME_SIZE);
+        let (segment, id) = Segment::create(layout)?;
+        let identity = getrandom::u64().map_err(|cause| FabricError::new("getting entropy", cause))?;
+        segment.header().identity.store(identity, Release);
+        remote::allow_siblings();
+        let identity_address = segment.header().identity.as_ptr().addr() as u64;
+        Ok(Self {
+            outlets: PeerMap::default(),
+            inlets: Vec::new(),
+            current: 0,
+            completions: VecDeque::new(),
+            segment,
+            doorbell: Doorbell::new(identity)?,
+            layout,
+            neighbours,
+            place,
+            card: Card { segment: id, identity, pid: std::process::id() as i32, identity_address },
+        })
+    }
+
+    pub fn card(&self) -> Card {
+        self.card
+    }
+
+    /// Needed before a link to `rank` can be opened. A rank on another host is ignored.
+    pub fn introduce(&mut self, rank: Rank, card: Card) {
+        if let Some(place) = self.place_of(rank) {
+            self.neighbours[place].1 = Some(card);
+        }
+    }
+
+    fn place_of(&self, rank: Rank) -> Option<usize> {
+        self.neighbours.binary_search_by_key(&rank, |&(rank, _)| rank).ok()
+    }
+
+    #[cold]
+    fn admit_senders(&mut self) {
+        while let Some(entry) = self.segment.senders().get(self.inlets.len())
+            && let Some(place) = (entry.load(Acquire) as usize).checked_sub(1)
+            && let Some(&(from, _)) = self.neighbours.get(place)
+        {
+            // SAFETY: inlets and the segment are dropped together.
+            let ring = Receiver::new(unsafe { self.segment.ring(place) });
+            self.inlets.push(Inlet { ring, from });
+        }
+    }
+
+    #[cold]
+    fn wake(doorbell: &Doorbell, outlet: &Outlet) {
+        if outlet.segment.header().sleeping.swap(0, Relaxed) != 0 {
+            doorbell.ring(outlet.card.identity);
+        }
+    }
+}
+
+impl Fabric for Shm {
+    #[inline]
+    fn profile(&self) -> Profile {
+        Profile {
+            kind: FabricKind::Shm,
+            lossless: true,
+            frame_size: FRAME_SIZE,
+            inline_size: INLINE,
+            send_queue: u32::MAX,
+            receive_slots: u32::MAX,
+            max_transfer: remote::MAX_TRANSFER,
+            mtu: 0,
+        }
+    }
+
+    fn reaches(&self, peer: Rank) -> bool {
+        self.place_of(peer).is_some()
+    }
+
+    fn open(&mut self, peer: Rank) -> Result<Endpoint, FabricError> {
+        if self.outlets.get(peer).is_some() {
+            return Ok(Endpoint::default());
+        }
+        let failed = |cause| FabricError::new(format!("opening rank {peer}'s shared memory"), cause);
+        let card = self.place_of(peer).and_then(|place| self.neighbours[place].1);
+        let card = card.ok_or_else(|| failed("it is not on this host"))?;
+        let segment = Segment::attach(card.segment, self.layout)?;
+        if segment.header().identity.load(Acquire) != card.identity {
+            return Err(failed("it has ended, or is in another IPC namespace"));
+        }
+        let entry = segment.senders().get(segment.header().senders.fetch_add(1, Relaxed) as usize);
+        entry.ok_or_else(|| failed("its list of senders is full"))?.store(self.place as u32 + 1, Release);
+        // SAFETY: the outlet holds both, and drops them together.
+        let ring = Sender::new(unsafe { segment.ring(self.place) });
+        self.outlets.insert(peer, Outlet { ring, segment, card, can_copy: None });
+        Ok(Endpoint::default())
+    }
+
+    fn connect(&mut self, _peer: Rank, _remote: &Endpoint, _mtu: u32) -> Result<(), FabricError> {
+        Ok(())
+    }
+
+    /// Nothing here works by itself, so there is nothing to stop. The ring keeps its position.
+    fn close(&mut self, _peer: Rank) {}
+
+    #[inline(always)]
+    fn reserve(&mut self, peer: Rank, len: usize) -> Result<&mut [u8], Full> {
+        let mut bytes = self.outlets.get_mut(peer).and_then(|it| it.ring.reserve(len)).ok_or(Full)?;
+        // SAFETY: reserved bytes are the sender's alone until they are published.
+        Ok(unsafe { bytes.as_mut() })
+    }
+
+    #[inline(always)]
+    fn post(&mut self, peer: Rank, len: usize, _work: Work) {
+        let Some(outlet) = self.outlets.get_mut(peer) else { return };
+        outlet.ring.publish(len);
+        // A full fence here would slow every send. Without one, a frame still in the store buffer
+        // as the peer arms can miss its wake-up, which costs it one bounded sleep.
+        compiler_fence(SeqCst);
+        if outlet.segment.header().sleeping.load(Relaxed) != 0 {
+            Self::wake(&self.doorbell, outlet);
+        }
+    }
+
+    unsafe fn register(&mut self, start: *mut u8, _len: usize, _access: Access) -> Result<Region, FabricError> {
+        let address = start.expose_provenance() as u64;
+        Ok(Region { handle: 0, remote: RemoteAddress { address, key: self.card.identity } })
+    }
+
+    fn deregister(&mut self, _handle: u64) {}
+
+    unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
+        let Outlet { card, can_copy, .. } = self.outlets.get_mut(peer).ok_or(Full)?;
+        let can_copy =
+            *can_copy.get_or_insert_with(|| remote::holds(card.pid, card.identity_address, card.identity));
+        let result = if can_copy && transfer.remote.key == card.identity {
+            // SAFETY: the caller vouches for the local bytes.
+            unsafe { remote::copy(card.pid, transfer) }
+        } else {
+            Err(LinkError::AccessDenied)
+        };
+        self.completions.push_back(Event::Completed { peer, id: work.id, result });
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Event> {
+        if !self.completions.is_empty() {
+            return self.completions.pop_front();
+        }
+        if self.segment.header().senders.load(Relaxed) as usize != self.inlets.len() {
+            self.admit_senders();
+        }
+        let (count, mut at) = (self.inlets.len(), self.current);
+        for _ in 0..count {
+            at = if at + 1 < count { at + 1 } else { 0 };
+            let inlet = &mut self.inlets[at];
+            if let Some(bytes) = inlet.ring.peek() {
+                self.current = at;
+                return Some(Event::Received { peer: inlet.from, frame: Frame(bytes) });
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn release(&mut self) {
+        if let Some(inlet) = self.inlets.get_mut(self.current) {
+            inlet.ring.release();
+        }
+    }
+
+    fn arm(&mut self) {
+        // A sender that has claimed the flag may ring after the clearing: an early wake-up.
+        self.segment.header().sleeping.store(0, Relaxed);
+        self.doorbell.clear();
+        self.segment.header().sleeping.store(1, Relaxed);
+        fence(SeqCst);
+    }
+
+    fn disarm(&mut self) {
+        self.segment.header().sleeping.store(0, Relaxed);
+    }
+
+    fn wake_fd(&self) -> Option<RawFd> {
+        Some(self.doorbell.fd())
+    }
+
+    fn describe(&self) -> String {
+        format!("shared memory among {} ranks", self.neighbours.len())
+    }
+}

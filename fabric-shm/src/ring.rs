@@ -1,0 +1,142 @@
+//! A ring of frames from one sender to one receiver.
+//!
+//! Every frame takes one cell, a cache line that holds its stamp and, if it is short, its bytes:
+//! so a small message costs one line crossing between cores. A longer frame's bytes lie in a
+//! second ring beside the cells. Both ends work out the same place there, so no offset travels.
+//! The sender reads the receiver's position only when the ring seems full.
+//!
+//! The ring is generic over its [`Memory`], so that loom checks this very code.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{self, Acquire, Release};
+
+pub const LINE: usize = 64;
+/// The longest frame that fits in its cell.
+pub const INLINE: usize = LINE - size_of::<u64>();
+
+/// Where a frame's bytes lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Cell(u32),
+    /// An offset into the bulk bytes.
+    Bulk(u32),
+}
+
+/// What the two ends share. All words start as 0.
+pub trait Memory {
+    /// A power of two.
+    fn cells(&self) -> u32;
+    /// A power of two, and at least twice the longest frame.
+    fn bulk_size(&self) -> u32;
+    fn load_stamp(&self, cell: u32, order: Ordering) -> u64;
+    fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering);
+    fn load_consumed(&self, order: Ordering) -> u64;
+    fn store_consumed(&self, position: u64, order: Ordering);
+    fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
+    fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]>;
+}
+
+/// The frames and bulk bytes gone by. Both wrap.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    frames: u32,
+    bulk: u32,
+}
+
+impl Position {
+    /// The place of the next frame, and the position after it.
+    #[inline(always)]
+    fn advance(self, memory: &impl Memory, len: usize) -> (Place, Self) {
+        let frames = self.frames.wrapping_add(1);
+        if len <= INLINE {
+            return (Place::Cell(self.cell(memory)), Self { frames, bulk: self.bulk });
+        }
+        let (size, len) = (memory.bulk_size(), len.next_multiple_of(LINE) as u32);
+        let to_end = size - (self.bulk & (size - 1));
+        let start = self.bulk.wrapping_add(if len > to_end { to_end } else { 0 });
+        (Place::Bulk(start & (size - 1)), Self { frames, bulk: start.wrapping_add(len) })
+    }
+
+    #[inline(always)]
+    fn cell(self, memory: &impl Memory) -> u32 {
+        self.frames & (memory.cells() - 1)
+    }
+}
+
+pub struct Sender<M> {
+    memory: M,
+    next: Position,
+    /// The position after the frame last reserved.
+    reserved: Position,
+    /// The receiver's position when it was last read.
+    consumed: Position,
+}
+
+impl<M: Memory> Sender<M> {
+    pub fn new(memory: M) -> Self {
+        let start = Position::default();
+        Self { memory, next: start, reserved: start, consumed: start }
+    }
+
+    /// Room for the next frame, which is the sender's to write until it is published.
+    #[inline(always)]
+    pub fn reserve(&mut self, len: usize) -> Option<NonNull<[u8]>> {
+        let (place, after) = self.next.advance(&self.memory, len);
+        if !self.fits(after) {
+            let consumed = self.memory.load_consumed(Acquire);
+            self.consumed = Position { frames: consumed as u32, bulk: (consumed >> 32) as u32 };
+            if !self.fits(after) {
+                return None;
+            }
+        }
+        self.reserved = after;
+        Some(self.memory.bytes_to_write(place, len))
+    }
+
+    #[inline(always)]
+    fn fits(&self, after: Position) -> bool {
+        after.frames.wrapping_sub(self.consumed.frames) <= self.memory.cells()
+            && after.bulk.wrapping_sub(self.consumed.bulk) <= self.memory.bulk_size()
+    }
+
+    /// Sends the `len` bytes just reserved.
+    #[inline(always)]
+    pub fn publish(&mut self, len: usize) {
+        let stamp = u64::from(self.reserved.frames) | (len as u64) << 32;
+        self.memory.store_stamp(self.next.cell(&self.memory), stamp, Release);
+        self.next = self.reserved;
+    }
+}
+
+pub struct Receiver<M> {
+    memory: M,
+    next: Position,
+    /// The position after the frame last peeked at.
+    peeked: Position,
+}
+
+impl<M: Memory> Receiver<M> {
+    pub fn new(memory: M) -> Self {
+        Self { memory, next: Position::default(), peeked: Position::default() }
+    }
+
+    /// The next frame, which stays where it is until it is released.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<NonNull<[u8]>> {
+        let stamp = self.memory.load_stamp(self.next.cell(&self.memory), Acquire);
+        if stamp as u32 != self.next.frames.wrapping_add(1) {
+            return None;
+        }
+        let len = (stamp >> 32) as usize;
+        let (place, after) = self.next.advance(&self.memory, len);
+        self.peeked = after;
+        Some(self.memory.bytes_to_read(place, len))
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self) {
+        self.next = self.peeked;
+        let position = u64::from(self.next.frames) | u64::from(self.next.bulk) << 32;
+        self.memory.store_consumed(position, Release);
+    }
+}

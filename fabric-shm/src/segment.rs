@@ -1,0 +1,209 @@
+//! One rank's shared memory, and where everything lies in it.
+//!
+//! It is a System V segment, marked as removed as soon as it is made. Linux still lets peers
+//! attach it, and frees it with its last user: so it has no file, however the job ends, and does
+//! not depend on the size of `/dev/shm`. Pages cost memory only once they are used.
+
+use crate::ring::{INLINE, LINE, Memory, Place};
+use fabric_trait::FabricError;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+const PAGE: usize = 4096;
+/// Processors fetch lines in pairs, so words with different writers lie this far apart.
+const APART: usize = 2 * LINE;
+
+/// The same for all ranks of a host, since it depends only on their number.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    ranks: usize,
+    cells: u32,
+    bulk_size: u32,
+}
+
+impl Layout {
+    /// Rings shrink as ranks grow, so that a rank that hears from all the others pays about 8 MiB.
+    pub fn new(ranks: usize, frame_size: usize) -> Self {
+        let share = (8 << 20) / ranks.max(1).next_power_of_two();
+        let bulk_size = share.clamp((2 * frame_size).next_power_of_two(), 256 << 10) as u32;
+        Self { ranks, cells: bulk_size / 1024, bulk_size }
+    }
+
+    fn header_size(self) -> usize {
+        (APART + self.ranks * size_of::<u32>()).next_multiple_of(PAGE)
+    }
+
+    fn ring_size(self) -> usize {
+        (APART + self.cells as usize * LINE + self.bulk_size as usize).next_multiple_of(PAGE)
+    }
+
+    fn size(self) -> usize {
+        self.header_size() + self.ranks * self.ring_size()
+    }
+}
+
+/// The start of a segment. The list of senders follows it.
+#[repr(C)]
+pub struct Header {
+    /// Not 0 while the owner wants its doorbell rung.
+    pub sleeping: AtomicU32,
+    /// The entries of the list of senders that have been claimed.
+    pub senders: AtomicU32,
+    /// A random number that tells this segment, and its owner's memory, from any other.
+    pub identity: AtomicU64,
+}
+
+pub struct Segment {
+    base: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: the mapping belongs to the process, not to a thread.
+unsafe impl Send for Segment {}
+
+impl Segment {
+    /// Returns the id by which peers attach it.
+    pub fn create(layout: Layout) -> Result<(Self, i32), FabricError> {
+        let flags = libc::IPC_CREAT | libc::SHM_NORESERVE | 0o600;
+        // SAFETY: the call takes no pointer.
+        let id = unsafe { libc::shmget(libc::IPC_PRIVATE, layout.size(), flags) };
+        if id < 0 {
+            let cause = io::Error::last_os_error();
+            let action = format!(
+                "making {} KiB of shared memory (limited by kernel.shmmax, shmall and shmmni)",
+                layout.size() >> 10
+            );
+            return Err(FabricError::new(action, cause));
+        }
+        let segment = Self::attach(id, layout);
+        // SAFETY: `IPC_RMID` ignores the pointer.
+        unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) };
+        Ok((segment?, id))
+    }
+
+    pub fn attach(id: i32, layout: Layout) -> Result<Self, FabricError> {
+        let failed = |cause| FabricError::new("attaching a rank's shared memory", cause);
+        // SAFETY: zeroes are a valid `shmid_ds`, and the kernel writes within it.
+        let size = unsafe {
+            let mut facts: libc::shmid_ds = std::mem::zeroed();
+            (libc::shmctl(id, libc::IPC_STAT, &mut facts) == 0).then_some(facts.shm_segsz)
+        };
+        if size.ok_or_else(|| failed(io::Error::last_os_error()))? != layout.size() {
+            return Err(failed(io::Error::other("it has another size")));
+        }
+        // SAFETY: the kernel picks the address, so no mapping is replaced.
+        let base = unsafe { libc::shmat(id, std::ptr::null(), 0) };
+        match NonNull::new(base.cast()) {
+            Some(base) if base.addr().get() != usize::MAX => Ok(Self { base, layout }),
+            _ => Err(failed(io::Error::last_os_error())),
+        }
+    }
+
+    #[inline(always)]
+    pub fn header(&self) -> &Header {
+        // SAFETY: the segment starts with a header, which holds only atomics.
+        unsafe { self.base.cast().as_ref() }
+    }
+
+    /// Each entry is a sender's place on the host plus 1, or 0 until it is written.
+    pub fn senders(&self) -> &[AtomicU32] {
+        // SAFETY: the layout has room for one entry for each rank after the header.
+        unsafe { std::slice::from_raw_parts(self.base.add(APART).cast().as_ptr(), self.layout.ranks) }
+    }
+
+    /// The ring from the rank at `place` on the host.
+    ///
+    /// # Safety
+    /// The ring must not be used once the segment is dropped.
+    pub unsafe fn ring(&self, place: usize) -> RingMemory {
+        let Layout { ranks, cells, bulk_size } = self.layout;
+        assert!(place < ranks);
+        // SAFETY: the layout has room for one ring for each rank.
+        unsafe {
+            let start = self.base.add(self.layout.header_size() + place * self.layout.ring_size());
+            let bulk = start.add(APART + cells as usize * LINE);
+            RingMemory { start, bulk, cells, bulk_size }
+        }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: the address came from `shmat`, and no ring is used after this.
+        unsafe { libc::shmdt(self.base.as_ptr().cast()) };
+    }
+}
+
+/// The receiver's position, then the cells, then the bulk bytes.
+pub struct RingMemory {
+    start: NonNull<u8>,
+    bulk: NonNull<u8>,
+    cells: u32,
+    bulk_size: u32,
+}
+
+// SAFETY: as for `Segment`.
+unsafe impl Send for RingMemory {}
+
+impl RingMemory {
+    #[inline(always)]
+    fn cell(&self, cell: u32) -> NonNull<u8> {
+        // SAFETY: the mask keeps it among the cells.
+        unsafe { self.start.add(APART + (cell & (self.cells - 1)) as usize * LINE) }
+    }
+
+    #[inline(always)]
+    fn word(&self, at: NonNull<u8>) -> &AtomicU64 {
+        // SAFETY: stamps and the position are aligned, mapped, and only ever used as atomics.
+        unsafe { at.cast().as_ref() }
+    }
+}
+
+impl Memory for RingMemory {
+    #[inline(always)]
+    fn cells(&self) -> u32 {
+        self.cells
+    }
+
+    #[inline(always)]
+    fn bulk_size(&self) -> u32 {
+        self.bulk_size
+    }
+
+    #[inline(always)]
+    fn load_stamp(&self, cell: u32, order: Ordering) -> u64 {
+        self.word(self.cell(cell)).load(order)
+    }
+
+    #[inline(always)]
+    fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering) {
+        self.word(self.cell(cell)).store(stamp, order);
+    }
+
+    #[inline(always)]
+    fn load_consumed(&self, order: Ordering) -> u64 {
+        self.word(self.start).load(order)
+    }
+
+    #[inline(always)]
+    fn store_consumed(&self, position: u64, order: Ordering) {
+        self.word(self.start).store(position, order);
+    }
+
+    #[inline(always)]
+    fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]> {
+        let (start, offset, room) = match place {
+            Place::Cell(cell) => (self.cell(cell), LINE - INLINE, LINE),
+            Place::Bulk(offset) => (self.bulk, offset as usize, self.bulk_size as usize),
+        };
+        assert!(offset + len <= room, "a frame is longer than its ring");
+        // SAFETY: the bytes lie in the cell or the bulk, as just checked.
+        NonNull::slice_from_raw_parts(unsafe { start.add(offset) }, len)
+    }
+
+    #[inline(always)]
+    fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]> {
+        self.bytes_to_write(place, len)
+    }
+}

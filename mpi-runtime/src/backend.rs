@@ -1,0 +1,101 @@
+//! The one fabric type that engines are built with. Real fabrics cost no dynamic call.
+
+use fabric_shm::Shm;
+use fabric_trait::{
+    Access, Endpoint, Event, Fabric, FabricError, Full, Profile, Rank, Region, Transfer, Work,
+};
+use std::os::fd::RawFd;
+
+pub enum Backend {
+    Shm(Box<Shm>),
+    Tcp(Box<fabric_tcp::Tcp>),
+    /// The simulator, or a real fabric under a fault plan.
+    Boxed(Box<dyn Fabric + Send>),
+}
+
+macro_rules! each {
+    ($backend:expr, $fabric:ident => $call:expr) => {
+        match $backend {
+            Backend::Shm($fabric) => $call,
+            Backend::Tcp($fabric) => $call,
+            Backend::Boxed($fabric) => $call,
+        }
+    };
+}
+
+impl Fabric for Backend {
+    #[inline]
+    fn profile(&self) -> Profile {
+        each!(self, fabric => fabric.profile())
+    }
+
+    fn reaches(&self, peer: Rank) -> bool {
+        each!(self, fabric => fabric.reaches(peer))
+    }
+
+    fn open(&mut self, peer: Rank) -> Result<Endpoint, FabricError> {
+        each!(self, fabric => fabric.open(peer))
+    }
+
+    fn connect(&mut self, peer: Rank, remote: &Endpoint, mtu: u32) -> Result<(), FabricError> {
+        each!(self, fabric => fabric.connect(peer, remote, mtu))
+    }
+
+    fn close(&mut self, peer: Rank) {
+        each!(self, fabric => fabric.close(peer));
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, peer: Rank, len: usize) -> Result<&mut [u8], Full> {
+        each!(self, fabric => fabric.reserve(peer, len))
+    }
+
+    #[inline(always)]
+    fn post(&mut self, peer: Rank, len: usize, work: Work) {
+        each!(self, fabric => fabric.post(peer, len, work));
+    }
+
+    unsafe fn register(&mut self, start: *mut u8, len: usize, access: Access) -> Result<Region, FabricError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { each!(self, fabric => fabric.register(start, len, access)) }
+    }
+
+    fn deregister(&mut self, handle: u64) {
+        each!(self, fabric => fabric.deregister(handle));
+    }
+
+    unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { each!(self, fabric => fabric.transfer(peer, transfer, work)) }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Event> {
+        each!(self, fabric => fabric.poll())
+    }
+
+    #[inline(always)]
+    fn release(&mut self) {
+        each!(self, fabric => fabric.release());
+    }
+
+    fn arm(&mut self) {
+        each!(self, fabric => fabric.arm());
+    }
+
+    fn disarm(&mut self) {
+        each!(self, fabric => fabric.disarm());
+    }
+
+    fn wake_fd(&self) -> Option<RawFd> {
+        each!(self, fabric => fabric.wake_fd())
+    }
+
+    fn describe(&self) -> String {
+        each!(self, fabric => fabric.describe())
+    }
+
+    fn sabotage(&mut self, peer: Rank) -> bool {
+        each!(self, fabric => fabric.sabotage(peer))
+    }
+}
