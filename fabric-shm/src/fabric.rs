@@ -6,7 +6,7 @@ use crate::ring::{INLINE, LINE, Receiver, Sender};
 use crate::segment::{Layout, RingMemory, Segment};
 use fabric_trait::{
     Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, LinkError, PeerMap,
-    Profile, Rank, Region, RemoteAddress, Transfer, Work,
+    Profile, Rank, Region, RemoteAddress, Transfer, Work, WorkId,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -46,7 +46,7 @@ pub struct Shm {
     inlets: Vec<Inlet>,
     /// The inlet that last had a frame.
     current: usize,
-    completions: VecDeque<Event>,
+    completions: VecDeque<(Rank, WorkId, Result<(), LinkError>)>,
     segment: Segment,
     doorbell: Doorbell,
     layout: Layout,
@@ -62,10 +62,12 @@ impl Shm {
         let mut neighbours: Vec<_> = local_ranks.iter().map(|&rank| (rank, None)).collect();
         neighbours.sort_by_key(|&(rank, _)| rank);
         let place = neighbours.iter().position(|&(rank, _)| rank == me);
-        let place = place.ok_or_else(|| FabricError::new("placing this rank", "it is not local"))?;
+        let place =
+            place.ok_or_else(|| FabricError::new("placing this rank", "it is not local"))?;
         let layout = Layout::new(neighbours.len(), FRAME_SIZE);
         let (segment, id) = Segment::create(layout)?;
-        let identity = getrandom::u64().map_err(|cause| FabricError::new("getting entropy", cause))?;
+        let identity =
+            getrandom::u64().map_err(|cause| FabricError::new("getting entropy", cause))?;
         segment.header().identity.store(identity, Release);
         remote::allow_siblings();
         let identity_address = segment.header().identity.as_ptr().addr() as u64;
@@ -141,7 +143,8 @@ impl Fabric for Shm {
         if self.outlets.get(peer).is_some() {
             return Ok(Endpoint::default());
         }
-        let failed = |cause| FabricError::new(format!("opening rank {peer}'s shared memory"), cause);
+        let failed =
+            |cause| FabricError::new(format!("opening rank {peer}'s shared memory"), cause);
         let card = self.place_of(peer).and_then(|place| self.neighbours[place].1);
         let card = card.ok_or_else(|| failed("it is not on this host"))?;
         let segment = Segment::attach(card.segment, self.layout)?;
@@ -149,7 +152,9 @@ impl Fabric for Shm {
             return Err(failed("it has ended, or is in another IPC namespace"));
         }
         let entry = segment.senders().get(segment.header().senders.fetch_add(1, Relaxed) as usize);
-        entry.ok_or_else(|| failed("its list of senders is full"))?.store(self.place as u32 + 1, Release);
+        entry
+            .ok_or_else(|| failed("its list of senders is full"))?
+            .store(self.place as u32 + 1, Release);
         // SAFETY: the outlet holds both, and drops them together.
         let ring = Sender::new(unsafe { segment.ring(self.place) });
         self.outlets.insert(peer, Outlet { ring, segment, card, can_copy: None });
@@ -165,7 +170,8 @@ impl Fabric for Shm {
 
     #[inline(always)]
     fn reserve(&mut self, peer: Rank, len: usize) -> Result<&mut [u8], Full> {
-        let mut bytes = self.outlets.get_mut(peer).and_then(|it| it.ring.reserve(len)).ok_or(Full)?;
+        let mut bytes =
+            self.outlets.get_mut(peer).and_then(|it| it.ring.reserve(len)).ok_or(Full)?;
         // SAFETY: reserved bytes are the sender's alone until they are published.
         Ok(unsafe { bytes.as_mut() })
     }
@@ -182,7 +188,12 @@ impl Fabric for Shm {
         }
     }
 
-    unsafe fn register(&mut self, start: *mut u8, _len: usize, _access: Access) -> Result<Region, FabricError> {
+    unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        _len: usize,
+        _access: Access,
+    ) -> Result<Region, FabricError> {
         let address = start.expose_provenance() as u64;
         Ok(Region { handle: 0, remote: RemoteAddress { address, key: self.card.identity } })
     }
@@ -191,22 +202,22 @@ impl Fabric for Shm {
 
     unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
         let Outlet { card, can_copy, .. } = self.outlets.get_mut(peer).ok_or(Full)?;
-        let can_copy =
-            *can_copy.get_or_insert_with(|| remote::holds(card.pid, card.identity_address, card.identity));
+        let can_copy = *can_copy
+            .get_or_insert_with(|| remote::holds(card.pid, card.identity_address, card.identity));
         let result = if can_copy && transfer.remote.key == card.identity {
             // SAFETY: the caller vouches for the local bytes.
             unsafe { remote::copy(card.pid, transfer) }
         } else {
             Err(LinkError::AccessDenied)
         };
-        self.completions.push_back(Event::Completed { peer, id: work.id, result });
+        self.completions.push_back((peer, work.id, result));
         Ok(())
     }
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
-        if !self.completions.is_empty() {
-            return self.completions.pop_front();
+        if let Some((peer, id, result)) = self.completions.pop_front() {
+            return Some(Event::Completed { peer, id, result });
         }
         if self.segment.header().senders.load(Relaxed) as usize != self.inlets.len() {
             self.admit_senders();

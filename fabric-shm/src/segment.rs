@@ -109,7 +109,9 @@ impl Segment {
     /// Each entry is a sender's place on the host plus 1, or 0 until it is written.
     pub fn senders(&self) -> &[AtomicU32] {
         // SAFETY: the layout has room for one entry for each rank after the header.
-        unsafe { std::slice::from_raw_parts(self.base.add(APART).cast().as_ptr(), self.layout.ranks) }
+        unsafe {
+            std::slice::from_raw_parts(self.base.add(APART).cast().as_ptr(), self.layout.ranks)
+        }
     }
 
     /// The ring from the rank at `place` on the host.

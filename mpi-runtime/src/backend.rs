@@ -55,7 +55,12 @@ impl Fabric for Backend {
         each!(self, fabric => fabric.post(peer, len, work));
     }
 
-    unsafe fn register(&mut self, start: *mut u8, len: usize, access: Access) -> Result<Region, FabricError> {
+    unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Region, FabricError> {
         // SAFETY: the caller's promise is passed on.
         unsafe { each!(self, fabric => fabric.register(start, len, access)) }
     }

@@ -2,9 +2,9 @@
 
 pub mod status;
 
+mod backend;
 #[allow(dead_code, unused_imports)]
 mod control;
-mod backend;
 mod host;
 mod lock;
 mod process;
@@ -12,9 +12,9 @@ mod settings;
 mod surroundings;
 mod sync;
 
-pub use lock::{BiasedLock, Guard};
 pub use backend::Backend;
 pub use host::{Host, Inbound, Pace, Turn};
+pub use lock::{BiasedLock, Guard};
 pub use process::{Call, Engine, Helped, Process};
 pub use settings::{FabricChoice, Setting, Settings};
 pub use surroundings::ThisProcess;

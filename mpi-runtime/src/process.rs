@@ -39,7 +39,9 @@ pub enum Helped {
     NotNeeded,
     /// There may be more to do at once.
     Progress,
-    Idle { deadline: Option<Instant> },
+    Idle {
+        deadline: Option<Instant>,
+    },
 }
 
 impl Process {
