@@ -6,7 +6,9 @@
 mod compiler;
 mod info;
 mod installation;
+mod launch;
 mod manuals;
+mod run;
 mod status;
 
 use std::env;
@@ -14,7 +16,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use mpi_core::report::Report;
 
 use compiler::Language;
 
@@ -28,10 +31,14 @@ struct Keel {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(Box<run::Args>),
     /// Shows what each rank of a live job waits for.
     Status(status::Args),
     /// Prints the version, the build and the settings in force.
     Info(info::Args),
+    /// Starts and serves one host's ranks for `keel run`.
+    #[command(hide = true)]
+    Agent(launch::agent::Args),
     /// Writes the man pages and shell completions.
     #[command(hide = true)]
     Manuals(manuals::Args),
@@ -39,7 +46,10 @@ enum Command {
 
 fn main() -> ExitCode {
     dispatch(env::args_os().collect()).unwrap_or_else(|error| {
-        eprintln!("keel: {error:#}");
+        match error.downcast::<Report>() {
+            Ok(report) => eprintln!("{report}"),
+            Err(error) => eprintln!("keel: {error:#}"),
+        }
         ExitCode::FAILURE
     })
 }
@@ -50,9 +60,27 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if let Some(language) = name.and_then(Language::of_wrapper) {
         return compiler::run(language, &words[1..]);
     }
+    if matches!(name, Some("mpiexec" | "mpirun")) {
+        return run::run(run::Args::parse_from(respelt(&run::Args::command(), words, 1)));
+    }
+    let keel = Keel::command();
+    let words = match words.get(1).and_then(|name| keel.find_subcommand(name)) {
+        Some(command) if command.get_arguments().any(|flag| flag.get_id() == "ppn") => {
+            respelt(command, words, 2)
+        }
+        _ => words,
+    };
     match Keel::parse_from(words).command {
+        Command::Run(args) => run::run(*args),
+        Command::Agent(args) => launch::agent::run(args),
         Command::Status(args) => status::run(args),
         Command::Info(args) => info::run(args),
         Command::Manuals(args) => manuals::run(args),
     }
+}
+
+/// Launch flags may have one dash. The first `kept` words name the command.
+fn respelt(command: &clap::Command, mut words: Vec<OsString>, kept: usize) -> Vec<OsString> {
+    let flags = words.split_off(kept);
+    [words, launch::respell(command, flags)].concat()
 }

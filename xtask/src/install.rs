@@ -11,9 +11,11 @@ use xshell::{Shell, cmd};
 pub const COMMANDS: [&str; 8] =
     ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"];
 
-/// The other names of `lib/libmpi.so.12`: the linker's, and those that MPICH's binaries ask for.
-const LIBRARIES: [&str; 6] = [
+/// The other names of `lib/libmpi.so.12`: the linker's, the one that is preloaded, and those
+/// that MPICH's binaries ask for.
+const LIBRARIES: [&str; 7] = [
     "libmpi.so",
+    "libkeel.so",
     "libmpich.so",
     "libmpich.so.12",
     "libmpifort.so",
@@ -53,13 +55,18 @@ pub fn run(shell: &Shell, build: &Build, prefix: &Path) -> anyhow::Result<()> {
     for name in ["mpi.pc", "mpich.pc"] {
         link("keel.pc", &prefix.join("lib/pkgconfig").join(name))?;
     }
+    let (keel, share) = (prefix.join("bin/keel"), prefix.join("share"));
+    cmd!(shell, "{keel} manuals {share}").quiet().run()?;
     eprintln!("Keel is installed in {}", prefix.display());
     Ok(())
 }
 
 fn headers(shell: &Shell, include: &Path) -> anyhow::Result<()> {
-    for header in shell.read_dir("mpi-capi/include").unwrap_or_default() {
-        copy(&header, &include.join(header.file_name().context("a header has no name")?))?;
+    for (name, text) in mpi_table::include_files() {
+        // An unchanged header keeps its time, so that `make` rebuilds nothing.
+        if !shell.read_file(include.join(name)).is_ok_and(|installed| installed == text) {
+            replace(&include.join(name), |draft| fs::write(draft, text))?;
+        }
     }
     let (source, module) = (include.join("mpi.f90"), include.join("mpi.mod"));
     let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();

@@ -1,0 +1,222 @@
+//! The agent's loop: orders come in, and news of the ranks goes out.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::mpsc::Receiver;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use mpi_core::report::Report;
+use mpi_runtime::status::ask_job;
+use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGKILL, SIGSTOP};
+
+use super::input::Input;
+use super::output::Outputs;
+use super::spawn::Spawner;
+use super::{Call, Uplink, family, pmi};
+use crate::launch::protocol::{BEATS, Event, News, Order, Plan, Stream};
+
+pub const CALLS: Token = Token(usize::MAX);
+const INPUT: Token = Token(usize::MAX - 1);
+/// A rank's tokens are three in a row: PMI, standard output and standard error.
+const TOKENS: usize = 3;
+
+/// How long a child of a rank that has exited may go on writing output.
+const STRAGGLERS: Duration = Duration::from_secs(2);
+
+pub struct Station {
+    plan: Plan,
+    uplink: Uplink,
+    poll: Poll,
+    /// This host's ranks. An index into it is a rank's *place*.
+    ranks: Vec<u32>,
+    /// The place of each rank that has not been reaped, by process id.
+    living: HashMap<i32, usize>,
+    pmi: pmi::Server,
+    outputs: Outputs,
+    input: Input,
+    /// Beats since the supervisor was heard; none while it is suspended.
+    unanswered: Option<u32>,
+    leave_by: Option<Instant>,
+    abandoned: bool,
+}
+
+impl Station {
+    pub fn new(plan: Plan, uplink: Uplink, poll: Poll) -> anyhow::Result<Self> {
+        family::adopt_orphans()?;
+        Ok(Self {
+            ranks: plan.ranks_on(uplink.host).collect(),
+            living: HashMap::new(),
+            pmi: pmi::Server::new(&plan),
+            outputs: Outputs::new(uplink.clone()),
+            input: Input::new(uplink.clone()),
+            unanswered: Some(0),
+            leave_by: None,
+            abandoned: false,
+            plan,
+            uplink,
+            poll,
+        })
+    }
+
+    /// Runs the ranks to their end. Returns how long it is worth trying to send the last events.
+    pub fn serve(mut self, calls: &Receiver<Call>) -> anyhow::Result<Duration> {
+        if let Err(report) = self.start_ranks() {
+            self.uplink.send(Event::Failed(report));
+        }
+        let served = self.watch(calls);
+        self.signal_ranks(SIGKILL);
+        let survivors = family::end_all();
+        (0..self.ranks.len()).for_each(|place| self.outputs.drain(place));
+        self.outputs.flush_all();
+        if !survivors.is_empty() {
+            let host = &self.plan.hosts[self.uplink.host as usize];
+            eprintln!("keel: warning: processes {survivors:?} on {host} outlive SIGKILL");
+        }
+        served?;
+        Ok(if self.abandoned { Duration::ZERO } else { self.plan.silence })
+    }
+
+    fn start_ranks(&mut self) -> Result<(), Report> {
+        let spawner = Spawner::new(&self.plan, self.uplink.host, &self.ranks)?;
+        for (place, &rank) in self.ranks.iter().enumerate() {
+            let child = spawner.spawn(place)?;
+            self.living.insert(child.pid, place);
+            let register = |fd: &dyn AsRawFd, token, interest| {
+                let registry = self.poll.registry();
+                let registered = registry.register(&mut SourceFd(&fd.as_raw_fd()), token, interest);
+                registered.map_err(|error| spawner.failure(place, &error))
+            };
+            register(&child.pmi, Token(place * TOKENS), Interest::READABLE)?;
+            register(&child.stdout, Token(place * TOKENS + 1), Interest::READABLE)?;
+            register(&child.stderr, Token(place * TOKENS + 2), Interest::READABLE)?;
+            if let Some(stdin) = child.stdin {
+                register(&stdin, INPUT, Interest::WRITABLE)?;
+                self.input.connect(stdin);
+            }
+            let prompts = rank == 0 && (self.plan.interactive || self.plan.host_of_rank.len() == 1);
+            self.outputs.add(rank, child.stdout, child.stderr, prompts);
+            self.pmi.add(child.pmi, child.program);
+            self.tell(place, News::Started { pid: child.pid, cpus: child.cpus });
+        }
+        Ok(())
+    }
+
+    fn watch(&mut self, calls: &Receiver<Call>) -> io::Result<()> {
+        let mut events = Events::with_capacity(256);
+        let mut next_beat = Instant::now();
+        loop {
+            let now = Instant::now();
+            if self.leave_by.is_some_and(|time| now >= time || self.outputs.are_closed()) {
+                return Ok(());
+            }
+            if now >= next_beat {
+                next_beat = now + self.plan.silence / BEATS;
+                self.beat();
+            }
+            let times = [Some(next_beat), self.leave_by, self.outputs.next_work(now)];
+            let wait = times.into_iter().flatten().min().map(|time| time - now);
+            match self.poll.poll(&mut events, wait) {
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+                _ => {}
+            }
+            for event in &events {
+                match (event.token(), event.token().0 / TOKENS, event.token().0 % TOKENS) {
+                    (CALLS, ..) => {}
+                    (INPUT, ..) => self.input.pump(),
+                    (_, place, 0) => self.serve_pmi(place),
+                    (_, place, 1) => self.outputs.mark_ready(place, Stream::Out),
+                    (_, place, _) => self.outputs.mark_ready(place, Stream::Err),
+                }
+            }
+            calls.try_iter().for_each(|call| self.answer(call));
+            self.outputs.pump();
+        }
+    }
+
+    fn beat(&mut self) {
+        self.uplink.send(Event::Beat);
+        self.unanswered = self.unanswered.map(|beats| beats + 1);
+        // Only a link between hosts can go silent without closing.
+        if self.unanswered > Some(BEATS + 1) && !self.plan.direct.contains(&self.uplink.host) {
+            self.answer(Call::SupervisorGone);
+        }
+    }
+
+    fn answer(&mut self, call: Call) {
+        match call {
+            Call::Order(order) => self.obey(order),
+            Call::Signal(SIGCHLD) => self.reap(),
+            Call::Signal(SIGHUP) | Call::SupervisorGone => {
+                self.abandoned = true;
+                self.leave_by = Some(Instant::now());
+            }
+            Call::Signal(signal) => self.signal_ranks(signal),
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        self.unanswered = Some(0);
+        match order {
+            Order::Release(pairs) => self.pmi.release(pairs),
+            Order::Input(bytes) => self.input.give(bytes),
+            Order::Printed { host, bytes } if host == self.uplink.host => {
+                self.outputs.printed(bytes)
+            }
+            Order::Signal(signal) => {
+                // A stopped rank would not act on it.
+                [signal, SIGCONT].into_iter().for_each(|signal| self.signal_ranks(signal));
+            }
+            Order::Suspend => {
+                self.unanswered = None;
+                self.signal_ranks(SIGSTOP);
+            }
+            Order::Status { host } if host == self.uplink.host => self.ask_for_status(),
+            Order::Finish => self.leave_by = Some(Instant::now() + STRAGGLERS),
+            Order::Kill => self.leave_by = Some(Instant::now()),
+            Order::Start(_) | Order::Beat | Order::Printed { .. } | Order::Status { .. } => {}
+        }
+    }
+
+    fn ask_for_status(&self) {
+        let (uplink, job) = (self.uplink.clone(), self.plan.job.clone());
+        // With no answer, the supervisor says what it knows itself.
+        thread::spawn(move || uplink.send(Event::Status(ask_job(&job).unwrap_or_default())));
+    }
+
+    fn serve_pmi(&mut self, place: usize) {
+        for news in self.pmi.serve(place) {
+            // What a rank printed before it failed belongs before the report.
+            if matches!(news, News::Reported(_) | News::Aborted { .. }) {
+                self.outputs.drain(place);
+            }
+            self.tell(place, news);
+        }
+    }
+
+    fn reap(&mut self) {
+        for (pid, news) in family::changes() {
+            let Some(&place) = self.living.get(&pid) else { continue };
+            if matches!(news, News::Ended(_)) {
+                self.living.remove(&pid);
+                self.serve_pmi(place);
+                self.outputs.drain(place);
+            } else if self.unanswered.is_none() {
+                // The agent stopped it itself.
+                continue;
+            }
+            self.tell(place, news);
+        }
+    }
+
+    fn signal_ranks(&self, signal: i32) {
+        self.living.keys().for_each(|&leader| family::signal_group(leader, signal));
+    }
+
+    fn tell(&self, place: usize, news: News) {
+        self.uplink.send(Event::Rank(self.ranks[place], news));
+    }
+}

@@ -1,0 +1,139 @@
+//! What the supervisor and the agents say to each other. Both are the same version of Keel.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::time::Duration;
+
+use mpi_core::report::Report;
+use serde::{Deserialize, Serialize};
+
+use super::agent::Binding;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// How many bytes of output an agent may send that have not been printed. Past that its ranks
+/// wait, while news of a death still gets through.
+pub const OUTPUT_WINDOW: usize = 1 << 20;
+
+/// Each side beats this often within [`Plan::silence`], and gives up after as many beats with no
+/// word from the other. Counting beats, not time, lets a job sleep through a suspension.
+pub const BEATS: u32 = 32;
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Plan {
+    /// The job's name, which is also that of its PMI key space.
+    pub job: String,
+    pub hosts: Vec<String>,
+    /// The hosts whose agents are the supervisor's own children.
+    pub direct: Vec<u32>,
+    pub host_of_rank: Vec<u32>,
+    pub programs: Vec<Program>,
+    pub variables: Variables,
+    pub binding: Binding,
+    pub preload: bool,
+    /// Someone watches, so an unfinished line of rank 0 may be a prompt.
+    pub interactive: bool,
+    pub silence: Duration,
+}
+
+impl Plan {
+    pub fn ranks_on(&self, host: u32) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.host_of_rank).filter(move |&(_, &on)| on == host).map(|(rank, _)| rank)
+    }
+
+    pub fn host_name(&self, rank: u32) -> &str {
+        &self.hosts[self.host_of_rank[rank as usize] as usize]
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Program {
+    pub ranks: Range<u32>,
+    pub command: Vec<OsString>,
+    pub folder: OsString,
+    pub variables: Variables,
+}
+
+/// From the supervisor. Under srun, every agent hears every order.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Start(Box<Plan>),
+    /// All ranks are in the barrier, and this is what they have put since the last one.
+    Release(Vec<(String, String)>),
+    /// For rank 0. Nothing means the end.
+    Input(Vec<u8>),
+    Printed {
+        host: u32,
+        bytes: usize,
+    },
+    Signal(i32),
+    /// Stop the ranks, and expect no beats until the next order.
+    Suspend,
+    Status {
+        host: u32,
+    },
+    Beat,
+    /// Every rank has exited. Send the rest of the output, clean up and exit.
+    Finish,
+    /// Kill the ranks first.
+    Kill,
+}
+
+/// From an agent.
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// Stays first and as it is, so that any two versions can tell that they differ.
+    Hello {
+        version: String,
+    },
+    Failed(Report),
+    Rank(u32, News),
+    Output(Output),
+    InputTaken,
+    Status(Vec<String>),
+    Beat,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum News {
+    Started { pid: i32, cpus: Option<Vec<usize>> },
+    Initializing,
+    InBarrier { puts: Vec<(String, String)>, on_keel: bool },
+    Finalized,
+    Reported(Report),
+    Aborted { code: i32 },
+    Stopped { signal: i32 },
+    Ended(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Status(u8),
+    Signal(i32),
+}
+
+impl Exit {
+    /// As a shell gives it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Status(status) => status,
+            Self::Signal(signal) => 128 + signal as u8,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Output {
+    pub rank: u32,
+    pub stream: Stream,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Stream {
+    Out,
+    Err,
+}

@@ -1,0 +1,249 @@
+//! Deadlines, signals, and the ways in which a job ends.
+
+use std::io;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use mpi_core::report::Report;
+use signal_hook::consts::{SIGCONT, SIGPIPE, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
+
+use super::console::Print;
+use super::roster::Stage;
+use super::{Route, Supervisor, words};
+use crate::launch::protocol::{BEATS, Exit, Order};
+
+/// As `timeout` has it.
+const TIMED_OUT: u8 = 124;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Running,
+    /// A rank has said that the job must end, and its status or a better reason may follow.
+    Accused,
+    /// The time is up, and the ranks are being asked what they wait for.
+    TimedOut,
+    /// The ranks have been passed a signal, and may clean up.
+    Interrupted {
+        signal: i32,
+        since: Instant,
+    },
+    /// The agents have been told to leave.
+    Closing,
+    Flushing,
+    Over,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Beat,
+    Launch,
+    Barrier,
+    Timeout,
+    Status,
+    Accusation,
+    Grace,
+    Hangup,
+}
+
+impl Timer {
+    pub const HEARING: Duration = Duration::from_millis(250);
+    const STATUS: Duration = Duration::from_secs(8);
+    /// For ranks that handle a signal; and once one has died of it, which others may wait for.
+    const GRACE: Duration = Duration::from_secs(10);
+    const SHORT_GRACE: Duration = Duration::from_secs(2);
+    /// For a remote agent to confirm that its ranks are dead.
+    const HANGUP: Duration = Duration::from_secs(3);
+}
+
+pub struct Failure {
+    pub report: Report,
+    pub status: Option<u8>,
+}
+
+impl Supervisor {
+    pub(super) fn start_timers(&mut self) {
+        self.set_timer(Timer::Beat, self.plan.silence / BEATS);
+        self.set_timer(Timer::Launch, self.options.startup_deadline);
+        self.options.timeout.inspect(|&limit| self.set_timer(Timer::Timeout, limit));
+    }
+
+    /// Never puts off a timer that is running.
+    pub(super) fn set_timer(&mut self, timer: Timer, after: Duration) {
+        if let Some(time) = Instant::now().checked_add(after) {
+            self.timers.entry(timer).and_modify(|set| *set = time.min(*set)).or_insert(time);
+        }
+    }
+
+    pub(super) fn on_timer(&mut self, timer: Timer) {
+        let deadline = self.options.startup_deadline;
+        match (timer, self.phase) {
+            (Timer::Beat, _) => self.beat(),
+            (Timer::Launch, Phase::Running) => {
+                let hosts = (0..).zip(&self.hosts).filter(|(_, host)| !host.greeted);
+                let missing: Vec<u32> = hosts.map(|(index, _)| index).collect();
+                if let Some(&first) = missing.first() {
+                    let first = &self.connections[self.hosts[first as usize].connection];
+                    self.fail(words::launch_overdue(&self.plan, &missing, first, deadline), 1);
+                }
+            }
+            (Timer::Barrier, Phase::Running) => {
+                self.fail(words::barrier_overdue(&self.plan, &self.roster, deadline), 1);
+            }
+            (Timer::Timeout, Phase::Running) => {
+                self.phase = Phase::TimedOut;
+                self.ask_for_status();
+            }
+            (Timer::Status, _) => self.on_status(Vec::new()),
+            (Timer::Accusation, Phase::Accused) => self.kill(),
+            (Timer::Grace, Phase::Interrupted { signal, .. }) => {
+                self.fail(words::interrupted(signal), Exit::Signal(signal).status());
+            }
+            (Timer::Hangup, _) => {
+                self.hang_up(|this, index| this.connections[index].route != Route::Direct)
+            }
+            _ => {}
+        }
+    }
+
+    fn beat(&mut self) {
+        self.set_timer(Timer::Beat, self.plan.silence / BEATS);
+        self.broadcast(&Order::Beat);
+        let mut silent = Vec::new();
+        for (index, host) in (0..).zip(&mut self.hosts) {
+            let connection = &self.connections[host.connection];
+            host.silent_beats += u32::from(host.greeted && connection.is_open());
+            if host.silent_beats > BEATS && connection.is_open() {
+                silent.push(index);
+            }
+        }
+        if !silent.is_empty() {
+            self.fail(words::silent(&self.plan, &silent), 1);
+            self.hang_up(|this, index| {
+                this.connections[index].hosts.iter().any(|it| silent.contains(it))
+            });
+        }
+    }
+
+    /// Asks through a host that has a rank inside MPI, if there is one.
+    pub(super) fn ask_for_status(&mut self) {
+        let mut ranks = self.roster.ranks.iter().zip(&self.plan.host_of_rank);
+        let asked =
+            ranks.find(|(entry, _)| entry.stage == Stage::PastBarrier && entry.exit.is_none());
+        let Some((_, &host)) = asked else { return self.on_status(Vec::new()) };
+        self.order(host, &Order::Status { host });
+        self.set_timer(Timer::Status, Timer::STATUS);
+    }
+
+    pub(super) fn on_status(&mut self, mut lines: Vec<String>) {
+        if lines.is_empty() {
+            lines = words::stages(&self.plan, &self.roster);
+        }
+        self.timers.remove(&Timer::Status);
+        self.inquirers.drain(..).for_each(|inquirer| drop(inquirer.send(lines.clone())));
+        if let Some(limit) = self.options.timeout.filter(|_| self.phase == Phase::TimedOut) {
+            self.fail(words::timed_out(limit, lines), TIMED_OUT);
+        }
+    }
+
+    pub(super) fn on_signal(&mut self, signal: i32) {
+        match (signal, self.phase) {
+            (SIGUSR1 | SIGUSR2, _) => self.broadcast(&Order::Signal(signal)),
+            (SIGTSTP, _) => self.suspend(),
+            (_, Phase::Running) => {
+                self.phase = Phase::Interrupted { signal, since: Instant::now() };
+                self.broadcast(&Order::Signal(signal));
+                let has_launched = self.hosts.iter().all(|host| host.greeted);
+                self.set_timer(
+                    Timer::Grace,
+                    if has_launched { Timer::GRACE } else { Duration::ZERO },
+                );
+            }
+            // `timeout` signals its child and then its group, which is not a second Ctrl-C.
+            (_, Phase::Interrupted { since, .. })
+                if since.elapsed() < Duration::from_millis(500) => {}
+            (_, Phase::Flushing) => {
+                let status = Some(Exit::Signal(signal).status());
+                self.failure.get_or_insert(Failure { report: words::interrupted(signal), status });
+                self.phase = Phase::Over;
+            }
+            _ => self.fail(words::interrupted(signal), Exit::Signal(signal).status()),
+        }
+    }
+
+    pub(super) fn on_interrupted_exit(&mut self, signal: i32, status: u8) {
+        self.failure
+            .get_or_insert(Failure { report: words::interrupted(signal), status: Some(status) });
+        self.set_timer(Timer::Grace, Timer::SHORT_GRACE);
+    }
+
+    /// Ctrl-Z stops the whole job, and its deadlines with it.
+    fn suspend(&mut self) {
+        self.broadcast(&Order::Suspend);
+        // Lets the writing threads send the order before they stop too.
+        thread::sleep(Duration::from_millis(200));
+        let since = Instant::now();
+        signal_hook::low_level::raise(SIGSTOP).expect("the signal exists");
+        self.timers.values_mut().for_each(|time| *time += since.elapsed());
+        self.broadcast(&Order::Signal(SIGCONT));
+    }
+
+    pub(super) fn on_print_error(&mut self, error: &io::Error) {
+        // As after `| head`.
+        let is_closed = error.kind() == io::ErrorKind::BrokenPipe;
+        self.fail(
+            words::unprintable(error),
+            if is_closed { Exit::Signal(SIGPIPE).status() } else { 1 },
+        );
+    }
+
+    /// Ends the job now. The first reason stands, except a mere exit status while the job ran on.
+    pub(super) fn fail(&mut self, report: Report, status: u8) {
+        let is_ending = matches!(self.phase, Phase::Closing | Phase::Flushing | Phase::Over);
+        if is_ending && self.failure.is_some() {
+            return;
+        }
+        if self.failure.is_none() || matches!(self.phase, Phase::Running | Phase::TimedOut) {
+            self.failure = Some(Failure { report, status: Some(status) });
+        }
+        self.kill();
+    }
+
+    pub(super) fn kill(&mut self) {
+        self.close(&Order::Kill);
+        self.hang_up(|this, index| {
+            this.connections[index].route != Route::Direct && !this.is_greeted(index)
+        });
+        self.set_timer(Timer::Hangup, Timer::HANGUP);
+    }
+
+    fn close(&mut self, order: &Order) {
+        self.phase = Phase::Closing;
+        self.broadcast(order);
+        self.failure
+            .as_ref()
+            .inspect(|failure| self.print(Print::Words(failure.report.to_string())));
+    }
+
+    fn hang_up(&mut self, chosen: impl Fn(&Self, usize) -> bool) {
+        for index in 0..self.connections.len() {
+            if chosen(self, index) {
+                self.connections[index].close(Duration::ZERO);
+            }
+        }
+    }
+
+    /// Takes the steps that wait on no single input.
+    pub(super) fn advance(&mut self) {
+        match self.phase {
+            Phase::Closing if self.connections.iter().all(|connection| !connection.is_open()) => {
+                self.phase = Phase::Flushing;
+                self.owed_flushes += 1;
+                self.print(Print::Flush);
+            }
+            Phase::Closing | Phase::Flushing | Phase::Over => {}
+            Phase::TimedOut if self.roster.living == 0 => self.on_status(Vec::new()),
+            _ if self.roster.living == 0 => self.close(&Order::Finish),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! The supervisor: one loop over everything that happens to a job.
+//!
+//! This file has the loop and the hosts. `ranks.rs` has what follows from news of a rank, and
+//! `ending.rs` the deadlines, the signals and the ways to end.
+
+mod connection;
+mod console;
+mod ending;
+mod ranks;
+mod roster;
+mod words;
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use mpi_core::report::{Inert, Report, count};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::Signals;
+
+use super::Ending;
+use super::framing::{self, Heard};
+use super::protocol::{Event, OUTPUT_WINDOW, Order, Plan, VERSION};
+use connection::Connection;
+pub use connection::Route;
+use console::Print;
+use ending::{Failure, Phase, Timer};
+use roster::Roster;
+
+pub struct Options {
+    /// For each host.
+    pub routes: Vec<Route>,
+    pub remote_shell: Option<PathBuf>,
+    pub inherit_environment: bool,
+    pub prepend_rank: bool,
+    pub verbose: bool,
+    pub timeout: Option<Duration>,
+    pub startup_deadline: Duration,
+}
+
+enum Input {
+    /// On the connection with this index.
+    Heard(usize, Heard<Event>),
+    Closed(usize),
+    Signal(i32),
+    Typed(Vec<u8>),
+    Printed {
+        rank: u32,
+        bytes: usize,
+        result: io::Result<()>,
+    },
+    Flushed,
+    /// From `keel status`, with where to send the answer.
+    Inquiry(Sender<Vec<String>>),
+}
+
+#[derive(Clone, Default)]
+struct Host {
+    connection: usize,
+    greeted: bool,
+    silent_beats: u32,
+    /// Printed, which the agent has not been told.
+    printed: usize,
+}
+
+struct Supervisor {
+    plan: Plan,
+    options: Options,
+    started: Instant,
+    phase: Phase,
+    timers: BTreeMap<Timer, Instant>,
+    connections: Vec<Connection>,
+    hosts: Vec<Host>,
+    roster: Roster,
+    printer: Sender<Print>,
+    reader: Sender<()>,
+    failure: Option<Failure>,
+    notices: Vec<Report>,
+    said: HashSet<String>,
+    all_on_keel: bool,
+    owed_flushes: u32,
+    inquirers: Vec<Sender<Vec<String>>>,
+}
+
+pub fn run(plan: Plan, options: Options) -> anyhow::Result<Ending> {
+    let (sender, inputs) = mpsc::channel();
+    let mut signals = Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2])?;
+    let (handle, on_signal) = (signals.handle(), sender.clone());
+    thread::spawn(move || {
+        signals.forever().try_for_each(|it| on_signal.send(Input::Signal(it)).ok())
+    });
+
+    if plan.direct.is_empty() {
+        let sender = sender.clone();
+        mpi_runtime::status::serve(&plan.job, plan.host_of_rank.len() as u32, move || {
+            let (inquirer, answer) = mpsc::channel();
+            let sent = sender.send(Input::Inquiry(inquirer));
+            sent.ok().and_then(|()| answer.recv().ok()).unwrap_or_default()
+        })?;
+    }
+
+    // Each host takes three descriptors. Local ranks inherit the limit, so it rises only at need.
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(64 + 3 * plan.hosts.len() as u64).min(hard), hard)?;
+    let connections = connection::open_all(&plan, &options, &sender)?;
+    let mut hosts = vec![Host::default(); plan.hosts.len()];
+    for (index, connection) in connections.iter().enumerate() {
+        connection.hosts.iter().for_each(|&host| hosts[host as usize].connection = index);
+    }
+    let supervisor = Supervisor {
+        started: Instant::now(),
+        phase: Phase::Running,
+        timers: BTreeMap::new(),
+        roster: Roster::new(plan.host_of_rank.len()),
+        printer: console::start_printer(options.prepend_rank, sender.clone()),
+        reader: console::start_reader(sender)?,
+        failure: None,
+        notices: Vec::new(),
+        said: HashSet::new(),
+        all_on_keel: true,
+        owed_flushes: 0,
+        inquirers: Vec::new(),
+        plan,
+        options,
+        connections,
+        hosts,
+    };
+    let ending = supervisor.supervise(&inputs);
+    handle.close();
+    Ok(ending)
+}
+
+impl Supervisor {
+    fn supervise(mut self, inputs: &Receiver<Input>) -> Ending {
+        let ranks = count(self.roster.living as u64, "rank");
+        let hosts = count(self.hosts.len() as u64, "host");
+        self.trace(|plan| format!("phase launch: job {}, {ranks} on {hosts}", plan.job));
+        self.broadcast(&Order::Start(Box::new(self.plan.clone())));
+        self.read_input();
+        self.start_timers();
+        while self.phase != Phase::Over {
+            let next = self.timers.iter().map(|(&timer, &time)| (time, timer)).min();
+            let wait = next.map_or(Duration::MAX, |(time, _)| time - Instant::now());
+            // Timers come first, or a flood of output would put them off for ever.
+            if let Some((_, timer)) = next.filter(|_| wait.is_zero()) {
+                self.timers.remove(&timer);
+                self.on_timer(timer);
+            } else if let Ok(input) = inputs.recv_timeout(wait) {
+                self.on_input(input);
+            }
+            self.advance();
+        }
+        let (report, status) = match self.failure {
+            Some(Failure { report, status }) => (report, status.unwrap_or(1)),
+            None => (words::finished(&self.plan), 0),
+        };
+        Ending { report, status, notices: self.notices }
+    }
+
+    fn on_input(&mut self, input: Input) {
+        match input {
+            Input::Heard(index, Heard::Message(host, event)) => {
+                match self.hosts.get(host as usize).filter(|host| host.connection == index) {
+                    Some(_) => self.on_event(host, event),
+                    None => self.on_closed(index, Duration::ZERO),
+                }
+            }
+            Input::Heard(index, Heard::Noise(line)) => self.on_noise(index, line),
+            Input::Heard(index, Heard::Damaged) => self.on_closed(index, Duration::ZERO),
+            Input::Closed(index) => self.on_closed(index, Duration::from_secs(2)),
+            Input::Signal(signal) => self.on_signal(signal),
+            Input::Typed(bytes) => self.order(self.plan.host_of_rank[0], &Order::Input(bytes)),
+            Input::Printed { rank, bytes, result } => {
+                self.on_printed(self.plan.host_of_rank[rank as usize], bytes);
+                result.unwrap_or_else(|error| self.on_print_error(&error));
+            }
+            Input::Inquiry(inquirer) => {
+                self.inquirers.push(inquirer);
+                self.ask_for_status();
+            }
+            // A late failure has more to print.
+            Input::Flushed if self.owed_flushes > 1 => self.owed_flushes -= 1,
+            Input::Flushed => self.phase = Phase::Over,
+        }
+    }
+
+    fn on_event(&mut self, host: u32, event: Event) {
+        self.hosts[host as usize].silent_beats = 0;
+        match event {
+            Event::Hello { version } => {
+                self.hosts[host as usize].greeted = true;
+                self.trace(|plan| format!("phase launch: {} answers", plan.hosts[host as usize]));
+                if version != VERSION {
+                    self.fail(words::other_version(&self.plan, host, &version), 1);
+                }
+            }
+            Event::Failed(report) => self.fail(report, 1),
+            Event::Rank(rank, news) => self.on_news(rank, news),
+            Event::Output(output) => self.print(Print::Output(output)),
+            Event::InputTaken => self.read_input(),
+            Event::Status(lines) => self.on_status(lines),
+            Event::Beat => {}
+        }
+    }
+
+    /// Before the agents answer, noise is a login's banner, or the reason why they never will.
+    fn on_noise(&mut self, index: usize, line: String) {
+        if self.is_greeted(index) || self.options.verbose {
+            self.print(Print::Words(Inert(&line).to_string()));
+        }
+        self.connections[index].note(line);
+    }
+
+    fn on_closed(&mut self, index: usize, patience: Duration) {
+        let was_open = self.connections[index].is_open();
+        let status = self.connections[index].close(patience);
+        let is_clean =
+            self.phase == Phase::Closing && status.is_some_and(|status| status.success());
+        if was_open && !is_clean {
+            let connection = &self.connections[index];
+            self.fail(words::lost(&self.plan, connection, status, self.is_greeted(index)), 1);
+        }
+    }
+
+    fn on_printed(&mut self, host: u32, bytes: usize) {
+        let printed = &mut self.hosts[host as usize].printed;
+        *printed += bytes;
+        if *printed >= OUTPUT_WINDOW / 4 {
+            let bytes = std::mem::take(printed);
+            self.order(host, &Order::Printed { host, bytes });
+        }
+    }
+
+    fn is_greeted(&self, connection: usize) -> bool {
+        self.connections[connection].hosts.iter().all(|&host| self.hosts[host as usize].greeted)
+    }
+
+    fn order(&self, host: u32, order: &Order) {
+        self.connections[self.hosts[host as usize].connection].send(&framing::encode(0, order));
+    }
+
+    fn broadcast(&self, order: &Order) {
+        let lines = framing::encode(0, order);
+        self.connections.iter().for_each(|connection| connection.send(&lines));
+    }
+
+    fn read_input(&self) {
+        self.reader.send(()).expect("the reader lives as long as its queue");
+    }
+
+    fn print(&self, print: Print) {
+        self.printer.send(print).expect("the printer lives as long as its queue");
+    }
+
+    /// A line for `-verbose`.
+    fn trace(&self, line: impl FnOnce(&Plan) -> String) {
+        if self.options.verbose {
+            let seconds = self.started.elapsed().as_secs_f64();
+            self.print(Print::Words(format!("keel: [{seconds:.3} s] {}", line(&self.plan))));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What follows from news of a rank.
+
+use mpi_core::report::{Report, Verdict, list};
+
+use super::console::Print;
+use super::ending::{Failure, Phase, Timer};
+use super::roster::{Departure, Stage};
+use super::{Supervisor, words};
+use crate::launch::protocol::{Exit, News, Order};
+
+/// How many notices are kept for `--report`, and how many are remembered so as not to repeat them.
+const KEPT_NOTICES: usize = 100;
+const REMEMBERED_NOTICES: usize = 4096;
+
+impl Supervisor {
+    pub(super) fn on_news(&mut self, rank: u32, news: News) {
+        let trace = |this: &Self, phase: &str, what: &str| {
+            this.trace(|plan| format!("phase {phase}: {} {what}", words::who(plan, rank)));
+        };
+        match news {
+            News::Started { pid, cpus } => {
+                let entry = self.roster.entry(rank);
+                (entry.stage, entry.pid) = (Stage::Started, pid);
+                let bound =
+                    cpus.map_or("not bound".into(), |cpus| format!("bound to CPU {}", list(cpus)));
+                trace(self, "launch", &format!("is process {pid}, {bound}"));
+            }
+            News::Initializing => {
+                self.roster.entry(rank).stage = Stage::Initializing;
+                trace(self, "PMI init", "is in MPI_Init");
+            }
+            News::InBarrier { puts, on_keel } => self.on_barrier(rank, puts, on_keel),
+            News::Finalized => {
+                self.roster.entry(rank).stage = Stage::Finalized;
+                trace(self, "finalize", "is done with MPI");
+            }
+            News::Reported(report) if report.verdict.ends_job() => self.accuse(report, None),
+            News::Reported(report) => self.notice(report),
+            News::Aborted { code } => {
+                // A job that was aborted never passes for one that finished.
+                let status = if code as u8 == 0 { 1 } else { code as u8 };
+                self.accuse(words::abort(&self.plan, rank, code), Some(status));
+            }
+            News::Stopped { signal } => {
+                let pid = self.roster.entry(rank).pid;
+                self.notice(words::stopped(&self.plan, rank, pid, signal));
+            }
+            News::Ended(exit) => {
+                trace(self, "exit", &format!("has ended with status {}", exit.status()));
+                self.on_exit(rank, exit);
+            }
+        }
+        if let Some(deserter) = self.roster.deserter().filter(|_| self.phase == Phase::Running) {
+            self.fail(self.death(deserter), 1);
+        }
+    }
+
+    fn on_barrier(&mut self, rank: u32, puts: Vec<(String, String)>, on_keel: bool) {
+        if !on_keel && std::mem::take(&mut self.all_on_keel) {
+            self.notice(words::other_library(&self.plan, rank));
+        }
+        let number = self.roster.barriers + 1;
+        // Keel uses the barrier only to start. Another library may wait in it for a rank's work.
+        if self.roster.in_barrier == 0 && (self.all_on_keel || number == 1) {
+            self.set_timer(Timer::Barrier, self.options.startup_deadline);
+            self.trace(|plan| {
+                format!("phase PMI barrier {number}: {} is first", words::who(plan, rank))
+            });
+        }
+        if let Some(pairs) = self.roster.enter_barrier(rank, puts) {
+            self.timers.remove(&Timer::Barrier);
+            self.trace(|plan| {
+                format!("phase PMI barrier {number}: {} is last", words::who(plan, rank))
+            });
+            self.broadcast(&Order::Release(pairs));
+        }
+    }
+
+    fn on_exit(&mut self, rank: u32, exit: Exit) {
+        let status = exit.status().max(1);
+        match (self.roster.depart(rank, exit), self.phase, exit) {
+            (Departure::Clean, ..) => {}
+            (_, Phase::Interrupted { signal, .. }, _) => self.on_interrupted_exit(signal, status),
+            (Departure::Failed, Phase::Running, _) => {
+                let report = self.death(rank);
+                self.failure.get_or_insert(Failure { report, status: Some(status) });
+            }
+            (Departure::Fatal, Phase::Running, _) => self.fail(self.death(rank), status),
+            // A death explains why others lost touch. SIGABRT may be the accuser's own way out.
+            (Departure::Fatal, Phase::Accused, Exit::Signal(signal)) if signal != libc::SIGABRT => {
+                self.failure = None;
+                self.fail(self.death(rank), status);
+            }
+            _ => {}
+        }
+    }
+
+    fn death(&self, rank: u32) -> Report {
+        let entry = self.roster.ranks[rank as usize];
+        words::death(&self.plan, rank, entry, entry.exit.expect("the rank has ended"))
+    }
+
+    /// A rank says that the job must end: first why, then with what status.
+    fn accuse(&mut self, report: Report, status: Option<u8>) {
+        if self.phase == Phase::Running {
+            self.phase = Phase::Accused;
+            self.failure = Some(Failure { report, status });
+            self.set_timer(Timer::Accusation, Timer::HEARING);
+        }
+        let Some(failure) = self.failure.as_mut().filter(|_| self.phase == Phase::Accused) else {
+            return;
+        };
+        failure.status = failure.status.or(status);
+        // A rank may notice a peer's death before the agent does, and not know the signal.
+        let may_be_a_death =
+            matches!(failure.report.verdict, Verdict::RankFailed | Verdict::Unreachable);
+        if failure.status.is_some() && !may_be_a_death {
+            self.kill();
+        }
+    }
+
+    fn notice(&mut self, report: Report) {
+        if self.said.len() == REMEMBERED_NOTICES {
+            self.said.clear();
+        }
+        if self.phase != Phase::Closing && self.said.insert(report.to_string()) {
+            self.print(Print::Words(report.to_string()));
+            self.notices.push(report);
+            self.notices.truncate(KEPT_NOTICES);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! `keel run`, also known as `mpiexec` and `mpirun`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{CommandFactory, Parser};
+use mpi_core::report::{Report, Verdict};
+
+use crate::launch::{self, Ending, Flags, Job, Section};
+
+/// Runs an MPI job. Binaries built for MPICH get Keel's library.
+#[derive(Parser)]
+#[command(name = "mpiexec", version = concat!("(Keel) ", env!("CARGO_PKG_VERSION")), args_override_self = true)]
+pub struct Args {
+    /// What carries messages [default: auto, or KEEL_FABRIC]
+    #[arg(long, value_parser = ["auto", "shm", "tcp", "verbs"])]
+    fabric: Option<String>,
+
+    /// Also writes the verdict to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    /// The program and its arguments. After a `:` come another program's flags and words
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    words: Vec<OsString>,
+
+    #[command(flatten)]
+    launch: Flags,
+}
+
+/// What follows a `:`.
+#[derive(Parser)]
+#[command(name = "mpiexec ... :", no_binary_name = true, args_override_self = true)]
+struct Next {
+    #[command(flatten)]
+    section: Section,
+
+    /// Open MPI repeats this flag for each program.
+    #[arg(short = 'x', value_name = "NAME[=VALUE]")]
+    export: Vec<OsString>,
+
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // Made first: a bad path must not come to light after hours.
+    let unwritable = || format!("cannot write the report to {:?}", args.report.as_ref().unwrap());
+    let file = args.report.as_ref().map(File::create).transpose().with_context(unwritable)?;
+    let ending = job(&args).and_then(Job::run).unwrap_or_else(|error| {
+        let misconfigured = |error| Report::new(Verdict::Misconfigured, format!("{error:#}"));
+        let report = error.downcast().unwrap_or_else(misconfigured);
+        eprintln!("{report}");
+        Ending { report, status: 1, notices: Vec::new() }
+    });
+    if let Some(mut file) = file {
+        writeln!(file, "{}", serde_json::to_string_pretty(&ending)?).with_context(unwritable)?;
+    }
+    Ok(ending.status.into())
+}
+
+fn job(args: &Args) -> anyhow::Result<Job> {
+    let mut sections = args.words.split(|word| word == ":").map(<[_]>::to_vec);
+    let mut job = Job::new(&args.launch, sections.next().unwrap_or_default())?;
+    for words in sections {
+        let Next { mut section, export, command } =
+            Next::parse_from(launch::respell(&Next::command(), words));
+        section.env.extend(launch::exported(&export).into_iter().flat_map(<[_; 2]>::from));
+        job.add(&section, command)?;
+    }
+    if let Some(fabric) = &args.fabric {
+        job.set_variable("KEEL_FABRIC", fabric);
+    }
+    Ok(job)
+}
