@@ -1,6 +1,6 @@
 //! User memory, seen as the packed bytes that travel.
 
-use crate::datatype::{Derived, Layout, Span};
+use crate::datatype::{Derived, Layout, Span, move_bytes};
 use crate::{Basic, Datatype};
 use std::sync::Arc;
 
@@ -176,14 +176,21 @@ impl Buffer {
     unsafe fn copy<const PACK: bool>(&self, span: Span) {
         assert!(span.skip <= self.len && span.len <= self.len - span.skip);
         if !self.is_contiguous {
-            let layout =
-                self.derived.as_ref().map_or_else(|| Layout::of(self.basic), |it| &it.layout);
-            // SAFETY: the span lies in the buffer, which is not empty since it is not contiguous.
-            return unsafe { layout.plan.copy_repeated::<PACK>(self.start, layout.extent(), span) };
+            // SAFETY: as the caller promised, and as has just been checked.
+            return unsafe { self.copy_by_plan::<PACK>(span) };
         }
         let here = self.start.wrapping_add(span.skip);
         let (from, to) = if PACK { (here, span.packed) } else { (span.packed, here) };
         // SAFETY: the span lies in the buffer, which its maker keeps valid.
-        unsafe { std::ptr::copy(from, to, span.len) }
+        unsafe { move_bytes(from, to, span.len) }
+    }
+
+    /// # Safety
+    /// The span must be valid and lie in the buffer.
+    #[inline(never)]
+    unsafe fn copy_by_plan<const PACK: bool>(&self, span: Span) {
+        let layout = self.derived.as_ref().map_or_else(|| Layout::of(self.basic), |it| &it.layout);
+        // SAFETY: as the caller promised. A buffer that is not contiguous is not empty.
+        unsafe { layout.plan.copy_repeated::<PACK>(self.start, layout.extent(), span) }
     }
 }

@@ -1,9 +1,14 @@
 //! Communicators: who may talk, and the context that keeps their messages apart.
 
-use crate::{Comparison, Group};
+use crate::collective::{HostOf, Hosts};
+use crate::{
+    Agreement, CollectiveCall, CollectiveKind, Comparison, Error, ErrorClass, Group, PersistentTag,
+    Result, Topology,
+};
 use fabric_trait::Rank;
 use serde::{Deserialize, Serialize};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// Keeps one communicator's messages from matching another's. It is made of one member's world
 /// rank and that member's own counter, so it needs no agreement and is never used again.
@@ -16,6 +21,28 @@ impl Context {
 
     /// The low bits say what a communicator uses the context for.
     const USE_BITS: u32 = 2;
+    /// The next bits hold the proposer's rank. The 36 above them count its proposals.
+    const RANK_BITS: u32 = 26;
+
+    /// `count` is above 0.
+    pub(crate) fn proposed(by: Rank, count: u64) -> Self {
+        Self((count << Self::RANK_BITS | u64::from(by.0)) << Self::USE_BITS)
+    }
+
+    #[inline]
+    pub(crate) fn for_collectives(self) -> Self {
+        Self(self.0 | 1)
+    }
+
+    /// For `MPI_Comm_create_group`, whose tags are the program's.
+    pub(crate) fn for_subgroups(self) -> Self {
+        Self(self.0 | 2)
+    }
+
+    /// For the leaders in `MPI_Intercomm_create`, whose tags are the program's.
+    pub(crate) fn for_bridges(self) -> Self {
+        Self(self.0 | 3)
+    }
 
     /// Whether it carries Keel's own messages, which the program never sees.
     #[inline]
@@ -33,13 +60,19 @@ impl Context {
 /// One rank's view of a communicator.
 #[derive(Debug)]
 pub struct Communicator {
-    context: Context,
+    /// It changes only once, as a duplicate's ranks come to agree, and before it may be used.
+    context: AtomicU64,
     rank: u32,
     group: Group,
     /// Whom ranks name in point-to-point calls: the remote group, or else `group` again.
     peers: Group,
     is_inter: bool,
     name: Mutex<String>,
+    topology: Option<Arc<Topology>>,
+    /// The collectives started, and the persistent ones made. Programs order these calls.
+    collectives: AtomicI32,
+    persistent_collectives: AtomicI32,
+    hosts: OnceLock<Option<Box<Hosts>>>,
 }
 
 impl Communicator {
@@ -57,18 +90,50 @@ impl Communicator {
     }
 
     pub(crate) fn intra(context: Context, group: Group, rank: u32) -> Self {
-        let peers = group.clone();
-        Self { context, rank, group, peers, is_inter: false, name: Mutex::default() }
+        Self {
+            context: AtomicU64::new(context.0),
+            rank,
+            peers: group.clone(),
+            group,
+            is_inter: false,
+            name: Mutex::default(),
+            topology: None,
+            collectives: AtomicI32::new(0),
+            persistent_collectives: AtomicI32::new(0),
+            hosts: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn inter(context: Context, group: Group, rank: u32, remote: Group) -> Self {
+        Self { peers: remote, is_inter: true, ..Self::intra(context, group, rank) }
+    }
+
+    pub(crate) fn with_topology(self, topology: Topology) -> Self {
+        Self { topology: Some(Arc::new(topology)), ..self }
+    }
+
+    pub(crate) fn duplicate(&self, context: Context) -> Self {
+        Self {
+            peers: self.peers.clone(),
+            is_inter: self.is_inter,
+            topology: self.topology.clone(),
+            hosts: self.hosts.clone(),
+            ..Self::intra(context, self.group.clone(), self.rank)
+        }
+    }
+
+    pub(crate) fn settle(&self, context: Context) {
+        self.context.store(context.0, Relaxed);
     }
 
     #[inline]
     pub fn context(&self) -> Context {
-        self.context
+        Context(self.context.load(Relaxed))
     }
 
     #[inline]
     pub fn collective_context(&self) -> Context {
-        Context(self.context.0 | 1)
+        self.context().for_collectives()
     }
 
     #[inline]
@@ -108,6 +173,59 @@ impl Communicator {
         &self.peers
     }
 
+    /// The ranks of both groups, in an order that both agree on, and this one's place there.
+    pub(crate) fn everyone(&self) -> (Group, u32) {
+        if !self.is_inter {
+            (self.group.clone(), self.rank)
+        } else if self.group.member(0) < self.peers.member(0) {
+            (self.group.union(&self.peers), self.rank)
+        } else {
+            (self.peers.union(&self.group), self.peers.size() + self.rank)
+        }
+    }
+
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_deref()
+    }
+
+    pub fn require_topology(&self) -> Result<&Topology> {
+        let missing = || Error::new(ErrorClass::Topology, "the communicator has no topology");
+        self.topology().ok_or_else(missing)
+    }
+
+    pub(crate) fn require_intra(&self, for_what: &str) -> Result<()> {
+        if self.is_inter {
+            let message = format!("{for_what} is not defined for an inter-communicator");
+            return Err(Error::new(ErrorClass::Comm, message));
+        }
+        Ok(())
+    }
+
+    /// Every rank must call this in the same order, as it makes a persistent collective.
+    pub fn reserve_persistent(&self) -> PersistentTag {
+        let made = self.persistent_collectives.fetch_add(1, Relaxed);
+        PersistentTag(made & (PersistentTag::MARK - 1) | PersistentTag::MARK)
+    }
+
+    /// Only the engine calls this, so it needs no atomic addition.
+    #[inline]
+    pub(crate) fn next_tag(&self) -> i32 {
+        let tag = self.collectives.load(Relaxed);
+        self.collectives.store((tag + 1) & (PersistentTag::MARK - 1), Relaxed);
+        tag
+    }
+
+    pub(crate) fn next_call(&self, kind: CollectiveKind) -> CollectiveCall {
+        let (context, agreement) = (self.collective_context(), Agreement::on(kind));
+        CollectiveCall { context, tag: self.next_tag(), agreement }
+    }
+
+    #[inline]
+    pub(crate) fn hosts(&self, host_of: HostOf) -> Option<&Hosts> {
+        let me = || self.group.member(self.rank);
+        self.hosts.get_or_init(|| Hosts::new(&self.group, me(), host_of).map(Box::new)).as_deref()
+    }
+
     /// Empty until one is set.
     pub fn name(&self) -> String {
         self.name.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -118,7 +236,7 @@ impl Communicator {
     }
 
     pub fn compare(&self, other: &Self) -> Comparison {
-        if self.context == other.context {
+        if self.context() == other.context() {
             Comparison::Identical
         } else if self.is_inter != other.is_inter {
             Comparison::Unequal

@@ -11,16 +11,22 @@ pub(crate) enum Composite {
     /// Start-up's proof of the path to a peer.
     Proof(Rank),
     Finalize,
+    /// The plan in this slot of the engine's collectives.
+    Collective(u32),
 }
 
 /// The operation that a send or receive is a part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Parent {}
+pub(crate) enum Parent {
+    Collective(u32),
+}
 
 impl<F: Fabric> Engine<F> {
     /// A part has completed and has been freed. No frame is being handled, so more may start.
-    pub(crate) fn on_part_complete(&mut self, parent: Parent, _status: Status) {
-        match parent {}
+    pub(crate) fn on_part_complete(&mut self, parent: Parent, status: Status) {
+        match parent {
+            Parent::Collective(slot) => self.on_collective_part(slot, status),
+        }
     }
 
     /// Bytes that `from` passed to [`Engine::notify`], exactly once and in order with its messages.

@@ -1,5 +1,6 @@
 //! One rank's state machine. It never blocks, and does nothing unless it is called.
 
+use crate::collective::Collectives;
 use crate::composite::{Composite, Parent};
 use crate::finalize::Barrier;
 use crate::journal::Journal;
@@ -28,6 +29,7 @@ pub struct Engine<F> {
     pub(crate) posted: Posted<RequestId>,
     pub(crate) unexpected: Unexpected<Arrived>,
     pub(crate) budgets: Budgets,
+    pub(crate) collectives: Collectives,
     /// Peers whose outbox may hold frames.
     pub(crate) backlogged: Vec<Rank>,
     /// Whether a schedule or the costly checks are on, so that no short cut may be taken.
@@ -57,6 +59,7 @@ impl<F: Fabric> Engine<F> {
             posted: Posted::default(),
             unexpected: Unexpected::default(),
             budgets: Budgets::default(),
+            collectives: Collectives::default(),
             backlogged: Vec::new(),
             wildcards: 0,
             finalize: None,

@@ -92,6 +92,14 @@ impl Group {
         self.rank_of(process).is_some()
     }
 
+    /// Its first `size` members.
+    pub(crate) fn first(&self, size: u32) -> Self {
+        match self.members {
+            Members::Listed(_) if size < self.size => self.members().take(size as usize).collect(),
+            _ => Self { size, members: self.members.clone() },
+        }
+    }
+
     pub fn compare(&self, other: &Self) -> Comparison {
         if self.size != other.size {
             Comparison::Unequal

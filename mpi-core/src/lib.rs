@@ -9,6 +9,7 @@ pub mod report;
 
 mod buffer;
 mod choice;
+mod collective;
 mod communicator;
 mod composite;
 mod config;
@@ -21,14 +22,17 @@ mod finalize;
 mod group;
 mod journal;
 mod link;
-#[allow(dead_code)]
 mod op;
 mod protocol;
 mod request;
 mod time;
+mod topology;
 
 pub use buffer::Buffer;
 pub use choice::{Choice, Schedule};
+pub use collective::{
+    Agreement, Collective, CollectiveCall, CollectiveKind, Pending, PersistentTag, Root, UserWork,
+};
 pub use communicator::{Communicator, Context};
 pub use config::Config;
 pub use control::ControlMessage;
@@ -43,3 +47,4 @@ pub use op::{Op, Operation, UserFunction};
 pub use protocol::{Message, SendMode};
 pub use request::{RequestId, Status, Wait};
 pub use time::Instant;
+pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, fill_dimensions};

@@ -4,7 +4,6 @@
 //! the packed bytes can be copied without walking what comes before it.
 
 use serde::{Deserialize, Serialize};
-use std::ptr::copy_nonoverlapping;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -218,31 +217,39 @@ unsafe fn copy_whole_runs<const PACK: bool>(
     }
 }
 
-/// Short runs are two overlapping moves, which is far cheaper than a call to `memcpy`.
-///
 /// # Safety
-/// `len` bytes must be valid at both places, which must not overlap.
+/// `len` bytes must be valid at both places.
 #[inline(always)]
 unsafe fn copy_run<const PACK: bool>(spread: *mut u8, packed: *mut u8, len: usize) {
     let (from, to) = if PACK { (spread, packed) } else { (packed, spread) };
+    // SAFETY: as the caller promised.
+    unsafe { move_bytes(from, to, len) }
+}
+
+/// `memmove`, but with short runs as two overlapping moves, which is far cheaper than the call.
+///
+/// # Safety
+/// `len` bytes must be valid at both places.
+#[inline(always)]
+pub(crate) unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
     macro_rules! both_ends {
         ($width:literal) => {{
-            copy_nonoverlapping(from, to, $width);
-            if len > $width {
-                copy_nonoverlapping(from.add(len - $width), to.add(len - $width), $width);
-            }
+            type Bytes = std::mem::MaybeUninit<[u8; $width]>;
+            let last = len - $width;
+            let ends = (from.cast::<Bytes>().read(), from.add(last).cast::<Bytes>().read());
+            to.cast::<Bytes>().write(ends.0);
+            to.add(last).cast::<Bytes>().write(ends.1);
         }};
     }
     // SAFETY: every move lies within the `len` bytes.
     unsafe {
         match len {
-            65.. => copy_nonoverlapping(from, to, len),
-            32.. => both_ends!(32),
-            16.. => both_ends!(16),
-            8.. => both_ends!(8),
+            8..=16 => both_ends!(8),
+            33.. => std::ptr::copy(from, to, len),
+            17.. => both_ends!(16),
             4.. => both_ends!(4),
             2.. => both_ends!(2),
-            1 => *to = *from,
+            1 => both_ends!(1),
             0 => {}
         }
     }

@@ -1,0 +1,47 @@
+//! Allgather. Short blocks go round the circle, and long ones straight to every rank.
+
+use super::alltoall;
+use super::circle::{self, Cuts};
+use super::gather::block_of;
+use super::plan::{Plan, Team};
+use crate::Buffer;
+
+/// From this average length, forwarding blocks together saves little and costs copies.
+const LONG_BLOCK: usize = 16 << 10;
+
+/// `mine` is `None` in place.
+pub(crate) fn allgather(plan: &mut Plan, team: Team, mine: Option<&Buffer>, all: &Buffer) {
+    let len = all.len() / team.size;
+    if len >= LONG_BLOCK {
+        return directly(plan, team, mine, |rank| block_of(all, len, rank));
+    }
+    let cuts = Cuts::Even { elements: team.size, unit: len, parts: team.size };
+    let packed = plan.packed_room(all);
+    let mine = mine.cloned().unwrap_or_else(|| block_of(all, len, team.me));
+    plan.copy(mine, cuts.block(&packed, team.me));
+    circle::allgather(plan, team, &packed, cuts, None);
+    plan.copy(packed, all.clone());
+}
+
+pub(super) fn allgatherv(plan: &mut Plan, team: Team, mine: Option<&Buffer>, blocks: &[Buffer]) {
+    let starts = circle::starts(blocks.iter().map(Buffer::len));
+    let (cuts, len) = (Cuts::At(&starts), starts[team.size]);
+    if len / team.size >= LONG_BLOCK {
+        return directly(plan, team, mine, |rank| blocks[rank].clone());
+    }
+    let packed = plan.scratch(len);
+    plan.copy(mine.unwrap_or(&blocks[team.me]).clone(), cuts.block(&packed, team.me));
+    circle::allgather(plan, team, &packed, cuts, None);
+    for (rank, block) in blocks.iter().enumerate() {
+        plan.copy(cuts.block(&packed, rank), block.clone());
+    }
+}
+
+fn directly(plan: &mut Plan, team: Team, mine: Option<&Buffer>, block: impl Fn(usize) -> Buffer) {
+    let send = |rank| match mine {
+        Some(mine) => mine.clone(),
+        None if rank == team.me => Buffer::empty(),
+        None => block(team.me),
+    };
+    alltoall::in_pairs(plan, team, Some(send), &block);
+}

@@ -1,0 +1,81 @@
+//! All-to-all: in pairs, or for very short blocks in logarithmic rounds (Bruck's algorithm).
+
+use super::gather::block_of;
+use super::plan::{Plan, Team};
+use crate::Buffer;
+
+/// How many peers a rank exchanges with at once.
+pub(super) const PEERS_AT_ONCE: usize = 32;
+
+/// `send` is `None` in place.
+pub(super) fn alltoall(plan: &mut Plan, team: Team, send: Option<&Buffer>, receive: &Buffer) {
+    let len = receive.len() / team.size;
+    if len == 0 || team.size > 12 && len <= 128 {
+        return by_forwarding(plan, team, send.unwrap_or(receive), receive);
+    }
+    let send = send.map(|send| move |rank| block_of(send, len, rank));
+    in_pairs(plan, team, send, |rank| block_of(receive, len, rank));
+}
+
+/// In round `r`, the ranks whose numbers add up to `r` exchange. `send` is `None` in place.
+pub(super) fn in_pairs(
+    plan: &mut Plan,
+    team: Team,
+    send: Option<impl Fn(usize) -> Buffer>,
+    receive: impl Fn(usize) -> Buffer,
+) {
+    let (saved, longest, at_once) = if send.is_some() {
+        (Buffer::empty(), 0, PEERS_AT_ONCE)
+    } else {
+        // Every rank must wait after the same rounds or more often, and in place is for saving memory.
+        let longest = (0..team.size).map(|rank| receive(rank).len()).max().unwrap_or(0);
+        let at_once = if longest <= 4096 { PEERS_AT_ONCE } else { 1 };
+        (plan.scratch(longest * at_once), longest, at_once)
+    };
+    for first in (0..team.size).step_by(at_once) {
+        let rounds = first..team.size.min(first + at_once);
+        let partners = rounds.map(|round| team.wrap(round + team.size - team.me));
+        for (slot, peer) in partners.enumerate().filter(|(_, peer)| *peer != team.me) {
+            let block = send.as_ref().map(|send| send(peer)).unwrap_or_else(|| {
+                let copy = saved.part(slot * longest, receive(peer).len());
+                plan.copy(receive(peer), copy.clone());
+                copy
+            });
+            plan.send_block(team.member(peer), block);
+            plan.receive_block(team.member(peer), receive(peer));
+        }
+        if let (Some(send), 0) = (&send, first) {
+            plan.copy(send(team.me), receive(team.me));
+        }
+        plan.wait();
+    }
+}
+
+/// A block that has `distance` to go takes one hop for each bit of that.
+fn by_forwarding(plan: &mut Plan, team: Team, send: &Buffer, receive: &Buffer) {
+    let len = receive.len() / team.size;
+    let by_distance = plan.scratch(receive.len());
+    let (cut, rest) = (team.me * len, (team.size - team.me) * len);
+    plan.copy(send.part(cut, rest), by_distance.part(0, rest));
+    plan.copy(send.part(0, cut), by_distance.part(rest, cut));
+    let [outgoing, incoming] = [(); 2].map(|()| plan.scratch(team.size / 2 * len));
+    for hop in (0..team.size.next_power_of_two().ilog2()).map(|bit| 1 << bit) {
+        let runs = (hop..team.size).step_by(2 * hop).enumerate().map(|(index, start)| {
+            (index * hop * len, by_distance.part(start * len, hop.min(team.size - start) * len))
+        });
+        let total = runs.clone().map(|(_, run)| run.len()).sum();
+        for (at, run) in runs.clone() {
+            plan.copy(run.clone(), outgoing.part(at, run.len()));
+        }
+        plan.send(team.member(team.me + hop), outgoing.part(0, total));
+        plan.receive(team.member(team.me + team.size - hop), incoming.part(0, total));
+        plan.wait();
+        for (at, run) in runs {
+            plan.copy(incoming.part(at, run.len()), run);
+        }
+    }
+    for distance in 0..team.size {
+        let source = team.wrap(team.me + team.size - distance);
+        plan.copy(block_of(&by_distance, len, distance), block_of(receive, len, source));
+    }
+}

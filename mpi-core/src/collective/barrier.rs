@@ -1,0 +1,15 @@
+//! Barrier, by dissemination.
+
+use super::plan::{Plan, Team};
+use crate::Buffer;
+
+#[inline]
+pub(crate) fn barrier(plan: &mut Plan, team: Team) {
+    let mut distance = 1;
+    while distance < team.size {
+        plan.send(team.member(team.me + distance), Buffer::empty());
+        plan.receive(team.member(team.me + team.size - distance), Buffer::empty());
+        plan.wait();
+        distance *= 2;
+    }
+}

@@ -1,0 +1,46 @@
+//! Broadcast: down a tree, or for long data a scatter and then an allgather.
+
+use super::circle::{self, Cuts};
+use super::gather::scatter_directly;
+use super::plan::{Plan, Team};
+use super::tree::Tree;
+use crate::Buffer;
+
+/// From this many bytes for each rank, the cost of a message is small beside that of its bytes.
+const LONG_SHARE: usize = 64 << 10;
+
+pub(crate) fn bcast(plan: &mut Plan, team: Team, data: &Buffer, root: usize) {
+    // The tree sends all the data once for each level, and the other way twice in all.
+    if team.size > 4 && data.len() >= LONG_SHARE * team.size {
+        return scatter_and_allgather(plan, team, data, root);
+    }
+    let tree = Tree::new(team, root);
+    if let Some(parent) = tree.parent() {
+        plan.receive(parent, data.clone());
+        plan.wait();
+    }
+    for (child, _) in tree.children().rev() {
+        plan.send(child, data.clone());
+    }
+    plan.wait();
+}
+
+fn scatter_and_allgather(plan: &mut Plan, team: Team, data: &Buffer, root: usize) {
+    let cuts = Cuts::even(data.len(), 1, team.size);
+    if team.me == root {
+        let packed = plan.packed(data);
+        scatter_directly(plan, team, |rank| cuts.block(&packed, rank), None, root);
+        circle::allgather(plan, team, &packed, cuts, Some(root));
+    } else {
+        let packed = plan.packed_room(data);
+        scatter_directly(
+            plan,
+            team,
+            |_| Buffer::empty(),
+            Some(&cuts.block(&packed, team.me)),
+            root,
+        );
+        circle::allgather(plan, team, &packed, cuts, Some(root));
+        plan.copy(packed, data.clone());
+    }
+}

@@ -1,0 +1,210 @@
+//! What a collective call asks for, and what its ranks must agree on.
+
+use crate::{Buffer, Context, Op, Operation};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// In an inter-communicator, a rank of the remote group.
+    Rank(u32),
+    /// `MPI_ROOT`: this rank of an inter-communicator.
+    Here,
+    /// `MPI_PROC_NULL`: another rank on this side of an inter-communicator.
+    Elsewhere,
+}
+
+/// One rank's part in a collective.
+///
+/// `None` is `MPI_IN_PLACE`. A `Buffer` for many ranks holds all their equal blocks, and a `Vec`
+/// has one buffer for each rank. An argument that is not significant here may be empty.
+#[derive(Clone, Debug)]
+pub enum Collective {
+    Barrier,
+    Bcast {
+        buffer: Buffer,
+        root: Root,
+    },
+    Gather {
+        send: Option<Buffer>,
+        receive: Buffer,
+        root: Root,
+    },
+    Gatherv {
+        send: Option<Buffer>,
+        receive: Vec<Buffer>,
+        root: Root,
+    },
+    Scatter {
+        send: Buffer,
+        receive: Option<Buffer>,
+        root: Root,
+    },
+    Scatterv {
+        send: Vec<Buffer>,
+        receive: Option<Buffer>,
+        root: Root,
+    },
+    Allgather {
+        send: Option<Buffer>,
+        receive: Buffer,
+    },
+    Allgatherv {
+        send: Option<Buffer>,
+        receive: Vec<Buffer>,
+    },
+    Alltoall {
+        send: Option<Buffer>,
+        receive: Buffer,
+    },
+    /// `MPI_Alltoallw` too.
+    Alltoallv {
+        send: Option<Vec<Buffer>>,
+        receive: Vec<Buffer>,
+    },
+    Reduce {
+        send: Option<Buffer>,
+        receive: Buffer,
+        op: Op,
+        root: Root,
+    },
+    Allreduce {
+        send: Option<Buffer>,
+        receive: Buffer,
+        op: Op,
+    },
+    Scan {
+        send: Option<Buffer>,
+        receive: Buffer,
+        op: Op,
+    },
+    /// At rank 0, `receive` matters only in place.
+    Exscan {
+        send: Option<Buffer>,
+        receive: Buffer,
+        op: Op,
+    },
+    /// In place, `receive` is the whole input, and the result replaces its start.
+    ReduceScatterBlock {
+        send: Option<Buffer>,
+        receive: Buffer,
+        op: Op,
+    },
+    /// As `ReduceScatterBlock`, with each rank's count of elements.
+    ReduceScatter {
+        send: Option<Buffer>,
+        receive: Buffer,
+        op: Op,
+        counts: Vec<usize>,
+    },
+    /// One buffer for each source in the topology. `MPI_Neighbor_allgatherv` too.
+    NeighborAllgather {
+        send: Buffer,
+        receive: Vec<Buffer>,
+    },
+    /// One buffer for each destination, and each source. The v and w forms too.
+    NeighborAlltoall {
+        send: Vec<Buffer>,
+        receive: Vec<Buffer>,
+    },
+}
+
+macro_rules! kinds {
+    ($($variant:ident $name:literal,)*) => {
+        /// Every call that all ranks of a communicator make together.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum CollectiveKind { $(#[doc = $name] $variant,)* }
+
+        impl CollectiveKind {
+            /// The name of its blocking form.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    Barrier "MPI_Barrier",
+    Bcast "MPI_Bcast",
+    Gather "MPI_Gather",
+    Gatherv "MPI_Gatherv",
+    Scatter "MPI_Scatter",
+    Scatterv "MPI_Scatterv",
+    Allgather "MPI_Allgather",
+    Allgatherv "MPI_Allgatherv",
+    Alltoall "MPI_Alltoall",
+    Alltoallv "MPI_Alltoallv",
+    Reduce "MPI_Reduce",
+    Allreduce "MPI_Allreduce",
+    Scan "MPI_Scan",
+    Exscan "MPI_Exscan",
+    ReduceScatterBlock "MPI_Reduce_scatter_block",
+    ReduceScatter "MPI_Reduce_scatter",
+    NeighborAllgather "MPI_Neighbor_allgather",
+    NeighborAlltoall "MPI_Neighbor_alltoall",
+    Duplicate "MPI_Comm_dup",
+    Split "MPI_Comm_split",
+    SplitType "MPI_Comm_split_type",
+    Create "MPI_Comm_create",
+    CreateGroup "MPI_Comm_create_group",
+    CreateInter "MPI_Intercomm_create",
+    Merge "MPI_Intercomm_merge",
+    CreateCartesian "MPI_Cart_create",
+    SubCartesian "MPI_Cart_sub",
+    CreateGraph "MPI_Graph_create",
+    CreateDistributed "MPI_Dist_graph_create",
+    CreateAdjacent "MPI_Dist_graph_create_adjacent",
+    CreateWindow "MPI_Win_create",
+    Fence "MPI_Win_fence",
+    FreeWindow "MPI_Win_free",
+}
+
+/// What every rank of one collective must give alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agreement {
+    pub kind: CollectiveKind,
+    pub root: Option<u32>,
+    /// `None` for a user's operation too.
+    pub operation: Option<Operation>,
+    /// The bytes of the data, or of one rank's block. `None` where ranks may differ.
+    pub bytes: Option<u64>,
+    /// Stands for what else must agree, such as the type signature of a reduction, or is 0.
+    pub details: u32,
+}
+
+impl Agreement {
+    #[inline]
+    pub(crate) fn on(kind: CollectiveKind) -> Self {
+        Self { kind, root: None, operation: None, bytes: None, details: 0 }
+    }
+
+    /// Travels with each message, where the receiver compares it with its own. It is never 0.
+    #[inline]
+    pub fn signature(&self) -> u32 {
+        const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+        let operation = self.operation.map_or(0, |operation| operation as u64 + 1);
+        let root = self.root.map_or(0, |root| u64::from(root) + 1);
+        let sizes = self.bytes.unwrap_or(u64::MAX) ^ u64::from(self.details) << 32;
+        let mixed = sizes.wrapping_mul(MIX) ^ (root << 16 | operation << 8 | self.kind as u64);
+        (mixed.wrapping_mul(MIX) >> 32) as u32 | 1
+    }
+}
+
+/// A collective that this rank has started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CollectiveCall {
+    /// The context of its messages.
+    pub context: Context,
+    /// Their tag: how many collectives came before it on the communicator, or a [`PersistentTag`].
+    pub tag: i32,
+    pub agreement: Agreement,
+}
+
+/// Names a persistent collective. Ranks make these in one order, but may start them in any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PersistentTag(pub(crate) i32);
+
+impl PersistentTag {
+    /// Set in these tags, and in no other collective's.
+    pub(crate) const MARK: i32 = 1 << 30;
+}

@@ -1,0 +1,273 @@
+//! Checks one rank's arguments to a collective, so that the algorithms can trust them.
+
+use super::{Agreement, Collective, CollectiveKind as Kind, Root};
+use crate::op::Reducer;
+use crate::{Buffer, Communicator, Error, ErrorClass, Op, Result};
+
+struct Checker<'a> {
+    comm: &'a Communicator,
+    checks_types: bool,
+    agreement: &'a mut Agreement,
+    reducer: &'a mut Option<Reducer>,
+}
+
+/// What a rank does in a rooted collective. The root of an intra-communicator does both.
+#[derive(Clone, Copy)]
+struct Role {
+    is_root: bool,
+    takes_part: bool,
+}
+
+impl Collective {
+    /// Checks this rank's arguments without starting anything.
+    pub fn check(&self, comm: &Communicator) -> Result<()> {
+        self.checked(comm, false, &mut None).map(drop)
+    }
+
+    #[inline]
+    pub(super) fn checked(
+        &self,
+        comm: &Communicator,
+        checks_types: bool,
+        reducer: &mut Option<Reducer>,
+    ) -> Result<Agreement> {
+        let mut agreement = Agreement::on(Kind::Barrier);
+        let mut it = Checker { comm, checks_types, agreement: &mut agreement, reducer };
+        let kind = match self {
+            Self::Barrier => Kind::Barrier,
+            Self::Bcast { buffer, root } => {
+                it.root(*root)?;
+                it.agree_on(buffer.len());
+                Kind::Bcast
+            }
+            Self::Gather { send, receive, root } => {
+                it.rooted(send, receive, *root).and(Ok(Kind::Gather))?
+            }
+            Self::Scatter { send, receive, root } => {
+                it.rooted(receive, send, *root).and(Ok(Kind::Scatter))?
+            }
+            Self::Gatherv { send, receive, root } => {
+                it.rooted_v(send, receive, *root).and(Ok(Kind::Gatherv))?
+            }
+            Self::Scatterv { send, receive, root } => {
+                it.rooted_v(receive, send, *root).and(Ok(Kind::Scatterv))?
+            }
+            Self::Allgather { send, receive } => {
+                it.unrooted(send.as_ref().map(Buffer::len), receive)?;
+                Kind::Allgather
+            }
+            Self::Alltoall { send, receive } => {
+                it.unrooted(send.as_ref().map(|send| it.block(send)).transpose()?, receive)?;
+                Kind::Alltoall
+            }
+            Self::Allgatherv { send, receive } => {
+                it.unrooted_v(send.as_ref(), receive)?;
+                Kind::Allgatherv
+            }
+            Self::Alltoallv { send, receive } => {
+                send.as_ref()
+                    .map_or(Ok(()), |send| listed(send.len(), comm.remote_size() as usize))?;
+                let own =
+                    send.as_ref().map(|send| send.get(comm.rank() as usize).unwrap_or(&send[0]));
+                it.unrooted_v(own, receive)?;
+                Kind::Alltoallv
+            }
+            Self::Reduce { send, receive, op, root } => {
+                let role = it.root(*root)?;
+                if role.takes_part {
+                    it.reduction(send, receive, op, role.is_root, role.is_root)?;
+                } else {
+                    it.operation(op, receive, role.is_root)?;
+                }
+                Kind::Reduce
+            }
+            Self::Allreduce { send, receive, op } => {
+                it.reduction(send, receive, op, true, true)?;
+                Kind::Allreduce
+            }
+            Self::Scan { send, receive, op } => {
+                comm.require_intra("a scan")?;
+                it.reduction(send, receive, op, true, true)?;
+                Kind::Scan
+            }
+            Self::Exscan { send, receive, op } => {
+                comm.require_intra("a scan")?;
+                it.reduction(send, receive, op, true, comm.rank() > 0)?;
+                Kind::Exscan
+            }
+            Self::ReduceScatterBlock { send, receive, op } => {
+                let count = send.as_ref().unwrap_or(receive).count() / comm.size() as usize;
+                it.scattered(send, receive, op, count, count * comm.size() as usize)?;
+                Kind::ReduceScatterBlock
+            }
+            Self::ReduceScatter { send, receive, op, counts } => {
+                listed(counts.len(), comm.size() as usize)?;
+                let total =
+                    counts.iter().fold(0, |total: usize, &count| total.saturating_add(count));
+                it.scattered(send, receive, op, counts[comm.rank() as usize], total)?;
+                Kind::ReduceScatter
+            }
+            Self::NeighborAllgather { receive, .. } => {
+                listed(receive.len(), comm.require_topology()?.degrees(comm.rank()).0)?;
+                Kind::NeighborAllgather
+            }
+            Self::NeighborAlltoall { send, receive } => {
+                let (sources, destinations) = comm.require_topology()?.degrees(comm.rank());
+                listed(receive.len(), sources).and(listed(send.len(), destinations))?;
+                Kind::NeighborAlltoall
+            }
+        };
+        Ok(Agreement { kind, ..agreement })
+    }
+}
+
+fn listed(given: usize, needed: usize) -> Result<()> {
+    if given != needed {
+        let message = format!("{given} blocks are given where {needed} are needed");
+        return Err(Error::new(ErrorClass::Count, message));
+    }
+    Ok(())
+}
+
+#[inline]
+fn same_length(given: usize, needed: usize) -> Result<()> {
+    if given != needed {
+        let class = if given > needed { ErrorClass::Truncate } else { ErrorClass::Count };
+        let message = format!("one buffer has {given} bytes where the other calls for {needed}");
+        return Err(Error::new(class, message));
+    }
+    Ok(())
+}
+
+impl Checker<'_> {
+    #[inline]
+    fn agree_on(&mut self, bytes: usize) {
+        self.agreement.bytes = Some(bytes as u64);
+    }
+
+    fn root(&mut self, root: Root) -> Result<Role> {
+        let (comm, is_inter) = (self.comm, self.comm.is_inter());
+        match root {
+            Root::Rank(root) if root < comm.remote_size() => {
+                self.agreement.root = Some(root);
+                Ok(Role { is_root: !is_inter && root == comm.rank(), takes_part: true })
+            }
+            Root::Rank(root) => {
+                let message = format!("the root {root} is not among {} ranks", comm.remote_size());
+                Err(Error::new(ErrorClass::Root, message))
+            }
+            _ if is_inter => {
+                self.agreement.root = (root == Root::Here).then_some(comm.rank());
+                Ok(Role { is_root: root == Root::Here, takes_part: false })
+            }
+            _ => {
+                let message = "MPI_ROOT and MPI_PROC_NULL are roots only in an inter-communicator";
+                Err(Error::new(ErrorClass::Root, message))
+            }
+        }
+    }
+
+    #[inline]
+    fn in_place(&self, is_asked: bool, is_allowed: bool) -> Result<()> {
+        if is_asked && (!is_allowed || self.comm.is_inter()) {
+            let place = if is_allowed { "in an inter-communicator" } else { "but at the root" };
+            return Err(Error::new(
+                ErrorClass::Buffer,
+                format!("MPI_IN_PLACE is not allowed {place}"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// The bytes of one block, in a buffer with one for each peer.
+    fn block(&self, all: &Buffer) -> Result<usize> {
+        let (count, peers) = (all.count(), self.comm.remote_size() as usize);
+        if !count.is_multiple_of(peers) {
+            let message = format!("{count} elements do not divide among {peers} ranks");
+            return Err(Error::new(ErrorClass::Count, message));
+        }
+        Ok(all.len() / peers)
+    }
+
+    fn rooted(&mut self, mine: &Option<Buffer>, all: &Buffer, root: Root) -> Result<()> {
+        let role = self.root(root)?;
+        self.in_place(role.takes_part && mine.is_none(), role.is_root)?;
+        let mine = mine.as_ref().filter(|_| role.takes_part).map(Buffer::len);
+        let block = if role.is_root { self.block(all)? } else { mine.unwrap_or(0) };
+        self.agree_on(block);
+        same_length(mine.unwrap_or(block), block)
+    }
+
+    fn rooted_v(&mut self, mine: &Option<Buffer>, all: &[Buffer], root: Root) -> Result<()> {
+        match self.root(root)? {
+            Role { is_root: true, takes_part: true } => self.unrooted_v(mine.as_ref(), all),
+            Role { is_root: true, .. } => listed(all.len(), self.comm.remote_size() as usize),
+            Role { takes_part, .. } => self.in_place(takes_part && mine.is_none(), false),
+        }
+    }
+
+    fn unrooted(&mut self, sent_block: Option<usize>, receive: &Buffer) -> Result<()> {
+        self.in_place(sent_block.is_none(), true)?;
+        let block = self.block(receive)?;
+        // The two groups of an inter-communicator may send different amounts.
+        if self.comm.is_inter() {
+            return Ok(());
+        }
+        self.agree_on(block);
+        same_length(sent_block.unwrap_or(block), block)
+    }
+
+    fn unrooted_v(&mut self, own: Option<&Buffer>, all: &[Buffer]) -> Result<()> {
+        self.in_place(own.is_none(), true)?;
+        listed(all.len(), self.comm.remote_size() as usize)?;
+        let own = own.filter(|_| !self.comm.is_inter());
+        own.map_or(Ok(()), |own| same_length(own.len(), all[self.comm.rank() as usize].len()))
+    }
+
+    #[inline]
+    fn operation(&mut self, op: &Op, data: &Buffer, is_significant: bool) -> Result<()> {
+        if is_significant {
+            *self.reducer = Some(op.reducer(&data.datatype())?);
+        }
+        if let Op::Predefined(operation) = op {
+            self.agreement.operation = Some(*operation);
+            // A user's function may take bytes on one rank for what it takes typed on another.
+            self.agreement.details = if self.checks_types { data.signature(data.len()) } else { 0 };
+        }
+        self.agree_on(data.len());
+        Ok(())
+    }
+
+    #[inline]
+    fn reduction(
+        &mut self,
+        send: &Option<Buffer>,
+        receive: &Buffer,
+        op: &Op,
+        may_be_in_place: bool,
+        gets_result: bool,
+    ) -> Result<()> {
+        self.in_place(send.is_none(), may_be_in_place)?;
+        let input = send.as_ref().unwrap_or(receive);
+        self.operation(op, input, true)?;
+        if gets_result { same_length(input.len(), receive.len()) } else { Ok(()) }
+    }
+
+    fn scattered(
+        &mut self,
+        send: &Option<Buffer>,
+        receive: &Buffer,
+        op: &Op,
+        count: usize,
+        total: usize,
+    ) -> Result<()> {
+        self.reduction(send, receive, op, true, false)?;
+        let input = send.as_ref().unwrap_or(receive);
+        let size = input.datatype().size();
+        same_length(input.len(), total.saturating_mul(size))?;
+        if send.is_some() && count > 0 {
+            same_length(count * size, receive.len())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,325 @@
+//! Making communicators. Every rank proposes a context that only it could, and the highest wins.
+
+use super::allgather::allgather;
+use super::bcast::bcast;
+use super::plan::{Plan, Step, Team, values};
+use super::reduce::allreduce;
+use super::{Agreement, CollectiveCall, CollectiveKind as Kind};
+use crate::{
+    Basic, Buffer, Communicator, Context, Engine, Error, ErrorClass, Group, Op, Operation,
+    RequestId, Result, Topology,
+};
+use fabric_trait::{Fabric, Rank};
+use rustc_hash::FxHashMap;
+use std::sync::{Arc, OnceLock, Weak};
+
+/// A communicator in the making.
+pub struct Pending {
+    pub request: RequestId,
+    pub(super) made: Made,
+}
+
+pub(super) type Made = Arc<OnceLock<Arc<Communicator>>>;
+
+impl Pending {
+    /// Once the request is complete: the communicator, unless this rank is not in one.
+    pub fn take(self) -> Option<Arc<Communicator>> {
+        self.made.get().cloned()
+    }
+}
+
+/// This rank's communicators, so that reports can name them.
+#[derive(Default)]
+pub(super) struct Registry {
+    contexts_made: u64,
+    known: FxHashMap<Context, Weak<Communicator>>,
+    sweep_at: usize,
+}
+
+impl Registry {
+    pub fn add(&mut self, comm: &Arc<Communicator>) {
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, comm| comm.strong_count() > 0);
+            self.sweep_at = 2 * self.known.len() + 64;
+        }
+        self.known.insert(comm.context(), Arc::downgrade(comm));
+    }
+}
+
+/// What each rank tells the others in a split.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Wish {
+    context: u64,
+    /// Negative for no communicator.
+    colour: i32,
+    key: i32,
+}
+
+/// What a split makes of the ranks with one colour.
+pub(super) enum Shape {
+    /// The same kind of communicator.
+    Same(Option<Topology>),
+    Merged,
+}
+
+pub(super) fn deliver(plan: &mut Plan, made: &Made, comm: Communicator) {
+    plan.steps.push_back(Step::Register(made.get_or_init(|| Arc::new(comm)).clone()));
+}
+
+/// Scratch memory that will hold the highest of the team's contexts.
+pub(super) fn highest(plan: &mut Plan, team: Team, proposal: Context) -> Buffer {
+    plan.reducer = Op::from(Operation::Max).reducer(&Basic::Uint64.into()).ok();
+    let context = plan.constant(&[proposal.0]);
+    allreduce(plan, team, &context, &context);
+    context
+}
+
+pub(super) fn context_in(data: &Buffer) -> Context {
+    Context(values::<u64>(data)[0])
+}
+
+impl<F: Fabric> Engine<F> {
+    /// The live communicator that a context belongs to. The world and `MPI_COMM_SELF` are made
+    /// afresh, to be looked at and not used.
+    pub fn communicator(&self, context: Context) -> Option<Arc<Communicator>> {
+        let (me, size) = (self.config().rank, self.config().size);
+        match context.point_to_point() {
+            Context::WORLD => Some(Arc::new(Communicator::world(me, size))),
+            Context::SELF => Some(Arc::new(Communicator::only(me))),
+            context => self.collectives.registry.known.get(&context)?.upgrade(),
+        }
+    }
+
+    /// The copy may be used once the request is complete.
+    pub fn duplicate(&mut self, comm: &Communicator) -> (Arc<Communicator>, RequestId) {
+        let proposal = self.fresh_context();
+        let copy = Arc::new(comm.duplicate(proposal));
+        let ((group, me), made) = (comm.everyone(), copy.clone());
+        let request = self.launch(comm.next_call(Kind::Duplicate), |plan, _| {
+            let context = highest(plan, Team::new(&group, me), proposal);
+            plan.then(move |plan| {
+                made.settle(context_in(&context));
+                plan.steps.push_back(Step::Register(made));
+            });
+        });
+        (copy, request)
+    }
+
+    /// A colour of `None` is `MPI_UNDEFINED`.
+    pub fn split(&mut self, comm: &Communicator, colour: Option<i32>, key: i32) -> Result<Pending> {
+        if let Some(colour @ ..0) = colour {
+            return Err(Error::new(ErrorClass::Arg, format!("the colour {colour} is negative")));
+        }
+        Ok(self.split_as(Kind::Split, comm, colour, key, Shape::Same(None)))
+    }
+
+    /// One communicator for the ranks of each host that take part.
+    pub fn split_by_host(
+        &mut self,
+        comm: &Communicator,
+        takes_part: bool,
+        key: i32,
+    ) -> Result<Pending> {
+        let host = (self.collectives.host_of)(self.config().rank) as i32;
+        Ok(self.split_as(Kind::SplitType, comm, takes_part.then_some(host), key, Shape::Same(None)))
+    }
+
+    /// Ranks may give different groups, if those are disjoint.
+    pub fn create(&mut self, comm: &Communicator, group: &Group) -> Result<Pending> {
+        require_subset(comm, group)?;
+        let rank = group.rank_of(self.config().rank);
+        let colour = rank.map(|_| if comm.is_inter() { 0 } else { group.member(0).0 as i32 });
+        Ok(self.split_as(Kind::Create, comm, colour, rank.unwrap_or(0) as i32, Shape::Same(None)))
+    }
+
+    /// Only the members of `group` take part.
+    pub fn create_group(
+        &mut self,
+        comm: &Communicator,
+        group: &Group,
+        tag: i32,
+    ) -> Result<Pending> {
+        comm.require_intra("MPI_Comm_create_group")?;
+        require_subset(comm, group)?;
+        require_tag(tag)?;
+        let Some(me) = group.rank_of(self.config().rank) else {
+            return Ok(Pending { request: RequestId::DONE, made: Made::default() });
+        };
+        let agreement = Agreement::on(Kind::CreateGroup);
+        let call = CollectiveCall { context: comm.context().for_subgroups(), tag, agreement };
+        let (team, group) = (Team::new(group, me), group.clone());
+        Ok(self.agree(call, team, move |context| Some(Communicator::intra(context, group, me))))
+    }
+
+    /// Joins `local` to another group. The rank `leader` must give `bridge`: a communicator that
+    /// holds both leaders, and the other's rank in it.
+    pub fn create_inter(
+        &mut self,
+        local: &Communicator,
+        leader: u32,
+        bridge: Option<(&Communicator, u32)>,
+        tag: i32,
+    ) -> Result<Pending> {
+        local.require_intra("MPI_Intercomm_create")?;
+        let bridge = check_bridge(local, leader, bridge, tag)?;
+        let call = local.next_call(Kind::CreateInter);
+        let (proposal, group, me) = (self.fresh_context(), local.group().clone(), local.rank());
+        // The leaders swap `ours` for `theirs`, which each then hands to its own group.
+        let swap = move |plan: &mut Plan, team: Team, ours: Buffer, theirs: &Buffer| {
+            if let Some((context, other)) = bridge {
+                plan.switch(context, tag);
+                plan.exchange(other, ours, theirs.clone());
+                plan.switch(call.context, call.tag);
+            }
+            bcast(plan, team, theirs, leader as usize);
+        };
+        let made = Made::default();
+        let result = made.clone();
+        let request = self.launch(call, |plan, _| {
+            let context = highest(plan, Team::new(&group, me), proposal);
+            let (ours, theirs) = (plan.constant(&[0, u64::from(group.size())]), plan.scratch(16));
+            plan.copy(context.clone(), ours.clone());
+            swap(plan, Team::new(&group, me), ours, &theirs);
+            plan.then(move |plan| {
+                let context = context_in(&context).max(context_in(&theirs));
+                let members: Vec<u32> = group.members().map(|member| member.0).collect();
+                let ours = plan.constant(&members);
+                let theirs = plan.scratch(values::<u64>(&theirs)[1] as usize * size_of::<u32>());
+                swap(plan, Team::new(&group, me), ours, &theirs);
+                plan.then(move |plan| {
+                    let remote = values(&theirs).into_iter().map(Rank).collect();
+                    deliver(plan, &result, Communicator::inter(context, group, me, remote));
+                });
+            });
+        });
+        Ok(Pending { request, made })
+    }
+
+    /// The group that says `high` comes second.
+    pub fn merge(&mut self, comm: &Communicator, high: bool) -> Result<Pending> {
+        if !comm.is_inter() {
+            return Err(Error::new(ErrorClass::Comm, "only an inter-communicator can be merged"));
+        }
+        Ok(self.split_as(Kind::Merge, comm, Some(0), high.into(), Shape::Merged))
+    }
+
+    pub(crate) fn fresh_context(&mut self) -> Context {
+        self.collectives.registry.contexts_made += 1;
+        Context::proposed(self.config().rank, self.collectives.registry.contexts_made)
+    }
+
+    /// For a communicator whose members are known, and that is the only one this call makes.
+    pub(super) fn agree(
+        &mut self,
+        call: CollectiveCall,
+        team: Team,
+        make: impl FnOnce(Context) -> Option<Communicator> + Send + 'static,
+    ) -> Pending {
+        let (proposal, made) = (self.fresh_context(), Made::default());
+        let result = made.clone();
+        let request = self.launch(call, |plan, _| {
+            let context = highest(plan, team, proposal);
+            plan.then(move |plan| {
+                if let Some(comm) = make(context_in(&context)) {
+                    deliver(plan, &result, comm);
+                }
+            });
+        });
+        Pending { request, made }
+    }
+
+    pub(super) fn split_as(
+        &mut self,
+        kind: Kind,
+        comm: &Communicator,
+        colour: Option<i32>,
+        key: i32,
+        shape: Shape,
+    ) -> Pending {
+        let wish = Wish { context: self.fresh_context().0, colour: colour.unwrap_or(-1), key };
+        let ((everyone, me), made) = (comm.everyone(), Made::default());
+        let stays_inter = comm.is_inter() && !matches!(shape, Shape::Merged);
+        let (remote, result) = (stays_inter.then(|| comm.remote_group().clone()), made.clone());
+        let request = self.launch(comm.next_call(kind), |plan, _| {
+            let team = Team::new(&everyone, me);
+            let (mine, wishes) =
+                (plan.constant(&[wish]), plan.scratch(team.size * size_of::<Wish>()));
+            allgather(plan, team, Some(&mine), &wishes);
+            plan.then(move |plan| {
+                let alike = values::<Wish>(&wishes).into_iter().zip(everyone.members());
+                let alike = alike.filter(|(other, _)| Some(other.colour) == colour).collect();
+                if let Some(comm) = assemble(alike, everyone.member(me), remote, shape) {
+                    deliver(plan, &result, comm);
+                }
+            });
+        });
+        Pending { request, made }
+    }
+}
+
+/// The communicator of the ranks with this one's colour, if there is one.
+fn assemble(
+    mut alike: Vec<(Wish, Rank)>,
+    me: Rank,
+    remote: Option<Group>,
+    shape: Shape,
+) -> Option<Communicator> {
+    let context = Context(alike.iter().map(|(wish, _)| wish.context).max()?);
+    alike.sort_by_key(|(wish, _)| wish.key);
+    let side = |is_remote: bool| -> Group {
+        let is_there = |process| remote.as_ref().is_some_and(|remote| remote.contains(process));
+        alike.iter().map(|&(_, process)| process).filter(|&it| is_there(it) == is_remote).collect()
+    };
+    let group = side(false);
+    let rank = group.rank_of(me)?;
+    if remote.is_some() {
+        let remote = Some(side(true)).filter(|remote| remote.size() > 0)?;
+        return Some(Communicator::inter(context, group, rank, remote));
+    }
+    let comm = Communicator::intra(context, group, rank);
+    Some(if let Shape::Same(Some(topology)) = shape { comm.with_topology(topology) } else { comm })
+}
+
+fn require_subset(comm: &Communicator, group: &Group) -> Result<()> {
+    group.members().find(|&process| !comm.group().contains(process)).map_or(Ok(()), |stranger| {
+        let message =
+            format!("the group holds world rank {stranger}, which the communicator lacks");
+        Err(Error::new(ErrorClass::Group, message))
+    })
+}
+
+fn require_tag(tag: i32) -> Result<()> {
+    if tag < 0 {
+        return Err(Error::new(ErrorClass::Tag, format!("the tag {tag} is negative")));
+    }
+    Ok(())
+}
+
+/// At the leader, the context and process that reach the other leader.
+fn check_bridge(
+    local: &Communicator,
+    leader: u32,
+    bridge: Option<(&Communicator, u32)>,
+    tag: i32,
+) -> Result<Option<(Context, Rank)>> {
+    let wrong_rank = |message: String| Err(Error::new(ErrorClass::Rank, message));
+    match bridge {
+        _ if leader >= local.size() => {
+            wrong_rank(format!("the leader {} is not among {} ranks", leader as i32, local.size()))
+        }
+        _ if leader != local.rank() => Ok(None),
+        None => Err(Error::new(ErrorClass::Comm, "the leader must give a peer communicator")),
+        Some((peers, other)) if other >= peers.remote_size() => wrong_rank(format!(
+            "the remote leader {} is not among {} ranks",
+            other as i32,
+            peers.remote_size()
+        )),
+        Some((peers, other)) if local.group().contains(peers.peer(other)) => {
+            wrong_rank(format!("the remote leader {other} is in the local group"))
+        }
+        Some((peers, other)) => {
+            require_tag(tag).and(Ok(Some((peers.context().for_bridges(), peers.peer(other)))))
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Picks the algorithm for a checked collective on an intra-communicator.
+
+use super::circle::{Cuts, starts};
+use super::hosts::HostOf;
+use super::plan::{Plan, Team};
+use super::{Collective, Root, allgather, alltoall, barrier, bcast, gather, reduce, scan};
+use crate::{Buffer, Communicator, Topology};
+
+#[inline]
+pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective, host_of: HostOf) {
+    let team = Team::new(comm.group(), comm.rank());
+    let hosts = comm.hosts(host_of).filter(|_| plan.commutes());
+    let place = |root: &Root| if let Root::Rank(root) = root { *root as usize } else { team.me };
+    match collective {
+        Collective::Barrier => match hosts {
+            Some(hosts) => hosts.barrier(plan),
+            None => barrier::barrier(plan, team),
+        },
+        Collective::Bcast { buffer, root } => match hosts {
+            Some(hosts) => hosts.bcast(plan, buffer, team.member(place(root)), host_of),
+            None => bcast::bcast(plan, team, buffer, place(root)),
+        },
+        Collective::Gather { send, receive, root } => {
+            gather::gather(plan, team, send.as_ref(), receive, place(root))
+        }
+        Collective::Gatherv { send, receive, root } => {
+            gather::gather_directly(plan, team, send.as_ref(), each(receive), place(root))
+        }
+        Collective::Scatter { send, receive, root } => {
+            gather::scatter(plan, team, send, receive.as_ref(), place(root))
+        }
+        Collective::Scatterv { send, receive, root } => {
+            gather::scatter_directly(plan, team, each(send), receive.as_ref(), place(root))
+        }
+        Collective::Allgather { send, receive } => {
+            allgather::allgather(plan, team, send.as_ref(), receive)
+        }
+        Collective::Allgatherv { send, receive } => {
+            allgather::allgatherv(plan, team, send.as_ref(), receive)
+        }
+        Collective::Alltoall { send, receive } => {
+            alltoall::alltoall(plan, team, send.as_ref(), receive)
+        }
+        Collective::Alltoallv { send, receive } => {
+            alltoall::in_pairs(plan, team, send.as_deref().map(each), each(receive))
+        }
+        Collective::Reduce { send, receive, root, .. } => {
+            let root = place(root);
+            packed(plan, send, receive, root == team.me, |plan, input, output| match hosts {
+                Some(hosts) => hosts.reduce(plan, [input, output], team.member(root), host_of),
+                None => reduce::reduce(plan, team, input, output, root),
+            })
+        }
+        Collective::Allreduce { send, receive, .. } => {
+            packed(plan, send, receive, true, |plan, input, output| match hosts {
+                Some(hosts) => hosts.allreduce(plan, input, output),
+                None => reduce::allreduce(plan, team, input, output),
+            })
+        }
+        Collective::Scan { send, receive, .. } => {
+            packed(plan, send, receive, true, |plan, from, to| scan::scan(plan, team, from, to))
+        }
+        Collective::Exscan { send, receive, .. } => {
+            packed(plan, send, receive, team.me > 0, |plan, from, to| {
+                scan::exscan(plan, team, from, to)
+            })
+        }
+        Collective::ReduceScatterBlock { send, receive, .. } => {
+            let len = send.as_ref().unwrap_or(receive).len() / team.size;
+            let cuts = Cuts::Even { elements: team.size, unit: len, parts: team.size };
+            reduce_scatter(plan, team, send.as_ref().unwrap_or(receive), receive, cuts)
+        }
+        Collective::ReduceScatter { send, receive, counts, .. } => {
+            let input = send.as_ref().unwrap_or(receive);
+            let starts = starts(counts.iter().map(|count| count * input.datatype().size()));
+            reduce_scatter(plan, team, input, receive, Cuts::At(&starts))
+        }
+        Collective::NeighborAllgather { send, receive } => {
+            neighbours(plan, comm, |_| send.clone(), receive)
+        }
+        Collective::NeighborAlltoall { send, receive } => {
+            neighbours(plan, comm, each(send), receive)
+        }
+    }
+}
+
+fn each(blocks: &[Buffer]) -> impl Fn(usize) -> Buffer {
+    |rank| blocks[rank].clone()
+}
+
+/// Runs a reduction's `algorithm` on contiguous copies of whichever buffers need one.
+#[inline]
+fn packed(
+    plan: &mut Plan,
+    send: &Option<Buffer>,
+    receive: &Buffer,
+    gets_result: bool,
+    algorithm: impl FnOnce(&mut Plan, &Buffer, &Buffer),
+) {
+    let input = plan.packed(send.as_ref().unwrap_or(receive));
+    if !gets_result {
+        return algorithm(plan, &input, &Buffer::empty());
+    }
+    let output = if send.is_some() { plan.packed_room(receive) } else { input.clone() };
+    algorithm(plan, &input, &output);
+    plan.copy(output, receive.clone());
+}
+
+fn reduce_scatter(plan: &mut Plan, team: Team, input: &Buffer, receive: &Buffer, cuts: Cuts) {
+    let input = plan.packed(input);
+    let output = receive.part(0, cuts.block(&input, team.me).len());
+    reduce::reduce_scatter(plan, team, &input, &output, cuts);
+}
+
+fn neighbours(
+    plan: &mut Plan,
+    comm: &Communicator,
+    send: impl Fn(usize) -> Buffer,
+    receive: &[Buffer],
+) {
+    let topology = comm.topology().expect("the call was checked");
+    for (slot, to) in topology.destinations(comm.rank()).into_iter().enumerate() {
+        if let Some(to) = to {
+            plan.send(comm.peer(to), send(slot));
+        }
+    }
+    // What a rank sends downwards arrives from above, even where one neighbour is on both sides
+    // (MPI 4.1, section 8.6).
+    let swap = usize::from(matches!(topology, Topology::Cartesian(_)));
+    let sources = topology.sources(comm.rank());
+    for slot in (0..sources.len()).map(|slot| slot ^ swap) {
+        if let Some(from) = sources[slot] {
+            plan.receive(comm.peer(from), receive[slot].clone());
+        }
+    }
+}

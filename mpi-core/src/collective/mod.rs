@@ -1,0 +1,85 @@
+//! Collectives. A call is checked (`check`), an algorithm writes this rank's steps (`plan`), and
+//! the engine takes them as messages complete (`run`). So each algorithm is written once, for its
+//! blocking, non-blocking and persistent forms.
+//!
+//! The source in the envelope of a collective's message is the sender's rank in the world.
+
+mod allgather;
+mod alltoall;
+mod barrier;
+mod bcast;
+mod call;
+mod check;
+mod circle;
+mod creation;
+mod gather;
+mod hosts;
+mod inter;
+mod intra;
+mod plan;
+mod reduce;
+mod run;
+mod scan;
+mod scratch;
+mod topologies;
+mod tree;
+
+pub use call::{Agreement, Collective, CollectiveCall, CollectiveKind, PersistentTag, Root};
+pub use creation::Pending;
+pub(crate) use hosts::{HostOf, Hosts};
+pub(crate) use run::Collectives;
+pub use run::UserWork;
+
+use crate::{Choice, Communicator, Engine, RequestId, Result};
+use fabric_trait::{Fabric, Rank};
+use plan::Team;
+
+impl<F: Fabric> Engine<F> {
+    /// Says which host each rank is on, the same on every rank. Until then all share one.
+    pub fn set_placement(&mut self, host_of: impl Fn(Rank) -> u32 + Send + 'static) {
+        self.collectives.host_of = Box::new(host_of);
+    }
+
+    /// Starts a collective. Its buffers must stay valid and unused until the request completes.
+    #[inline]
+    pub fn collective(&mut self, comm: &Communicator, call: &Collective) -> Result<RequestId> {
+        self.start_collective(comm, call, None)
+    }
+
+    /// Starts a persistent collective once more. Its last start must be complete.
+    pub fn persistent_collective(
+        &mut self,
+        comm: &Communicator,
+        call: &Collective,
+        tag: PersistentTag,
+    ) -> Result<RequestId> {
+        self.start_collective(comm, call, Some(tag))
+    }
+
+    fn start_collective(
+        &mut self,
+        comm: &Communicator,
+        collective: &Collective,
+        persistent: Option<PersistentTag>,
+    ) -> Result<RequestId> {
+        let mut reducer = None;
+        let agreement = collective.checked(comm, self.config().checks, &mut reducer)?;
+        let tag = persistent.map_or_else(|| comm.next_tag(), |tag| tag.0);
+        let context = comm.collective_context();
+        let choice = Choice::Synchronise { context: context.0, number: tag as u32 };
+        let synchronises = self.observed
+            && !comm.is_inter()
+            && self.choose(choice).is_some_and(|answer| answer != 0);
+        Ok(self.launch(CollectiveCall { context, tag, agreement }, |plan, host_of| {
+            plan.reducer = reducer;
+            if synchronises {
+                barrier::barrier(plan, Team::new(comm.group(), comm.rank()));
+            }
+            if comm.is_inter() {
+                inter::plan(plan, comm, collective)
+            } else {
+                intra::plan(plan, comm, collective, host_of)
+            }
+        }))
+    }
+}

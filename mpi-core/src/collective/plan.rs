@@ -1,0 +1,199 @@
+//! The steps that one rank takes in a collective. Algorithms write them, and `run` takes them.
+
+use super::scratch::Scratch;
+use crate::op::Reducer;
+use crate::{Buffer, Communicator, Context, Group};
+use fabric_trait::Rank;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub(crate) enum Step {
+    Send(Rank, Buffer),
+    Receive(Rank, Buffer),
+    /// Until every send and receive so far is complete. There is one more at the end of a plan.
+    Wait,
+    Copy {
+        from: Buffer,
+        to: Buffer,
+    },
+    Reduce(Operands),
+    /// Later messages use this context and tag.
+    Switch(Context, i32),
+    /// Looks at what has arrived, and may add steps.
+    Then(Box<dyn FnOnce(&mut Plan) + Send>),
+    /// Tells the engine of a communicator that has been made.
+    Register(Arc<Communicator>),
+}
+
+/// `out` becomes `left` combined with `right`. All are packed data, and `out` may be either.
+pub(crate) struct Operands {
+    pub left: *mut u8,
+    pub right: *mut u8,
+    pub out: *mut u8,
+    pub len: usize,
+}
+
+// SAFETY: they point into buffers, which may be used from any thread.
+unsafe impl Send for Operands {}
+
+/// Plans are kept and used again, so that a collective allocates nothing.
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub steps: VecDeque<Step>,
+    pub reducer: Option<Reducer>,
+    pub scratch: Scratch,
+    /// Whether the v forms send empty blocks too, so that their receivers can check the length.
+    pub sends_empty_blocks: bool,
+}
+
+impl Plan {
+    #[inline]
+    pub fn send(&mut self, to: Rank, data: Buffer) {
+        self.steps.push_back(Step::Send(to, data));
+    }
+
+    #[inline]
+    pub fn receive(&mut self, from: Rank, data: Buffer) {
+        self.steps.push_back(Step::Receive(from, data));
+    }
+
+    pub fn send_block(&mut self, to: Rank, data: Buffer) {
+        if self.sends_empty_blocks || !data.is_empty() {
+            self.send(to, data);
+        }
+    }
+
+    pub fn receive_block(&mut self, from: Rank, data: Buffer) {
+        if self.sends_empty_blocks || !data.is_empty() {
+            self.receive(from, data);
+        }
+    }
+
+    #[inline]
+    pub fn wait(&mut self) {
+        self.steps.push_back(Step::Wait);
+    }
+
+    #[inline]
+    pub fn exchange(&mut self, peer: Rank, send: Buffer, receive: Buffer) {
+        self.send(peer, send);
+        self.receive(peer, receive);
+        self.wait();
+    }
+
+    #[inline]
+    pub fn copy(&mut self, from: Buffer, to: Buffer) {
+        if !from.is_empty() && !is_same(&from, &to) {
+            self.steps.push_back(Step::Copy { from, to });
+        }
+    }
+
+    /// All three must be contiguous.
+    #[inline]
+    pub fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer) {
+        let len = out.len();
+        let start = |data: &Buffer| {
+            data.as_contiguous().filter(|_| data.len() == len).expect("operands are packed alike")
+        };
+        if len > 0 {
+            let (left, right, out) = (start(left), start(right), start(out));
+            self.steps.push_back(Step::Reduce(Operands { left, right, out, len }));
+        }
+    }
+
+    pub fn switch(&mut self, context: Context, tag: i32) {
+        self.steps.push_back(Step::Switch(context, tag));
+    }
+
+    /// Calls `next` once everything before it is complete. It must be the last step so far.
+    pub fn then(&mut self, next: impl FnOnce(&mut Plan) + Send + 'static) {
+        self.wait();
+        self.steps.push_back(Step::Then(Box::new(next)));
+    }
+
+    /// Memory that lasts as long as the collective.
+    #[inline]
+    pub fn scratch(&mut self, len: usize) -> Buffer {
+        self.scratch.take(len)
+    }
+
+    /// Scratch memory that holds these values.
+    pub fn constant<T: bytemuck::Pod>(&mut self, values: &[T]) -> Buffer {
+        let scratch = self.scratch(size_of_val(values));
+        scratch.unpack(0, bytemuck::cast_slice(values));
+        scratch
+    }
+
+    /// Where to build packed data that is then copied to `data`: `data` itself, if it can be.
+    #[inline]
+    pub fn packed_room(&mut self, data: &Buffer) -> Buffer {
+        match data.as_contiguous() {
+            Some(_) => data.part(0, data.len()),
+            None => self.scratch(data.len()),
+        }
+    }
+
+    /// `data` as contiguous bytes.
+    #[inline]
+    pub fn packed(&mut self, data: &Buffer) -> Buffer {
+        let packed = self.packed_room(data);
+        self.copy(data.clone(), packed.clone());
+        packed
+    }
+
+    pub fn commutes(&self) -> bool {
+        self.reducer.as_ref().is_none_or(Reducer::commutes)
+    }
+
+    /// The bytes of one element of the reduction.
+    pub fn unit(&self) -> usize {
+        self.reducer.as_ref().map_or(1, Reducer::unit)
+    }
+}
+
+#[inline]
+pub(super) fn is_same(a: &Buffer, b: &Buffer) -> bool {
+    a.as_contiguous().is_some() && a.as_contiguous() == b.as_contiguous()
+}
+
+/// The values in scratch memory.
+pub(crate) fn values<T: bytemuck::Pod>(data: &Buffer) -> Vec<T> {
+    let mut values = vec![T::zeroed(); data.len() / size_of::<T>()];
+    data.pack(0, bytemuck::cast_slice_mut(&mut values));
+    values
+}
+
+/// The ranks that run an algorithm: a communicator's, one host's, or the hosts' leaders.
+#[derive(Clone, Copy)]
+pub(crate) struct Team<'a> {
+    group: &'a Group,
+    pub me: usize,
+    pub size: usize,
+    /// A process that takes the place of one member.
+    stand_in: Option<(usize, Rank)>,
+}
+
+impl<'a> Team<'a> {
+    #[inline]
+    pub fn new(group: &'a Group, me: u32) -> Self {
+        Self { group, me: me as usize, size: group.size() as usize, stand_in: None }
+    }
+
+    pub fn with_stand_in(self, place: usize, process: Rank) -> Self {
+        Self { stand_in: Some((place, process)), ..self }
+    }
+
+    /// Places count round the team: `place` may be up to twice its size.
+    #[inline]
+    pub fn wrap(&self, place: usize) -> usize {
+        if place >= self.size { place - self.size } else { place }
+    }
+
+    #[inline]
+    pub fn member(&self, place: usize) -> Rank {
+        match (self.wrap(place), self.stand_in) {
+            (place, Some((taken, process))) if place == taken => process,
+            (place, _) => self.group.member(place as u32),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Reduce, allreduce and reduce-scatter, on contiguous data.
+//!
+//! The order in which operands meet depends only on the ranks and the length, never on timing, so
+//! floating-point results repeat bit for bit. Every rank of an allreduce gets the same bits.
+
+use super::circle::{self, Cuts};
+use super::gather::{gather_directly, scatter_directly};
+use super::plan::{Plan, Team};
+use super::tree::Tree;
+use crate::Buffer;
+
+/// From this many bytes, an allreduce shares the arithmetic out.
+const LONG: usize = 16 << 10;
+
+/// A long reduction goes in segments of this many bytes for each rank. That bounds its scratch
+/// memory, and keeps a block in the cache from its arrival until it is passed on.
+const SEGMENT_SHARE: usize = 512 << 10;
+
+/// The offset and length of each segment. The first is the longest.
+fn segments(len: usize, unit: usize, team: Team) -> impl Iterator<Item = (usize, usize)> + use<> {
+    let step = (SEGMENT_SHARE / unit).max(1) * unit * team.size;
+    (0..len).step_by(step).map(move |start| (start, step.min(len - start)))
+}
+
+fn can_share(plan: &Plan, team: Team, len: usize) -> bool {
+    plan.commutes() && len / plan.unit() >= team.size
+}
+
+/// `output` matters only at the root, where it may be `input`.
+pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer, root: usize) {
+    let len = input.len();
+    if team.size > 2 && len >= 2 * LONG * team.size && can_share(plan, team, len) {
+        return reduce_in_shares(plan, team, input, output, root);
+    }
+    // Only a tree from rank 0 keeps the operands in rank order.
+    let top = if plan.commutes() { root } else { 0 };
+    let tree = Tree::new(team, top);
+    let mut partial = input.clone();
+    if tree.subtree.len() > 1 {
+        let theirs = plan.scratch(len);
+        let sum = if team.me == root { output.clone() } else { plan.scratch(len) };
+        for (child, _) in tree.children() {
+            plan.receive(child, theirs.clone());
+            plan.wait();
+            plan.reduce(&partial, &theirs, &sum);
+            partial = sum.clone();
+        }
+    }
+    match tree.parent() {
+        Some(parent) => plan.send(parent, partial),
+        None if team.me == root => plan.copy(partial, output.clone()),
+        None => plan.send(team.member(root), partial),
+    }
+    plan.wait();
+    if team.me == root && root != top {
+        plan.receive(team.member(top), output.clone());
+        plan.wait();
+    }
+}
+
+fn reduce_in_shares(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer, root: usize) {
+    let segments = || segments(input.len(), plan.unit(), team);
+    let (longest, segments) = (segments().next().map_or(0, |(_, len)| len), segments());
+    let spare = plan.scratch(longest);
+    let own = (team.me != root).then(|| plan.scratch(longest));
+    for (start, len) in segments {
+        let cuts = Cuts::even(len, plan.unit(), team.size);
+        let work = own.as_ref().map_or_else(|| output.part(start, len), |own| own.part(0, len));
+        circle::reduce_scatter(plan, team, [&input.part(start, len), &work, &spare], cuts);
+        let block = |rank| cuts.block(&work, rank);
+        gather_directly(plan, team, Some(&block(team.me)), block, root);
+    }
+}
+
+/// `output` may be `input`.
+#[inline]
+pub(crate) fn allreduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
+    if team.size == 1 {
+        plan.copy(input.clone(), output.clone());
+    } else if input.len() >= LONG && can_share(plan, team, input.len()) {
+        allreduce_in_shares(plan, team, input, output);
+    } else {
+        allreduce_by_doubling(plan, team, input, output);
+    }
+}
+
+fn allreduce_in_shares(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
+    let segments = || segments(input.len(), plan.unit(), team);
+    let (longest, segments) = (segments().next().map_or(0, |(_, len)| len), segments());
+    let spare = plan.scratch(longest);
+    for (start, len) in segments {
+        let (cuts, work) = (Cuts::even(len, plan.unit(), team.size), output.part(start, len));
+        circle::reduce_scatter(plan, team, [&input.part(start, len), &work, &spare], cuts);
+        circle::allgather(plan, team, &work, cuts, None);
+    }
+}
+
+/// Ranks beyond a power of two pair up with a neighbour first, which keeps operands in rank order.
+#[inline]
+fn allreduce_by_doubling(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
+    let levels = team.size.ilog2();
+    let pairs = team.size - (1 << levels);
+    let is_paired = team.me < 2 * pairs;
+    if is_paired && team.me % 2 == 1 {
+        plan.send(team.member(team.me - 1), input.clone());
+        plan.wait();
+        plan.receive(team.member(team.me - 1), output.clone());
+        return plan.wait();
+    }
+    let theirs = plan.scratch(input.len());
+    let mut mine = input;
+    if is_paired {
+        plan.receive(team.member(team.me + 1), theirs.clone());
+        plan.wait();
+        plan.reduce(mine, &theirs, output);
+        mine = output;
+    }
+    let place = if is_paired { team.me / 2 } else { team.me - pairs };
+    for other in (0..levels).map(|level| place ^ 1 << level) {
+        plan.exchange(team.member(other + other.min(pairs)), mine.clone(), theirs.clone());
+        let (left, right) = if other < place { (&theirs, mine) } else { (mine, &theirs) };
+        plan.reduce(left, right, output);
+        mine = output;
+    }
+    if is_paired {
+        plan.send(team.member(team.me + 1), output.clone());
+        plan.wait();
+    }
+}
+
+/// `output` need not be contiguous, and may lie in `input`.
+pub(super) fn reduce_scatter(
+    plan: &mut Plan,
+    team: Team,
+    input: &Buffer,
+    output: &Buffer,
+    cuts: Cuts,
+) {
+    if plan.commutes() {
+        let [work, spare] = [(); 2].map(|()| plan.scratch(input.len()));
+        circle::reduce_scatter(plan, team, [input, &work, &spare], cuts);
+        plan.copy(cuts.block(&work, team.me), output.clone());
+    } else {
+        let whole = plan.scratch(if team.me == 0 { input.len() } else { 0 });
+        reduce(plan, team, input, &whole, 0);
+        scatter_directly(plan, team, |rank| cuts.block(&whole, rank), Some(output), 0);
+    }
+}

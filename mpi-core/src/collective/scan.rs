@@ -1,0 +1,53 @@
+//! Prefix reductions on contiguous data. Each round doubles the ranks that a partial result covers.
+
+use super::plan::{Plan, Team};
+use crate::Buffer;
+
+fn distances(team: Team) -> impl Iterator<Item = usize> {
+    (0..team.size.next_power_of_two().ilog2()).map(|level| 1 << level)
+}
+
+/// Passes `mine` up by `distance`. Returns whether anything arrives in `theirs`.
+fn shift(plan: &mut Plan, team: Team, distance: usize, mine: &Buffer, theirs: &Buffer) -> bool {
+    if team.me + distance < team.size {
+        plan.send(team.member(team.me + distance), mine.clone());
+    }
+    if team.me >= distance {
+        plan.receive(team.member(team.me - distance), theirs.clone());
+    }
+    plan.wait();
+    team.me >= distance
+}
+
+/// `output` may be `input`.
+pub(super) fn scan(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
+    let theirs = plan.scratch(input.len());
+    let mut mine = input;
+    for distance in distances(team) {
+        if shift(plan, team, distance, mine, &theirs) {
+            plan.reduce(&theirs, mine, output);
+            mine = output;
+        }
+    }
+    plan.copy(mine.clone(), output.clone());
+}
+
+/// `output` may be `input`. Rank 0's is left alone.
+pub(super) fn exscan(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
+    let [theirs, inclusive] = [(); 2].map(|()| plan.scratch(input.len()));
+    let mut mine = input;
+    for distance in distances(team) {
+        if !shift(plan, team, distance, mine, &theirs) {
+            continue;
+        }
+        if team.me + 2 * distance < team.size {
+            plan.reduce(&theirs, mine, &inclusive);
+            mine = &inclusive;
+        }
+        if distance == 1 {
+            plan.copy(theirs.clone(), output.clone());
+        } else {
+            plan.reduce(&theirs, output, output);
+        }
+    }
+}

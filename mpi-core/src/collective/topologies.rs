@@ -1,0 +1,126 @@
+//! Making communicators that have a topology.
+
+use super::alltoall::{alltoall, in_pairs};
+use super::creation::{Made, Shape, context_in, deliver, highest};
+use super::plan::{Team, values};
+use super::{CollectiveKind as Kind, Pending};
+use crate::{
+    Cartesian, Communicator, DistributedGraph, Edge, Engine, Error, ErrorClass, Graph, Result,
+    Topology,
+};
+use fabric_trait::Fabric;
+
+impl<F: Fabric> Engine<F> {
+    pub fn create_cartesian(
+        &mut self,
+        comm: &Communicator,
+        sizes: &[i32],
+        periods: &[bool],
+    ) -> Result<Pending> {
+        let grid = Cartesian::new(sizes, periods, comm.size())?;
+        self.lay_over(Kind::CreateCartesian, comm, grid.ranks(), Topology::Cartesian(grid))
+    }
+
+    /// Cuts a grid into grids of the dimensions that `remain`.
+    pub fn sub_cartesian(&mut self, comm: &Communicator, remain: &[bool]) -> Result<Pending> {
+        let Topology::Cartesian(grid) = comm.require_topology()? else {
+            return Err(Error::new(ErrorClass::Topology, "the communicator is not Cartesian"));
+        };
+        let (slice, which) = grid.slice(comm.rank(), remain)?;
+        let shape = Shape::Same(Some(Topology::Cartesian(slice)));
+        Ok(self.split_as(Kind::SubCartesian, comm, Some(which as i32), 0, shape))
+    }
+
+    pub fn create_graph(
+        &mut self,
+        comm: &Communicator,
+        index: &[i32],
+        edges: &[i32],
+    ) -> Result<Pending> {
+        let graph = Graph::new(index, edges, comm.size())?;
+        self.lay_over(Kind::CreateGraph, comm, graph.ranks(), Topology::Graph(graph))
+    }
+
+    /// Each rank gives its own neighbours.
+    pub fn create_adjacent(
+        &mut self,
+        comm: &Communicator,
+        graph: DistributedGraph,
+    ) -> Result<Pending> {
+        for &(rank, weight) in graph.sources.iter().chain(&graph.destinations) {
+            Edge { source: rank, destination: rank, weight }.check(comm.size())?;
+        }
+        self.lay_over(Kind::CreateAdjacent, comm, comm.size(), Topology::Distributed(graph))
+    }
+
+    /// Each rank gives any edges, and learns those that touch it.
+    pub fn create_distributed(
+        &mut self,
+        comm: &Communicator,
+        edges: &[Edge],
+        is_weighted: bool,
+    ) -> Result<Pending> {
+        comm.require_intra("a topology")?;
+        let mut for_rank = vec![Vec::new(); comm.size() as usize];
+        for edge in edges {
+            edge.check(comm.size())?;
+            for_rank[edge.source as usize].push(*edge);
+            if edge.destination != edge.source {
+                for_rank[edge.destination as usize].push(*edge);
+            }
+        }
+        let (proposal, group, me) = (self.fresh_context(), comm.group().clone(), comm.rank());
+        let made = Made::default();
+        let result = made.clone();
+        let request = self.launch(comm.next_call(Kind::CreateDistributed), |plan, _| {
+            let context = highest(plan, Team::new(&group, me), proposal);
+            let lengths: Vec<usize> =
+                for_rank.iter().map(|edges| size_of_val(&edges[..])).collect();
+            let (told, heard) = (plan.constant(&lengths), plan.scratch(size_of_val(&lengths[..])));
+            alltoall(plan, Team::new(&group, me), Some(&told), &heard);
+            plan.then(move |plan| {
+                let sent: Vec<_> = for_rank.iter().map(|edges| plan.constant(edges)).collect();
+                let got: Vec<_> = values(&heard).into_iter().map(|len| plan.scratch(len)).collect();
+                let send = Some(|rank: usize| sent[rank].clone());
+                in_pairs(plan, Team::new(&group, me), send, |rank| got[rank].clone());
+                plan.then(move |plan| {
+                    let graph = own_edges(got.iter().flat_map(values), me, is_weighted);
+                    let comm = Communicator::intra(context_in(&context), group, me);
+                    deliver(plan, &result, comm.with_topology(Topology::Distributed(graph)));
+                });
+            });
+        });
+        Ok(Pending { request, made })
+    }
+
+    /// Gives the first `ranks` of `comm` a topology.
+    fn lay_over(
+        &mut self,
+        kind: Kind,
+        comm: &Communicator,
+        ranks: u32,
+        topology: Topology,
+    ) -> Result<Pending> {
+        comm.require_intra("a topology")?;
+        let (group, me) = (comm.group().first(ranks), comm.rank());
+        let make = move |context| {
+            (me < ranks).then(|| Communicator::intra(context, group, me).with_topology(topology))
+        };
+        let mut call = comm.next_call(kind);
+        call.agreement.details = ranks;
+        Ok(self.agree(call, Team::new(comm.group(), me), make))
+    }
+}
+
+fn own_edges(edges: impl Iterator<Item = Edge>, me: u32, is_weighted: bool) -> DistributedGraph {
+    let mut graph = DistributedGraph { is_weighted, ..DistributedGraph::default() };
+    for Edge { source, destination, weight } in edges {
+        if destination == me {
+            graph.sources.push((source, weight));
+        }
+        if source == me {
+            graph.destinations.push((destination, weight));
+        }
+    }
+    graph
+}

@@ -1,0 +1,68 @@
+//! `MPI_Dims_create`.
+
+use crate::{Error, ErrorClass, Result};
+
+/// Replaces the zeros in `sizes`, largest first and as nearly equal as can be, so that the grid
+/// has `ranks`.
+pub fn fill_dimensions(ranks: i32, sizes: &mut [i32]) -> Result<()> {
+    if ranks <= 0 {
+        return Err(Error::new(ErrorClass::Arg, format!("a grid cannot have {ranks} ranks")));
+    }
+    let free = sizes.iter().filter(|&&size| size == 0).count();
+    let left = sizes
+        .iter()
+        .filter(|&&size| size != 0)
+        .try_fold(ranks, |left, &size| (size > 0 && left % size == 0).then(|| left / size));
+    let Some(left) = left.filter(|&left| free > 0 || left == 1) else {
+        let message = format!("no grid of {ranks} ranks has the sizes {sizes:?}");
+        return Err(Error::new(ErrorClass::Dims, message));
+    };
+    let small = (1..=left.isqrt()).filter(|divisor| left % divisor == 0);
+    let mut divisors: Vec<i32> = small.flat_map(|divisor| [divisor, left / divisor]).collect();
+    divisors.sort_unstable();
+    divisors.dedup();
+    let mut search = Search { divisors: &divisors[1..], free, best: Vec::new(), spread: i32::MAX };
+    search.extend(&mut Vec::new(), left);
+    let mut factors = search.best.into_iter();
+    for size in sizes.iter_mut().filter(|size| **size == 0) {
+        *size = factors.next().unwrap_or(1);
+    }
+    Ok(())
+}
+
+struct Search<'a> {
+    /// Ascending, without 1.
+    divisors: &'a [i32],
+    free: usize,
+    best: Vec<i32>,
+    /// The difference between the largest and smallest size in `best`.
+    spread: i32,
+}
+
+impl Search<'_> {
+    /// Tries the ways to go on from `factors`, which descend, until they multiply to `left` more.
+    fn extend(&mut self, factors: &mut Vec<i32>, left: i32) {
+        let slots = (self.free - factors.len()).min(32) as u32;
+        if left == 1 {
+            let smallest = factors.last().filter(|_| slots == 0).unwrap_or(&1);
+            let spread = factors.first().unwrap_or(&1) - smallest;
+            if spread < self.spread {
+                (self.best, self.spread) = (factors.clone(), spread);
+            }
+            return;
+        }
+        // The smallest size still to come is at most this.
+        let mean = f64::from(left).powf(1.0 / f64::from(slots.max(1))).round() as i32;
+        let most = factors.last().map_or(left, |&last| last.min(left));
+        for &factor in self.divisors.iter().take_while(|&&factor| factor <= most) {
+            if factors.first().unwrap_or(&factor) - mean >= self.spread {
+                break;
+            }
+            if left % factor == 0 && factor.saturating_pow(slots) >= left {
+                factors.push(factor);
+                self.extend(factors, left / factor);
+                factors.pop();
+            }
+        }
+    }
+}
