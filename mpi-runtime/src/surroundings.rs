@@ -66,7 +66,7 @@ impl Surroundings for ThisProcess {
         }
         // The helper is recognised by name. Any thread whose name cannot be read is the program's.
         let is_helper = |task: &fs::DirEntry| {
-            fs::read(task.path().join("comm")).is_ok_and(|name| name == b"keel-helper\n")
+            fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"keel-"))
         };
         let tasks: Vec<_> = fs::read_dir("/proc/self/task").ok()?.collect::<Result<_, _>>().ok()?;
         Some(tasks.iter().filter(|task| !is_helper(task)).count() as u32)

@@ -1,3 +1,4 @@
 //! Real jobs on an installed Keel, one module for each area. One binary, because linking is slow.
 
 mod build_systems;
+mod lab;

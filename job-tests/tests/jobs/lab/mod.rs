@@ -1,0 +1,5 @@
+//! Tests on real verbs, in a lab of two emulated hosts with Soft-RoCE. Read `boot.rs` first.
+
+mod boot;
+mod cache;
+mod card;
