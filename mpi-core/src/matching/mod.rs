@@ -4,6 +4,8 @@
 //! Only entries that a search has passed over are hashed, so every search costs O(1) amortised.
 
 mod posted;
+#[cfg(test)]
+mod tests;
 mod unexpected;
 
 pub use posted::Posted;

@@ -1,1 +1,0 @@
-//! Keel's benchmarks and the comparison with its peers.

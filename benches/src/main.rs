@@ -1,0 +1,101 @@
+//! Runs the same MPI program on Keel and its peers, turn about, and prints the ratios.
+//!
+//! `cargo xtask bench` installs Keel and calls this. Read `rows.rs` first: it says what is timed.
+
+mod libraries;
+mod limits;
+mod plot;
+mod results;
+mod rows;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use indicatif::ProgressBar;
+use libraries::Library;
+use results::Results;
+use rows::{Job, Set};
+use std::path::PathBuf;
+use std::time::Instant;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench", about = "Compares Keel with MPICH, Open MPI and MVAPICH")]
+struct Args {
+    /// Where Keel is installed
+    #[arg(long, hide = true)]
+    prefix: PathBuf,
+    /// Which rows to measure
+    #[arg(long, value_delimiter = ',', default_value = "headline")]
+    set: Vec<Set>,
+    /// Keep only the rows whose label contains this
+    #[arg(long)]
+    only: Option<String>,
+    /// How often each library takes its turn
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeats: u32,
+    /// Measure between two hosts, which must see this folder at the same path
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    hosts: Vec<String>,
+    /// Compare with the MPI installed in this folder, in place of the usual peers; may be repeated
+    #[arg(long, value_name = "PREFIX")]
+    peer: Vec<PathBuf>,
+    /// Where peers are installed, and the programs and the plot are written
+    #[arg(long, default_value = "target/bench")]
+    folder: PathBuf,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    ensure!(matches!(args.hosts.len(), 0 | 2), "--hosts takes two hosts, as in --hosts a,b");
+    std::fs::create_dir_all(&args.folder)?;
+    let folder = args.folder.canonicalize()?;
+    let libraries = libraries::find(&args.prefix, &args.peer, &folder, !args.hosts.is_empty())?;
+    let mut jobs: Vec<_> = args.set.iter().flat_map(|set| set.jobs()).collect();
+    for job in &mut jobs {
+        job.rows.retain(|row| args.only.as_ref().is_none_or(|only| row.label.contains(only)));
+    }
+    jobs.retain(|job| !job.rows.is_empty());
+    ensure!(!jobs.is_empty(), "no row's label contains the text given to --only");
+
+    let mut results = Results::new(&libraries, &jobs);
+    let progress = ProgressBar::new((args.repeats as usize * jobs.len() * libraries.len()) as u64);
+    for repeat in 0..args.repeats as usize {
+        for job in &jobs {
+            // A different library goes first each time, so that none always follows the same one.
+            for at in (0..libraries.len()).map(|turn| (turn + repeat) % libraries.len()) {
+                match run(&libraries[at], job, &args.hosts) {
+                    Ok(times) => results.add(at, job, &times),
+                    Err(error) if at == 0 => return Err(error),
+                    Err(error) => progress.suspend(|| eprintln!("{error:#}")),
+                }
+                progress.inc(1);
+            }
+        }
+    }
+    progress.finish_and_clear();
+
+    println!("{results}");
+    match args.hosts.as_slice() {
+        [a, b] => limits::between_hosts(a, b),
+        _ => limits::on_this_host()?,
+    }
+    let picture = folder.join("ratios.svg");
+    plot::draw(&results, &picture)?;
+    println!("Plot: {}", picture.display());
+    Ok(())
+}
+
+/// The microseconds of each of the job's rows.
+fn run(library: &Library, job: &Job, hosts: &[String]) -> Result<Vec<f64>> {
+    let began = Instant::now();
+    let output = library.run(job, hosts)?;
+    let whole_job = began.elapsed().as_secs_f64() * 1e6;
+    let time_of = |argument: &str| {
+        let time = output.lines().find_map(|line| line.strip_prefix(argument)?.strip_prefix(' '));
+        time.ok_or_else(|| anyhow::anyhow!("{} printed no time for {argument}", library.name))
+    };
+    let times = job.rows.iter().map(|row| match &row.argument {
+        Some(argument) => Ok(time_of(argument)?.parse()?),
+        None => Ok(whole_job),
+    });
+    times.collect()
+}
