@@ -24,7 +24,7 @@ pub struct Settings {
 pub struct Tcp {
     me: Rank,
     links: PeerMap<Link>,
-    used: bool,
+    open_links: usize,
     pub(crate) meeting: Meeting,
     shared: Shared,
     pace: Pace,
@@ -53,7 +53,7 @@ impl Tcp {
         Ok(Self {
             me,
             links: PeerMap::default(),
-            used: false,
+            open_links: 0,
             meeting: Meeting::new(me, addresses, everywhere),
             shared: Shared { watch, regions, spares, events },
             pace: Pace::new(),
@@ -132,7 +132,7 @@ impl Fabric for Tcp {
                 invitation.map_err(|error| FabricError::new("listening for TCP", error))?;
             endpoint.0 = postcard::to_stdvec(&invitation).expect("plain data");
         }
-        self.used = true;
+        self.open_links += 1;
         self.links.insert(peer, Link::new(peer));
         Ok(endpoint)
     }
@@ -149,6 +149,7 @@ impl Fabric for Tcp {
 
     fn close(&mut self, peer: Rank) {
         let Some(link) = self.links.remove(peer) else { return };
+        self.open_links -= 1;
         self.meeting.cancel(peer, &self.shared.watch);
         let inbox = link.close(&self.shared);
         if self.lender.take_if(|lender| *lender == peer).is_some() {
@@ -197,7 +198,7 @@ impl Fabric for Tcp {
 
     #[inline]
     fn poll(&mut self) -> Option<Event> {
-        if !self.used {
+        if self.open_links == 0 {
             return None;
         }
         self.next_event().or_else(|| {
@@ -217,6 +218,10 @@ impl Fabric for Tcp {
 
     fn arm(&mut self) {
         self.pace.arm();
+        // With no link, no poll would turn a stranger away, and it would wake this rank for ever.
+        if self.open_links == 0 && self.meeting.port().is_some() {
+            self.sweep();
+        }
     }
 
     fn wake_fd(&self) -> Option<RawFd> {

@@ -98,6 +98,17 @@ fn strangers_are_turned_away_and_do_not_keep_the_peer_out() {
 }
 
 #[test]
+fn a_stranger_is_turned_away_by_a_rank_that_only_sleeps() {
+    let (mut lower, invitation) = inviter();
+    lower.close(Rank(1));
+    let mut stranger = call(&invitation, b"");
+    eventually(|| {
+        lower.arm();
+        was_hung_up_on(&mut stranger).then_some(())
+    });
+}
+
+#[test]
 fn the_address_that_answers_is_found_among_silent_and_lying_ones() {
     let (mut lower, mut invitation) = inviter();
     let _silent = TcpListener::bind(("127.0.0.2", invitation.port)).unwrap();
