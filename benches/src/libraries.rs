@@ -27,7 +27,12 @@ pub struct Library {
 }
 
 /// Keel first, then its peers: those given, else conda-forge's, else Debian's.
-pub fn find(keel: &Path, given: &[PathBuf], folder: &Path, across_hosts: bool) -> Result<Vec<Library>> {
+pub fn find(
+    keel: &Path,
+    given: &[PathBuf],
+    folder: &Path,
+    across_hosts: bool,
+) -> Result<Vec<Library>> {
     let shell = Shell::new()?;
     let source = folder.join("measure.c");
     shell.write_file(&source, PROGRAM)?;
@@ -38,16 +43,22 @@ pub fn find(keel: &Path, given: &[PathBuf], folder: &Path, across_hosts: bool) -
             let prefix = folder.join(package);
             if !prefix.join("bin/mpiexec").exists() {
                 eprintln!("Installing {package} from conda-forge in {}", prefix.display());
-                cmd!(shell, "micromamba create -q -y -p {prefix} -c conda-forge {package}").run()?;
+                cmd!(shell, "micromamba create -q -y -p {prefix} -c conda-forge {package}")
+                    .run()?;
             }
             tools.push(in_prefix(&prefix));
         }
     } else if tools.is_empty() {
-        let debian = |name| (format!("/usr/bin/mpicc.{name}").into(), format!("/usr/bin/mpiexec.{name}").into());
+        let debian = |name| {
+            (format!("/usr/bin/mpicc.{name}").into(), format!("/usr/bin/mpiexec.{name}").into())
+        };
         tools = ["mpich", "openmpi"].map(debian).into();
         tools.retain(|(mpicc, _)| mpicc.exists());
     }
-    ensure!(!tools.is_empty(), "found no peer: install micromamba, or Debian's mpich and openmpi-bin, or give --peer");
+    ensure!(
+        !tools.is_empty(),
+        "found no peer: install micromamba, or Debian's mpich and openmpi-bin, or give --peer"
+    );
     tools.insert(0, in_prefix(keel));
 
     let mut libraries = Vec::new();
@@ -78,7 +89,8 @@ impl Library {
         let words = first_line.split(',').next().unwrap_or_default().split_whitespace();
         let words = words.filter(|word| !word.starts_with("Version") && *word != ":");
         self.name = words.collect::<Vec<_>>().join(" ").replace(" v", " ");
-        self.dialect = if self.name.contains("Open MPI") { Dialect::OpenMpi } else { Dialect::Hydra };
+        self.dialect =
+            if self.name.contains("Open MPI") { Dialect::OpenMpi } else { Dialect::Hydra };
         Ok(())
     }
 
@@ -89,13 +101,21 @@ impl Library {
         let (flags, variables) = self.launch_options(job, hosts);
         let threads = job.threads.then_some("threads");
         let rows = job.rows.iter().filter_map(|row| row.argument.as_ref());
-        let launch = cmd!(shell, "timeout {JOB_SECONDS} {mpiexec} -n {ranks} {flags...} {program} {threads...} {rows...}");
+        let launch = cmd!(
+            shell,
+            "timeout {JOB_SECONDS} {mpiexec} -n {ranks} {flags...} {program} {threads...} {rows...}"
+        );
         launch.envs(variables).quiet().read().with_context(|| format!("{} failed", self.name))
     }
 
     /// Ranks are bound to cores where they fit. TCP on one host stays on loopback.
-    fn launch_options(&self, job: &Job, hosts: &[String]) -> (Vec<String>, Vec<(&'static str, &'static str)>) {
-        let fits = job.ranks <= std::thread::available_parallelism().map_or(1, usize::from) * hosts.len().max(1);
+    fn launch_options(
+        &self,
+        job: &Job,
+        hosts: &[String],
+    ) -> (Vec<String>, Vec<(&'static str, &'static str)>) {
+        let fits = job.ranks
+            <= std::thread::available_parallelism().map_or(1, usize::from) * hosts.len().max(1);
         let on_loopback = job.tcp && hosts.is_empty();
         let mut flags = match self.dialect {
             Dialect::Keel if job.tcp => "--fabric tcp".to_owned(),
@@ -107,7 +127,9 @@ impl Library {
             }
         };
         flags += match self.dialect {
-            Dialect::OpenMpiWithUcx => " --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any",
+            Dialect::OpenMpiWithUcx => {
+                " --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+            }
             Dialect::OpenMpi if job.tcp => " --mca pml ob1 --mca btl tcp,self",
             _ => "",
         };
@@ -115,7 +137,11 @@ impl Library {
         if !hosts.is_empty() {
             let each = job.ranks / hosts.len();
             let slots: Vec<_> = hosts.iter().map(|host| format!("{host}:{each}")).collect();
-            let flag = if matches!(self.dialect, Dialect::Keel | Dialect::Hydra) { "-hosts" } else { "--host" };
+            let flag = if matches!(self.dialect, Dialect::Keel | Dialect::Hydra) {
+                "-hosts"
+            } else {
+                "--host"
+            };
             flags.extend([flag.to_owned(), slots.join(",")]);
         }
         let mut variables = Vec::new();
@@ -125,7 +151,12 @@ impl Library {
         if job.tcp && self.dialect != Dialect::Keel {
             variables.extend([("MPIR_CVAR_NOLOCAL", "1"), ("MVP_NOLOCAL", "1")]);
             variables.extend([("UCX_TLS", "tcp,self"), ("FI_PROVIDER", "tcp")]);
-            variables.extend(on_loopback.then_some([("UCX_NET_DEVICES", "lo"), ("FI_TCP_IFACE", "lo")]).into_iter().flatten());
+            variables.extend(
+                on_loopback
+                    .then_some([("UCX_NET_DEVICES", "lo"), ("FI_TCP_IFACE", "lo")])
+                    .into_iter()
+                    .flatten(),
+            );
         }
         (flags, variables)
     }

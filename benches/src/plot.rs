@@ -9,7 +9,8 @@ const MET: RGBColor = RGBColor(0x2b, 0x6c, 0xb0);
 const MISSED: RGBColor = RGBColor(0xdd, 0x6b, 0x20);
 
 pub fn draw(results: &Results, path: &Path) -> Result<()> {
-    let bars: Vec<_> = results.lines.iter().rev().filter_map(|it| Some((&it.row, it.ratio()?))).collect();
+    let bars: Vec<_> =
+        results.lines.iter().rev().filter_map(|it| Some((&it.row, it.ratio()?))).collect();
     let widest = bars.iter().map(|&(_, ratio)| ratio).fold(1.1, f64::max) * 1.05;
     let area = SVGBackend::new(path, (760, 80 + 26 * bars.len() as u32)).into_drawing_area();
     area.fill(&WHITE)?;
@@ -33,7 +34,8 @@ pub fn draw(results: &Results, path: &Path) -> Result<()> {
         .draw()?;
     for (at, &(row, ratio)) in (0..).map(f64::from).zip(&bars) {
         let colour = if ratio <= row.target { MET } else { MISSED };
-        chart.draw_series([Rectangle::new([(0.0, at - 0.3), (ratio, at + 0.3)], colour.filled())])?;
+        chart
+            .draw_series([Rectangle::new([(0.0, at - 0.3), (ratio, at + 0.3)], colour.filled())])?;
         let mark = [(row.target, at - 0.4), (row.target, at + 0.4)];
         chart.draw_series([PathElement::new(mark, BLACK.stroke_width(2))])?;
     }

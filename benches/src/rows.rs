@@ -85,14 +85,22 @@ impl Set {
                 vec![Job::pair(level(&["latency", "fresh"], &sizes))]
             }
             Self::Breadth => {
-                let (kinds, sizes) = (["bcast", "alltoall", "strided", "put", "get"], [8, 16 * KIB, MIB]);
-                let crowded = [level(&["barrier"], &[0]), level(&["allreduce", "alltoall"], &[8, 64 * KIB])];
-                let start = Row { label: "start and end a job".into(), argument: None, target: LEVEL };
+                let (kinds, sizes) =
+                    (["bcast", "alltoall", "strided", "put", "get"], [8, 16 * KIB, MIB]);
+                let crowded =
+                    [level(&["barrier"], &[0]), level(&["allreduce", "alltoall"], &[8, 64 * KIB])];
+                let start =
+                    Row { label: "start and end a job".into(), argument: None, target: LEVEL };
                 vec![
                     Job::pair(level(&kinds, &sizes)),
-                    Job { threads: true, ..Job::pair(level(&["latency", "stream"], &[8])) }.labelled("threads"),
+                    Job { threads: true, ..Job::pair(level(&["latency", "stream"], &[8])) }
+                        .labelled("threads"),
                     Job { ranks: 8, ..Job::pair(crowded.concat()) }.labelled("8 ranks"),
-                    Job { tcp: true, ..Job::pair(level(&["latency"], &[8, 16 * KIB, 256 * KIB, 4 * MIB])) }.labelled("TCP"),
+                    Job {
+                        tcp: true,
+                        ..Job::pair(level(&["latency"], &[8, 16 * KIB, 256 * KIB, 4 * MIB]))
+                    }
+                    .labelled("TCP"),
                     Job::pair(vec![start]),
                 ]
             }

@@ -5,7 +5,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn envelopes() -> impl Strategy<Value = Envelope> {
-    (0..2_u64, 0..3_u32, 0..4).prop_map(|(context, source, tag)| Envelope { context: Context(context), source, tag })
+    (0..2_u64, 0..3_u32, 0..4).prop_map(|(context, source, tag)| Envelope {
+        context: Context(context),
+        source,
+        tag,
+    })
 }
 
 type Wanted = (Context, Option<u32>, Option<i32>);

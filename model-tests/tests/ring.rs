@@ -1,0 +1,132 @@
+//! loom runs the shared-memory ring's own code over every order of a sender and a receiver.
+
+use fabric_shm::ring::{INLINE, LINE, Memory, Place, Receiver, Sender};
+use loom::sync::Arc;
+use loom::sync::atomic::{AtomicU64, Ordering};
+use std::ptr::NonNull;
+
+const CELLS: usize = 2;
+const BULK_LINES: usize = 4;
+
+/// The bytes are plain memory. Each line has a cell of loom's beside it, which is touched when
+/// the line is handed out, so that loom fails the test if two uses of a line are not ordered.
+struct Shared {
+    stamps: [AtomicU64; CELLS],
+    consumed: AtomicU64,
+    witnesses: [loom::cell::UnsafeCell<()>; CELLS + BULK_LINES],
+    bytes: std::cell::UnsafeCell<[u8; (CELLS + BULK_LINES) * LINE]>,
+    /// Takes the order out of every access, to show that the model can fail.
+    weakened: bool,
+}
+
+#[derive(Clone)]
+struct Model(Arc<Shared>);
+
+impl Model {
+    fn order(&self, order: Ordering) -> Ordering {
+        if self.0.weakened { Ordering::Relaxed } else { order }
+    }
+
+    fn bytes(
+        &self,
+        place: Place,
+        len: usize,
+        touch: fn(&loom::cell::UnsafeCell<()>),
+    ) -> NonNull<[u8]> {
+        let start = match place {
+            Place::Cell(cell) => cell as usize * LINE,
+            Place::Bulk(offset) => CELLS * LINE + offset as usize,
+        };
+        self.0.witnesses[start / LINE..(start + len).div_ceil(LINE)].iter().for_each(touch);
+        let start = NonNull::new(self.0.bytes.get().cast::<u8>().wrapping_add(start)).unwrap();
+        NonNull::slice_from_raw_parts(start, len)
+    }
+}
+
+impl Memory for Model {
+    fn cells(&self) -> u32 {
+        CELLS as u32
+    }
+
+    fn bulk_size(&self) -> u32 {
+        (BULK_LINES * LINE) as u32
+    }
+
+    fn load_stamp(&self, cell: u32, order: Ordering) -> u64 {
+        self.0.stamps[cell as usize].load(self.order(order))
+    }
+
+    fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering) {
+        self.0.stamps[cell as usize].store(stamp, self.order(order));
+    }
+
+    fn load_consumed(&self, order: Ordering) -> u64 {
+        self.0.consumed.load(self.order(order))
+    }
+
+    fn store_consumed(&self, position: u64, order: Ordering) {
+        self.0.consumed.store(position, self.order(order));
+    }
+
+    fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]> {
+        self.bytes(place, len, |witness| witness.with_mut(|_| ()))
+    }
+
+    fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]> {
+        self.bytes(place, len, |witness| witness.with(|_| ()))
+    }
+}
+
+fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(value) => return value,
+            None => loom::thread::yield_now(),
+        }
+    }
+}
+
+fn send_and_check(lengths: &'static [usize], weakened: bool) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let memory = Model(Arc::new(Shared {
+            stamps: Default::default(),
+            consumed: AtomicU64::new(0),
+            witnesses: Default::default(),
+            bytes: [0; _].into(),
+            weakened,
+        }));
+        let (mut sender, mut receiver) = (Sender::new(memory.clone()), Receiver::new(memory));
+        let sending = loom::thread::spawn(move || {
+            for (number, &len) in (1..).zip(lengths) {
+                // SAFETY: loom runs one thread at a time, and the slice is gone before it switches.
+                unsafe { until(|| sender.reserve(len)).as_mut() }.fill(number);
+                sender.publish(len);
+            }
+        });
+        for (number, &len) in (1..).zip(lengths) {
+            // SAFETY: as above.
+            assert_eq!(unsafe { until(|| receiver.peek()).as_ref() }, vec![number; len]);
+            receiver.release();
+        }
+        sending.join().unwrap();
+        assert!(receiver.peek().is_none());
+    });
+}
+
+#[test]
+fn short_frames_arrive_whole_and_in_order_as_the_cells_wrap() {
+    send_and_check(&[8, 0, INLINE, 1], false);
+}
+
+#[test]
+fn long_frames_arrive_whole_and_in_order_as_the_bulk_wraps() {
+    send_and_check(&[2 * LINE, INLINE + 1, 2 * LINE, LINE + 1], false);
+}
+
+#[test]
+#[should_panic(expected = "Causality violation")]
+fn the_model_fails_without_the_ring_s_orderings() {
+    send_and_check(&[8], true);
+}
