@@ -2,6 +2,7 @@
 
 use crate::datatype::{Derived, Layout, Span, move_bytes};
 use crate::{Basic, Datatype};
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// Some elements of a datatype in the user's memory. It does not own that memory.
@@ -115,6 +116,18 @@ impl Buffer {
         let span = Span { skip: offset, packed: from.as_ptr().cast_mut(), len: from.len() };
         // SAFETY: `from` is valid, and is only read.
         unsafe { self.copy::<false>(span) }
+    }
+
+    /// The start and end addresses of its first `most` contiguous runs. None is empty.
+    pub(crate) fn runs(&self, most: usize) -> SmallVec<[(usize, usize); 1]> {
+        let start = self.start.addr();
+        if self.is_contiguous {
+            return (self.len > 0).then_some((start, start + self.len)).into_iter().collect();
+        }
+        let layout = self.derived.as_ref().map_or_else(|| Layout::of(self.basic), |it| &it.layout);
+        let mut runs = Vec::new();
+        layout.plan.list_runs(start, layout.extent(), self.len, most, &mut runs);
+        runs.into()
     }
 
     pub fn to_vec(&self) -> Vec<u8> {

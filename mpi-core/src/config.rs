@@ -50,6 +50,8 @@ pub struct Config {
     pub startup_deadline: Duration,
     /// The same after start-up.
     pub path_deadline: Duration,
+    /// How long a wait that is no proved deadlock lasts before it is reported as a stall.
+    pub stall_warning: Duration,
 
     /// Makes the checks that cost too much in production.
     pub checks: bool,
@@ -86,6 +88,7 @@ impl Default for Config {
             return_interval: Duration::from_secs(5),
             startup_deadline: Duration::from_secs(7),
             path_deadline: Duration::from_secs(120),
+            stall_warning: Duration::from_secs(60),
             checks: false,
         }
     }

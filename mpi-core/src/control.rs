@@ -9,4 +9,5 @@ use serde::{Deserialize, Serialize};
 pub enum ControlMessage {
     Setup(SetupMessage),
     Finalize(FinalizeMessage),
+    Diagnosis(crate::diagnosis::Message),
 }

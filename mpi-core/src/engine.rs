@@ -2,6 +2,7 @@
 
 use crate::collective::Collectives;
 use crate::composite::{Composite, Parent};
+use crate::diagnosis::Watch;
 use crate::finalize::Barrier;
 use crate::journal::Journal;
 use crate::link::{Links, Polled, Slot};
@@ -38,7 +39,8 @@ pub struct Engine<F> {
     pub(crate) wildcards: u32,
     pub(crate) barrier: Barrier,
     pub(crate) finalize: Option<RequestId>,
-    complete_parts: VecDeque<(Parent, Status)>,
+    pub(crate) watch: Box<Watch>,
+    pub(crate) complete_parts: VecDeque<(Parent, Status)>,
     events: u32,
 }
 
@@ -52,6 +54,7 @@ impl<F: Fabric> Engine<F> {
         Self {
             observed: config.checks,
             barrier: Barrier::new(&config),
+            watch: Box::new(Watch::new(&config)),
             links: Links::new(config, fabrics),
             journal: Journal::default(),
             peers: PeerMap::default(),
@@ -168,6 +171,7 @@ impl<F: Fabric> Engine<F> {
     pub fn tick(&mut self, now: Instant) {
         self.links.tick(&mut self.journal, now);
         self.barrier.tick(self.links.config(), now);
+        self.tick_watch(now);
     }
 
     /// The time as of the last tick.
@@ -177,6 +181,11 @@ impl<F: Fabric> Engine<F> {
 
     /// When [`Engine::tick`] and [`Engine::poll`] are next needed, even if nothing happens.
     pub fn next_deadline(&self) -> Option<Instant> {
+        earlier(self.next_protocol_deadline(), self.watch.deadline())
+    }
+
+    /// The same without diagnosis, whose timers never stop while a rank waits.
+    pub fn next_protocol_deadline(&self) -> Option<Instant> {
         let for_room = self.waits_for_room().then(|| self.now() + self.config().ack_delay);
         earlier(earlier(self.links.deadline(), self.barrier.deadline()), for_room)
     }
@@ -195,6 +204,7 @@ impl<F: Fabric> Engine<F> {
                 self.links.on_setup_message(&mut self.journal, from, message);
             }
             ControlMessage::Finalize(message) => self.barrier.on_message(from, message),
+            ControlMessage::Diagnosis(message) => self.on_diagnosis_message(from, message),
         }
     }
 
@@ -234,6 +244,7 @@ impl<F: Fabric> Engine<F> {
 
     /// Completes once every rank has called this and has had all of its frames acknowledged.
     pub fn start_finalize(&mut self) -> RequestId {
+        self.check_for_leaks();
         let id = self.start_composite(Composite::Finalize);
         self.finalize = Some(id);
         self.links.leave(&mut self.journal);
@@ -242,9 +253,13 @@ impl<F: Fabric> Engine<F> {
 
     fn advance_finalize(&mut self) -> bool {
         let Some(id) = self.finalize else { return false };
-        if !self.barrier.is_entered() && self.backlogged.is_empty() && self.links.is_flushed() {
+        if !self.barrier.is_entered()
+            && self.backlogged.is_empty()
+            && self.links.is_flushed()
+            && !self.check_for_strays()
+        {
             self.barrier.enter();
-        } else if self.barrier.is_over() {
+        } else if self.barrier.is_over() && !self.check_for_strays() {
             self.finalize = None;
             self.complete(id, Status::default());
         } else {
@@ -325,6 +340,9 @@ impl<F: Fabric> Engine<F> {
             return Some(Status::default());
         }
         self.status(id)?;
+        if self.observed {
+            self.end_loan(id);
+        }
         match self.requests.remove(id) {
             Operation::Complete(status) => Some(status),
             _ => None,
@@ -333,6 +351,9 @@ impl<F: Fabric> Engine<F> {
 
     /// Lets a request go on with nobody waiting for it.
     pub fn detach(&mut self, id: RequestId) {
+        if self.observed {
+            self.forget_loan(id);
+        }
         if self.take(id).is_none()
             && let Some(request) = self.requests.get_mut(id)
         {

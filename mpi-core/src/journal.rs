@@ -1,6 +1,7 @@
-//! What the engine tells of itself: events, counters and incidents. All are facts, not words.
+//! What the engine tells of itself: events, counters and incidents.  `diagnosis` has the words.
 
-use crate::{Choice, Context, Envelope, Schedule};
+use crate::report::Report;
+use crate::{Choice, Context, Schedule};
 use fabric_trait::{FabricError, FabricKind, LinkError, Rank};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -154,15 +155,8 @@ pub enum Incident {
     HostLost {
         peer: Rank,
     },
-    /// A message matched a receive that expected another signature.
-    Mismatch {
-        from: Rank,
-        envelope: Envelope,
-        sent: u32,
-        expected: u32,
-        len: usize,
-        room: usize,
-    },
+    /// A deadlock, a stall, a mismatch or a broken rule of MPI, already in words.
+    Diagnosed(Box<Report>),
     /// The peer sent what the protocol does not allow, which is Keel's own fault.
     Protocol {
         peer: Rank,
@@ -172,6 +166,9 @@ pub enum Incident {
 
 impl Incident {
     pub fn is_fatal(&self) -> bool {
+        if let Self::Diagnosed(report) = self {
+            return report.verdict.ends_job();
+        }
         !matches!(
             self,
             Self::Recovered { .. }

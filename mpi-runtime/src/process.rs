@@ -163,12 +163,16 @@ impl Call<'_> {
         while !self.is_satisfied(wait) {
             events += 1;
             if events > EVENTS_PER_POLL || !self.step() {
+                let name = self.name;
+                self.driven.engine.note_fruitless(name, wait);
                 self.note_fruitless();
                 return false;
             }
         }
         let admitted = self.choose(mpi_core::Choice::Admit) != Some(0);
-        if !admitted {
+        if admitted {
+            self.note_fruitful(wait);
+        } else {
             self.note_fruitless();
         }
         admitted
@@ -242,17 +246,20 @@ impl Call<'_> {
     }
 
     #[inline(never)]
-    fn linger(&mut self, _wait: Wait<'_>, is_over: &mut dyn FnMut(&mut Engine) -> bool) {
+    fn linger(&mut self, wait: Wait<'_>, is_over: &mut dyn FnMut(&mut Engine) -> bool) {
         let process = self.process;
         let began = process.now();
+        let (name, mut known) = (self.name, None);
         loop {
             if process.now() - began < process.pace.sleep_after {
                 self.unlocked(|| process.host.yield_now());
             } else {
+                let id = *known.get_or_insert_with(|| self.begin_wait(name, wait, began));
+                self.keep_waiting(id);
                 self.sleep();
             }
             if self.spin_until(is_over) {
-                return;
+                return known.into_iter().for_each(|id| self.end_wait(id));
             }
         }
     }

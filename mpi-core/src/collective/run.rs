@@ -68,7 +68,6 @@ impl Default for Collectives {
 
 impl Collectives {
     /// The collective that `Composite::Collective` and `Parent::Collective` name.
-    #[allow(dead_code)]
     pub fn running(&self, slot: u32) -> Option<&Running> {
         self.slots.get(slot as usize)?.as_deref()
     }
@@ -109,6 +108,7 @@ impl<F: Fabric> Engine<F> {
         call: CollectiveCall,
         write: impl FnOnce(&mut Plan, HostOf),
     ) -> RequestId {
+        self.watch.recent_calls.record(call);
         let slot = self.collectives.free.pop().unwrap_or_else(|| self.collectives.grow(call));
         let mut running = self.collectives.take(slot);
         running.call = call;

@@ -101,6 +101,38 @@ impl Plan {
         self.is_dense() && next.is_dense() && end == next.offset
     }
 
+    /// Lists where the first `bytes` packed bytes lie, as start and end addresses, with this plan
+    /// repeated every `stride` from `base`. It stops once the list has `most` runs.
+    pub fn list_runs(
+        &self,
+        base: usize,
+        stride: isize,
+        bytes: usize,
+        most: usize,
+        runs: &mut Vec<(usize, usize)>,
+    ) {
+        for at in 0..bytes / self.size {
+            if runs.len() >= most {
+                return;
+            }
+            let start = base.wrapping_add_signed(self.offset + at as isize * stride);
+            match &self.shape {
+                Shape::Dense => runs.push((start, start + self.size)),
+                Shape::Runs { run, stride } => {
+                    Self::dense(*run).list_runs(start, *stride, self.size, most, runs)
+                }
+                Shape::Repeat { inner, stride } => {
+                    inner.list_runs(start, *stride, self.size, most, runs)
+                }
+                Shape::List(parts) => {
+                    for Part { plan, .. } in parts.iter() {
+                        plan.list_runs(start, 0, plan.size, most, runs);
+                    }
+                }
+            }
+        }
+    }
+
     /// Copies `span` of the packed bytes of this plan, repeated every `stride` from `base`.
     ///
     /// # Safety

@@ -5,6 +5,7 @@ use crate::report::{self, count};
 use fabric_trait::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
+use std::fmt;
 
 /// The most rows in one table.
 const ROWS: usize = 16;
@@ -26,13 +27,13 @@ enum Piece {
 /// One rank's line, before it is grouped.
 pub(super) struct Row<'a> {
     snapshot: &'a Snapshot,
-    pieces: Vec<Piece>,
+    text: Text,
     site: Option<&'a str>,
 }
 
 impl<'a> Row<'a> {
     pub fn plain(snapshot: &'a Snapshot, text: impl Into<String>) -> Self {
-        Self { snapshot, pieces: vec![Piece::Text(text.into())], site: None }
+        Self { snapshot, text: Text(vec![Piece::Text(text.into())]), site: None }
     }
 
     /// A row for each of the rank's waits, or one that says why it has none.
@@ -46,7 +47,7 @@ impl<'a> Row<'a> {
 
     pub fn of_operation(snapshot: &'a Snapshot, lead: &str, operation: &Operation) -> Self {
         let mut row = Self::plain(snapshot, lead);
-        row.named(operation);
+        row.text.named(operation);
         row
     }
 
@@ -57,31 +58,51 @@ impl<'a> Row<'a> {
 
     fn of_wait(snapshot: &'a Snapshot, wait: &'a Lingering) -> Self {
         let mut row = Self::plain(snapshot, &wait.call).at(wait.site.as_deref());
+        row.text.operations(wait);
+        if wait.polls {
+            row.text.text(", in a loop");
+        }
+        row
+    }
+}
+
+/// A call's text, with its numbers kept apart.
+struct Text(Vec<Piece>);
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = Text(Vec::new());
+        text.named(self);
+        f.write_str(&text.spell(|_, value, _| value.to_string()))
+    }
+}
+
+impl Text {
+    fn operations(&mut self, wait: &Lingering) {
         match &wait.operations.items[..] {
             [] => {}
-            [only] if is_whole_call(&wait.call, &only.action) => row.arguments(only),
+            [only] if is_whole_call(&wait.call, &only.action) => self.arguments(only),
             operations => {
                 for (at, operation) in operations.iter().take(OPERATIONS).enumerate() {
-                    row.text(if at == 0 {
+                    self.text(if at == 0 {
                         " for "
                     } else if wait.any {
                         " or "
                     } else {
                         " and "
                     });
-                    row.named(operation);
+                    self.named(operation);
                 }
                 let shown = operations.len().min(OPERATIONS) as u64;
                 if wait.operations.total > shown {
-                    row.text(format!(" and {} more", wait.operations.total - shown));
+                    self.text(format!(" and {} more", wait.operations.total - shown));
                 }
             }
         }
-        row
     }
 
     fn text(&mut self, text: impl Into<String>) {
-        self.pieces.push(Piece::Text(text.into()));
+        self.0.push(Piece::Text(text.into()));
     }
 
     fn named(&mut self, operation: &Operation) {
@@ -89,7 +110,7 @@ impl<'a> Row<'a> {
             Action::Send { .. } => "send",
             Action::Receive { .. } => "receive",
             Action::Collective(collective) => &collective.call,
-            Action::Other(words) => return self.text(words),
+            Action::Other(words) | Action::Local(words) => return self.text(words),
         });
         self.arguments(operation);
     }
@@ -103,14 +124,14 @@ impl<'a> Row<'a> {
         let tag = |tag: i32| Piece::Number { value: tag.into(), offset: i64::from(tag) - own };
         let text = |text: &str| Piece::Text(text.to_owned());
         match action {
-            Action::Send { dest, tag: value, bytes, .. } => self.pieces.extend([
+            Action::Send { dest, tag: value, bytes, .. } => self.0.extend([
                 text("(dest="),
                 peer(*dest),
                 text(", tag="),
                 tag(*value),
                 text(&format!(", {}, {})", count(*bytes, "byte"), scope.name)),
             ]),
-            Action::Receive { source, tag: value } => self.pieces.extend([
+            Action::Receive { source, tag: value } => self.0.extend([
                 text("(source="),
                 source.map_or_else(|| text("MPI_ANY_SOURCE"), peer),
                 text(", tag="),
@@ -118,7 +139,7 @@ impl<'a> Row<'a> {
                 text(&format!(", {})", scope.name)),
             ]),
             Action::Collective(collective) => self.text(collective.arguments()),
-            Action::Other(_) => {}
+            Action::Other(_) | Action::Local(_) => {}
         }
     }
 
@@ -128,7 +149,7 @@ impl<'a> Row<'a> {
             Piece::Text(text) => text.clone(),
             Piece::Number { value, offset } => number(at, *value, *offset),
         };
-        self.pieces.iter().enumerate().map(spell).collect()
+        self.0.iter().enumerate().map(spell).collect()
     }
 }
 
@@ -136,7 +157,7 @@ impl<'a> Row<'a> {
 fn is_whole_call(call: &str, action: &Action) -> bool {
     match action {
         Action::Collective(collective) => collective.call == call,
-        Action::Other(_) => false,
+        Action::Other(_) | Action::Local(_) => false,
         _ => {
             let call = call.to_ascii_lowercase();
             let call = call.trim_end_matches("_c");
@@ -196,9 +217,9 @@ fn spell_alike(rows: &[Row]) -> Vec<String> {
     let mut offsets = FxHashMap::<_, usize>::default();
     let tally = |row: &Row| {
         let next = shapes.len();
-        let key = (row.spell(|_, _, _| String::new()), row.site.map(str::to_owned));
+        let key = (row.text.spell(|_, _, _| String::new()), row.site.map(str::to_owned));
         let shape = *shapes.entry(key).or_insert(next);
-        for (at, piece) in row.pieces.iter().enumerate() {
+        for (at, piece) in row.text.0.iter().enumerate() {
             if let Piece::Number { value, offset } = *piece {
                 *values.entry((shape, at, value)).or_default() += 1;
                 *offsets.entry((shape, at, offset)).or_default() += 1;
@@ -208,7 +229,7 @@ fn spell_alike(rows: &[Row]) -> Vec<String> {
     };
     let shapes: Vec<usize> = rows.iter().map(tally).collect();
     let spell = |(row, shape): (&Row, usize)| {
-        row.spell(|at, value, offset| {
+        row.text.spell(|at, value, offset| {
             let sharing = offsets[&(shape, at, offset)];
             match offset {
                 _ if sharing < PATTERN || sharing <= values[&(shape, at, value)] => {

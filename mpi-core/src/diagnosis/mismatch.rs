@@ -34,7 +34,8 @@ pub(super) fn collective_mismatch(snapshots: &[&Snapshot]) -> Option<Report> {
             _ => None,
         });
         for call in snapshot.collectives.iter().chain(running) {
-            let callers = calls.entry((call.context, call.sequence)).or_default();
+            let Some(place) = call.place else { continue };
+            let callers = calls.entry(place).or_default();
             if callers.last().is_none_or(|last| last.0.rank != snapshot.rank) {
                 callers.push((snapshot, call));
             }

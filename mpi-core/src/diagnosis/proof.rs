@@ -122,7 +122,10 @@ fn limit(graph: &WaitGraph, cycle: &[Rank]) -> Option<String> {
     actions(graph, cycle).find_map(|(rank, action)| {
         let Action::Send { limit: Some(limit), .. } = action else { return None };
         let cause = match limit {
-            Limit::Eager(bytes) => format!("it is longer than KEEL_EAGER_LIMIT ({bytes} bytes)"),
+            Limit::Schedule => "this schedule chose so".to_owned(),
+            Limit::Eager(bytes) => {
+                format!("it is longer than the eager limit (KEEL_EAGER_LIMIT) of {bytes} bytes")
+            }
             Limit::Unexpected(bytes) => {
                 format!("unmatched messages have used up KEEL_UNEXPECTED_LIMIT ({bytes} bytes)")
             }

@@ -53,6 +53,8 @@ pub struct Lingering {
     pub site: Option<String>,
     /// One finished operation ends the wait. Otherwise it takes all of them.
     pub any: bool,
+    /// It is no wait but a loop of calls that poll, which the program may leave at any time.
+    pub polls: bool,
     /// Those that are unfinished. Each that is left out has the same needs as one that is here.
     pub operations: Sample<Operation>,
 }
@@ -82,6 +84,8 @@ pub enum Action {
     Collective(CollectiveCall),
     /// Anything else, such as a window's synchronisation, in words.
     Other(String),
+    /// What needs no other rank's program, in words.
+    Local(String),
 }
 
 impl Action {
@@ -91,13 +95,15 @@ impl Action {
     }
 }
 
-/// The setting that keeps a standard send from being buffered.
+/// What keeps a standard send from being buffered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
     /// The message is longer than this many bytes.
     Eager(u64),
     /// The receiver holds this many bytes of unmatched messages, and the sender all that it may.
     Unexpected(u64),
+    /// A schedule chose not to buffer it.
+    Schedule,
 }
 
 /// The communicator of an operation.
@@ -122,9 +128,9 @@ pub enum Need {
 pub struct CollectiveCall {
     pub call: String,
     pub communicator: String,
-    pub context: u64,
-    /// Counts the communicator's collective calls.
-    pub sequence: u32,
+    /// The same on all ranks that must agree, if known: the context, the first rank of the group
+    /// (the parts of a split may share a context), and how many calls came before.
+    pub place: Option<(u64, Rank, u32)>,
     pub root: Option<u32>,
     pub operation: Option<String>,
     pub bytes: Option<u64>,
@@ -143,10 +149,10 @@ pub struct Unmatched {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerState {
     pub rank: Rank,
-    /// Numbered frames made for the peer. Both counts start at 0 and wrap.
-    pub sent: u32,
-    /// Numbered frames from the peer that have been acted on.
-    pub processed: u32,
+    /// Frames handed to the link.
+    pub sent: u64,
+    /// Frames from the peer that have been acted on.
+    pub processed: u64,
     /// Something waits to be sent, or a transfer is under way.
     pub busy: bool,
     pub fabric: Option<FabricKind>,

@@ -2,7 +2,7 @@
 
 use super::calls::{Row, table};
 use super::graph::WaitGraph;
-use super::{Activity, Need, PeerState, Snapshot};
+use super::{Activity, Finding, Need, PeerState, Snapshot, prove};
 use crate::report::{self, Report, Verdict, count};
 use fabric_trait::Rank;
 
@@ -13,6 +13,9 @@ const DETAILS: usize = 4;
 
 /// Says who waits, and which ranks or links they wait on, in a job of `size` ranks.
 pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
+    if let Some(report) = futile_polling(snapshots) {
+        return report;
+    }
     let graph = WaitGraph::new(snapshots);
     let waiting: Vec<_> = graph.snapshots.iter().filter(|one| !one.waits.is_empty()).collect();
     let who = report::ranks(waiting.iter().map(|one| one.rank));
@@ -20,8 +23,10 @@ pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
     let silent = silent(size, &graph);
     let running = graph.snapshots.iter().filter(|one| one.waits.is_empty());
     let running: Vec<_> = running.filter(|one| one.activity == Activity::Running).collect();
-    let threaded = waiting.iter().filter(|one| one.activity == Activity::Running);
-    let threaded: Vec<_> = threaded.map(|one| one.rank).collect();
+    let (polling, threaded): (Vec<&Snapshot>, Vec<&Snapshot>) = (waiting.iter().copied())
+        .filter(|one| one.activity == Activity::Running)
+        .partition(|one| one.waits.iter().any(|wait| wait.polls));
+    let threaded: Vec<_> = threaded.iter().map(|one| one.rank).collect();
     let in_flight = in_flight(&graph);
     let troubles = troubles(&graph);
     let cause = if !silent.is_empty() {
@@ -31,6 +36,8 @@ pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
     } else if !running.is_empty() {
         let verb = if running.len() > 1 { "compute or poll" } else { "computes or polls" };
         format!("{} still {verb}", report::ranks(running.iter().map(|one| one.rank)))
+    } else if !polling.is_empty() {
+        format!("{} could stop polling", report::ranks(polling.iter().map(|one| one.rank)))
     } else if !threaded.is_empty() {
         format!("other threads of {} could still call MPI", report::ranks(threaded))
     } else if !in_flight.is_empty() {
@@ -42,6 +49,28 @@ pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
     report.evidence = overview(size, &graph);
     report.evidence.extend(troubles.into_iter().chain(in_flight));
     report
+}
+
+/// Polling that cannot succeed. It is no deadlock, because the program may yet give up.
+fn futile_polling(snapshots: &[Snapshot]) -> Option<Report> {
+    let polls = |snapshot: &Snapshot| snapshot.waits.iter().any(|wait| wait.polls);
+    let mut if_they_never_give_up = snapshots.to_vec();
+    for snapshot in if_they_never_give_up.iter_mut().filter(|one| polls(one)) {
+        snapshot.activity = Activity::Blocked;
+    }
+    let Finding { mut report, stuck, .. } = prove(&if_they_never_give_up)?;
+    let pollers =
+        snapshots.iter().filter(|one| polls(one) && stuck.binary_search(&one.rank).is_ok());
+    let pollers: Vec<_> = pollers.map(|one| one.rank).collect();
+    if report.verdict != Verdict::Deadlock || pollers.is_empty() {
+        return None;
+    }
+    report.verdict = Verdict::Stalled;
+    report.summary = format!(
+        "polling by {} can never succeed, and no message is in flight",
+        report::ranks(pollers)
+    );
+    Some(report)
 }
 
 /// The lines of `keel status` for a job of `size` ranks. They may hold the user's own text, so

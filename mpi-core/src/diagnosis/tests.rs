@@ -19,8 +19,7 @@ fn collective(call: &str, root: Option<u32>, needs: u32) -> Operation {
     let call = CollectiveCall {
         call: call.into(),
         communicator: "MPI_COMM_WORLD".into(),
-        context: 1,
-        sequence: 0,
+        place: Some((1, Rank(0), 0)),
         root,
         operation: None,
         bytes: None,
@@ -41,7 +40,8 @@ impl Job {
 
     fn waits(self, call: &str, operations: impl IntoIterator<Item = Operation>) -> Self {
         let (operations, any) = (operations.into_iter().collect(), call == "MPI_Waitany");
-        let wait = Lingering { number: 0, call: call.into(), site: None, any, operations };
+        let wait =
+            Lingering { number: 0, call: call.into(), site: None, any, polls: false, operations };
         self.rank(Activity::Blocked).with(|rank| rank.waits.push(wait))
     }
 
@@ -59,7 +59,7 @@ impl Job {
         self.with(|rank| rank.unmatched = [message].into_iter().collect())
     }
 
-    fn traffic(self, peer: u32, sent: u32, processed: u32, busy: bool) -> Self {
+    fn traffic(self, peer: u32, sent: u64, processed: u64, busy: bool) -> Self {
         let (fabric, trouble, credits) = (None, None, None);
         let peer = PeerState { rank: Rank(peer), sent, processed, busy, fabric, trouble, credits };
         self.with(|rank| rank.peers.push(peer))
@@ -189,7 +189,7 @@ fn a_deadlock_that_a_limit_caused_names_its_setting() {
         [operation(action, [Need::Rank(Rank(dest))])]
     };
     let text = job().waits("MPI_Send", send(1)).waits("MPI_Send", send(0)).text();
-    assert!(text.contains("KEEL_EAGER_LIMIT (8192 bytes)"), "{text}");
+    assert!(text.contains("(KEEL_EAGER_LIMIT) of 8192 bytes"), "{text}");
 }
 
 #[test]

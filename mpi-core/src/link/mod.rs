@@ -427,6 +427,10 @@ impl<F: Fabric> Links<F> {
         self.with_reliable(journal, from, |peer, cx| peer.on_setup_message(cx, message));
     }
 
+    pub fn send_control(&mut self, to: Rank, message: ControlMessage) {
+        self.shared.outbox.push_back((to, message));
+    }
+
     pub fn next_control(&mut self) -> Option<(Rank, ControlMessage)> {
         self.shared.outbox.pop_front()
     }

@@ -12,12 +12,12 @@ mod throttle;
 mod wire;
 
 pub use receive::Message;
-pub(crate) use receive::{Arrived, Receive};
+pub(crate) use receive::{Arrival, Arrived, Receive};
 pub use send::SendMode;
 pub(crate) use send::{Outbound, Send};
 pub(crate) use throttle::Budgets;
 
-use crate::{Engine, RequestId};
+use crate::{Config, Engine, RequestId};
 use fabric_trait::{Fabric, Rank};
 use outbox::Outbox;
 use wire::Piece;
@@ -39,6 +39,13 @@ pub(crate) struct Peer {
     pub throttled: bool,
     /// This rank has asked that of the peer.
     pub throttling: bool,
+}
+
+impl Peer {
+    /// The longest payload that travels with its envelope when there is no throttle.
+    pub fn longest_eager(&self, config: &Config) -> usize {
+        config.eager_limit.min(self.frame_size - wire::HEADER)
+    }
 }
 
 impl<F: Fabric> Engine<F> {

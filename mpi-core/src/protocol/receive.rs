@@ -2,10 +2,11 @@
 
 use super::rendezvous::Fetch;
 use super::wire::{self, Announcement, Header, Piece};
+use crate::diagnosis::Use;
 use crate::request::{Operation, Owner};
 use crate::{
-    Buffer, Choice, Communicator, Engine, Envelope, Error, ErrorClass, Event, Incident, Pattern,
-    RequestId, Status,
+    Buffer, Choice, Communicator, Engine, Envelope, Error, ErrorClass, Event, Pattern, RequestId,
+    Status,
 };
 use fabric_trait::{Fabric, Rank, Step};
 use smallvec::SmallVec;
@@ -76,11 +77,29 @@ impl<F: Fabric> Engine<F> {
         buffer: Buffer,
     ) -> RequestId {
         let pattern = Pattern::new(communicator.context(), source, tag);
-        let mut receive = Receive { pattern, buffer, signature: 0, wildcard: None, fetch: None };
         if self.observed {
-            (receive.pattern, receive.wildcard) = self.steer(pattern);
+            return self.receive_observed(pattern, buffer);
         }
-        self.post_receive(receive, Owner::Application)
+        self.start_receive(pattern, 0, buffer, Owner::Application)
+    }
+
+    #[cold]
+    fn receive_observed(&mut self, asked: Pattern, buffer: Buffer) -> RequestId {
+        let (pattern, wildcard) = self.steer(asked);
+        let receive =
+            Receive { pattern, buffer: buffer.clone(), signature: 0, wildcard, fetch: None };
+        let id = self.requests.insert(Operation::Receive(receive), Owner::Application);
+        let of = Use {
+            receives: true,
+            context: asked.context(),
+            peer: asked.source(),
+            tag: asked.tag(),
+        };
+        self.begin_loan(id, of, buffer);
+        if !self.match_unexpected(id, pattern) {
+            self.posted.push(pattern, id);
+        }
+        id
     }
 
     /// The owner is told even if the receive completes as it starts.
@@ -223,8 +242,8 @@ impl<F: Fabric> Engine<F> {
         let (Arrival { from, message, len, .. }, Envelope { context, tag, .. }) =
             (arrival, envelope);
         self.journal.record(Event::Matched { from, message, context, tag, len });
-        if self.observed || arrival.signature != 0 {
-            self.check_match(id, envelope, arrival);
+        if (self.observed || arrival.signature != 0) && !self.check_match(id, envelope, arrival) {
+            return self.on_mismatch(id, envelope, arrival);
         }
         let Some(receive) = self.requests.receive_mut(id) else { return };
         let room = receive.buffer.len();
@@ -246,29 +265,21 @@ impl<F: Fabric> Engine<F> {
         self.complete(id, status);
     }
 
+    /// Returns whether the signatures agree.
     #[inline(never)]
-    fn check_match(&mut self, id: RequestId, envelope: Envelope, arrival: Arrival) {
-        let Some(receive) = self.requests.receive_mut(id) else { return };
-        let (Arrival { from, len, signature: sent, .. }, room) = (arrival, receive.buffer.len());
+    fn check_match(&mut self, id: RequestId, envelope: Envelope, arrival: Arrival) -> bool {
+        let Some(receive) = self.requests.receive_mut(id) else { return true };
+        let (Arrival { len, signature: sent, .. }, room) = (arrival, receive.buffer.len());
         let expected = match receive.signature {
             0 if sent != 0 && len <= room && !envelope.context.is_collective() => {
                 receive.buffer.signature(len)
             }
             signature => signature,
         };
-        if sent != 0 && expected != 0 && sent != expected {
-            self.journal.incidents.push_back(Incident::Mismatch {
-                from,
-                envelope,
-                sent,
-                expected,
-                len,
-                room,
-            });
-        }
         if let Some(number) = receive.wildcard {
             self.journal.record(Event::WildcardMatched { number, source: envelope.source });
         }
+        sent == 0 || expected == 0 || sent == expected
     }
 }
 

@@ -3,6 +3,7 @@
 use super::outbox::Queued;
 use super::rendezvous::Registration;
 use super::wire::{self, Announcement, Header};
+use crate::diagnosis::Use;
 use crate::request::{Operation, Owner};
 use crate::{Buffer, Choice, Communicator, Engine, Envelope, Event, RequestId, Status};
 use fabric_trait::{Access, Fabric, Label, Rank, Step};
@@ -28,6 +29,8 @@ pub(crate) struct Send {
     pub outbound: Outbound,
     pub message: u32,
     pub mode: SendMode,
+    /// A schedule has made this standard send synchronous.
+    pub unbuffered: bool,
     pub buffer: Buffer,
     /// Whether the envelope has left, so that the send now waits for the receiver.
     pub announced: bool,
@@ -72,27 +75,43 @@ impl<F: Fabric> Engine<F> {
         dest: u32,
         tag: i32,
         buffer: Buffer,
-        mut mode: SendMode,
+        mode: SendMode,
     ) -> RequestId {
-        let mut outbound = Outbound::new(communicator, dest, tag);
+        let outbound = Outbound::new(communicator, dest, tag);
         if self.observed {
-            if self.config().checks {
-                outbound.signature = buffer.signature(buffer.len());
-            }
-            let (to, message) = (outbound.to, self.peer(outbound.to).messages_sent);
-            if mode == SendMode::Standard
-                && self.journal.choose(Choice::Buffer { to, message }) == Some(0)
-            {
-                mode = SendMode::Synchronous;
-            }
+            return self.send_observed(outbound, dest, buffer, mode);
         }
-        let id = self.start_send(outbound, buffer, mode, Owner::Application);
-        if self.observed && id == RequestId::DONE {
+        self.start_send(outbound, buffer, mode, Owner::Application)
+    }
+
+    #[cold]
+    fn send_observed(
+        &mut self,
+        mut outbound: Outbound,
+        dest: u32,
+        buffer: Buffer,
+        mode: SendMode,
+    ) -> RequestId {
+        if self.config().checks {
+            outbound.signature = buffer.signature(buffer.len());
+        }
+        let (to, message) = (outbound.to, self.peer(outbound.to).messages_sent);
+        let unbuffered = mode == SendMode::Standard
+            && self.journal.choose(Choice::Buffer { to, message }) == Some(0);
+        let mode = if unbuffered { SendMode::Synchronous } else { mode };
+        let mut id = self.start_send(outbound, buffer.clone(), mode, Owner::Application);
+        if id == RequestId::DONE {
             // A request of its own, so that its leak can be seen.
-            return self
-                .requests
-                .insert(Operation::Complete(Status::default()), Owner::Application);
+            id = self.requests.insert(Operation::Complete(Status::default()), Owner::Application);
+        } else if let Some(send) = self.requests.send_mut(id) {
+            send.unbuffered = unbuffered;
         }
+        let Envelope { context, tag, .. } = outbound.envelope;
+        self.begin_loan(
+            id,
+            Use { receives: false, context, peer: Some(dest), tag: Some(tag) },
+            buffer,
+        );
         id
     }
 
@@ -160,6 +179,7 @@ impl<F: Fabric> Engine<F> {
             message,
             mode,
             buffer,
+            unbuffered: false,
             announced: false,
             pulled: false,
             registration: None,

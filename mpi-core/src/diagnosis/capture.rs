@@ -1,0 +1,254 @@
+//! Taking a snapshot of an engine.
+
+use super::watch::Waiter;
+use super::{
+    Action, Activity, Detail, Limit, Lingering, Members, Need, Operation, PeerState, Sample, Scope,
+    Snapshot, Unmatched,
+};
+use crate::composite::Composite;
+use crate::protocol::{Receive, Send};
+use crate::request::{Operation as State, Owner};
+use crate::{Context, Engine, LinkPhase, Pattern, RequestId, SendMode};
+use fabric_trait::{Fabric, Rank};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The operations or messages that a sample holds, apart from those that a proof needs.
+const SAMPLE: usize = 16;
+/// So many fruitless polls in a row are a loop, even if it has only just begun.
+const POLLS_OF_A_LOOP: u32 = 16;
+
+/// Describes one engine's operations, remembering what it has worked out.
+pub(super) struct Describer<'a, F> {
+    pub engine: &'a Engine<F>,
+    senders: FxHashMap<Context, Members>,
+    pub awaited: Option<FxHashMap<u32, Vec<Rank>>>,
+}
+
+impl<F: Fabric> Engine<F> {
+    /// This rank's state, for [`prove`](super::prove), [`stall`](super::stall) and
+    /// [`status`](super::status). It may read debug information.
+    pub fn snapshot(&self) -> Snapshot {
+        self.snapshot_of(Detail::Everything)
+    }
+
+    /// The same with no more than `detail`.
+    pub fn snapshot_of(&self, detail: Detail) -> Snapshot {
+        let watch = &self.watch;
+        let host = watch.surroundings.as_ref().map(|around| around.host());
+        let mut snapshot = Snapshot::new(self.config().rank, host.unwrap_or_default());
+        // Work that the next poll will do may end any wait.
+        let is_settled =
+            !self.links.has_results() && self.complete_parts.is_empty() && !self.has_user_work();
+        snapshot.activity = if is_settled { self.activity() } else { Activity::Running };
+        let mut describer = Describer::new(self);
+        let mut waits: Vec<_> = watch.waiters.iter().map(|waiter| describer.wait(waiter)).collect();
+        let mut sites: Vec<_> = watch.waiters.iter().map(|waiter| waiter.site).collect();
+        if snapshot.activity != Activity::Running || detail == Detail::Everything {
+            snapshot.pending = describer.pending();
+        }
+        let polling = &watch.polling;
+        let is_polling = polling.since.is_some() || polling.count >= POLLS_OF_A_LOOP;
+        if detail == Detail::Everything && is_polling && snapshot.activity == Activity::Running {
+            waits.push(describer.polling(std::mem::take(&mut snapshot.pending)));
+            sites.push(Some(polling.site));
+        }
+        if detail >= Detail::Counts {
+            snapshot.peers = self.peer_states();
+            snapshot.unmatched = self.unmatched();
+            snapshot.collectives = describer.recent_collectives();
+        }
+        if detail == Detail::Everything {
+            for (wait, site) in waits.iter_mut().zip(sites) {
+                wait.site = site.and_then(|site| watch.locate(site));
+            }
+            snapshot.events = self.recent_events().map(|event| event.to_string()).collect();
+        }
+        snapshot.waits = waits;
+        snapshot
+    }
+
+    fn peer_states(&self) -> Vec<PeerState> {
+        let fetching = self.requests.iter().filter_map(|(_, request)| match &request.operation {
+            State::Receive(receive) => Some(receive.fetch.as_ref()?.from),
+            _ => None,
+        });
+        let fetching: FxHashSet<Rank> = fetching.collect();
+        let state = |(rank, peer): (Rank, &crate::protocol::Peer)| {
+            let link = self.links.state(rank);
+            let trouble = link.and_then(|link| match link.phase {
+                LinkPhase::Connecting => Some("connecting".to_owned()),
+                LinkPhase::Recovering => Some("recovering".to_owned()),
+                LinkPhase::Up | LinkPhase::Closed => None,
+            });
+            let transfers = fetching.contains(&rank) || link.is_some_and(|link| link.transfers > 0);
+            PeerState {
+                rank,
+                sent: peer.frames_sent,
+                processed: peer.frames_handled,
+                busy: peer.outbox.len() > 0 || transfers || trouble.is_some(),
+                fabric: link.map(|link| link.fabric),
+                trouble,
+                credits: link.and_then(|link| link.credits),
+            }
+        };
+        self.peers.iter().map(state).collect()
+    }
+
+    /// The oldest few with different envelopes.
+    pub(super) fn unmatched(&self) -> Sample<Unmatched> {
+        let mut sample = Sample::<Unmatched>::default();
+        for (envelope, arrived) in self.unexpected.iter().filter(|it| !it.0.context.is_collective())
+        {
+            let (from, context, tag) = (arrived.arrival.from, envelope.context.0, envelope.tag);
+            let is_alike =
+                |seen: &Unmatched| (seen.from, seen.context, seen.tag) == (from, context, tag);
+            if sample.items.len() < SAMPLE && !sample.items.iter().any(is_alike) {
+                sample.items.push(Unmatched {
+                    from,
+                    context,
+                    tag,
+                    bytes: arrived.arrival.len as u64,
+                });
+            }
+            sample.total += 1;
+        }
+        sample
+    }
+}
+
+/// Keeps the first few operations, and after them each that adds to the wait graph.
+fn sample(
+    operations: impl Iterator<Item = Operation>,
+    matters: fn(&Action) -> bool,
+) -> Sample<Operation> {
+    let mut seen = FxHashSet::default();
+    let mut sample = Sample::default();
+    for operation in operations {
+        let is_new = matters(&operation.action)
+            && seen.insert((operation.action.has_steps(), operation.needs.clone()));
+        if is_new || sample.items.len() < SAMPLE {
+            sample.items.push(operation);
+        }
+        sample.total += 1;
+    }
+    sample
+}
+
+impl<'a, F: Fabric> Describer<'a, F> {
+    pub fn new(engine: &'a Engine<F>) -> Self {
+        Self { engine, senders: FxHashMap::default(), awaited: None }
+    }
+
+    pub fn scope(&self, context: Context) -> Scope {
+        let known = self.engine.communicator(context);
+        let (rank, size) = known.as_ref().map_or((0, 0), |it| (it.rank(), it.remote_size()));
+        let name = match known.map(|known| known.name()) {
+            None => "a freed communicator".to_owned(),
+            Some(name) if name.is_empty() => format!("an unnamed communicator of size {size}"),
+            Some(name) => name,
+        };
+        Scope { name, context: context.0, rank, size }
+    }
+
+    fn wait(&mut self, waiter: &Waiter) -> Lingering {
+        let &Waiter { number, call, any, ref requests, probe, .. } = waiter;
+        let is_over = any && requests.iter().any(|&id| self.engine.is_complete(id));
+        let probe = probe.map(|pattern| self.probe(pattern));
+        let requests = requests.iter().filter(|_| !is_over).filter_map(|&id| self.request(id));
+        let operations = sample(requests.chain(probe), |_| true);
+        Lingering { number, call: call.to_owned(), site: None, any, polls: false, operations }
+    }
+
+    /// A loop that polls may be after any pending request, or any message that it probed for.
+    fn polling(&mut self, mut operations: Sample<Operation>) -> Lingering {
+        let polling = &self.engine.watch.polling;
+        operations.items.extend(polling.probes.iter().map(|&pattern| self.probe(pattern)));
+        operations.total += polling.probes.len() as u64;
+        let call = polling.call.to_owned();
+        Lingering { number: 0, call, site: None, any: true, polls: true, operations }
+    }
+
+    fn pending(&mut self) -> Sample<Operation> {
+        let engine = self.engine;
+        let awaited: FxHashSet<_> =
+            engine.watch.waiters.iter().flat_map(|it| &it.requests).collect();
+        let requests = engine.requests.iter().filter(|(id, request)| {
+            !matches!(request.owner, Owner::Parent(_)) && !awaited.contains(id)
+        });
+        sample(requests.filter_map(|(id, _)| self.request(id)), Action::has_steps)
+    }
+
+    /// `None` if it is complete, or is `MPI_Finalize`, which a rank's activity stands for.
+    pub fn request(&mut self, id: RequestId) -> Option<Operation> {
+        let alone = |words: String| Operation {
+            action: Action::Local(words),
+            scope: Scope::default(),
+            needs: Vec::new(),
+        };
+        match &self.engine.requests.get(id)?.operation {
+            State::Free | State::Complete(_) | State::Composite(Composite::Finalize) => None,
+            State::Send(send) => Some(self.send(send)),
+            State::Receive(receive) => Some(self.receive(receive)),
+            State::Composite(Composite::Proof(peer)) => {
+                Some(alone(format!("the path to rank {peer}")))
+            }
+            State::Composite(Composite::Collective(slot)) => self.collective(*slot),
+            State::Composite(Composite::External) => {
+                Some(alone("a request that the program completes".to_owned()))
+            }
+        }
+    }
+
+    fn send(&self, send: &Send) -> Operation {
+        let (engine, to, envelope) = (self.engine, send.outbound.to, send.outbound.envelope);
+        let communicator = engine.communicator(envelope.context);
+        let dest = communicator.and_then(|known| known.remote_group().rank_of(to)).unwrap_or(to.0);
+        let (bytes, config) = (send.buffer.len() as u64, engine.config());
+        let eager_limit = engine.peers.get(to).map_or(0, |peer| peer.longest_eager(config)) as u64;
+        let limit = match send.mode {
+            SendMode::Synchronous if send.unbuffered => Some(Limit::Schedule),
+            SendMode::Synchronous => None,
+            SendMode::Standard if bytes > eager_limit => Some(Limit::Eager(eager_limit)),
+            SendMode::Standard => Some(Limit::Unexpected(config.unexpected_budget as u64)),
+        };
+        Operation {
+            action: Action::Send { dest, tag: envelope.tag, bytes, limit },
+            scope: self.scope(envelope.context),
+            needs: (send.announced && !send.pulled).then_some(Need::Rank(to)).into_iter().collect(),
+        }
+    }
+
+    fn receive(&mut self, receive: &Receive) -> Operation {
+        let mut operation = self.awaiting(receive.pattern, receive.fetch.is_some());
+        if let (Some(_), Action::Receive { source, .. }) = (receive.wildcard, &mut operation.action)
+        {
+            // A schedule may have narrowed it, but the program wrote a wildcard.
+            *source = None;
+        }
+        operation
+    }
+
+    fn probe(&mut self, pattern: Pattern) -> Operation {
+        let is_there = self.engine.unexpected.iter().any(|(envelope, _)| pattern.matches(envelope));
+        self.awaiting(pattern, is_there)
+    }
+
+    fn awaiting(&mut self, pattern: Pattern, has_matched: bool) -> Operation {
+        let context = pattern.context();
+        let need = match (self.engine.communicator(context), pattern.source()) {
+            (Some(known), Some(source)) if source < known.remote_size() => {
+                Need::Rank(known.peer(source))
+            }
+            (Some(known), _) if context != Context::WORLD => {
+                let members = || known.remote_group().members().collect();
+                Need::AnyOf(self.senders.entry(context).or_insert_with(members).clone())
+            }
+            _ => Need::AnyOf(Members::all(self.engine.config().size)),
+        };
+        Operation {
+            action: Action::Receive { source: pattern.source(), tag: pattern.tag() },
+            scope: self.scope(context),
+            needs: (!has_matched).then_some(need).into_iter().collect(),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! The ranks' talk about hangs, over the control channel.
+//!
+//! A rank whose wait lingers nudges its superior, and the nudges merge on their way up the tree.
+//! The highest rank that answers, normally rank 0, holds the [`Inquiry`]. Nothing here is sent
+//! twice: a wait that goes on nudges again.
+
+use super::inquiry::{Inquiry, Step};
+use super::mismatch::collective_mismatch;
+use super::survey::{Outbox, PATIENCE, Question, Survey};
+use super::{Detail, Members, Snapshot, tree};
+use crate::Instant;
+use crate::report::Report;
+use fabric_trait::Rank;
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// The least time from the end of one inquiry to the start of the next.
+const PAUSE: Duration = Duration::from_secs(1);
+/// The most rounds that one rank serves at once.
+const SURVEYS: usize = 64;
+
+/// What detectors say to each other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    /// Asks for an inquiry, and with `stalled` for a report even if nothing is proved.
+    Nudge {
+        stalled: bool,
+    },
+    /// The nudge is now the sender's to pass on.
+    Heard,
+    /// Asks for the snapshots of the ranks from the recipient up to `end`.
+    Ask {
+        question: Question,
+        end: u32,
+    },
+    Answer {
+        asker: Rank,
+        round: u32,
+        snapshot: Option<Box<Snapshot>>,
+        last: bool,
+    },
+}
+
+/// A wish for an inquiry, until a superior takes it over.
+struct Wish {
+    stalled: bool,
+    /// The superiors that have been nudged.
+    tried: usize,
+    due: Instant,
+}
+
+/// What this rank does with the answers to a round of its own.
+enum Purpose {
+    Inquiry(Inquiry),
+    /// To say what a peer called, or else to give this report.
+    Mismatch(Report),
+}
+
+pub(super) struct Detector {
+    rank: Rank,
+    size: u32,
+    wish: Option<Wish>,
+    /// Other ranks' rounds.
+    serving: Vec<Survey>,
+    asking: Option<(Survey, Purpose)>,
+    rounds: u32,
+    rested: Instant,
+    /// A report that ends the job has been made.
+    concluded: bool,
+    pub outbox: Outbox,
+    pub reports: VecDeque<Report>,
+}
+
+/// Gives this rank's snapshot in answer to a question.
+pub(super) type Witness<'a> = &'a mut dyn FnMut(&Question) -> Snapshot;
+
+impl Detector {
+    pub fn new(rank: Rank, size: u32) -> Self {
+        Self {
+            rank,
+            size,
+            wish: None,
+            serving: Vec::new(),
+            asking: None,
+            rounds: 0,
+            rested: Instant(0),
+            concluded: false,
+            outbox: Outbox::new(),
+            reports: VecDeque::new(),
+        }
+    }
+
+    /// Sees to it that an inquiry starts soon.
+    pub fn suspect(&mut self, stalled: bool, now: Instant) {
+        if self.wish.as_ref().is_none_or(|wish| stalled && !wish.stalled) {
+            self.wish = Some(Wish { stalled, tried: 0, due: now });
+        }
+    }
+
+    /// Ends the job with `report`, or with a fuller one if `peer` says what it called.
+    pub fn explain_mismatch(&mut self, peer: Rank, report: Report, now: Instant, witness: Witness) {
+        if !self.concluded && !matches!(self.asking, Some((_, Purpose::Mismatch(_)))) {
+            let mut survey = self.open(Detail::Everything, false, Members::default(), witness);
+            survey.ask(peer.0..peer.0 + 1, now, &mut self.outbox);
+            self.asking = Some((survey, Purpose::Mismatch(report)));
+        }
+    }
+
+    pub fn receive(&mut self, from: Rank, message: Message, now: Instant, witness: Witness) {
+        match message {
+            Message::Nudge { stalled } => {
+                self.outbox.push_back((from, Message::Heard));
+                self.suspect(stalled, now);
+            }
+            Message::Heard => drop(self.wish.take_if(|wish| wish.tried > 0)),
+            Message::Ask { question, end } if self.serving.len() < SURVEYS => {
+                let own = Box::new(self.testify(&question, witness));
+                let mut survey = Survey::new(question, Some(from));
+                survey.ask(self.rank.0 + 1..end.min(self.size), now, &mut self.outbox);
+                survey.pass_on(Some(own), &mut self.outbox);
+                self.serving.push(survey);
+            }
+            Message::Ask { .. } => {}
+            Message::Answer { asker, round, mut snapshot, last } => {
+                let own = self.asking.as_mut().map(|(survey, _)| survey);
+                for survey in self.serving.iter_mut().chain(own) {
+                    if (survey.question.asker, survey.question.round) == (asker, round) {
+                        survey.hear(from, last, now);
+                        survey.pass_on(snapshot.take(), &mut self.outbox);
+                    }
+                }
+            }
+        }
+        self.advance(now, witness);
+    }
+
+    pub fn tick(&mut self, now: Instant, witness: Witness) {
+        let own = self.asking.as_mut().map(|(survey, _)| survey);
+        for survey in self.serving.iter_mut().chain(own) {
+            survey.go_round(now, &mut self.outbox);
+        }
+        self.advance(now, witness);
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let own = self.asking.as_ref().map(|(survey, _)| survey);
+        let wish = self.wish.as_ref().filter(|_| own.is_none() && !self.concluded);
+        let surveys = self.serving.iter().chain(own).filter_map(Survey::deadline);
+        surveys.chain(wish.map(|wish| wish.due)).min()
+    }
+
+    fn advance(&mut self, now: Instant, witness: Witness) {
+        self.serving.retain(|survey| !survey.is_done());
+        if self.asking.is_none() && !self.concluded {
+            self.pursue_wish(now, witness);
+        }
+        while let Some((survey, purpose)) = self.asking.take_if(|(survey, _)| survey.is_done()) {
+            self.finish_round(survey, purpose, now, witness);
+        }
+    }
+
+    fn pursue_wish(&mut self, now: Instant, witness: Witness) {
+        let Some(wish) = self.wish.as_mut().filter(|wish| wish.due <= now) else { return };
+        if let Some(&superior) = tree::superiors(self.rank, self.size).get(wish.tried) {
+            self.outbox.push_back((superior, Message::Nudge { stalled: wish.stalled }));
+            wish.tried += 1;
+            wish.due = now + PATIENCE;
+        } else if now < self.rested {
+            wish.due = self.rested;
+        } else {
+            // A stall stays wished for until the round that describes it.
+            self.wish.take_if(|wish| !wish.stalled);
+            self.start_round(Inquiry::Glance, Members::default(), now, witness);
+        }
+    }
+
+    fn testify(&mut self, question: &Question, witness: Witness) -> Snapshot {
+        self.wish.take_if(|wish| wish.stalled && question.for_stall);
+        witness(question)
+    }
+
+    fn open(
+        &mut self,
+        detail: Detail,
+        for_stall: bool,
+        silent: Members,
+        witness: Witness,
+    ) -> Survey {
+        self.rounds = self.rounds.wrapping_add(1);
+        let question = Question { asker: self.rank, round: self.rounds, detail, for_stall, silent };
+        let own = self.testify(&question, witness);
+        let mut survey = Survey::new(question, None);
+        survey.answers.insert(self.rank, own);
+        survey
+    }
+
+    fn start_round(&mut self, inquiry: Inquiry, silent: Members, now: Instant, witness: Witness) {
+        let for_stall = matches!(inquiry, Inquiry::DescribeStall);
+        let mut survey = self.open(inquiry.detail(), for_stall, silent, witness);
+        survey.ask(0..self.rank.0, now, &mut self.outbox);
+        survey.ask(self.rank.0 + 1..self.size, now, &mut self.outbox);
+        self.asking = Some((survey, Purpose::Inquiry(inquiry)));
+    }
+
+    fn finish_round(&mut self, survey: Survey, purpose: Purpose, now: Instant, witness: Witness) {
+        self.rested = now + PAUSE;
+        let silent = (0..self.size).map(Rank).filter(|rank| !survey.answers.contains_key(rank));
+        let silent = silent.collect();
+        let answers: Vec<_> = survey.answers.into_values().collect();
+        let step = match purpose {
+            Purpose::Inquiry(inquiry) => inquiry.conclude(self.size, answers),
+            Purpose::Mismatch(report) => Step::Report(
+                collective_mismatch(&answers.iter().collect::<Vec<_>>()).unwrap_or(report),
+            ),
+        };
+        match step {
+            Step::Next(inquiry) => self.start_round(inquiry, silent, now, witness),
+            Step::Report(report) => {
+                self.concluded |= report.verdict.ends_job();
+                self.reports.push_back(report);
+            }
+            Step::Nothing if self.wish.as_ref().is_some_and(|wish| wish.stalled) => {
+                self.start_round(Inquiry::DescribeStall, silent, now, witness);
+            }
+            Step::Nothing => {}
+        }
+    }
+}
