@@ -8,6 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, bail};
+use clap::{Arg, ArgAction};
 
 use crate::installation::Installation;
 
@@ -18,14 +19,35 @@ pub enum Language {
     Fortran,
 }
 
+pub const WRAPPERS: [(&str, Language); 6] = [
+    ("mpicc", Language::C),
+    ("mpicxx", Language::Cxx),
+    ("mpic++", Language::Cxx),
+    ("mpifort", Language::Fortran),
+    ("mpif90", Language::Fortran),
+    ("mpif77", Language::Fortran),
+];
+
+/// For the man page only: a wrapper passes on every flag that it does not know.
+pub fn manual(name: &'static str) -> clap::Command {
+    let question = |flag, help| Arg::new(flag).long(flag).help(help).action(ArgAction::SetTrue);
+    clap::Command::new(name)
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Runs the system's compiler with the flags that Keel needs")
+        .disable_help_flag(true)
+        .disable_version_flag(true)
+        .arg(question("show", "Prints the command, and does not run it"))
+        .arg(question("showme:compile", "Prints the flags for compiling"))
+        .arg(question("showme:link", "Prints the flags for linking"))
+        .arg(Arg::new("COMPILER").long("cc").require_equals(true).help(
+            "The compiler to run [default: MPICH_CC, MPICH_CXX or MPICH_FC, else cc, c++ or gfortran]",
+        ))
+        .arg(Arg::new("ARGUMENTS").num_args(..).help("Passed on to the compiler"))
+}
+
 impl Language {
     pub fn of_wrapper(name: &str) -> Option<Self> {
-        match name {
-            "mpicc" => Some(Self::C),
-            "mpicxx" | "mpic++" => Some(Self::Cxx),
-            "mpifort" | "mpif90" | "mpif77" => Some(Self::Fortran),
-            _ => None,
-        }
+        WRAPPERS.iter().find(|(known, _)| *known == name).map(|&(_, language)| language)
     }
 
     /// The compiler and its own flags, from the variables that other MPIs' wrappers read.

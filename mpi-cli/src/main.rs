@@ -60,7 +60,7 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if let Some(language) = name.and_then(Language::of_wrapper) {
         return compiler::run(language, &words[1..]);
     }
-    if matches!(name, Some("mpiexec" | "mpirun")) {
+    if name.is_some_and(|name| run::NAMES.contains(&name)) {
         return run::run(run::Args::parse_from(respelt(&run::Args::command(), words, 1)));
     }
     let keel = Keel::command();

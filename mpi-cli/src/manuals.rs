@@ -6,6 +6,9 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use clap_mangen::Man;
+
+use crate::{Keel, compiler, run};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,17 +19,26 @@ pub struct Args {
 pub fn run(Args { share }: Args) -> anyhow::Result<ExitCode> {
     let pages = share.join("man/man1");
     fs::create_dir_all(&pages)?;
-    clap_mangen::generate_to(crate::Keel::command(), &pages)?;
+    clap_mangen::generate_to(Keel::command(), &pages)?;
+    let launchers = run::NAMES.map(|name| run::Args::command().name(name));
+    for command in
+        compiler::WRAPPERS.map(|(name, _)| compiler::manual(name)).iter().chain(&launchers)
+    {
+        Man::new(command.clone()).generate_to(&pages)?;
+    }
 
-    for (shell, file) in [
-        (Shell::Bash, "bash-completion/completions/keel"),
-        (Shell::Zsh, "zsh/vendor-completions/_keel"),
-        (Shell::Fish, "fish/vendor_completions.d/keel.fish"),
-    ] {
-        let (path, mut script) = (share.join(file), Vec::new());
-        clap_complete::generate(shell, &mut crate::Keel::command(), "keel", &mut script);
-        fs::create_dir_all(path.parent().unwrap_or(&share))?;
-        fs::write(path, script)?;
+    for mut command in [Keel::command()].into_iter().chain(launchers) {
+        let name = command.get_name().to_owned();
+        for (shell, file) in [
+            (Shell::Bash, format!("bash-completion/completions/{name}")),
+            (Shell::Zsh, format!("zsh/vendor-completions/_{name}")),
+            (Shell::Fish, format!("fish/vendor_completions.d/{name}.fish")),
+        ] {
+            let (path, mut script) = (share.join(file), Vec::new());
+            clap_complete::generate(shell, &mut command, &name, &mut script);
+            fs::create_dir_all(path.parent().unwrap_or(&share))?;
+            fs::write(path, script)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

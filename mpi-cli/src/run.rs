@@ -12,6 +12,8 @@ use mpi_core::report::{Report, Verdict};
 
 use crate::launch::{self, Ending, Flags, Job, Section};
 
+pub const NAMES: [&str; 2] = ["mpiexec", "mpirun"];
+
 /// Runs an MPI job. Binaries built for MPICH get Keel's library.
 #[derive(Parser)]
 #[command(name = "mpiexec", version = concat!("(Keel) ", env!("CARGO_PKG_VERSION")), args_override_self = true)]

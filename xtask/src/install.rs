@@ -7,6 +7,10 @@ use std::path::Path;
 use anyhow::Context;
 use xshell::{Shell, cmd};
 
+use crate::packages::{BUILD, VERBS};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// The other names of `bin/keel`.
 pub const COMMANDS: [&str; 8] =
     ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"];
@@ -36,7 +40,10 @@ pub struct Build {
 pub fn run(shell: &Shell, build: &Build, prefix: &Path) -> anyhow::Result<()> {
     let profile = &build.profile;
     let features = build.without_verbs.then_some("--no-default-features");
-    cmd!(shell, "cargo build --profile {profile} -p mpi-cli -p mpi-capi {features...}").run()?;
+    cmd!(shell, "cargo build --profile {profile} -p mpi-cli -p mpi-capi {features...}").run().with_context(|| {
+        let debian = [BUILD, VERBS].concat().iter().map(|names| names.0).collect::<Vec<_>>();
+        format!("the build failed. It needs these Debian packages or their like, most of them only for verbs (see --without-verbs): {}", debian.join(" "))
+    })?;
     let built = crate::target().join(if profile == "dev" { "debug" } else { profile });
 
     copy(&built.join("keel"), &prefix.join("bin/keel"))?;
@@ -49,12 +56,13 @@ pub fn run(shell: &Shell, build: &Build, prefix: &Path) -> anyhow::Result<()> {
     }
     headers(shell, &prefix.join("include"))?;
 
-    let pkg_config = include_str!("../../packaging/keel.pc");
-    let pkg_config = pkg_config.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+    let pkg_config = include_str!("../../packaging/keel.pc").replace("@VERSION@", VERSION);
     shell.write_file(prefix.join("lib/pkgconfig/keel.pc"), pkg_config)?;
     for name in ["mpi.pc", "mpich.pc"] {
         link("keel.pc", &prefix.join("lib/pkgconfig").join(name))?;
     }
+    let module = include_str!("../../packaging/modulefile").replace("@VERSION@", VERSION);
+    shell.write_file(prefix.join("share/modulefiles/keel").join(VERSION), module)?;
     let (keel, share) = (prefix.join("bin/keel"), prefix.join("share"));
     cmd!(shell, "{keel} manuals {share}").quiet().run()?;
     eprintln!("Keel is installed in {}", prefix.display());

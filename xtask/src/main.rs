@@ -1,25 +1,57 @@
 //! `cargo xtask`: the commands that set up, test, install, package and measure Keel.
 //!
-//! It uses no other crate of Keel, so it builds before their system packages are installed.
-//! Read `install.rs` first.
+//! It uses only the table that `mpi.h` is made from, so it builds before any system package is
+//! installed. Read `install.rs` first.
 
+mod demo;
+mod dist;
 mod install;
+mod packages;
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
 
 use clap::Parser;
-use xshell::Shell;
+use xshell::{Shell, cmd};
+
+use install::Build;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Installs what is missing, builds Keel, runs a job, then finds and replays a hang.
+    Demo {
+        #[command(flatten)]
+        build: Build,
+    },
+    /// Installs what is missing and runs the tests.
+    Test {
+        /// Passed on to `cargo test`, such as a part of a test's name.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Builds Keel and installs it into a folder, which can be moved afterwards.
     Install {
         #[arg(long, value_name = "DIR")]
         prefix: PathBuf,
         #[command(flatten)]
-        build: install::Build,
+        build: Build,
+    },
+    /// Makes a tarball and, where there is dpkg-deb, a Debian package.
+    Dist {
+        /// Where to put them [default: target/dist]
+        #[arg(long, value_name = "DIR")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        build: Build,
+    },
+    /// Compares a release build with the other MPI libraries.
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Passed on to the benchmark; `--help` lists them.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
     },
 }
 
@@ -28,8 +60,25 @@ fn main() -> anyhow::Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(repository());
     match task {
-        Task::Install { prefix, build } => {
-            install::run(&shell, &build, &std::path::absolute(prefix)?)
+        Task::Demo { build } => demo::run(&shell, build),
+        Task::Test { arguments } => {
+            packages::require(&shell, &[packages::BUILD, packages::VERBS], &packages::for_tests())?;
+            Ok(cmd!(shell, "cargo test --workspace --no-fail-fast {arguments...}").run()?)
+        }
+        Task::Install { prefix, build } => install::run(&shell, &build, &path::absolute(prefix)?),
+        Task::Dist { output, build } => {
+            dist::run(&shell, &build, &path::absolute(output.unwrap_or(target().join("dist")))?)
+        }
+        Task::Bench { arguments } => {
+            let prefix = target().join("keel");
+            install::run(
+                &shell,
+                &Build { profile: "release".into(), without_verbs: false },
+                &prefix,
+            )?;
+            cmd!(shell, "cargo build --quiet -p benches --bin benches").run()?;
+            let benches = target().join("debug/benches");
+            Ok(cmd!(shell, "{benches} --prefix {prefix} {arguments...}").run()?)
         }
     }
 }
