@@ -57,12 +57,7 @@ impl<'a> Row<'a> {
     }
 
     fn of_wait(snapshot: &'a Snapshot, wait: &'a Lingering) -> Self {
-        let mut row = Self::plain(snapshot, &wait.call).at(wait.site.as_deref());
-        row.text.operations(wait);
-        if wait.polls {
-            row.text.text(", in a loop");
-        }
-        row
+        Self { snapshot, text: Text::of_wait(wait), site: wait.site.as_deref() }
     }
 }
 
@@ -77,7 +72,23 @@ impl fmt::Display for Operation {
     }
 }
 
+impl fmt::Display for Lingering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Text::of_wait(self).spell(|_, value, _| value.to_string()))?;
+        self.site.iter().try_for_each(|site| write!(f, "  {site}"))
+    }
+}
+
 impl Text {
+    fn of_wait(wait: &Lingering) -> Self {
+        let mut text = Self(vec![Piece::Text(wait.call.clone())]);
+        text.operations(wait);
+        if wait.polls {
+            text.text(", in a loop");
+        }
+        text
+    }
+
     fn operations(&mut self, wait: &Lingering) {
         match &wait.operations.items[..] {
             [] => {}

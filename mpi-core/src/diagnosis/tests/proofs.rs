@@ -1,92 +1,5 @@
 use super::*;
 use crate::report::Verdict;
-use fabric_trait::Rank;
-
-fn operation(action: Action, needs: impl IntoIterator<Item = Need>) -> Operation {
-    let scope = Scope { name: "MPI_COMM_WORLD".into(), ..Scope::default() };
-    Operation { action, scope, needs: needs.into_iter().collect() }
-}
-
-fn receive(source: u32, tag: i32) -> Operation {
-    operation(Action::Receive { source: Some(source), tag: Some(tag) }, [Need::Rank(Rank(source))])
-}
-
-fn wildcard(size: u32) -> Operation {
-    operation(Action::Receive { source: None, tag: None }, [Need::AnyOf(Members::all(size))])
-}
-
-fn collective(call: &str, root: Option<u32>, needs: u32) -> Operation {
-    let call = CollectiveCall {
-        call: call.into(),
-        communicator: "MPI_COMM_WORLD".into(),
-        place: Some((1, Rank(0), 0)),
-        root,
-        operation: None,
-        bytes: None,
-    };
-    operation(Action::Collective(call), [Need::Rank(Rank(needs))])
-}
-
-/// Builds a job one rank at a time.
-#[derive(Default)]
-struct Job(Vec<Snapshot>);
-
-impl Job {
-    fn rank(mut self, activity: Activity) -> Self {
-        let rank = self.0.len() as u32;
-        self.0.push(Snapshot { activity, ..Snapshot::new(Rank(rank), format!("node{rank}")) });
-        self
-    }
-
-    fn waits(self, call: &str, operations: impl IntoIterator<Item = Operation>) -> Self {
-        let (operations, any) = (operations.into_iter().collect(), call == "MPI_Waitany");
-        let wait =
-            Lingering { number: 0, call: call.into(), site: None, any, polls: false, operations };
-        self.rank(Activity::Blocked).with(|rank| rank.waits.push(wait))
-    }
-
-    fn receives(self, source: u32, tag: i32) -> Self {
-        self.waits("MPI_Recv", [receive(source, tag)])
-    }
-
-    fn with(mut self, change: impl FnOnce(&mut Snapshot)) -> Self {
-        change(self.0.last_mut().unwrap());
-        self
-    }
-
-    fn holding(self, from: u32, context: u64, tag: i32) -> Self {
-        let message = Unmatched { from: Rank(from), context, tag, bytes: 4 };
-        self.with(|rank| rank.unmatched = [message].into_iter().collect())
-    }
-
-    fn traffic(self, peer: u32, sent: u64, processed: u64, busy: bool) -> Self {
-        let (fabric, trouble, credits) = (None, None, None);
-        let peer = PeerState { rank: Rank(peer), sent, processed, busy, fabric, trouble, credits };
-        self.with(|rank| rank.peers.push(peer))
-    }
-
-    fn finding(mut self) -> Option<Finding> {
-        let size = self.0.len() as u32;
-        for snapshot in &mut self.0 {
-            for operation in snapshot.waits.iter_mut().flat_map(|wait| &mut wait.operations.items) {
-                (operation.scope.rank, operation.scope.size) = (snapshot.rank.0, size);
-            }
-        }
-        prove(&self.0)
-    }
-
-    fn stuck(self) -> Vec<u32> {
-        self.finding().map_or(Vec::new(), |found| found.stuck.iter().map(|rank| rank.0).collect())
-    }
-
-    fn text(self) -> String {
-        self.finding().unwrap().report.to_string()
-    }
-}
-
-fn job() -> Job {
-    Job::default()
-}
 
 #[test]
 fn a_wrong_tag_is_reported_with_its_near_miss() {
@@ -219,4 +132,16 @@ fn a_stall_names_the_ranks_that_run_or_are_silent() {
     let Job(ranks) = job().receives(1, 0).rank(Activity::Running);
     assert_eq!(stall(2, &ranks).summary, "rank 0 waits, and rank 1 still computes or polls");
     assert_eq!(stall(2, &ranks[..1]).summary, "rank 0 waits, and no answer comes from rank 1");
+}
+
+#[test]
+fn polling_that_cannot_succeed_is_a_stall_with_its_near_miss() {
+    let polls =
+        |rank: &mut Snapshot| (rank.activity, rank.waits[0].polls) = (Activity::Running, true);
+    let poller = job().waits("MPI_Test", [receive(1, 8)]).with(polls).holding(1, 0, 7);
+    let Job(ranks) = poller.rank(Activity::Finalizing);
+    assert_eq!(prove(&ranks), None);
+    let text = stall(2, &ranks).to_string();
+    assert!(text.starts_with("keel: stalled: polling by rank 0 can never succeed"), "{text}");
+    assert!(text.contains("Is tag 8 meant to be 7?"), "{text}");
 }
