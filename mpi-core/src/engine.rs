@@ -9,6 +9,7 @@ use crate::link::{Links, Polled, Slot};
 use crate::matching::{Posted, Unexpected};
 use crate::protocol::{Arrived, Budgets, Peer};
 use crate::request::{Operation, Owner, Requests};
+use crate::rma::Windows;
 use crate::time::earlier;
 use crate::{
     Choice, Config, ControlMessage, Counters, Event, Incident, Instant, LinkState, RequestId,
@@ -31,6 +32,7 @@ pub struct Engine<F> {
     pub(crate) unexpected: Unexpected<Arrived>,
     pub(crate) budgets: Budgets,
     pub(crate) collectives: Collectives,
+    pub(crate) windows: Windows,
     /// Peers whose outbox may hold frames.
     pub(crate) backlogged: Vec<Rank>,
     /// Whether a schedule or the costly checks are on, so that no short cut may be taken.
@@ -63,6 +65,7 @@ impl<F: Fabric> Engine<F> {
             unexpected: Unexpected::default(),
             budgets: Budgets::default(),
             collectives: Collectives::default(),
+            windows: Windows::default(),
             backlogged: Vec::new(),
             wildcards: 0,
             finalize: None,

@@ -25,6 +25,7 @@ mod link;
 mod op;
 mod protocol;
 mod request;
+mod rma;
 mod time;
 mod topology;
 
@@ -46,5 +47,6 @@ pub use matching::{Envelope, Pattern};
 pub use op::{Op, Operation, UserFunction};
 pub use protocol::{Message, SendMode};
 pub use request::{RequestId, Status, Wait};
+pub use rma::{Access, Exposed, Lock, Target, WindowId};
 pub use time::Instant;
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, fill_dimensions};

@@ -11,6 +11,7 @@ mod process;
 mod settings;
 mod surroundings;
 mod sync;
+mod window;
 
 pub use backend::Backend;
 pub use host::{Host, Inbound, Pace, Turn};
@@ -18,6 +19,7 @@ pub use lock::{BiasedLock, Guard};
 pub use process::{Call, Engine, Helped, Process};
 pub use settings::{FabricChoice, Setting, Settings};
 pub use surroundings::ThisProcess;
+pub use window::{Window, WindowMemory};
 
 /// Changes whenever ranks of two builds could misunderstand each other.
 const PROTOCOL_VERSION: u32 = 1;

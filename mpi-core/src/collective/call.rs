@@ -110,7 +110,7 @@ pub enum Collective {
 
 macro_rules! kinds {
     ($($variant:ident $name:literal,)*) => {
-        /// Every call that all ranks of a communicator make together.
+        /// Every call that runs as a plan.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum CollectiveKind { $(#[doc = $name] $variant,)* }
 
@@ -157,6 +157,20 @@ kinds! {
     CreateWindow "MPI_Win_create",
     Fence "MPI_Win_fence",
     FreeWindow "MPI_Win_free",
+    WindowStart "MPI_Win_start",
+    WindowComplete "MPI_Win_complete",
+    WindowWait "MPI_Win_wait",
+    WindowLock "MPI_Win_lock",
+    WindowLockAll "MPI_Win_lock_all",
+    WindowFlush "MPI_Win_flush",
+}
+
+impl CollectiveKind {
+    /// False for the calls that synchronise only some of a window's ranks.
+    #[inline]
+    pub fn is_collective(self) -> bool {
+        (self as u8) < Self::WindowStart as u8
+    }
 }
 
 /// What every rank of one collective must give alike.

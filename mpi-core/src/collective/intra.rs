@@ -12,10 +12,7 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
     let hosts = comm.hosts(host_of).filter(|_| plan.commutes());
     let place = |root: &Root| if let Root::Rank(root) = root { *root as usize } else { team.me };
     match collective {
-        Collective::Barrier => match hosts {
-            Some(hosts) => hosts.barrier(plan),
-            None => barrier::barrier(plan, team),
-        },
+        Collective::Barrier => barrier_of(plan, comm, host_of),
         Collective::Bcast { buffer, root } => match hosts {
             Some(hosts) => hosts.bcast(plan, buffer, team.member(place(root)), host_of),
             None => bcast::bcast(plan, team, buffer, place(root)),
@@ -81,6 +78,14 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
         Collective::NeighborAlltoall { send, receive } => {
             neighbours(plan, comm, each(send), receive)
         }
+    }
+}
+
+#[inline]
+pub(crate) fn barrier_of(plan: &mut Plan, comm: &Communicator, host_of: HostOf) {
+    match comm.hosts(host_of) {
+        Some(hosts) => hosts.barrier(plan),
+        None => barrier::barrier(plan, Team::new(comm.group(), comm.rank())),
     }
 }
 

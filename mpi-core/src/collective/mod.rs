@@ -24,15 +24,17 @@ mod scratch;
 mod topologies;
 mod tree;
 
+pub(crate) use allgather::allgather;
 pub use call::{Agreement, Collective, CollectiveCall, CollectiveKind, PersistentTag, Root};
 pub use creation::Pending;
 pub(crate) use hosts::{HostOf, Hosts};
+pub(crate) use intra::barrier_of;
+pub(crate) use plan::{Plan, Step, Team};
 pub(crate) use run::Collectives;
 pub use run::UserWork;
 
 use crate::{Choice, Communicator, Engine, RequestId, Result};
 use fabric_trait::{Fabric, Rank};
-use plan::Team;
 
 impl<F: Fabric> Engine<F> {
     /// Says which host each rank is on, the same on every rank. Until then all share one.

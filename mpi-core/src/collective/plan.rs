@@ -2,7 +2,7 @@
 
 use super::scratch::Scratch;
 use crate::op::Reducer;
-use crate::{Buffer, Communicator, Context, Group};
+use crate::{Buffer, Communicator, Context, Group, WindowId};
 use fabric_trait::Rank;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,6 +23,8 @@ pub(crate) enum Step {
     Then(Box<dyn FnOnce(&mut Plan) + Send>),
     /// Tells the engine of a communicator that has been made.
     Register(Arc<Communicator>),
+    /// Until the window's accesses to this target, or to all, are complete here.
+    Settle(WindowId, Option<u32>),
 }
 
 /// `out` becomes `left` combined with `right`. All are packed data, and `out` may be either.

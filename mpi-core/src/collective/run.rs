@@ -108,13 +108,16 @@ impl<F: Fabric> Engine<F> {
         call: CollectiveCall,
         write: impl FnOnce(&mut Plan, HostOf),
     ) -> RequestId {
-        self.watch.recent_calls.record(call);
+        let is_collective = call.agreement.kind.is_collective();
+        if is_collective {
+            self.watch.recent_calls.record(call);
+        }
         let slot = self.collectives.free.pop().unwrap_or_else(|| self.collectives.grow(call));
         let mut running = self.collectives.take(slot);
         running.call = call;
         running.envelope =
             Envelope { context: call.context, source: self.config().rank.0, tag: call.tag };
-        running.signature = call.agreement.signature();
+        running.signature = if is_collective { call.agreement.signature() } else { 0 };
         running.plan.sends_empty_blocks = self.config().checks;
         write(&mut running.plan, &*self.collectives.host_of);
         let is_done = self.advance(slot, &mut running);
@@ -192,6 +195,13 @@ impl<F: Fabric> Engine<F> {
                 }
                 Step::Then(next) => next(&mut running.plan),
                 Step::Register(comm) => self.collectives.registry.add(&comm),
+                Step::Settle(window, target) => match self.try_settle(window, target, slot) {
+                    Some(status) => running.error = status.error,
+                    None => {
+                        running.parts += 1;
+                        return false;
+                    }
+                },
             }
         }
         running.parts == 0

@@ -76,7 +76,6 @@ impl Datatype {
     }
 
     /// A type that is known only by where its bytes lie.
-    #[allow(dead_code)]
     pub(crate) fn from_layout(layout: Layout) -> Self {
         let (recipe, summary, element) = (None, Summary::UNTYPED, None);
         Self::derived(Derived { layout, recipe, summary, element, external_size: 0, depth: 0 })

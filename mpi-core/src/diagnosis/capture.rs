@@ -193,6 +193,7 @@ impl<'a, F: Fabric> Describer<'a, F> {
                 Some(alone(format!("the path to rank {peer}")))
             }
             State::Composite(Composite::Collective(slot)) => self.collective(*slot),
+            State::Composite(Composite::Access) => Some(alone("a one-sided access".to_owned())),
             State::Composite(Composite::External) => {
                 Some(alone("a request that the program completes".to_owned()))
             }

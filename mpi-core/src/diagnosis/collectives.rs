@@ -4,7 +4,7 @@ use super::capture::Describer;
 use super::{Action, CollectiveCall, Need, Operation};
 use crate::composite::Parent;
 use crate::request::{Operation as State, Owner};
-use crate::{Context, Engine, PersistentTag};
+use crate::{CollectiveKind, Context, Engine, PersistentTag};
 use fabric_trait::{Fabric, Rank};
 use rustc_hash::FxHashMap;
 
@@ -45,11 +45,21 @@ impl<F: Fabric> Describer<'_, F> {
     pub(super) fn collective(&mut self, slot: u32) -> Option<Operation> {
         let call = self.engine.collectives.running(slot)?.call;
         let awaited = self.awaited.get_or_insert_with(|| awaited_ranks(self.engine));
-        let mut needs: Vec<_> =
-            awaited.get(&slot).into_iter().flatten().map(|&rank| Need::Rank(rank)).collect();
-        needs.dedup();
+        let mut ranks = awaited.get(&slot).cloned().unwrap_or_default();
+        ranks.dedup();
+        let mut needs: Vec<_> = ranks.iter().map(|&rank| Need::Rank(rank)).collect();
         let scope = self.scope(call.context);
-        Some(Operation { action: Action::Collective(self.call(call)), scope, needs })
+        if call.agreement.kind.is_collective() {
+            return Some(Operation { action: Action::Collective(self.call(call)), scope, needs });
+        }
+        let words = self.engine.describe_synchronisation(call, &ranks);
+        // A lock's target grants it unasked. It is the holder who must act, and that may be anyone.
+        if matches!(call.agreement.kind, CollectiveKind::WindowLock | CollectiveKind::WindowLockAll)
+        {
+            let members = self.engine.communicator(call.context)?.group().members().collect();
+            needs = vec![Need::AnyOf(members)];
+        }
+        Some(Operation { action: Action::Other(words), scope, needs })
     }
 
     pub(super) fn recent_collectives(&self) -> Vec<CollectiveCall> {

@@ -1,0 +1,293 @@
+//! Synchronisation: fences, post-start epochs, locks and flushes (MPI 4.1, section 12.5).
+//!
+//! Each call that opens an epoch waits until it is open, so an access never has to be held back.
+
+use super::locks::Lock;
+use super::window::{Window, WindowId};
+use super::wire::{self, Order, Way};
+use crate::collective::{Plan, Step, barrier_of};
+use crate::protocol::Outbound;
+use crate::request::Owner;
+use crate::{
+    Agreement, Buffer, CollectiveCall, CollectiveKind as Kind, Engine, Error, ErrorClass, Group,
+    RequestId, Result, SendMode, Status,
+};
+use fabric_trait::Fabric;
+use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
+
+#[inline]
+fn require(holds: bool, otherwise: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::new(ErrorClass::RmaSync, otherwise)) }
+}
+
+impl Window {
+    #[inline]
+    pub fn check_epoch(&self, target: u32) -> Result<()> {
+        let is_open = match &self.started {
+            Some(group) => group.contains(self.comm.peer(target)),
+            None if self.is_passive() => self.is_locked(target),
+            None => self.is_fenced,
+        };
+        if !is_open {
+            let message = format!("no fence, start or lock has opened an epoch for rank {target}");
+            return Err(Error::new(ErrorClass::RmaSync, message));
+        }
+        Ok(())
+    }
+
+    fn is_passive(&self) -> bool {
+        self.all_locked.is_some() || self.locks_held > 0
+    }
+
+    fn is_locked(&self, target: u32) -> bool {
+        self.all_locked.is_some() || self.peers[target as usize].lock.is_some()
+    }
+
+    fn require_no_access(&self) -> Result<()> {
+        require(!self.is_passive(), "the window is locked by this rank")?;
+        require(self.started.is_none(), "MPI_Win_start has had no MPI_Win_complete")
+    }
+
+    fn require_no_exposure(&self) -> Result<()> {
+        require(self.posted.is_none(), "MPI_Win_post has had no MPI_Win_wait")
+    }
+
+    fn require_members(&self, group: &Group) -> Result<()> {
+        if !group.members().all(|process| self.comm.group().contains(process)) {
+            return Err(Error::new(
+                ErrorClass::Group,
+                "the group holds a process that the window lacks",
+            ));
+        }
+        Ok(())
+    }
+
+    fn is_settled(&self, target: Option<u32>) -> bool {
+        target.map_or(self.unfinished, |target| self.peers[target as usize].unfinished) == 0
+    }
+}
+
+impl<F: Fabric> Engine<F> {
+    /// `opens` is false for `MPI_MODE_NOSUCCEED`.
+    pub fn fence(&mut self, id: WindowId, opens: bool) -> Result<RequestId> {
+        let request = self.meet_all(id, Kind::Fence)?;
+        self.window(id).is_fenced = opens;
+        Ok(request)
+    }
+
+    /// Completes once no rank uses the window any more. Then call [`Engine::close_window`].
+    pub fn start_closing(&mut self, id: WindowId) -> Result<RequestId> {
+        self.meet_all(id, Kind::FreeWindow)
+    }
+
+    pub fn post(&mut self, id: WindowId, origins: &Group) -> Result<()> {
+        let me = self.config().rank;
+        let window = self.window(id);
+        window.require_no_exposure().and(window.require_members(origins))?;
+        let envelope = Way::Back.envelope(window.comm.context(), me, wire::POSTED);
+        for to in origins.members() {
+            let outbound = Outbound { to, envelope, signature: 0 };
+            self.start_send(outbound, Buffer::empty(), SendMode::Standard, Owner::Detached);
+        }
+        let request = self.synchronise(id, Kind::WindowWait, None, wire::COMPLETED, |plan| {
+            origins.members().for_each(|origin| plan.receive(origin, Buffer::empty()))
+        });
+        self.window(id).posted = Some(request);
+        Ok(())
+    }
+
+    /// The request that completes when every origin of the last post has.
+    pub fn exposure(&mut self, id: WindowId) -> Result<RequestId> {
+        let missing = || Error::new(ErrorClass::RmaSync, "there is no MPI_Win_post to wait for");
+        self.window(id).posted.ok_or_else(missing)
+    }
+
+    /// Ends the exposure epoch, whose request the caller has taken.
+    pub fn end_exposure(&mut self, id: WindowId) {
+        self.window(id).posted = None;
+    }
+
+    pub fn start_epoch(&mut self, id: WindowId, targets: &Group) -> Result<RequestId> {
+        let window = self.window(id);
+        window.require_no_access().and(window.require_members(targets))?;
+        window.started = Some(targets.clone());
+        Ok(self.synchronise(id, Kind::WindowStart, None, wire::POSTED, |plan| {
+            targets.members().for_each(|target| plan.receive(target, Buffer::empty()))
+        }))
+    }
+
+    pub fn complete_epoch(&mut self, id: WindowId) -> Result<RequestId> {
+        let missing = || Error::new(ErrorClass::RmaSync, "there is no MPI_Win_start to complete");
+        let targets = self.window(id).started.take().ok_or_else(missing)?;
+        self.confirm_all(id);
+        Ok(self.synchronise(id, Kind::WindowComplete, None, wire::COMPLETED, |plan| {
+            plan.steps.push_back(Step::Settle(id, None));
+            targets.members().for_each(|target| plan.send(target, Buffer::empty()))
+        }))
+    }
+
+    pub fn lock(&mut self, id: WindowId, target: u32, lock: Lock) -> Result<RequestId> {
+        let window = self.window(id);
+        window.check_rank(target)?;
+        require(window.started.is_none(), "MPI_Win_start has had no MPI_Win_complete")?;
+        require(!window.is_locked(target), "this rank has locked that target already")?;
+        window.peers[target as usize].lock = Some(lock);
+        window.locks_held += 1;
+        Ok(match lock {
+            Lock::Exclusive => self.acquire(id, wire::LOCK_EXCLUSIVE, target..target + 1),
+            Lock::Shared => self.acquire(id, wire::LOCK_SHARED, target..target + 1),
+            Lock::Assumed => RequestId::DONE,
+        })
+    }
+
+    /// `is_assumed` is `MPI_MODE_NOCHECK`.
+    pub fn lock_all(&mut self, id: WindowId, is_assumed: bool) -> Result<RequestId> {
+        let window = self.window(id);
+        window.require_no_access()?;
+        window.all_locked = Some(if is_assumed { Lock::Assumed } else { Lock::Shared });
+        let everyone = 0..window.comm.size();
+        Ok(if is_assumed { RequestId::DONE } else { self.acquire(id, wire::LOCK_ALL, everyone) })
+    }
+
+    pub fn unlock(&mut self, id: WindowId, target: u32) -> Result<RequestId> {
+        let window = self.window(id);
+        window.check_rank(target)?;
+        let lock = window.peers[target as usize].lock.take();
+        require(lock.is_some(), "this rank has not locked that target with MPI_Win_lock")?;
+        window.locks_held -= 1;
+        if lock == Some(Lock::Assumed) {
+            self.confirm_one(id, target);
+        } else {
+            self.confirm(id, target, wire::UNLOCK);
+        }
+        self.settle(id, Some(target))
+    }
+
+    pub fn unlock_all(&mut self, id: WindowId) -> Result<RequestId> {
+        let window = self.window(id);
+        let lock = window.all_locked.take();
+        require(lock.is_some(), "there is no MPI_Win_lock_all to end")?;
+        if lock == Some(Lock::Shared) {
+            (0..window.comm.size()).for_each(|target| self.confirm(id, target, wire::UNLOCK));
+        }
+        self.confirm_all(id);
+        self.settle(id, None)
+    }
+
+    /// Completes the accesses to one target or all: here, and unless `is_local` there too.
+    #[inline]
+    pub fn flush_window(
+        &mut self,
+        id: WindowId,
+        target: Option<u32>,
+        is_local: bool,
+    ) -> Result<RequestId> {
+        let window = self.window(id);
+        target.map_or(Ok(()), |target| window.check_rank(target))?;
+        let is_locked = target.map_or(window.is_passive(), |target| window.is_locked(target));
+        require(is_locked, "a flush needs a lock on its target")?;
+        match target {
+            _ if is_local => {}
+            Some(target) => self.confirm_one(id, target),
+            None => self.confirm_all(id),
+        }
+        self.settle(id, target)
+    }
+
+    fn meet_all(&mut self, id: WindowId, kind: Kind) -> Result<RequestId> {
+        let window = self.window(id);
+        window.require_no_access().and(window.require_no_exposure())?;
+        let comm = window.comm.clone();
+        self.confirm_all(id);
+        Ok(self.launch(comm.next_call(kind), |plan, host_of| {
+            plan.steps.push_back(Step::Settle(id, None));
+            barrier_of(plan, &comm, host_of);
+        }))
+    }
+
+    fn acquire(&mut self, id: WindowId, kind: u8, targets: Range<u32>) -> RequestId {
+        let window = self.window(id);
+        let (ticket, comm) = (window.next_ticket(), window.comm.clone());
+        for target in targets.clone() {
+            let window = self.window(id).cards[target as usize].window as u32;
+            let order = Order { kind, window, ticket, ..Order::default() };
+            self.notify(comm.peer(target), bytemuck::bytes_of(&order));
+        }
+        let (kind, target) = if kind == wire::LOCK_ALL {
+            (Kind::WindowLockAll, None)
+        } else {
+            (Kind::WindowLock, Some(targets.start))
+        };
+        self.synchronise(id, kind, target, ticket, |plan| {
+            targets.for_each(|target| plan.receive(comm.peer(target), Buffer::empty()))
+        })
+    }
+
+    #[inline]
+    fn confirm_one(&mut self, id: WindowId, target: u32) {
+        if self.window(id).peers[target as usize].is_unconfirmed {
+            self.confirm(id, target, wire::FLUSH);
+        }
+    }
+
+    fn confirm_all(&mut self, id: WindowId) {
+        for target in std::mem::take(&mut self.window(id).unconfirmed) {
+            self.confirm_one(id, target);
+        }
+    }
+
+    /// Completes once no order to `target`, or to anyone, uses memory here.
+    #[inline]
+    fn settle(&mut self, id: WindowId, target: Option<u32>) -> Result<RequestId> {
+        // Copies into mapped memory are complete once other processors can see them.
+        fence(Ordering::SeqCst);
+        let window = self.window(id);
+        if window.is_settled(target) {
+            return window.error.take().map_or(Ok(RequestId::DONE), |error| Err(*error));
+        }
+        let step = Step::Settle(id, target);
+        Ok(self.synchronise(id, Kind::WindowFlush, target, 0, |plan| plan.steps.push_back(step)))
+    }
+
+    /// How the plan in `slot` finds the window settled, unless it must wait to be told.
+    pub(crate) fn try_settle(
+        &mut self,
+        id: WindowId,
+        target: Option<u32>,
+        slot: u32,
+    ) -> Option<Status> {
+        let window = self.window(id);
+        if window.is_settled(target) {
+            return Some(Status { error: window.error.take(), ..Status::default() });
+        }
+        window.settling.push((slot, target));
+        None
+    }
+
+    pub(super) fn wake_settled(&mut self, id: WindowId) {
+        loop {
+            let window = self.window(id);
+            let Some(at) =
+                window.settling.iter().position(|&(_, target)| window.is_settled(target))
+            else {
+                return;
+            };
+            let ((slot, _), error) = (window.settling.swap_remove(at), window.error.take());
+            self.on_collective_part(slot, Status { error, ..Status::default() });
+        }
+    }
+
+    fn synchronise(
+        &mut self,
+        id: WindowId,
+        kind: Kind,
+        target: Option<u32>,
+        tag: i32,
+        write: impl FnOnce(&mut Plan),
+    ) -> RequestId {
+        let context = Way::Back.context(self.window(id).comm.context());
+        let agreement = Agreement { root: target, ..Agreement::on(kind) };
+        self.launch(CollectiveCall { context, tag, agreement }, |plan, _| write(plan))
+    }
+}

@@ -1,0 +1,365 @@
+//! Puts, gets and accumulates, at the rank that calls them.
+
+use super::target::update;
+use super::window::{Window, WindowId};
+use super::wire::{self, Order, Way};
+use crate::composite::{Composite, Parent};
+use crate::datatype::Family;
+use crate::protocol::Outbound;
+use crate::request::Owner;
+use crate::{
+    Basic, Buffer, Datatype, Engine, Error, ErrorClass, Operation, RequestId, Result, SendMode,
+    Status,
+};
+use fabric_trait::Fabric;
+
+/// Longer data goes as a message, which is copied less often.
+const MOST_INLINE: usize = 2048;
+
+/// Some of a rank's part of a window.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub rank: u32,
+    pub displacement: i64,
+    pub count: usize,
+    pub datatype: &'a Datatype,
+}
+
+/// What to do to a target. The buffers must stay valid until the access is complete here.
+#[derive(Clone, Debug)]
+pub enum Access {
+    Put(Buffer),
+    Get(Buffer),
+    /// `result` gets what the target held before.
+    Accumulate {
+        data: Buffer,
+        operation: Operation,
+        result: Option<Buffer>,
+    },
+    CompareAndSwap {
+        data: Buffer,
+        compare: Buffer,
+        result: Buffer,
+    },
+}
+
+/// An order whose messages are not all complete.
+pub(super) struct Issued {
+    window: WindowId,
+    target: u32,
+    request: RequestId,
+    parts: u32,
+    /// The length of a good answer, and of the answer that came.
+    expected: usize,
+    answered: usize,
+    /// Memory of Keel's own that the messages use.
+    _kept: [Vec<u8>; 2],
+}
+
+/// An order and all that goes with it.
+#[derive(Default)]
+struct Parcel {
+    order: Order,
+    layout: Vec<u8>,
+    data: Buffer,
+    answer: Option<Buffer>,
+    kept: Vec<u8>,
+}
+
+/// # Safety
+/// The vector must be kept, and left alone, while the buffer is in use.
+pub(super) unsafe fn lend(bytes: &mut Vec<u8>) -> Buffer {
+    // SAFETY: as the caller promised.
+    unsafe { Buffer::contiguous(bytes.as_mut_ptr(), bytes.len()) }
+}
+
+impl<F: Fabric> Engine<F> {
+    /// Starts an access. If a request is wanted, it completes when the buffers are free again.
+    /// Otherwise it is [`RequestId::DONE`], and only a synchronisation says when they are.
+    #[inline]
+    pub fn access(
+        &mut self,
+        id: WindowId,
+        target: Target,
+        access: &Access,
+        wants_request: bool,
+    ) -> Result<RequestId> {
+        let window = self.window(id);
+        let Some((offset, len)) = window.locate(target)? else {
+            return fits(access, 0).and(Ok(RequestId::DONE));
+        };
+        fits(access, len)?;
+        let base = window.peers[target.rank as usize].base;
+        let is_own = target.rank == window.comm.rank();
+        // SAFETY: it lies in the window, and is touched only where that is mapped here.
+        let place = unsafe { Buffer::typed(at(base, offset), target.count, target.datatype) };
+        match access {
+            Access::Put(data) if is_own || !base.is_null() => data.copy_to(&place),
+            Access::Get(result) if is_own || !base.is_null() => place.copy_to(result),
+            _ => return self.order(id, target, &place, access, wants_request),
+        }
+        Ok(RequestId::DONE)
+    }
+
+    #[inline(never)]
+    fn order(
+        &mut self,
+        id: WindowId,
+        target: Target,
+        place: &Buffer,
+        access: &Access,
+        wants_request: bool,
+    ) -> Result<RequestId> {
+        let mut parcel = Parcel::new(access, target.datatype)?;
+        let window = self.window(id);
+        if target.rank == window.comm.rank() {
+            // Holding the engine makes it atomic.
+            if let Some(result) = &parcel.answer {
+                let before = place.to_vec();
+                update(&parcel.order, &parcel.data, place);
+                result.unpack(0, &before);
+            } else {
+                update(&parcel.order, &parcel.data, place);
+            }
+            return Ok(RequestId::DONE);
+        }
+        let start = place.as_contiguous().unwrap_or_else(|| {
+            let layout = postcard::to_stdvec(target.datatype.layout());
+            parcel.layout = layout.expect("a layout is plain data");
+            place.origin()
+        });
+        let base = window.peers[target.rank as usize].base;
+        parcel.order.offset = start.addr().wrapping_sub(base.addr()) as i64;
+        parcel.order.target_len = place.len() as u64;
+        parcel.order.layout_len = u32::try_from(parcel.layout.len()).map_err(|_| {
+            Error::new(ErrorClass::Type, "the target's datatype takes more than 4 GiB to describe")
+        })?;
+        if parcel.answer.is_none()
+            && !std::mem::replace(&mut window.peers[target.rank as usize].is_unconfirmed, true)
+        {
+            window.unconfirmed.insert(target.rank);
+        }
+        Ok(self.issue(id, target.rank, parcel, wants_request))
+    }
+
+    /// Asks `target` to confirm all earlier orders. `kind` is a flush or an unlock.
+    pub(super) fn confirm(&mut self, id: WindowId, target: u32, kind: u8) {
+        self.window(id).peers[target as usize].is_unconfirmed = false;
+        let mut parcel = Parcel {
+            order: Order { kind, ..Order::default() },
+            kept: vec![0],
+            ..Parcel::default()
+        };
+        // SAFETY: the parcel's memory is kept until its answer has come.
+        parcel.answer = Some(unsafe { lend(&mut parcel.kept) });
+        self.issue(id, target, parcel, false);
+    }
+
+    fn issue(
+        &mut self,
+        id: WindowId,
+        target: u32,
+        parcel: Parcel,
+        wants_request: bool,
+    ) -> RequestId {
+        let Parcel { mut order, mut layout, data, answer, kept } = parcel;
+        let (key, me) = (self.windows.issued.vacant_key() as u32, self.config().rank);
+        let window = self.window(id);
+        let (to, context) = (window.comm.peer(target), window.comm.context());
+        order.window = window.cards[target as usize].window as u32;
+        order.ticket = window.next_ticket();
+        order.data_len = data.len() as u64;
+        let whole = size_of::<Order>() + layout.len() + data.len();
+        order.is_inline = (whole <= self.notice_size(to).min(MOST_INLINE)).into();
+
+        let mut frame = std::mem::take(&mut self.windows.frame);
+        frame.clear();
+        frame.extend_from_slice(bytemuck::bytes_of(&order));
+        if order.is_inline != 0 {
+            frame.extend_from_slice(&layout);
+            frame.resize(whole, 0);
+            data.pack(0, &mut frame[whole - data.len()..]);
+        }
+        self.notify(to, &frame);
+        self.windows.frame = frame;
+
+        let (owner, mut parts) = (Owner::Parent(Parent::Issued(key)), 0);
+        let outbound =
+            Outbound { to, envelope: Way::Out.envelope(context, me, order.ticket), signature: 0 };
+        // SAFETY: the layout is kept below, if its send is not complete.
+        for part in [unsafe { lend(&mut layout) }, data] {
+            if order.is_inline == 0 && !part.is_empty() {
+                parts += u32::from(
+                    self.start_send(outbound, part, SendMode::Standard, owner) != RequestId::DONE,
+                );
+            }
+        }
+        let expected = answer.as_ref().map_or(0, |_| order.target_len as usize);
+        if let Some(answer) = answer {
+            self.start_receive(Way::Back.pattern(context, to, order.ticket), 0, answer, owner);
+            parts += 1;
+        }
+        if parts == 0 {
+            return RequestId::DONE;
+        }
+        let request =
+            if wants_request { self.start_composite(Composite::Access) } else { RequestId::DONE };
+        let _kept = [layout, kept];
+        self.windows.issued.insert(Issued {
+            window: id,
+            target,
+            request,
+            parts,
+            expected,
+            answered: 0,
+            _kept,
+        });
+        let window = self.window(id);
+        window.unfinished += 1;
+        window.peers[target as usize].unfinished += 1;
+        request
+    }
+
+    pub(crate) fn on_issued_part(&mut self, key: u32, status: &Status) {
+        let issued = &mut self.windows.issued[key as usize];
+        issued.answered += status.len;
+        issued.parts -= 1;
+        if issued.parts > 0 {
+            return;
+        }
+        let Issued { window: id, target, request, expected, answered, .. } =
+            self.windows.issued.remove(key as usize);
+        let error = (answered != expected).then(|| {
+            let message =
+                format!("an access to rank {target} lies outside the memory that it has attached");
+            Box::new(Error::new(ErrorClass::RmaRange, message))
+        });
+        if request != RequestId::DONE {
+            self.complete(request, Status { error: error.clone(), ..Status::default() });
+        }
+        let window = self.window(id);
+        window.error = window.error.take().or(error);
+        window.unfinished -= 1;
+        window.peers[target as usize].unfinished -= 1;
+        self.wake_settled(id);
+    }
+}
+
+/// A dynamic window has no base, and its offsets are addresses.
+#[inline]
+pub(super) fn at(base: *mut u8, offset: i64) -> *mut u8 {
+    if base.is_null() {
+        std::ptr::with_exposed_provenance_mut(offset as usize)
+    } else {
+        base.wrapping_offset(offset as isize)
+    }
+}
+
+impl Window {
+    /// The target's offset and packed bytes, unless it is empty.
+    #[inline]
+    fn locate(
+        &self,
+        Target { rank, displacement, count, datatype }: Target,
+    ) -> Result<Option<(i64, usize)>> {
+        self.check_rank(rank)?;
+        self.check_epoch(rank)?;
+        let card = &self.cards[rank as usize];
+        if displacement < 0 && self.attached.is_none() {
+            return Err(Error::new(
+                ErrorClass::Disp,
+                format!("the displacement {displacement} is negative"),
+            ));
+        }
+        let (offset, len) =
+            (displacement.checked_mul(card.unit as i64), count.checked_mul(datatype.size()));
+        match (offset, len, datatype.span(count)) {
+            (_, Some(0), _) => Ok(None),
+            (Some(offset), Some(len), Some(span)) if self.holds(rank, offset, span) => {
+                Ok(Some((offset, len)))
+            }
+            _ => {
+                let room = match self.attached {
+                    Some(_) => "the memory that it has attached".to_owned(),
+                    None => format!("its {} bytes, in units of {}", card.size, card.unit),
+                };
+                let message = format!(
+                    "{count} elements at displacement {displacement} of rank {rank} lie outside {room}"
+                );
+                Err(Error::new(ErrorClass::RmaRange, message))
+            }
+        }
+    }
+}
+
+/// As between a send and a receive, what is moved must fit where it goes.
+#[inline]
+fn fits(access: &Access, target_len: usize) -> Result<()> {
+    let (data, result) = match access {
+        Access::Put(data) => (data.len(), target_len),
+        Access::Get(result) => (0, result.len()),
+        Access::Accumulate { data, result, .. } => {
+            (data.len(), result.as_ref().map_or(target_len, Buffer::len))
+        }
+        Access::CompareAndSwap { data, compare, result } => {
+            (data.len().max(compare.len()), result.len())
+        }
+    };
+    if data > target_len || result < target_len {
+        let (len, room) = if data > target_len { (data, target_len) } else { (target_len, result) };
+        return Err(Error::new(
+            ErrorClass::Truncate,
+            format!("{len} bytes are moved, but their place holds {room}"),
+        ));
+    }
+    Ok(())
+}
+
+impl Parcel {
+    fn new(access: &Access, target: &Datatype) -> Result<Self> {
+        let mut parcel = Self::default();
+        (parcel.order.kind, parcel.data, parcel.answer) = match access {
+            Access::Put(data) => (wire::PUT, data.clone(), None),
+            Access::Get(result) => (wire::GET, Buffer::empty(), Some(result.clone())),
+            Access::Accumulate { data, operation, result } => {
+                parcel.order.operation = *operation as u8;
+                parcel.order.basic = element(*operation, data, target)? as u8;
+                let kind = if result.is_some() { wire::GET_ACCUMULATE } else { wire::ACCUMULATE };
+                (kind, data.clone(), result.clone())
+            }
+            Access::CompareAndSwap { data, compare, result } => {
+                let family = target.as_basic().map(Basic::family);
+                let is_whole = [data, compare].iter().all(|it| it.len() == target.size());
+                if !is_whole
+                    || !matches!(family, Some(Family::Integer | Family::Logical | Family::Byte))
+                {
+                    let message = "compare-and-swap takes one predefined integer, logical or byte";
+                    return Err(Error::new(ErrorClass::Type, message));
+                }
+                parcel.kept = [data.to_vec(), compare.to_vec()].concat();
+                // SAFETY: the parcel's memory is kept until its messages are complete.
+                (wire::COMPARE_AND_SWAP, unsafe { lend(&mut parcel.kept) }, Some(result.clone()))
+            }
+        };
+        Ok(parcel)
+    }
+}
+
+/// The predefined type that an accumulate works on.
+fn element(operation: Operation, data: &Buffer, target: &Datatype) -> Result<Basic> {
+    if matches!(operation, Operation::Replace | Operation::NoOp) {
+        return Ok(Basic::Byte);
+    }
+    let form = |basic: Basic| (basic.scalar(), basic.size());
+    let origin = data.datatype().element().map(form);
+    let basic = target
+        .element()
+        .filter(|&basic| data.is_empty() || Some(form(basic)) == origin)
+        .ok_or_else(|| {
+            Error::new(
+                ErrorClass::Type,
+                "an accumulate's datatypes must be made of one and the same predefined type",
+            )
+        })?;
+    operation.kernel(basic).and(Ok(basic))
+}

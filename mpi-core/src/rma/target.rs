@@ -1,0 +1,227 @@
+//! Carries out orders at their target. One origin's take effect in the order sent, except that
+//! puts and gets, which MPI does not order, may overtake those that wait for a message.
+
+use super::origin::{at, lend};
+use super::window::Window;
+use super::wire::{self, Order, Way};
+use crate::composite::Parent;
+use crate::op::accumulate;
+use crate::protocol::Outbound;
+use crate::request::Owner;
+use crate::{Basic, Buffer, Context, Datatype, Engine, Operation, RequestId, SendMode};
+use fabric_trait::{Fabric, Rank};
+use std::collections::VecDeque;
+
+/// One origin's orders that are not finished.
+#[derive(Default)]
+pub(super) struct Inbound {
+    services: u32,
+    waiting: VecDeque<(Order, Vec<u8>)>,
+}
+
+/// An order, and who gave it.
+#[derive(Clone, Copy)]
+pub(super) struct Duty {
+    pub from: Rank,
+    pub order: Order,
+    /// Tells the window from a later one with its number.
+    pub context: Context,
+}
+
+/// A duty that waits for a message.
+pub(super) struct Service {
+    duty: Duty,
+    stage: Stage,
+    bytes: Vec<u8>,
+}
+
+enum Stage {
+    Layout,
+    Data { layout: Vec<u8> },
+    Last,
+}
+
+impl Inbound {
+    fn admits(&self, order: &Order) -> bool {
+        self.services == 0 || matches!(order.kind, wire::PUT | wire::GET)
+    }
+}
+
+impl<F: Fabric> Engine<F> {
+    /// Returns `None` if the frame fits no window here.
+    pub(crate) fn on_order(&mut self, from: Rank, frame: &[u8]) -> Option<()> {
+        let (order, rest) = frame.split_at_checked(size_of::<Order>())?;
+        let order: Order = bytemuck::pod_read_unaligned(order);
+        let window = self.windows.all.get_mut(order.window as usize)?;
+        let duty = Duty { from, order, context: window.comm.context() };
+        match window.inbound.get_mut(&from) {
+            Some(inbound) if !inbound.waiting.is_empty() || !inbound.admits(&order) => {
+                inbound.waiting.push_back((order, rest.to_vec()));
+                Some(())
+            }
+            _ => self.serve(duty, rest),
+        }
+    }
+
+    pub(crate) fn on_service_part(&mut self, key: u32) {
+        let Service { duty, stage, bytes } = self.windows.services.remove(key as usize);
+        // The last word of an answer may come after its origin has helped to close the window.
+        if self.window_of(duty).is_none() {
+            return;
+        }
+        let mut understood = match stage {
+            Stage::Layout => self.perform(duty, &bytes, None),
+            Stage::Data { layout } => self.perform(duty, &layout, Some(&bytes)),
+            Stage::Last => Some(()),
+        };
+        let mut finished = 1;
+        while let Some(window) = self.window_of(duty)
+            && let Some(inbound) = window.inbound.get_mut(&duty.from)
+        {
+            inbound.services -= std::mem::take(&mut finished);
+            if inbound.waiting.front().is_none_or(|(order, _)| !inbound.admits(order)) {
+                if inbound.services == 0 {
+                    window.inbound.remove(&duty.from);
+                }
+                break;
+            }
+            if let Some((order, rest)) = inbound.waiting.pop_front() {
+                understood = self.serve(Duty { order, ..duty }, &rest).and(understood);
+            }
+        }
+        if understood.is_none() {
+            self.journal.violation(duty.from, "a one-sided order that makes no sense");
+        }
+    }
+
+    pub(super) fn window_of(&mut self, duty: Duty) -> Option<&mut Window> {
+        let window = self.windows.all.get_mut(duty.order.window as usize)?;
+        (window.comm.context() == duty.context).then_some(window)
+    }
+
+    fn serve(&mut self, duty: Duty, inline: &[u8]) -> Option<()> {
+        let layout_len = duty.order.layout_len as usize;
+        match duty.order.kind {
+            wire::LOCK_EXCLUSIVE | wire::LOCK_SHARED | wire::LOCK_ALL => self.on_lock(duty),
+            wire::FLUSH | wire::UNLOCK => {
+                let was_refused = self.window_of(duty)?.refused.remove(&duty.from);
+                self.answer_with(duty, vec![0; was_refused.into()]);
+                if duty.order.kind == wire::UNLOCK { self.on_unlock(duty) } else { Some(()) }
+            }
+            _ if duty.order.is_inline != 0 => {
+                let (layout, data) = inline.split_at_checked(layout_len)?;
+                self.perform(duty, layout, Some(data))
+            }
+            _ if layout_len > 0 => self.fetch_bytes(duty, Stage::Layout, layout_len),
+            _ => self.perform(duty, &[], None),
+        }
+    }
+
+    /// `data` is `None` while it is still to be received.
+    fn perform(&mut self, duty: Duty, layout: &[u8], data: Option<&[u8]>) -> Option<()> {
+        let order = duty.order;
+        let data = data.or((order.data_len == 0).then_some(&[]));
+        if data.is_none() && order.kind != wire::PUT {
+            return self.fetch_bytes(
+                duty,
+                Stage::Data { layout: layout.to_vec() },
+                order.data_len as usize,
+            );
+        }
+        let is_known = (order.basic as usize) < Basic::ALL.len()
+            && (order.operation as usize) < Operation::ALL.len();
+        let window = self.window_of(duty).filter(|_| is_known)?;
+        // What is out of range is done to nothing, and the origin learns that from the answer.
+        let place = window.place(&order, layout).unwrap_or_default();
+        if place.is_empty() && matches!(order.kind, wire::PUT | wire::ACCUMULATE) {
+            window.refused.insert(duty.from);
+        }
+        let Some(data) = data else { return self.fetch_into(duty, Stage::Last, place, Vec::new()) };
+        // SAFETY: it is only read, and only during this call.
+        let data = unsafe { Buffer::contiguous(data.as_ptr().cast_mut(), data.len()) };
+        match order.kind {
+            wire::PUT => data.copy_to(&place),
+            wire::GET => self.answer(duty, place, Vec::new()),
+            wire::ACCUMULATE => update(&order, &data, &place),
+            wire::GET_ACCUMULATE | wire::COMPARE_AND_SWAP => {
+                let before = place.to_vec();
+                update(&order, &data, &place);
+                self.answer_with(duty, before);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn fetch_bytes(&mut self, duty: Duty, stage: Stage, len: usize) -> Option<()> {
+        let mut bytes = vec![0; len];
+        // SAFETY: the service keeps the bytes until the receive is complete.
+        let room = unsafe { lend(&mut bytes) };
+        self.fetch_into(duty, stage, room, bytes)
+    }
+
+    fn fetch_into(&mut self, duty: Duty, stage: Stage, room: Buffer, bytes: Vec<u8>) -> Option<()> {
+        let pattern = Way::Out.pattern(duty.context, duty.from, duty.order.ticket);
+        self.start_receive(pattern, 0, room, self.next_service());
+        self.begin_service(Service { duty, stage, bytes })
+    }
+
+    pub(super) fn answer_with(&mut self, duty: Duty, mut bytes: Vec<u8>) {
+        // SAFETY: the service keeps the bytes until the send is complete.
+        let data = unsafe { lend(&mut bytes) };
+        self.answer(duty, data, bytes);
+    }
+
+    fn answer(&mut self, duty: Duty, data: Buffer, bytes: Vec<u8>) {
+        let envelope = Way::Back.envelope(duty.context, self.config().rank, duty.order.ticket);
+        let outbound = Outbound { to: duty.from, envelope, signature: 0 };
+        if self.start_send(outbound, data, SendMode::Standard, self.next_service())
+            != RequestId::DONE
+        {
+            self.begin_service(Service { duty, stage: Stage::Last, bytes });
+        }
+    }
+
+    fn next_service(&self) -> Owner {
+        Owner::Parent(Parent::Service(self.windows.services.vacant_key() as u32))
+    }
+
+    fn begin_service(&mut self, service: Service) -> Option<()> {
+        let duty = service.duty;
+        self.windows.services.insert(service);
+        self.window_of(duty)?.inbound.entry(duty.from).or_default().services += 1;
+        Some(())
+    }
+}
+
+impl Window {
+    /// The memory that an order names, if it lies in the window.
+    fn place(&self, order: &Order, layout: &[u8]) -> Option<Buffer> {
+        let datatype = match layout {
+            [] => Datatype::basic(Basic::Byte),
+            _ => Datatype::from_layout(postcard::from_bytes(layout).ok()?),
+        };
+        let count =
+            (order.target_len as usize).checked_div(datatype.size()).filter(|&count| count > 0)?;
+        let (me, span) = (self.comm.rank(), datatype.span(count)?);
+        let start = at(self.peers[me as usize].base, order.offset);
+        // SAFETY: it lies in the window, whose memory is valid until it is closed or detached.
+        self.holds(me, order.offset, span)
+            .then(|| unsafe { Buffer::typed(start, count, &datatype) })
+    }
+}
+
+/// Applies an accumulate or a compare-and-swap.
+pub(super) fn update(order: &Order, data: &Buffer, place: &Buffer) {
+    if order.kind == wire::COMPARE_AND_SWAP {
+        let data = data.to_vec();
+        let (new, expected) = data.split_at(data.len() / 2);
+        if place.to_vec() == expected {
+            place.unpack(0, new);
+        }
+    } else if let Ok(kernel) =
+        Operation::ALL[order.operation as usize].kernel(Basic::ALL[order.basic as usize])
+    {
+        accumulate(kernel, data, place);
+    }
+}

@@ -1,0 +1,209 @@
+//! A window's state, and its memory.
+
+use super::locks::{Lock, Locks};
+use super::target::Inbound;
+use crate::collective::{Team, allgather};
+use crate::{
+    Buffer, CollectiveKind, Communicator, Engine, Error, ErrorClass, Group, PersistentTag,
+    RequestId, Result,
+};
+use fabric_trait::{Fabric, Rank};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Names a window until it is closed. Calls panic on any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowId(pub(super) u32);
+
+/// One rank's part of a window.
+#[derive(Clone, Copy, Debug)]
+pub struct Exposed {
+    /// Null for a part that is not mapped here.
+    pub base: *mut u8,
+    pub size: usize,
+    /// The bytes in one step of a displacement.
+    pub unit: usize,
+}
+
+/// What the ranks of a window tell each other.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Card {
+    pub size: usize,
+    pub unit: usize,
+    pub window: usize,
+}
+
+/// What this rank is doing to one target.
+#[derive(Clone, Copy)]
+pub(super) struct Peer {
+    pub base: *mut u8,
+    pub lock: Option<Lock>,
+    /// Orders that still use memory here.
+    pub unfinished: u32,
+    /// Orders have gone that no answer will confirm.
+    pub is_unconfirmed: bool,
+}
+
+pub(super) struct Window {
+    pub comm: Arc<Communicator>,
+    pub cards: Vec<Card>,
+    pub peers: Vec<Peer>,
+    /// For a dynamic window, where each attached region starts and ends.
+    pub attached: Option<BTreeMap<usize, usize>>,
+
+    pub is_fenced: bool,
+    pub locks_held: u32,
+    pub all_locked: Option<Lock>,
+    pub started: Option<Group>,
+    /// Completes when the origins that were posted to have.
+    pub posted: Option<RequestId>,
+
+    ticket: i32,
+    pub unfinished: u32,
+    /// Holds every target that is unconfirmed, and maybe some that no longer are.
+    pub unconfirmed: FxHashSet<u32>,
+    /// Plans that wait for the orders to one target, or to all.
+    pub settling: Vec<(u32, Option<u32>)>,
+    /// What a target has refused, for the next synchronisation to return.
+    pub error: Option<Box<Error>>,
+
+    pub locks: Locks,
+    /// The origins that have orders under way here.
+    pub inbound: FxHashMap<Rank, Inbound>,
+    /// Those that have not yet been told of an order that was out of range.
+    pub refused: FxHashSet<Rank>,
+}
+
+impl Window {
+    pub fn next_ticket(&mut self) -> i32 {
+        self.ticket = (self.ticket + 1) & (PersistentTag::MARK - 1);
+        self.ticket
+    }
+
+    #[inline]
+    pub fn check_rank(&self, rank: u32) -> Result<()> {
+        if rank >= self.comm.size() {
+            let message =
+                format!("rank {} is not among the window's {}", rank as i32, self.comm.size());
+            return Err(Error::new(ErrorClass::Rank, message));
+        }
+        Ok(())
+    }
+
+    /// Whether `rank` exposes the bytes of `span` from `offset`, as far as is known here.
+    #[inline]
+    pub fn holds(&self, rank: u32, offset: i64, (start, end): (isize, isize)) -> bool {
+        let from_offset = |at: isize| usize::try_from(offset.checked_add(at as i64)?).ok();
+        let (Some(start), Some(end)) = (from_offset(start), from_offset(end)) else { return false };
+        match &self.attached {
+            None => end <= self.cards[rank as usize].size,
+            Some(_) if rank != self.comm.rank() => true,
+            // A datatype may reach from one region to another, so only its ends are checked.
+            Some(regions) => [start, end - 1]
+                .into_iter()
+                .all(|byte| regions.range(..=byte).next_back().is_some_and(|(_, &end)| byte < end)),
+        }
+    }
+}
+
+impl<F: Fabric> Engine<F> {
+    /// Makes a window, which may be used once the request completes. `None` makes a dynamic one.
+    /// `comm` must be an intra-communicator that is used for nothing else.
+    ///
+    /// # Safety
+    /// The memory must be valid for reads and writes, from any thread, until the window is closed.
+    pub unsafe fn open_window(
+        &mut self,
+        comm: Arc<Communicator>,
+        memory: Option<Exposed>,
+    ) -> (WindowId, RequestId) {
+        let Exposed { base, size, unit } =
+            memory.unwrap_or(Exposed { base: std::ptr::null_mut(), size: 0, unit: 1 });
+        let (id, me, ranks) =
+            (self.windows.all.vacant_key(), comm.rank() as usize, comm.size() as usize);
+        let peer =
+            Peer { base: std::ptr::null_mut(), lock: None, unfinished: 0, is_unconfirmed: false };
+        let (mut cards, mut peers) = (vec![Card::default(); ranks], vec![peer; ranks]);
+        (cards[me], peers[me].base) = (Card { size, unit, window: id }, base);
+        // SAFETY: the cards stay where they are, and only this rank's own is read meanwhile.
+        let all = unsafe { Buffer::contiguous(cards.as_mut_ptr().cast(), size_of_val(&cards[..])) };
+        self.windows.all.insert(Window {
+            comm: comm.clone(),
+            cards,
+            peers,
+            attached: memory.is_none().then(BTreeMap::new),
+            is_fenced: false,
+            locks_held: 0,
+            all_locked: None,
+            started: None,
+            posted: None,
+            ticket: 0,
+            unfinished: 0,
+            unconfirmed: FxHashSet::default(),
+            settling: Vec::new(),
+            error: None,
+            locks: Locks::default(),
+            inbound: FxHashMap::default(),
+            refused: FxHashSet::default(),
+        });
+        let mut call = comm.next_call(CollectiveKind::CreateWindow);
+        call.agreement.details = memory.is_none().into();
+        let team = Team::new(comm.group(), comm.rank());
+        (WindowId(id as u32), self.launch(call, |plan, _| allgather(plan, team, None, &all)))
+    }
+
+    /// Says where another rank's part is mapped here, so that puts and gets become copies.
+    ///
+    /// # Safety
+    /// As for [`Engine::open_window`].
+    pub unsafe fn map_window(&mut self, id: WindowId, rank: u32, base: *mut u8) {
+        self.window(id).peers[rank as usize].base = base;
+    }
+
+    pub fn exposed(&mut self, id: WindowId, rank: u32) -> Result<Exposed> {
+        let window = self.window(id);
+        window.check_rank(rank)?;
+        let Card { size, unit, .. } = window.cards[rank as usize];
+        Ok(Exposed { base: window.peers[rank as usize].base, size, unit })
+    }
+
+    /// # Safety
+    /// The memory must be valid for reads and writes, from any thread, until it is detached.
+    pub unsafe fn attach_memory(&mut self, id: WindowId, base: *mut u8, size: usize) -> Result<()> {
+        let (regions, start) = (self.regions(id)?, base.expose_provenance());
+        let end = start.saturating_add(size);
+        let before = regions.range(..end.max(start + 1)).next_back();
+        if before.is_some_and(|(_, &reach)| reach > start) {
+            let message = "the memory overlaps some that is attached already";
+            return if size == 0 {
+                Ok(())
+            } else {
+                Err(Error::new(ErrorClass::RmaAttach, message))
+            };
+        }
+        regions.insert(start, end);
+        Ok(())
+    }
+
+    pub fn detach_memory(&mut self, id: WindowId, base: *const u8) -> Result<()> {
+        let missing = || Error::new(ErrorClass::Arg, "no attached memory starts at this address");
+        self.regions(id)?.remove(&base.addr()).map(drop).ok_or_else(missing)
+    }
+
+    /// Forgets the window, once the request from [`Engine::start_closing`] is complete.
+    pub fn close_window(&mut self, id: WindowId) {
+        self.windows.all.remove(id.0 as usize);
+    }
+
+    #[inline]
+    pub(super) fn window(&mut self, id: WindowId) -> &mut Window {
+        &mut self.windows.all[id.0 as usize]
+    }
+
+    fn regions(&mut self, id: WindowId) -> Result<&mut BTreeMap<usize, usize>> {
+        let fixed = || Error::new(ErrorClass::RmaFlavor, "the window is not dynamic");
+        self.window(id).attached.as_mut().ok_or_else(fixed)
+    }
+}

@@ -1,0 +1,36 @@
+//! What a window's synchronisation waits for, in the words of a report.
+
+use crate::report::ranks;
+use crate::{CollectiveCall, CollectiveKind as Kind, Engine};
+use fabric_trait::{Fabric, Rank};
+
+impl<F: Fabric> Engine<F> {
+    /// `awaited` are the processes whose messages the call still lacks.
+    pub(crate) fn describe_synchronisation(
+        &self,
+        call: CollectiveCall,
+        awaited: &[Rank],
+    ) -> String {
+        let context = call.context.point_to_point();
+        let mut windows = self.windows.all.iter().map(|(_, window)| window);
+        let Some(window) = windows.find(|window| window.comm.context() == context) else {
+            return "a window that has been freed".to_owned();
+        };
+        let (whom, name) = (ranks(awaited.iter().copied()), window.comm.name());
+        match call.agreement.kind {
+            Kind::WindowStart => format!("MPI_Win_post by {whom} on {name}"),
+            Kind::WindowWait => format!("MPI_Win_complete by {whom} on {name}"),
+            Kind::WindowLock | Kind::WindowLockAll => {
+                let locked = window.comm.group().members().zip(&window.peers);
+                let locked = locked.filter(|(_, peer)| peer.lock.is_some()).map(|(rank, _)| rank);
+                let held: Vec<_> = locked.filter(|rank| !awaited.contains(rank)).collect();
+                if held.is_empty() {
+                    format!("the lock of {whom} on {name}")
+                } else {
+                    format!("the lock of {whom} on {name}, holding that of {}", ranks(held))
+                }
+            }
+            _ => format!("its accesses to {name}"),
+        }
+    }
+}

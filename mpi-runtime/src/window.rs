@@ -1,0 +1,208 @@
+//! Making and freeing windows. Memory that Keel allocates is shared among each host's ranks, so
+//! that their puts and gets are plain copies.
+
+use crate::Call;
+use mpi_core::{
+    Basic, Buffer, Collective, Communicator, Error, ErrorClass, Exposed, Operation, RequestId,
+    Result, WindowId,
+};
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+const PAGE: usize = 4096;
+
+/// Where a window's memory comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum WindowMemory {
+    Given(*mut u8),
+    Allocated,
+    /// Every rank must be able to reach all of it, and each part starts where the last ends.
+    Shared,
+    Dynamic,
+}
+
+/// Dropping one that is not freed leaks it, since other ranks may still use its memory.
+pub struct Window {
+    pub id: WindowId,
+    /// The window's own, which must be used for nothing else.
+    pub comm: Arc<Communicator>,
+    pub base: *mut u8,
+    block: Option<Block>,
+}
+
+// SAFETY: the pointers are to memory that belongs to the process, not to a thread.
+unsafe impl Send for Window {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Window {}
+
+#[derive(Clone, Copy)]
+enum Block {
+    /// A System V segment, marked as removed so that it goes with its last user.
+    Shared(NonNull<u8>),
+    Private(NonNull<u8>),
+}
+
+/// A block, and where the part of each rank that shares it starts.
+type Parts = (Block, Vec<(u32, *mut u8)>);
+
+impl Call<'_> {
+    /// # Safety
+    /// Given memory must be valid for reads and writes, from any thread, until the window is freed.
+    pub unsafe fn create_window(
+        &mut self,
+        comm: &Communicator,
+        memory: WindowMemory,
+        size: usize,
+        unit: usize,
+    ) -> Result<Window> {
+        if comm.is_inter() {
+            return Err(Error::new(ErrorClass::Comm, "a window needs an intra-communicator"));
+        }
+        let (comm, request) = self.duplicate(comm);
+        self.finish(request)?;
+        comm.set_name("a window");
+        let (block, parts) = match memory {
+            WindowMemory::Allocated => {
+                self.allocate(&comm, size, false).map(|(block, parts)| (Some(block), parts))?
+            }
+            WindowMemory::Shared => {
+                self.allocate(&comm, size, true).map(|(block, parts)| (Some(block), parts))?
+            }
+            WindowMemory::Given(base) => (None, vec![(comm.rank(), base)]),
+            WindowMemory::Dynamic => (None, Vec::new()),
+        };
+        let own = parts.iter().find(|(rank, _)| *rank == comm.rank());
+        let exposed = own.map(|&(_, base)| Exposed { base, size, unit });
+        // SAFETY: the caller's memory, or a block that only `free_window` releases.
+        let (id, request) = unsafe { self.open_window(comm.clone(), exposed) };
+        for (rank, base) in parts {
+            // SAFETY: as above.
+            unsafe { self.map_window(id, rank, base) };
+        }
+        self.finish(request)?;
+        Ok(Window { id, comm, base: exposed.map_or(null_mut(), |own| own.base), block })
+    }
+
+    /// # Safety
+    /// If it succeeds, neither the window nor memory that was allocated for it may be used again.
+    pub unsafe fn free_window(&mut self, window: &Window) -> Result<()> {
+        let request = self.start_closing(window.id)?;
+        self.finish(request)?;
+        self.close_window(window.id);
+        // SAFETY: no rank uses the window any more.
+        window.block.inspect(|block| unsafe { block.release() });
+        Ok(())
+    }
+
+    fn allocate(&mut self, comm: &Communicator, size: usize, is_shared: bool) -> Result<Parts> {
+        let pending = self.split_by_host(comm, true, 0)?;
+        self.finish(pending.request)?;
+        let host = pending.take().expect("every rank takes part");
+        if is_shared && host.size() != comm.size() {
+            let message = "a shared window's ranks must be on one host: see MPI_Comm_split_type";
+            return Err(Error::new(ErrorClass::RmaShared, message));
+        }
+        let sizes = self.allgather_words(&host, size)?;
+        let rooms =
+            sizes.iter().map(|&size| if is_shared { size } else { size.next_multiple_of(PAGE) });
+        let total = rooms.clone().fold(0, usize::saturating_add);
+        let shared = if host.size() > 1 { self.share(&host, total)? } else { None };
+        let parts = match shared {
+            Some(start) => {
+                let ranks = host.group().members().filter_map(|it| comm.group().rank_of(it));
+                let starts = rooms.scan(start.as_ptr(), |next, room| {
+                    Some(std::mem::replace(next, next.wrapping_add(room)))
+                });
+                Some((Block::Shared(start), ranks.zip(starts).collect()))
+            }
+            None if is_shared && host.size() > 1 => None,
+            None => private(size)
+                .map(|start| (Block::Private(start), vec![(comm.rank(), start.as_ptr())])),
+        };
+        match (self.all(comm, parts.is_some())?, parts) {
+            (true, Some(parts)) => Ok(parts),
+            (_, parts) => {
+                // SAFETY: no window has been made of it.
+                parts.inspect(|(block, _)| unsafe { block.release() });
+                let limits = if is_shared { " (see kernel.shmmax, shmall and shmmni)" } else { "" };
+                let message = format!(
+                    "a rank has no memory for the window; this host needs {total} bytes{limits}"
+                );
+                Err(Error::new(ErrorClass::NoMem, message))
+            }
+        }
+    }
+
+    /// A segment that all of `host` have attached, if that can be done.
+    fn share(&mut self, host: &Communicator, size: usize) -> Result<Option<NonNull<u8>>> {
+        let attach = |id: i32| {
+            // SAFETY: the kernel picks the address, so no mapping is replaced.
+            let start = unsafe { libc::shmat(id, std::ptr::null(), 0) };
+            NonNull::new(start.cast::<u8>()).filter(|start| start.addr().get() != usize::MAX)
+        };
+        let (mut id, mut start) = (-1, None);
+        if host.rank() == 0 {
+            // SAFETY: neither call uses a pointer.
+            unsafe {
+                id = libc::shmget(libc::IPC_PRIVATE, size.max(1), libc::IPC_CREAT | 0o600);
+                start = attach(id);
+                libc::shmctl(id, libc::IPC_RMID, null_mut());
+            }
+        }
+        let id = self.allgather_words(host, start.map_or(usize::MAX, |_| id as usize))?[0];
+        let start = start.or_else(|| attach(i32::try_from(id).ok()?));
+        if self.all(host, start.is_some())? {
+            return Ok(start);
+        }
+        // SAFETY: no window has been made of it.
+        start.inspect(|&start| unsafe { Block::Shared(start).release() });
+        Ok(None)
+    }
+
+    fn allgather_words(&mut self, comm: &Communicator, word: usize) -> Result<Vec<usize>> {
+        let mut words = vec![word; comm.size() as usize];
+        // SAFETY: the words outlive the collective.
+        let receive =
+            unsafe { Buffer::contiguous(words.as_mut_ptr().cast(), size_of_val(&words[..])) };
+        let request = self.collective(comm, &Collective::Allgather { send: None, receive })?;
+        self.finish(request).and(Ok(words))
+    }
+
+    /// Whether it holds on every rank.
+    fn all(&mut self, comm: &Communicator, holds: bool) -> Result<bool> {
+        let mut flag = u8::from(holds);
+        // SAFETY: the flag outlives the collective.
+        let receive = unsafe { Buffer::typed(&raw mut flag, 1, &Basic::Uint8.into()) };
+        let op = Operation::LogicalAnd.into();
+        let request = self.collective(comm, &Collective::Allreduce { send: None, receive, op })?;
+        self.finish(request)?;
+        Ok(flag != 0)
+    }
+
+    /// Waits for a request, frees it, and returns its error.
+    #[inline]
+    pub fn finish(&mut self, request: RequestId) -> Result<()> {
+        self.wait_for(request).error.map_or(Ok(()), |error| Err(*error))
+    }
+}
+
+fn private(size: usize) -> Option<NonNull<u8>> {
+    let mut start = null_mut();
+    // SAFETY: it writes the pointer, and only on success.
+    unsafe { libc::posix_memalign(&mut start, 64, size.max(1)) };
+    NonNull::new(start.cast())
+}
+
+impl Block {
+    /// # Safety
+    /// The memory must not be used or released again.
+    unsafe fn release(self) {
+        // SAFETY: each pointer came from the call that this undoes.
+        unsafe {
+            match self {
+                Self::Shared(start) => _ = libc::shmdt(start.as_ptr().cast()),
+                Self::Private(start) => libc::free(start.as_ptr().cast()),
+            }
+        }
+    }
+}
