@@ -10,6 +10,7 @@
 //! mpiexec().args(["-n", "2"]).arg(program).run().succeeds().stdout_has("ok");
 //! ```
 
+mod cluster;
 mod outcome;
 mod programs;
 mod running;
@@ -19,6 +20,7 @@ use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+pub use cluster::Cluster;
 pub use outcome::Outcome;
 pub use programs::{compile, compile_for_mpich, compile_with};
 pub use running::{Run, Running, eventually};

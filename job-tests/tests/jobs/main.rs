@@ -1,4 +1,6 @@
 //! Real jobs on an installed Keel, one module for each area. One binary, because linking is slow.
 
 mod build_systems;
+mod cluster;
 mod lab;
+mod launcher;

@@ -70,7 +70,7 @@ const EQUIVALENTS: &[(&str, &[&str])] = &[
         ],
     ),
     ("-launcher-exec", &["OMPI_MCA_plm_rsh_agent", "OMPI_MCA_plm_ssh_agent"]),
-    ("-f", &["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE", "OMPI_MCA_orte_default_hostfile"]),
+    ("-f", &["I_MPI_HYDRA_HOST_FILE", "OMPI_MCA_orte_default_hostfile"]),
     ("`keel info`", &["MV2_SHOW_ENV_INFO", "I_MPI_DEBUG"]),
 ];
 
@@ -101,10 +101,13 @@ pub struct Foreign {
 }
 
 impl Foreign {
-    /// The forms of `--map-by` that decide which host a rank is on.
+    pub fn maps_by_node(&self) -> bool {
+        self.map_by.as_ref().is_some_and(|by| by.eq_ignore_ascii_case("node"))
+    }
+
+    /// From `--map-by ppr:N:node`.
     pub fn ranks_per_host(&self) -> Option<u32> {
         match self.map_by.as_ref()?.to_lowercase().split(':').collect::<Vec<_>>()[..] {
-            ["node"] => Some(1),
             ["ppr", count, "node"] => count.parse().ok().filter(|&count| count > 0),
             _ => None,
         }
@@ -117,7 +120,8 @@ pub fn notes<'a>(flags: &Foreign, variables: impl Iterator<Item = &'a OsString>)
         let equivalent = equivalent(&format!("OMPI_MCA_{parameter}"));
         notes.push(note(&format!("--mca {parameter}"), equivalent));
     }
-    let unmapped = flags.map_by.as_ref().filter(|_| flags.ranks_per_host().is_none());
+    let unmapped =
+        flags.map_by.as_ref().filter(|_| flags.ranks_per_host().is_none() && !flags.maps_by_node());
     for (flag, value, equivalent) in [
         ("--map-by", unmapped, Some("-ppn with -bind-to")),
         ("--rank-by", flags.rank_by.as_ref(), Some("-ppn")),

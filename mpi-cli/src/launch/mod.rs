@@ -69,6 +69,11 @@ impl Job {
             variables: environment::for_all_ranks(flags)?,
         };
         let mut slots = flags.section.slots()?;
+        if let Some(file) =
+            env::var_os("HYDRA_HOST_FILE").filter(|file| slots.is_empty() && !file.is_empty())
+        {
+            slots = hosts::read_file(file.as_ref())?;
+        }
         if slots.is_empty() && slurm::in_allocation() {
             (slots, job.allocated) = (slurm::slots()?, true);
         }
@@ -93,10 +98,14 @@ impl Job {
         ensure!(!command.is_empty(), "the program to run is missing");
         let own_name = hosts::own_name();
         for slots in &mut slots {
-            slots.count = self.flags.ranks_per_host().unwrap_or(slots.count);
             if !self.allocated && hosts::is_local(&slots.host, &own_name) {
                 slots.host.clone_from(&own_name);
             }
+        }
+        if let Some(count) = self.flags.ranks_per_host() {
+            slots = placement::evenly(slots, count);
+        } else if self.flags.foreign.maps_by_node() {
+            slots = placement::in_turns(slots)?;
         }
         let ranks = self.placement.place(slots, section.ranks)?;
         let here = env::current_dir().context("cannot tell the current folder")?;

@@ -1,6 +1,6 @@
 //! Which host each rank runs on. Ranks fill the slots in order, and then go round again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use anyhow::ensure;
@@ -51,6 +51,26 @@ impl Placement {
         self.host_of_rank.iter().for_each(|&host| hosts[host as usize].1 += 1);
         hosts
     }
+}
+
+/// Gives each host `count` slots, however often it is listed.
+pub fn evenly(mut slots: Vec<Slots>, count: u32) -> Vec<Slots> {
+    let mut seen = HashSet::new();
+    slots.retain(|slots| seen.insert(slots.host.to_lowercase()));
+    slots.into_iter().map(|slots| Slots { count, ..slots }).collect()
+}
+
+/// Reorders the slots so that the hosts take one rank each in turn, while they have slots left.
+pub fn in_turns(slots: Vec<Slots>) -> anyhow::Result<Vec<Slots>> {
+    let mut filled = Placement::default();
+    if !slots.is_empty() {
+        filled.place(slots, None)?;
+    }
+    let hosts = filled.ranks_by_host().into_iter();
+    let turns = hosts.flat_map(|(host, count)| (0..count).map(move |turn| (turn, host.clone())));
+    let mut turns: Vec<_> = turns.collect();
+    turns.sort_by_key(|&(turn, _)| turn);
+    Ok(turns.into_iter().map(|(_, host)| Slots { host, count: 1 }).collect())
 }
 
 /// The value of `PMI_process_mapping`: blocks of (first host, hosts, ranks on each), which the

@@ -80,9 +80,9 @@ fn a_buffer_is_registered_once_and_again_whenever_its_pages_change() {
         };
         for (round, change) in (1..).zip(changes) {
             change();
-            assert_eq!(pair.check(start, LEN, round), round.into());
-            assert_eq!(pair.check(start, LEN, round + 100), round.into(), "the same buffer");
-            assert_eq!(pair.check(middle, 100, round + 200), round.into(), "a part of it");
+            assert_eq!(pair.check(start, LEN, round), u64::from(round));
+            assert_eq!(pair.check(start, LEN, round + 100), u64::from(round), "the same buffer");
+            assert_eq!(pair.check(middle, 100, round + 200), u64::from(round), "a part of it");
         }
     });
 }
@@ -146,7 +146,7 @@ fn memory_that_can_vanish_unheard_is_never_cached() {
                 let segment = libc::shmget(libc::IPC_PRIVATE, LEN, 0o600);
                 at = libc::shmat(segment, at, 0);
                 libc::shmctl(segment, libc::IPC_RMID, null_mut());
-                assert_eq!(pair.check(at, LEN, round), round.into());
+                assert_eq!(pair.check(at, LEN, round), u64::from(round));
                 assert_eq!(libc::shmdt(at), 0);
             }
         }
