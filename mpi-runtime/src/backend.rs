@@ -8,6 +8,8 @@ use std::os::fd::RawFd;
 
 pub enum Backend {
     Shm(Box<Shm>),
+    #[cfg(feature = "verbs")]
+    Verbs(Box<fabric_verbs::Verbs>),
     Tcp(Box<fabric_tcp::Tcp>),
     /// The simulator, or a real fabric under a fault plan.
     Boxed(Box<dyn Fabric + Send>),
@@ -17,6 +19,8 @@ macro_rules! each {
     ($backend:expr, $fabric:ident => $call:expr) => {
         match $backend {
             Backend::Shm($fabric) => $call,
+            #[cfg(feature = "verbs")]
+            Backend::Verbs($fabric) => $call,
             Backend::Tcp($fabric) => $call,
             Backend::Boxed($fabric) => $call,
         }

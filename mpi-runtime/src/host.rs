@@ -1,7 +1,8 @@
 //! What surrounds an engine: real in production, virtual in the simulator.
 
-use crate::Engine;
+use crate::{Engine, Ticket};
 use fabric_trait::Rank;
+use mpi_core::report::Report;
 use mpi_core::{ControlMessage, Incident, Instant};
 use std::time::Duration;
 
@@ -34,8 +35,8 @@ pub enum Inbound {
     HostLost(Rank),
 }
 
-/// `take_turn`, `yield_now`, `sleep`, `finalize` and `abort` are called without the engine's
-/// lock, and the others but `now` with it.
+/// Whatever may wait or run someone else is called without the engine's lock: `take_turn`,
+/// `yield_now`, both ways to sleep, `finalize` and `abort`.
 pub trait Host: Send + Sync {
     fn pace(&self) -> Pace;
 
@@ -48,12 +49,47 @@ pub trait Host: Send + Sync {
     /// Returns by `deadline`, or once an armed fabric or the control channel has something.
     fn sleep(&self, deadline: Option<Instant>);
 
+    /// Taken before a thread's last look for a reason to stay awake.
+    fn ticket(&self) -> Ticket {
+        Ticket::default()
+    }
+
+    /// As `sleep`, but it also returns if `wake_sleepers` has been called since `ticket`.
+    fn sleep_unless_woken(&self, _ticket: Ticket, deadline: Option<Instant>) {
+        self.sleep(deadline);
+    }
+
+    /// One thread has changed the engine while others sleep.
+    fn wake_sleepers(&self) {}
+
     fn next_control(&self) -> Option<Inbound>;
 
     fn send_control(&self, to: Rank, message: ControlMessage);
 
     /// Tells the user, and ends the job if the incident is fatal.
     fn on_incident(&self, engine: &mut Engine, incident: Incident);
+
+    /// Tells the user.
+    fn report(&self, report: &Report) {
+        crate::uplink::print(report);
+    }
+
+    fn name(&self) -> String {
+        "simulated".to_owned()
+    }
+
+    fn application_number(&self) -> Option<u32> {
+        None
+    }
+
+    /// Whether this process is only a child that the rank forked.
+    fn is_forked(&self) -> bool {
+        false
+    }
+
+    fn on_finalize_begun(&self) {}
+
+    fn on_finalize_ended(&self, _engine: &mut Engine) {}
 
     /// The last barrier is over.
     fn finalize(&self);

@@ -1,23 +1,38 @@
-//! A living rank of a Keel job.
+//! A living rank of a Keel job: start-up, control sockets, settings, the wait loop and the helper
+//! thread. It uses `mpi-core` and the real fabrics.
+//!
+//! Read `call.rs` first, for the wait loop, and then `startup/mod.rs`.
 
 pub mod status;
 
+mod alarm;
 mod backend;
-#[allow(dead_code, unused_imports)]
+mod call;
 mod control;
+mod descriptors;
+mod helper;
 mod host;
 mod lock;
+mod placement;
+mod pmi;
 mod process;
+mod real_host;
 mod settings;
+mod startup;
 mod surroundings;
+mod survey;
 mod sync;
 mod window;
+mod uplink;
 
+pub use alarm::Ticket;
 pub use backend::Backend;
+pub use call::Call;
 pub use host::{Host, Inbound, Pace, Turn};
 pub use lock::{BiasedLock, Guard};
-pub use process::{Call, Engine, Helped, Process};
+pub use process::{Engine, Helped, Process};
 pub use settings::{FabricChoice, Setting, Settings};
+pub use startup::{Start, ThreadLevel};
 pub use surroundings::ThisProcess;
 pub use window::{Window, WindowMemory};
 

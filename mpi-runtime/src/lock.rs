@@ -17,8 +17,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{PoisonError, TryLockError};
 
 use super::sync::{
-    AtomicBool, AtomicUsize, Mutex, MutexGuard, TURNS_TO_REGAIN_BIAS, has_heavy_barrier,
-    heavy_barrier, light_barrier, this_thread, yield_now,
+    AtomicBool, AtomicUsize, Mutex, MutexGuard, TURNS_TO_REGAIN_BIAS, YIELDS_BEFORE_BLOCKING,
+    has_heavy_barrier, heavy_barrier, light_barrier, this_thread, yield_now,
 };
 
 const NOBODY: usize = 0;
@@ -36,6 +36,8 @@ pub struct BiasedLock<T> {
     /// Counts the application's entries through the mutex.
     mutex_turns: AtomicUsize,
     mutex_holder: AtomicUsize,
+    /// Threads that are held up. It is only a hint.
+    contenders: AtomicUsize,
     /// Holds how many more turns in a row the home thread needs to regain its bias.
     mutex: Mutex<u32>,
     can_bias: bool,
@@ -70,6 +72,7 @@ impl<T> BiasedLock<T> {
             wanted: AtomicBool::new(true),
             mutex_turns: AtomicUsize::new(0),
             mutex_holder: AtomicUsize::new(NOBODY),
+            contenders: AtomicUsize::new(0),
             mutex: Mutex::new(1),
             can_bias,
             value: UnsafeCell::new(value),
@@ -100,7 +103,16 @@ impl<T> BiasedLock<T> {
     fn lock_mutex(&self) -> HeldMutex<'_> {
         assert!(!self.is_held_by_this_thread(), "MPI was called from inside an MPI call");
         let me = this_thread();
-        let mut turns_left = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turns_left = self.try_mutex().unwrap_or_else(|| {
+            // A holder soon lets go, and a thread that had gone to sleep would miss that.
+            self.contend(|| {
+                let soon = (0..YIELDS_BEFORE_BLOCKING).find_map(|_| {
+                    yield_now();
+                    self.try_mutex()
+                });
+                soon.unwrap_or_else(|| self.mutex.lock().unwrap_or_else(PoisonError::into_inner))
+            })
+        });
         self.mutex_holder.store(me, Relaxed);
         self.mutex_turns.store(self.mutex_turns.load(Relaxed).wrapping_add(1), Relaxed);
         if self.can_bias && self.home.load(Relaxed) == NOBODY {
@@ -111,11 +123,7 @@ impl<T> BiasedLock<T> {
         } else {
             *turns_left = TURNS_TO_REGAIN_BIAS;
             if !self.wanted.load(Relaxed) {
-                self.wanted.store(true, Relaxed);
-                heavy_barrier();
-                while is_inside(self.home_turns.load(Acquire)) {
-                    yield_now();
-                }
+                self.close_fast_path(|| true);
             }
         }
         HeldMutex { reopen_fast_path: *turns_left == 0, _held: turns_left }
@@ -128,25 +136,70 @@ impl<T> BiasedLock<T> {
         if is_inside(self.home_turns.load(Relaxed)) {
             return None;
         }
-        let held = match self.mutex.try_lock() {
-            Ok(held) => held,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return None,
-        };
-        let me = this_thread();
+        self.borrow_bias(self.try_mutex()?, || false)
+    }
+
+    /// As [`try_lock_as_helper`](Self::try_lock_as_helper), but it waits while it is `patient`.
+    pub fn lock_as_helper_while(&self, mut patient: impl FnMut() -> bool) -> Option<Guard<'_, T>> {
+        let held = self.contend(|| {
+            loop {
+                match self.try_mutex() {
+                    None if patient() => yield_now(),
+                    held => return held,
+                }
+            }
+        });
+        self.borrow_bias(held?, patient)
+    }
+
+    fn borrow_bias<'a>(
+        &'a self,
+        held: MutexGuard<'a, u32>,
+        patient: impl FnMut() -> bool,
+    ) -> Option<Guard<'a, T>> {
         let was_open = !self.wanted.load(Relaxed);
-        if was_open {
-            self.wanted.store(true, Relaxed);
-            if self.home.load(Relaxed) != me {
-                heavy_barrier();
-            }
-            if is_inside(self.home_turns.load(Acquire)) {
-                self.wanted.store(false, Release);
-                return None;
-            }
+        if was_open && !self.close_fast_path(patient) {
+            return None;
         }
-        self.mutex_holder.store(me, Relaxed);
+        self.mutex_holder.store(this_thread(), Relaxed);
         Some(self.guard(Some(HeldMutex { _held: held, reopen_fast_path: was_open })))
+    }
+
+    /// Needs the mutex. Opens the path again and returns false if the home thread stays inside.
+    fn close_fast_path(&self, mut patient: impl FnMut() -> bool) -> bool {
+        self.wanted.store(true, Relaxed);
+        if self.home.load(Relaxed) != this_thread() {
+            heavy_barrier();
+        }
+        while is_inside(self.home_turns.load(Acquire)) {
+            if !patient() {
+                self.wanted.store(false, Release);
+                return false;
+            }
+            self.contend(yield_now);
+        }
+        true
+    }
+
+    fn try_mutex(&self) -> Option<MutexGuard<'_, u32>> {
+        match self.mutex.try_lock() {
+            Ok(held) => Some(held),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    fn contend<R>(&self, wait: impl FnOnce() -> R) -> R {
+        self.contenders.fetch_add(1, Relaxed);
+        let outcome = wait();
+        self.contenders.fetch_sub(1, Relaxed);
+        outcome
+    }
+
+    /// Whether another thread waits for the lock, so that a holder who only spins should let go.
+    #[inline(always)]
+    pub fn is_contended(&self) -> bool {
+        self.contenders.load(Relaxed) != 0
     }
 
     /// A number that changes whenever the application takes the lock. By watching it the helper

@@ -110,7 +110,8 @@ mod tests {
 
     #[test]
     fn a_mapping_that_makes_no_sense_is_not_used() {
-        for mapping in ["", "(vector,())", "(vector,(0,0,1))", "(vector,(0,1))", "(vector,(0,1,1)"] {
+        for mapping in ["", "(vector,())", "(vector,(0,0,1))", "(vector,(0,1))", "(vector,(0,1,1)"]
+        {
             assert_eq!(mapped(4, mapping), None, "{mapping}");
         }
     }

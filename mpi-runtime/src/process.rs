@@ -1,35 +1,40 @@
-//! A rank's engine behind its lock, and the only wait loop.
+//! A rank's engine behind its lock, and what the helper thread may do with it.
 
-use crate::{Backend, BiasedLock, Guard, Host, Inbound, Pace, Turn};
-use fabric_trait::{Fabric, Rank};
-use mpi_core::{Instant, RequestId, Status, Wait};
-use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use fabric_trait::{Fabric, Rank};
+use mpi_core::Instant;
+use mpi_core::diagnosis::Snapshot;
+use mpi_core::report::Report;
+
+use crate::{Backend, BiasedLock, Call, Host, Inbound, Pace, Turn};
 
 pub type Engine = mpi_core::Engine<Backend>;
 
 /// The events that a call which must not wait handles at most.
-const EVENTS_PER_POLL: u32 = 64;
+pub(crate) const EVENTS_PER_POLL: u32 = 64;
 
-struct Driven {
-    engine: Engine,
-    polls_until_service: u32,
+/// What the lock guards.
+pub(crate) struct Driven {
+    pub engine: Engine,
+    pub polls_until_service: u32,
+    /// Application threads that sleep in a wait, relying on the fabrics to stay armed.
+    pub sleepers: u32,
+    /// Whether any of them has not been woken since it last looked at the engine.
+    pub must_wake: bool,
 }
 
 pub struct Process {
-    driven: BiasedLock<Driven>,
-    host: Box<dyn Host>,
-    pace: Pace,
+    pub(crate) driven: BiasedLock<Driven>,
+    pub(crate) host: Box<dyn Host>,
+    pub(crate) pace: Pace,
+    /// Application threads in a wait that has outlasted its spin. Written only with the lock.
+    pub(crate) lingerers: AtomicU32,
     rank: Rank,
     size: u32,
-}
-
-/// One MPI call's hold on the engine. Waiting lets go of it now and then.
-pub struct Call<'a> {
-    process: &'a Process,
-    name: &'static str,
-    driven: ManuallyDrop<Guard<'a, Driven>>,
 }
 
 /// What one turn of the helper thread came to.
@@ -47,8 +52,9 @@ pub enum Helped {
 impl Process {
     pub fn new(engine: Engine, host: Box<dyn Host>) -> Arc<Self> {
         let (rank, size, pace) = (engine.config().rank, engine.config().size, host.pace());
-        let driven = BiasedLock::new(Driven { engine, polls_until_service: 0 });
-        Arc::new(Self { driven, host, pace, rank, size })
+        let driven = Driven { engine, polls_until_service: 0, sleepers: 0, must_wake: false };
+        let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
+        Arc::new(Self { driven, host, pace, lingerers, rank, size })
     }
 
     pub fn rank(&self) -> Rank {
@@ -63,61 +69,73 @@ impl Process {
         self.host.now()
     }
 
+    pub fn host_name(&self) -> String {
+        self.host.name()
+    }
+
+    /// The place of this rank's program on the launcher's command line, if that is known.
+    pub fn application_number(&self) -> Option<u32> {
+        self.host.application_number()
+    }
+
     #[inline(always)]
     pub fn enter(&self, name: &'static str) -> Call<'_> {
         if self.pace.scheduled {
             self.host.take_turn(Turn::Enter(name));
         }
-        Call { process: self, name, driven: ManuallyDrop::new(self.driven.lock()) }
+        Call::new(self, name)
     }
 
-    /// Answers the control channel and moves messages, unless the application is doing so.
-    pub fn help(&self) -> Helped {
-        let Some(mut driven) = self.driven.try_lock_as_helper() else { return Helped::NotNeeded };
-        let engine = &mut driven.engine;
-        let mut progress = self.service(engine);
-        for _ in 0..EVENTS_PER_POLL {
-            if !engine.poll() {
-                break;
-            }
-            progress = true;
-        }
-        self.send_output(engine);
-        if progress { Helped::Progress } else { Helped::Idle { deadline: engine.next_deadline() } }
-    }
-
-    /// Waits until every rank has called this.
+    /// Waits until every rank has called this. In a child that a rank forked it does nothing.
     pub fn finalize(&self) {
+        if self.host.is_forked() {
+            return;
+        }
         let mut call = self.enter("MPI_Finalize");
+        self.host.on_finalize_begun();
         let request = call.start_finalize();
         call.wait_for(request);
+        self.host.on_finalize_ended(&mut call);
         drop(call);
         self.host.finalize();
     }
 
+    /// Tells the user, through the launcher where that keeps reports.
+    pub fn report(&self, report: &Report) {
+        self.host.report(report);
+    }
+
+    /// Ends the job with no word of its own, so [`Process::report`] the cause first.
     pub fn abort(&self, status: i32) -> ! {
         self.host.abort(status)
     }
 
     /// Hands the engine the time and its control messages. Returns whether there were any.
     #[inline(never)]
-    fn service(&self, engine: &mut Engine) -> bool {
-        let mut heard = false;
-        engine.tick(self.host.now());
-        while let Some(inbound) = self.host.next_control() {
-            heard = true;
+    pub(crate) fn service(&self, engine: &mut Engine) -> bool {
+        let (now, mut next) = (self.host.now(), self.host.next_control());
+        let heard = next.is_some();
+        // A tick sends the acknowledgements that are owed, so it waits while they may yet ride.
+        if heard
+            || now >= engine.now() + engine.config().ack_delay
+            || engine.next_deadline().is_some_and(|deadline| deadline <= now)
+        {
+            engine.tick(now);
+        }
+        while let Some(inbound) = next {
             match inbound {
                 Inbound::Message(from, message) => engine.on_control(from, message),
                 Inbound::PeerLeft(peer) => engine.on_peer_left(peer),
                 Inbound::HostLost(peer) => engine.on_host_lost(peer),
             }
+            next = self.host.next_control();
         }
         self.send_output(engine);
         heard
     }
 
     #[inline(never)]
-    fn send_output(&self, engine: &mut Engine) {
+    pub(crate) fn send_output(&self, engine: &mut Engine) {
         while let Some((to, message)) = engine.next_control() {
             self.host.send_control(to, message);
         }
@@ -125,187 +143,59 @@ impl Process {
             self.host.on_incident(engine, incident);
         }
     }
-}
 
-impl Call<'_> {
-    pub fn name(&self) -> &'static str {
-        self.name
-    }
-
-    /// Waits for a request and frees it.
+    /// Whoever changes the engine calls this before letting go of it.
     #[inline(always)]
-    pub fn wait_for(&mut self, request: RequestId) -> Status {
-        if !self.is_complete(request) {
-            self.wait_until(Wait::All(&[request]), |engine| engine.is_complete(request));
-        }
-        self.take(request).unwrap_or_default()
-    }
-
-    pub fn wait(&mut self, wait: Wait<'_>) {
-        if let Wait::All(mut rest) = wait {
-            // Requests never become incomplete, so each is looked at only until it is complete.
-            self.wait_until(wait, |engine| {
-                while let [first, others @ ..] = rest
-                    && engine.is_complete(*first)
-                {
-                    rest = others;
-                }
-                rest.is_empty()
-            });
-        } else {
-            self.wait_until(wait, |engine| engine.is_satisfied(wait));
-        }
-    }
-
-    /// Makes progress without waiting, and says whether `wait` would return now.
-    pub fn test(&mut self, wait: Wait<'_>) -> bool {
-        let mut events = 0;
-        while !self.is_satisfied(wait) {
-            events += 1;
-            if events > EVENTS_PER_POLL || !self.step() {
-                let name = self.name;
-                self.driven.engine.note_fruitless(name, wait);
-                self.note_fruitless();
-                return false;
-            }
-        }
-        let admitted = self.choose(mpi_core::Choice::Admit) != Some(0);
-        if admitted {
-            self.note_fruitful(wait);
-        } else {
-            self.note_fruitless();
-        }
-        admitted
-    }
-
-    /// Makes progress without waiting.
-    pub fn poll(&mut self) {
-        for _ in 0..EVENTS_PER_POLL {
-            if !self.step() {
-                break;
-            }
-        }
-    }
-
-    /// Runs `work`, such as a user's callback, without the engine's lock.
-    pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        struct Relock<'c, 'a>(&'c mut Call<'a>);
-        impl Drop for Relock<'_, '_> {
-            fn drop(&mut self) {
-                self.0.driven = ManuallyDrop::new(self.0.process.driven.lock());
-            }
-        }
-        self.send_any_output();
-        // SAFETY: `Relock` puts a new guard in its place before it is used again, even on a panic.
-        unsafe { ManuallyDrop::drop(&mut self.driven) };
-        let _relock = Relock(self);
-        work()
-    }
-
-    fn note_fruitless(&mut self) {
-        let process = self.process;
-        if process.pace.scheduled {
-            self.unlocked(|| process.host.take_turn(Turn::Fruitless));
-        } else if process.pace.spins == 0 {
-            self.unlocked(|| process.host.yield_now());
-        }
-    }
-
-    /// Returns whether anything happened.
-    #[inline(always)]
-    fn step(&mut self) -> bool {
-        let Driven { engine, polls_until_service } = &mut **self.driven;
-        let mut heard = false;
-        if *polls_until_service == 0 {
-            *polls_until_service = self.process.pace.polls_per_service;
-            heard = self.process.service(engine);
-        }
-        *polls_until_service = polls_until_service.saturating_sub(1);
-        engine.poll() | heard
-    }
-
-    #[inline(always)]
-    fn wait_until(&mut self, wait: Wait<'_>, mut is_over: impl FnMut(&mut Engine) -> bool) {
-        if !self.spin_until(&mut is_over) {
-            self.linger(wait, &mut is_over);
-        }
-    }
-
-    /// Gives up, and returns false, once nothing has happened for a while.
-    #[inline(always)]
-    fn spin_until(&mut self, is_over: &mut (impl FnMut(&mut Engine) -> bool + ?Sized)) -> bool {
-        while !is_over(self) {
-            let mut spins = self.process.pace.spins;
-            while !self.step() {
-                let Some(left) = spins.checked_sub(1) else { return false };
-                spins = left;
-                std::hint::spin_loop();
-            }
-        }
-        true
-    }
-
-    #[inline(never)]
-    fn linger(&mut self, wait: Wait<'_>, is_over: &mut dyn FnMut(&mut Engine) -> bool) {
-        let process = self.process;
-        let began = process.now();
-        let (name, mut known) = (self.name, None);
-        loop {
-            if process.now() - began < process.pace.sleep_after {
-                self.unlocked(|| process.host.yield_now());
-            } else {
-                let id = *known.get_or_insert_with(|| self.begin_wait(name, wait, began));
-                self.keep_waiting(id);
-                self.sleep();
-            }
-            if self.spin_until(is_over) {
-                return known.into_iter().for_each(|id| self.end_wait(id));
-            }
-        }
-    }
-
-    /// Arms, polls once more and only then sleeps, or a wake-up could be missed.
-    fn sleep(&mut self) {
-        let process = self.process;
-        self.fabrics_mut().iter_mut().for_each(Fabric::arm);
-        self.driven.polls_until_service = 0;
-        if !self.step() {
-            let deadline = self.next_deadline();
-            self.unlocked(|| process.host.sleep(deadline));
-            self.driven.polls_until_service = 0;
-        }
-        self.fabrics_mut().iter_mut().for_each(Fabric::disarm);
-    }
-
-    #[inline(always)]
-    fn send_any_output(&mut self) {
-        if self.has_output() {
-            self.process.send_output(self);
+    pub(crate) fn wake_sleepers(&self, driven: &mut Driven) {
+        if driven.must_wake {
+            driven.must_wake = false;
+            self.host.wake_sleepers();
         }
     }
 }
 
-impl Drop for Call<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.send_any_output();
-        // SAFETY: the guard is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.driven) };
+/// The helper thread's side.
+impl Process {
+    /// Answers the control channel and moves messages, unless the application is doing so.
+    pub fn help(&self) -> Helped {
+        self.driven.try_lock_as_helper().map_or(Helped::NotNeeded, |mut it| self.drive(&mut it))
     }
-}
 
-impl Deref for Call<'_> {
-    type Target = Engine;
-
-    #[inline(always)]
-    fn deref(&self) -> &Engine {
-        &self.driven.engine
+    /// As [`Process::help`]. After `Idle` the fabrics are armed, for the helper to sleep on.
+    pub(crate) fn help_and_arm(&self) -> Helped {
+        let Some(mut driven) = self.driven.try_lock_as_helper() else { return Helped::NotNeeded };
+        if self.drive(&mut driven) == Helped::Progress {
+            return Helped::Progress;
+        }
+        driven.engine.fabrics_mut().iter_mut().for_each(Fabric::arm);
+        self.drive(&mut driven)
     }
-}
 
-impl DerefMut for Call<'_> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Engine {
-        &mut self.driven.engine
+    fn drive(&self, driven: &mut Driven) -> Helped {
+        let engine = &mut driven.engine;
+        let heard = self.service(engine);
+        let events = (0..EVENTS_PER_POLL).take_while(|_| engine.poll()).count();
+        self.send_output(engine);
+        if !heard && events == 0 {
+            return Helped::Idle { deadline: engine.next_deadline() };
+        }
+        self.wake_sleepers(driven);
+        Helped::Progress
+    }
+
+    /// Changes whenever the application takes the engine.
+    pub(crate) fn application_turns(&self) -> usize {
+        self.driven.application_turns()
+    }
+
+    /// Whether an application thread is in a wait, and so makes progress by itself.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.lingerers.load(Relaxed) > 0
+    }
+
+    pub(crate) fn snapshot_within(&self, patience: Duration) -> Option<Snapshot> {
+        let deadline = self.now() + patience;
+        let driven = self.driven.lock_as_helper_while(|| self.now() < deadline)?;
+        Some(driven.engine.snapshot())
     }
 }

@@ -1,4 +1,4 @@
-//! What the lock is built from. `tests/loom` puts loom's versions in this module's place, so
+//! What the lock and the alarm are built from. `tests/loom` puts loom's versions in this module's place, so
 //! that the models check the code that ships.
 
 use std::sync::OnceLock;
@@ -7,9 +7,13 @@ use std::sync::atomic::{Ordering, compiler_fence};
 pub(crate) use std::sync::{Mutex, MutexGuard};
 pub(crate) use std::thread::yield_now;
 
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
 /// How many times in a row the home thread takes a shared lock before it gets its bias back.
 /// Taking the bias away costs microseconds, which this many cheap turns repay.
 pub(crate) const TURNS_TO_REGAIN_BIAS: u32 = 1024;
+
+pub(crate) const YIELDS_BEFORE_BLOCKING: u32 = 32;
 
 /// A non-zero number that no other living thread has.
 #[inline(always)]
@@ -55,4 +59,22 @@ pub(crate) fn heavy_barrier() {
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Readable from when it is rung until it is silenced.
+pub(crate) struct Bell(pub EventFd);
+
+impl Bell {
+    pub fn new() -> Option<Self> {
+        EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok().map(Self)
+    }
+
+    pub fn ring(&self) {
+        // Writing fails only when the count is full, and then the bell is ringing.
+        let _ = self.0.write(1);
+    }
+
+    pub fn silence(&self) {
+        let _ = self.0.read();
+    }
 }

@@ -45,11 +45,9 @@ pub(super) struct Incoming {
 
 impl Incoming {
     pub fn new(identity: Identity, first_token: usize) -> Self {
-        use nix::sys::resource::{Resource, getrlimit};
-        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |limit| limit.0);
         Self {
             identity,
-            most_strangers: (descriptors / 8).clamp(2, MOST_STRANGERS) as usize,
+            most_strangers: (crate::descriptors::limit() / 8).clamp(2, MOST_STRANGERS) as usize,
             next_token: first_token,
             strangers: HashMap::new(),
             members: HashMap::new(),

@@ -12,7 +12,11 @@ const MOST_RANKS: u32 = i32::MAX as u32;
 pub(crate) enum Launch {
     /// No launcher: a job of one rank.
     Alone,
-    Pmi1 { socket: RawFd, rank: Rank, size: u32 },
+    Pmi1 {
+        socket: RawFd,
+        rank: Rank,
+        size: u32,
+    },
 }
 
 /// A launcher that Keel cannot speak to.
@@ -59,7 +63,12 @@ const FOREIGN: &[Foreign] = &[
         counts_tasks: false,
         advice: USE_MPIEXEC,
     },
-    Foreign { name: "Cray's PALS", variable: "PALS_RANKID", counts_tasks: false, advice: USE_MPIEXEC },
+    Foreign {
+        name: "Cray's PALS",
+        variable: "PALS_RANKID",
+        counts_tasks: false,
+        advice: USE_MPIEXEC,
+    },
     Foreign {
         name: "a launcher that gave it no PMI_FD",
         variable: "PMI_SIZE",

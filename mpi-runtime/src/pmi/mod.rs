@@ -14,8 +14,8 @@ use mpi_core::report::Report;
 pub(crate) use client::Pmi1;
 pub(crate) use detect::{Launch, detect};
 
-/// The longest value that [`Launcher::put`] takes. Slurm reads lines of up to 1 KiB.
-pub(crate) const LONGEST_VALUE: usize = 400;
+/// The longest value that [`Launcher::put`] takes. It travels as hexadecimal, in a line of 1 KiB.
+pub(crate) const LONGEST_VALUE: usize = 460;
 
 /// A process manager: a key-value store with a barrier, and a way to end the job.
 pub(crate) trait Launcher: Send {

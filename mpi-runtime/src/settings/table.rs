@@ -65,10 +65,19 @@ settings! {
         "How long each phase of start-up may take before the job ends with a report."
         "KEEL_PATH_DEADLINE" = "120s", path_deadline: Duration = deadline,
         "How long a path or a host may be silent before it is `unreachable`."
+        "KEEL_STALL_WARNING" = "60s", stall_warning: Duration = deadline,
+        "How long a wait lasts before it is reported as `stalled`. The job goes on, and each \
+         later report waits twice as long."
     }
     "Messages and waiting" {
         "KEEL_EAGER_LIMIT" = "auto", eager_limit: Option<usize> = or_auto(bytes),
         "The longest message that is sent before its receive is posted. `auto` suits each fabric."
+        "KEEL_UNEXPECTED_LIMIT" = "64MiB", unexpected_limit: usize = bytes,
+        "The payload that a rank holds for messages that no receive has matched. Past it, only \
+         envelopes arrive and payloads wait at their senders."
+        "KEEL_SEND_COPY_LIMIT" = "64MiB", send_copy_limit: usize = bytes,
+        "The small messages that a sender copies for receivers that are past that limit. Past \
+         this one, its sends wait for their receives."
         "KEEL_SPIN" = "auto", spin: Option<Duration> = or_auto(time),
         "How long a waiting rank spins before it offers its core to others. `auto` is 50 µs, or \
          0 where ranks outnumber cores."

@@ -109,3 +109,19 @@ fn only_the_application_counts_as_activity() {
         assert_ne!(counter.application_turns(), before);
     });
 }
+
+#[test]
+fn a_patient_helper_gets_the_lock_from_a_busy_home_thread() {
+    model(|| {
+        let counter = biased_counter();
+        let shared = counter.clone();
+        let helper = spawn(move || {
+            let count = shared.lock_as_helper_while(|| true).unwrap();
+            count.set(count.get() + 1);
+        });
+        add_one(&counter);
+        helper.join().unwrap();
+        assert_eq!(counter.lock().get(), 3);
+        assert!(!counter.is_contended());
+    });
+}

@@ -1,9 +1,12 @@
-//! loom's models of the runtime's locking, over the source files that ship.
+//! loom's models of the runtime's locking and wake-ups, over the source files that ship.
 
+#[path = "../../src/alarm.rs"]
+mod alarm;
 #[path = "../../src/lock.rs"]
 mod lock;
 mod locking;
 mod sync;
+mod waking;
 
 fn model(scenario: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();

@@ -1,0 +1,268 @@
+//! One MPI call's hold on the engine, and the only wait loop: spin, then yield, then sleep.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use fabric_trait::Fabric;
+use mpi_core::{Choice, RequestId, Status, Wait};
+
+use crate::process::{Driven, EVENTS_PER_POLL};
+use crate::{Engine, Guard, Process, Turn};
+
+/// Shared memory may miss a wake-up, so a sleep lasts only a part of the wait so far.
+const SLEEP_SHARE: u32 = 4;
+const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
+/// How often a thread that only waits yields while another needs the engine.
+const MOST_YIELDS_TO_OTHERS: u32 = 64;
+
+/// One MPI call's hold on the engine. Waiting lets go of it now and then.
+pub struct Call<'a> {
+    process: &'a Process,
+    name: &'static str,
+    driven: ManuallyDrop<Guard<'a, Driven>>,
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)]
+    pub(crate) fn new(process: &'a Process, name: &'static str) -> Self {
+        Self { process, name, driven: ManuallyDrop::new(process.driven.lock()) }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Waits for a request and frees it.
+    #[inline(always)]
+    pub fn wait_for(&mut self, request: RequestId) -> Status {
+        if !self.is_complete(request) {
+            self.wait_until(Wait::All(&[request]), |engine| engine.is_complete(request));
+        }
+        self.take(request).unwrap_or_default()
+    }
+
+    pub fn wait(&mut self, wait: Wait<'_>) {
+        if let Wait::All(mut rest) = wait {
+            // Requests never become incomplete, so each is looked at only until it is complete.
+            self.wait_until(wait, |engine| {
+                while let [first, others @ ..] = rest
+                    && engine.is_complete(*first)
+                {
+                    rest = others;
+                }
+                rest.is_empty()
+            });
+        } else {
+            self.wait_until(wait, |engine| engine.is_satisfied(wait));
+        }
+    }
+
+    /// Makes progress without waiting, and says whether `wait` would return now.
+    pub fn test(&mut self, wait: Wait<'_>) -> bool {
+        let mut events = 0;
+        while !self.is_satisfied(wait) {
+            events += 1;
+            if events > EVENTS_PER_POLL || !self.step() {
+                self.driven.engine.note_fruitless(self.name, wait);
+                self.offer_turn();
+                return false;
+            }
+        }
+        let admitted = self.choose(Choice::Admit) != Some(0);
+        if admitted {
+            self.note_fruitful(wait);
+        } else {
+            self.offer_turn();
+        }
+        admitted
+    }
+
+    /// Makes progress without waiting.
+    pub fn poll(&mut self) {
+        for _ in 0..EVENTS_PER_POLL {
+            if !self.step() {
+                break;
+            }
+        }
+    }
+
+    /// Runs `work`, such as a user's callback, without the engine's lock.
+    pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.process.wake_sleepers(&mut self.driven);
+        self.let_go(work)
+    }
+
+    fn let_go<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        struct Relock<'c, 'a>(&'c mut Call<'a>);
+        impl Drop for Relock<'_, '_> {
+            fn drop(&mut self) {
+                self.0.driven = ManuallyDrop::new(self.0.process.driven.lock());
+            }
+        }
+        self.send_any_output();
+        // SAFETY: `Relock` puts a new guard in its place before it is used again, even on a panic.
+        unsafe { ManuallyDrop::drop(&mut self.driven) };
+        let _relock = Relock(self);
+        work()
+    }
+
+    /// A program that polls lets others run, under a schedule or where cores are short.
+    fn offer_turn(&mut self) {
+        let process = self.process;
+        if process.pace.scheduled {
+            self.unlocked(|| process.host.take_turn(Turn::Fruitless));
+        } else if process.pace.spins == 0 {
+            self.unlocked(|| process.host.yield_now());
+        }
+    }
+
+    /// Returns whether anything happened.
+    #[inline(always)]
+    fn step(&mut self) -> bool {
+        let Driven { engine, polls_until_service, .. } = &mut **self.driven;
+        let mut heard = false;
+        if *polls_until_service == 0 {
+            *polls_until_service = self.process.pace.polls_per_service;
+            heard = self.process.service(engine);
+        }
+        *polls_until_service = polls_until_service.saturating_sub(1);
+        (engine.poll() | heard) || (engine.has_user_work() && self.do_user_work())
+    }
+
+    /// Runs a reduction with the user's own operation, which may itself call MPI.
+    #[cold]
+    fn do_user_work(&mut self) -> bool {
+        let Some(work) = self.next_user_work() else { return false };
+        self.unlocked(|| work.run());
+        self.finish_user_work(work);
+        true
+    }
+
+    #[inline(always)]
+    fn wait_until(&mut self, wait: Wait<'_>, mut is_over: impl FnMut(&mut Engine) -> bool) {
+        if !self.spin_until(&mut is_over) {
+            self.linger(wait, &mut is_over);
+        }
+    }
+
+    /// Gives up once nothing has happened for a while, or if another thread needs the engine.
+    #[inline(always)]
+    fn spin_until(&mut self, is_over: &mut (impl FnMut(&mut Engine) -> bool + ?Sized)) -> bool {
+        while !is_over(self) {
+            let mut spins = self.process.pace.spins;
+            while !self.step() {
+                if spins == 0 || self.process.driven.is_contended() {
+                    return false;
+                }
+                spins -= 1;
+                std::hint::spin_loop();
+            }
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn linger(&mut self, wait: Wait<'_>, is_over: &mut dyn FnMut(&mut Engine) -> bool) {
+        let process = self.process;
+        process.lingerers.store(process.lingerers.load(Relaxed) + 1, Relaxed);
+        process.wake_sleepers(&mut self.driven);
+        let began = process.now();
+        let (name, mut known) = (self.name, None);
+        let mut quiet_since = began;
+        loop {
+            let quiet = process.now() - quiet_since;
+            let stirred = if quiet < process.pace.sleep_after {
+                self.give_way();
+                false
+            } else {
+                let id = *known.get_or_insert_with(|| self.begin_wait(name, wait, began));
+                self.keep_waiting(id);
+                self.sleep(quiet)
+            };
+            if is_over(self) {
+                break;
+            }
+            self.driven.polls_until_service = 0;
+            if stirred || self.step() {
+                if self.spin_until(is_over) {
+                    break;
+                }
+                process.wake_sleepers(&mut self.driven);
+                quiet_since = process.now();
+            }
+        }
+        known.into_iter().for_each(|id| self.end_wait(id));
+        process.lingerers.store(process.lingerers.load(Relaxed) - 1, Relaxed);
+    }
+
+    fn give_way(&mut self) {
+        let process = self.process;
+        self.let_go(|| {
+            for _ in 0..MOST_YIELDS_TO_OTHERS {
+                process.host.yield_now();
+                if !process.driven.is_contended() {
+                    break;
+                }
+            }
+        });
+    }
+
+    /// Arms, polls once more and only then sleeps, or a wake-up could be missed. Returns true,
+    /// without sleeping, if that poll found something.
+    fn sleep(&mut self, quiet: Duration) -> bool {
+        let process = self.process;
+        let ticket = process.host.ticket();
+        self.fabrics_mut().iter_mut().for_each(Fabric::arm);
+        self.driven.polls_until_service = 0;
+        let stirred = self.step();
+        if !stirred {
+            let soon = || process.now() + (quiet / SLEEP_SHARE).max(SHORTEST_SLEEP);
+            let soon = (!process.pace.scheduled).then(soon);
+            let deadline = self.next_deadline().into_iter().chain(soon).min();
+            self.driven.sleepers += 1;
+            self.driven.must_wake = true;
+            self.let_go(|| process.host.sleep_unless_woken(ticket, deadline));
+            self.driven.sleepers -= 1;
+        }
+        if self.driven.sleepers == 0 {
+            self.driven.must_wake = false;
+            self.fabrics_mut().iter_mut().for_each(Fabric::disarm);
+        }
+        stirred
+    }
+
+    #[inline(always)]
+    fn send_any_output(&mut self) {
+        if self.has_output() {
+            self.process.send_output(self);
+        }
+    }
+}
+
+impl Drop for Call<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.send_any_output();
+        self.process.wake_sleepers(&mut self.driven);
+        // SAFETY: the guard is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.driven) };
+    }
+}
+
+impl Deref for Call<'_> {
+    type Target = Engine;
+
+    #[inline(always)]
+    fn deref(&self) -> &Engine {
+        &self.driven.engine
+    }
+}
+
+impl DerefMut for Call<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.driven.engine
+    }
+}

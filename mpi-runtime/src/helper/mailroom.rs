@@ -1,0 +1,140 @@
+//! What the application's threads and the helper share.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use fabric_trait::Rank;
+use mio::Waker;
+use mpi_core::ControlMessage;
+use mpi_core::report::Report;
+
+use crate::Inbound;
+use crate::alarm::Alarm;
+use crate::control::Switchboard;
+
+/// Past this many unread messages new ones are dropped, and their senders ask again.
+const MOST_UNREAD: usize = 1 << 16;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Stage {
+    #[default]
+    Running,
+    /// In `MPI_Finalize`, where peers may leave.
+    Leaving,
+    Over,
+}
+
+/// Ends the job with `report` unless start-up has heard from `peer` by `at`.
+#[derive(Clone)]
+pub(super) struct Deadline {
+    pub at: Instant,
+    pub peer: Rank,
+    pub report: Report,
+}
+
+#[derive(Default)]
+pub(super) struct Orders {
+    pub stage: Stage,
+    pub outbox: Vec<(Rank, ControlMessage)>,
+    pub deadline: Option<Deadline>,
+    pub thread: Option<JoinHandle<()>>,
+}
+
+pub(crate) struct Mailroom {
+    pub alarm: Alarm,
+    orders: Mutex<Orders>,
+    inbox: Mutex<VecDeque<Inbound>>,
+    has_mail: AtomicBool,
+    /// Changes whenever someone who holds the engine looks for mail.
+    visits: AtomicUsize,
+    waker: Waker,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Mailroom {
+    pub fn new(switchboard: &Switchboard) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            alarm: Alarm::default(),
+            orders: Mutex::default(),
+            inbox: Mutex::default(),
+            has_mail: AtomicBool::new(false),
+            visits: AtomicUsize::new(0),
+            waker: Waker::new(switchboard.registry(), super::WAKER)?,
+        }))
+    }
+
+    pub(super) fn orders(&self) -> MutexGuard<'_, Orders> {
+        lock(&self.orders)
+    }
+
+    fn wake_helper(&self) {
+        // The helper looks for orders several times a second in any case.
+        let _ = self.waker.wake();
+    }
+
+    pub fn send(&self, to: Rank, message: ControlMessage) {
+        let mut orders = self.orders();
+        orders.outbox.push((to, message));
+        if orders.outbox.len() == 1 {
+            drop(orders);
+            self.wake_helper();
+        }
+    }
+
+    /// Called with the engine's lock.
+    pub fn next_inbound(&self) -> Option<Inbound> {
+        self.visits.store(self.visits.load(Relaxed).wrapping_add(1), Relaxed);
+        if !self.has_mail() {
+            return None;
+        }
+        let mut inbox = lock(&self.inbox);
+        self.has_mail.store(inbox.len() > 1, Release);
+        inbox.pop_front()
+    }
+
+    pub(super) fn deliver(&self, inbound: Inbound) {
+        let mut inbox = lock(&self.inbox);
+        if inbox.len() < MOST_UNREAD {
+            inbox.push_back(inbound);
+        }
+        self.has_mail.store(true, Release);
+    }
+
+    pub(super) fn has_mail(&self) -> bool {
+        self.has_mail.load(Acquire)
+    }
+
+    pub(super) fn visits(&self) -> usize {
+        self.visits.load(Relaxed)
+    }
+
+    /// Runs `wait`, which needs `peer`. If it outlasts `limit`, the job ends with `report`.
+    pub fn with_deadline(&self, limit: Duration, peer: Rank, report: Report, wait: impl FnOnce()) {
+        self.orders().deadline = Some(Deadline { at: Instant::now() + limit, peer, report });
+        wait();
+        self.orders().deadline = None;
+    }
+
+    pub fn begin_leaving(&self) {
+        self.orders().stage = Stage::Leaving;
+    }
+
+    /// Returns once the helper has sent what waits and closed the control channel.
+    pub fn stop_helper(&self) {
+        let mut orders = self.orders();
+        orders.stage = Stage::Over;
+        let thread = orders.thread.take();
+        drop(orders);
+        self.wake_helper();
+        // A helper that panics ends the process itself.
+        let _ = thread.map(JoinHandle::join);
+    }
+}

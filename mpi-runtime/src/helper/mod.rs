@@ -1,0 +1,197 @@
+//! The helper thread. It owns the control sockets, answers `keel status`, watches for deaths,
+//! and moves messages while the application computes. It blocks signals and runs no user code.
+
+mod lookout;
+mod mailroom;
+mod stand_in;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fabric_trait::Rank;
+use mio::unix::SourceFd;
+use mio::{Interest, Token};
+use mpi_core::ControlMessage;
+use mpi_core::diagnosis::{self, Snapshot};
+use mpi_core::report::{Report, Verdict, count};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use serde::{Deserialize, Serialize};
+
+use crate::control::{Health, Notice, Switchboard};
+use crate::survey::{self, Survey};
+use crate::{Inbound, Process};
+pub(crate) use lookout::Lookout;
+pub(crate) use mailroom::Mailroom;
+use mailroom::Stage;
+use stand_in::StandIn;
+
+const WAKER: Token = Token(0);
+const LIFELINE: Token = Token(1);
+const FABRIC: Token = Token(2);
+
+/// A job shorter than this never pays for watching.
+const LOOK_OUT_EVERY: Duration = Duration::from_millis(200);
+/// How long the last messages may take to reach a peer that is slow to take them.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long the helper waits for the application to let go of the engine for `keel status`.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_millis(20);
+
+/// What the control channel carries.
+#[derive(Serialize, Deserialize)]
+enum Letter {
+    Engine(ControlMessage),
+    Survey(survey::Message<Box<Snapshot>>),
+    /// The sender has finalized.
+    Farewell,
+}
+
+pub(crate) struct Helper {
+    process: Arc<Process>,
+    switchboard: Switchboard,
+    mailroom: Arc<Mailroom>,
+    lookout: Lookout,
+    stand_in: StandIn,
+    survey: Survey<Box<Snapshot>>,
+    inquirers: Vec<Token>,
+    /// Peers written to from `MPI_Finalize`. If one leaves, its last answer may have been lost.
+    last_peers: BTreeSet<Rank>,
+}
+
+impl Helper {
+    pub fn spawn(
+        process: Arc<Process>,
+        switchboard: Switchboard,
+        mailroom: Arc<Mailroom>,
+        lookout: Lookout,
+    ) -> io::Result<()> {
+        if let Some(fd) = lookout.lifeline() {
+            switchboard.registry().register(&mut SourceFd(&fd), LIFELINE, Interest::READABLE)?;
+        }
+        let uplink = lookout.uplink.clone();
+        let helper = Self {
+            stand_in: StandIn::new(&process),
+            survey: Survey::new(process.rank(), process.size()),
+            inquirers: Vec::new(),
+            last_peers: BTreeSet::new(),
+            mailroom: mailroom.clone(),
+            process,
+            switchboard,
+            lookout,
+        };
+        let run = move || {
+            if catch_unwind(AssertUnwindSafe(|| helper.run())).is_err() {
+                let summary = format!("the helper thread of {} panicked", uplink.who());
+                uplink.fail(&Report::new(Verdict::Internal, summary));
+            }
+        };
+        // The thread inherits the mask, so there is no moment at which it could take a signal.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let thread = std::thread::Builder::new().name("keel-helper".to_owned()).spawn(run);
+        mask.thread_set_mask()?;
+        mailroom.orders().thread = Some(thread?);
+        Ok(())
+    }
+
+    fn run(mut self) {
+        let mut notices = Vec::new();
+        let mut next_look_out = Instant::now() + LOOK_OUT_EVERY;
+        loop {
+            let sleep =
+                self.stand_in.turn(&self.process, &self.mailroom, self.switchboard.registry());
+            let stage = self.send_mail();
+            if stage == Stage::Over {
+                return self.leave();
+            }
+            let now = Instant::now();
+            if now >= next_look_out {
+                self.look_out(stage, now);
+                next_look_out = now + LOOK_OUT_EVERY;
+            }
+            self.switchboard.turn(sleep, &mut notices);
+            notices.drain(..).for_each(|notice| self.on_notice(notice));
+            self.advance_survey();
+        }
+    }
+
+    fn send_mail(&mut self) -> Stage {
+        let mut orders = self.mailroom.orders();
+        let (stage, outbox) = (orders.stage, std::mem::take(&mut orders.outbox));
+        drop(orders);
+        for (to, message) in outbox {
+            if matches!(message, ControlMessage::Finalize(_)) && stage == Stage::Leaving {
+                self.last_peers.insert(to);
+            }
+            self.switchboard.send(to, &Letter::Engine(message));
+        }
+        stage
+    }
+
+    fn on_notice(&mut self, notice: Notice<Letter>) {
+        match notice {
+            Notice::Message { from, message: Letter::Engine(message) } => {
+                self.mailroom.deliver(Inbound::Message(from, message));
+            }
+            Notice::Message { message: Letter::Survey(message), .. } => {
+                self.survey.receive(message, Instant::now());
+            }
+            Notice::Message { from, message: Letter::Farewell } => self.lookout.on_farewell(from),
+            Notice::Inquiry { inquirer, whole_job: true } => {
+                self.inquirers.push(inquirer);
+                self.survey.begin(Instant::now());
+            }
+            Notice::Inquiry { inquirer, whole_job: false } => {
+                let program = std::env::args_os().next().unwrap_or_default();
+                let ranks = count(self.process.size().into(), "rank");
+                let description = format!("{ranks} of {}", program.to_string_lossy());
+                self.switchboard.answer(inquirer, &vec![description]);
+            }
+            Notice::Ready(LIFELINE) => self.lookout.check_launcher(),
+            Notice::Ready(_) => {}
+        }
+    }
+
+    fn look_out(&mut self, stage: Stage, now: Instant) {
+        let overdue = self.mailroom.orders().deadline.take_if(|deadline| now >= deadline.at);
+        if let Some(deadline) = overdue {
+            self.lookout.on_overdue(&mut self.switchboard, deadline);
+        }
+        self.lookout.look(&mut self.switchboard, stage, now);
+        self.last_peers.retain(|&peer| {
+            let has_left = self.switchboard.watch(peer) == Some(Health::Gone);
+            if has_left {
+                self.mailroom.deliver(Inbound::PeerLeft(peer));
+            }
+            !has_left
+        });
+    }
+
+    fn advance_survey(&mut self) {
+        let now = Instant::now();
+        if self.survey.wants_own_state()
+            && let Some(snapshot) = self.process.snapshot_within(SNAPSHOT_PATIENCE)
+        {
+            self.survey.give_own_state(&Box::new(snapshot));
+        }
+        if let Some(snapshots) = self.survey.tick(now) {
+            let snapshots: Vec<_> = snapshots.into_iter().map(|snapshot| *snapshot).collect();
+            let lines = diagnosis::status(self.process.size(), &snapshots);
+            self.inquirers.drain(..).for_each(|inquirer| self.switchboard.answer(inquirer, &lines));
+        }
+        for (to, message) in self.survey.take_messages() {
+            self.switchboard.send(to, &Letter::Survey(message));
+        }
+    }
+
+    fn leave(mut self) {
+        if let Some(watcher) = self.lookout.watcher() {
+            self.switchboard.send(watcher, &Letter::Farewell);
+        }
+        let deadline = Instant::now() + LAST_WORDS;
+        while !self.switchboard.is_flushed() && Instant::now() < deadline {
+            self.switchboard.turn::<Letter>(LAST_WORDS, &mut Vec::new());
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Decides when the helper drives the engine in the application's place.
+//!
+//! An application that keeps making progress by itself is left alone: the helper reads two
+//! counters now and then, and takes neither the lock nor the fabrics' wake-ups.
+
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
+
+use fabric_trait::Fabric;
+use mio::unix::SourceFd;
+use mio::{Interest, Registry};
+
+use super::Mailroom;
+use crate::{Helped, Process};
+
+/// Looks grow rarer while nothing changes, up to the delay with which a stand-in may begin.
+const SOONEST_LOOK: Duration = Duration::from_millis(1);
+const LATEST_LOOK_WHILE_BUSY: Duration = Duration::from_millis(8);
+const LATEST_LOOK_WHILE_QUIET: Duration = Duration::from_millis(32);
+
+pub(super) struct StandIn {
+    wake_fds: Vec<RawFd>,
+    listening: bool,
+    /// The application's entries into MPI, and its looks for mail, as last seen.
+    turns: usize,
+    visits: usize,
+    next_look: Instant,
+    interval: Duration,
+}
+
+impl StandIn {
+    pub fn new(process: &Process) -> Self {
+        let call = process.enter("MPI_Init");
+        Self {
+            wake_fds: call.fabrics().iter().filter_map(Fabric::wake_fd).collect(),
+            listening: false,
+            turns: 0,
+            visits: 0,
+            next_look: Instant::now() + SOONEST_LOOK,
+            interval: SOONEST_LOOK,
+        }
+    }
+
+    /// Helps if that is needed, and returns how long the helper may sleep.
+    pub fn turn(
+        &mut self,
+        process: &Process,
+        mailroom: &Mailroom,
+        registry: &Registry,
+    ) -> Duration {
+        let now = Instant::now();
+        let is_time = now >= self.next_look;
+        if !is_time && !self.listening && !mailroom.has_mail() {
+            return self.next_look - now;
+        }
+        let entered = process.application_turns() != self.turns;
+        let attending = mailroom.visits() != self.visits || process.is_waiting();
+        let is_away = !entered && !attending && (is_time || self.listening);
+        let helped = if attending && !mailroom.has_mail() {
+            Helped::NotNeeded
+        } else if is_away {
+            process.help_and_arm()
+        } else {
+            process.help()
+        };
+        if mailroom.has_mail() {
+            mailroom.alarm.ring();
+        }
+        (self.turns, self.visits) = (process.application_turns(), mailroom.visits());
+        let was_listening = self.listening;
+        self.listen(is_away && helped != Helped::NotNeeded, registry);
+        self.interval = if helped == Helped::Progress || was_listening != self.listening {
+            SOONEST_LOOK
+        } else if entered && !process.is_waiting() {
+            (self.interval * 2).min(LATEST_LOOK_WHILE_BUSY)
+        } else {
+            (self.interval * 2).min(LATEST_LOOK_WHILE_QUIET)
+        };
+        self.next_look = now + self.interval;
+        match helped {
+            Helped::Progress if self.listening => Duration::ZERO,
+            Helped::Idle { deadline: Some(deadline) } if self.listening => {
+                self.interval.min(deadline - process.now())
+            }
+            _ => self.interval,
+        }
+    }
+
+    fn listen(&mut self, wanted: bool, registry: &Registry) {
+        if std::mem::replace(&mut self.listening, wanted) == wanted {
+            return;
+        }
+        for fd in &self.wake_fds {
+            // Without the wake-up, messages move at each look.
+            let _ = match wanted {
+                true => registry.register(&mut SourceFd(fd), super::FABRIC, Interest::READABLE),
+                false => registry.deregister(&mut SourceFd(fd)),
+            };
+        }
+    }
+}

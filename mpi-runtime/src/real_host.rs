@@ -1,0 +1,164 @@
+//! The [`Host`] of a real process: the system's clock, scheduler and sockets.
+
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fabric_trait::{Fabric, Rank};
+use mpi_core::report::Report;
+use mpi_core::{ControlMessage, Incident, Instant};
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+use crate::helper::Mailroom;
+use crate::startup::card::Card;
+use crate::uplink::{Uplink, print};
+use crate::{Backend, Engine, Host, Inbound, Pace, Settings, Ticket, Turn};
+
+const SPIN: Duration = Duration::from_micros(50);
+/// About what a fruitless poll takes, without and with a system call.
+const POLL_TIME: Duration = Duration::from_nanos(25);
+const TCP_POLL_TIME: Duration = Duration::from_nanos(250);
+/// How often a rank that spins looks at the clock and the control channel.
+const SERVICE_EVERY: Duration = Duration::from_micros(25);
+/// Waking takes tens of microseconds, which is nothing beside a wait this long.
+const YIELD_FOR: Duration = Duration::from_millis(5);
+const YIELD_FOR_WHEN_CROWDED: Duration = Duration::from_millis(1);
+/// What a wake-up that was missed can cost.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
+const LONGEST_SLEEP_WITHOUT_A_BELL: Duration = Duration::from_millis(1);
+
+pub(crate) struct RealHost {
+    uplink: Arc<Uplink>,
+    mailroom: Arc<Mailroom>,
+    wake_fds: Vec<RawFd>,
+    pace: Pace,
+    born: std::time::Instant,
+    verbose: bool,
+}
+
+impl RealHost {
+    /// `fabrics` must live as long as the host is used. `crowded` is for more ranks than cores.
+    pub fn new(
+        uplink: Arc<Uplink>,
+        mailroom: Arc<Mailroom>,
+        fabrics: &[Backend],
+        settings: &Settings,
+        crowded: bool,
+    ) -> Self {
+        let only_tcp =
+            !fabrics.iter().any(|it| it.profile().kind == fabric_trait::FabricKind::Verbs)
+                && fabrics.iter().any(|it| !it.profile().lossless);
+        let poll_time = if only_tcp { TCP_POLL_TIME } else { POLL_TIME };
+        let polls = |time: Duration| time.div_duration_f64(poll_time).ceil() as u32;
+        let pace = Pace {
+            scheduled: false,
+            spins: polls(settings.spin.unwrap_or(if crowded { Duration::ZERO } else { SPIN })),
+            polls_per_service: polls(SERVICE_EVERY),
+            sleep_after: if crowded { YIELD_FOR_WHEN_CROWDED } else { YIELD_FOR },
+        };
+        let wake_fds = fabrics.iter().filter_map(Fabric::wake_fd).collect();
+        let born = std::time::Instant::now();
+        Self { uplink, mailroom, wake_fds, pace, born, verbose: settings.verbose }
+    }
+}
+
+impl Host for RealHost {
+    fn pace(&self) -> Pace {
+        self.pace
+    }
+
+    fn now(&self) -> Instant {
+        Instant(self.born.elapsed().as_nanos() as u64)
+    }
+
+    fn take_turn(&self, _: Turn) {}
+
+    fn yield_now(&self) {
+        std::thread::yield_now();
+    }
+
+    fn ticket(&self) -> Ticket {
+        self.mailroom.alarm.ticket()
+    }
+
+    fn wake_sleepers(&self) {
+        self.mailroom.alarm.ring();
+    }
+
+    fn sleep(&self, deadline: Option<Instant>) {
+        self.sleep_unless_woken(self.ticket(), deadline);
+    }
+
+    fn sleep_unless_woken(&self, ticket: Ticket, deadline: Option<Instant>) {
+        self.mailroom.alarm.sleep(ticket, |bell| {
+            let longest = if bell.is_some() { LONGEST_SLEEP } else { LONGEST_SLEEP_WITHOUT_A_BELL };
+            let timeout = deadline.map_or(longest, |deadline| longest.min(deadline - self.now()));
+            // SAFETY: the fabrics that own these are dropped with the process, as this host is.
+            let fabrics = self.wake_fds.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+            let sources = fabrics.chain(bell.map(|bell| bell.0.as_fd()));
+            let mut sources: Vec<_> =
+                sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            // A signal only ends the sleep early.
+            let _ = ppoll(&mut sources, Some(timeout.into()), None);
+        });
+    }
+
+    fn next_control(&self) -> Option<Inbound> {
+        self.mailroom.next_inbound()
+    }
+
+    fn send_control(&self, to: Rank, message: ControlMessage) {
+        self.mailroom.send(to, message);
+    }
+
+    fn on_incident(&self, engine: &mut Engine, incident: Incident) {
+        let host_of = |rank| Card::fetch(&self.uplink, rank).ok().map(|card| card.host);
+        let report = engine.report(&incident, host_of);
+        if incident.is_fatal() {
+            self.uplink.fail(&report);
+        }
+        self.uplink.tell(&report);
+    }
+
+    fn report(&self, report: &Report) {
+        self.uplink.tell(report);
+    }
+
+    fn name(&self) -> String {
+        self.uplink.host.clone()
+    }
+
+    fn application_number(&self) -> Option<u32> {
+        self.uplink.ask(|launcher| launcher.application_number()).ok().flatten()
+    }
+
+    fn is_forked(&self) -> bool {
+        self.uplink.is_forked()
+    }
+
+    fn on_finalize_begun(&self) {
+        self.mailroom.begin_leaving();
+    }
+
+    fn on_finalize_ended(&self, engine: &mut Engine) {
+        let (who, counters) = (self.uplink.who(), engine.counters());
+        if counters.fallbacks > 0 {
+            let paths = mpi_core::report::count(counters.fallbacks, "RDMA path");
+            let summary = format!("{who} gave up {paths} for TCP during this job, which is slower");
+            self.uplink.tell(&Report::warning(summary).advice("`keel doctor` tests the paths."));
+        }
+        if self.verbose {
+            let counters = serde_json::to_string(&counters).unwrap_or_default();
+            print(&format_args!("keel: {who}: counters {counters}"));
+        }
+    }
+
+    fn finalize(&self) {
+        self.mailroom.stop_helper();
+        self.uplink.finalize();
+    }
+
+    fn abort(&self, status: i32) -> ! {
+        self.uplink.abort(status)
+    }
+}

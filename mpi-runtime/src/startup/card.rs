@@ -1,0 +1,112 @@
+//! What each rank publishes about itself.
+
+use std::net::{IpAddr, SocketAddr};
+
+use fabric_trait::Rank;
+use serde::{Deserialize, Serialize};
+use socket2::SockAddr;
+
+use crate::control::address::SocketName;
+use crate::control::handshake::Secret;
+use crate::pmi::LauncherError;
+use crate::uplink::Uplink;
+
+/// Leads every card, and never changes its form, so that any two builds can tell they differ.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Build {
+    pub protocol: u32,
+    pub version: String,
+}
+
+impl Build {
+    pub fn this() -> Self {
+        Self { protocol: crate::PROTOCOL_VERSION, version: env!("CARGO_PKG_VERSION").to_owned() }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Card {
+    pub build: Build,
+    pub host: String,
+    pub neighbourly: Neighbourly,
+    /// The control channel's TCP port, in a job on several hosts.
+    pub port: u16,
+    pub addresses: Vec<IpAddr>,
+    /// Only rank 0's card has this.
+    pub terms: Option<Terms>,
+}
+
+/// The part that every rank on the same host needs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Neighbourly {
+    /// Completes the name of its Unix socket.
+    pub salt: u32,
+    /// A hash of the set of cores that it may run on.
+    pub cores: u32,
+    pub shm: Option<fabric_shm::Card>,
+}
+
+/// What all ranks must share.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub secret: Secret,
+    pub fabric: String,
+}
+
+pub(crate) enum CardError {
+    Launcher(LauncherError),
+    /// It comes from another build, which is named if even that much could be read.
+    Foreign(Option<Build>),
+}
+
+impl Card {
+    pub fn key(rank: Rank) -> String {
+        format!("keel-card-{rank}")
+    }
+
+    pub fn fetch(uplink: &Uplink, rank: Rank) -> Result<Self, CardError> {
+        let bytes = uplink.ask(|launcher| launcher.get(&Self::key(rank)));
+        let bytes = bytes.map_err(CardError::Launcher)?;
+        let card = postcard::from_bytes::<Self>(&bytes).ok();
+        card.filter(|card| card.build == Build::this())
+            .ok_or_else(|| CardError::Foreign(postcard::from_bytes(&bytes).ok()))
+    }
+
+    pub fn tcp_addresses(&self) -> Vec<SockAddr> {
+        self.addresses.iter().map(|&address| SocketAddr::new(address, self.port).into()).collect()
+    }
+}
+
+impl Neighbourly {
+    pub fn unix_address(&self, job: &str, rank: Rank) -> Option<SockAddr> {
+        SocketName::new(job, Some(rank), self.salt).address().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv6Addr;
+
+    use super::*;
+    use crate::control::MOST_ADDRESSES;
+    use crate::pmi::LONGEST_VALUE;
+    use crate::startup::exchange::CARDS_PER_BUNDLE;
+
+    #[test]
+    fn the_largest_card_and_bundle_fit_a_value() {
+        let largest_shm = postcard::to_stdvec(&(i32::MIN, u64::MAX, i32::MIN, u64::MAX)).unwrap();
+        let shm = Some(postcard::from_bytes(&largest_shm).unwrap());
+        let neighbourly = Neighbourly { salt: u32::MAX, cores: u32::MAX, shm };
+        let card = Card {
+            build: Build::this(),
+            host: "h".repeat(64),
+            neighbourly,
+            port: u16::MAX,
+            addresses: vec![Ipv6Addr::LOCALHOST.into(); MOST_ADDRESSES],
+            terms: Some(Terms { secret: Secret::new(), fabric: "verbs".to_owned() }),
+        };
+        assert!(postcard::to_stdvec(&card).unwrap().len() <= LONGEST_VALUE);
+        let bundle = vec![neighbourly; CARDS_PER_BUNDLE];
+        assert!(postcard::to_stdvec(&bundle).unwrap().len() <= LONGEST_VALUE);
+    }
+}

@@ -1,0 +1,122 @@
+//! What ranks learn of each other through the launcher before they can talk.
+//!
+//! A rank reads rank 0's card and those of its own host. Any other is read when first needed.
+
+use std::collections::HashMap;
+
+use fabric_trait::Rank;
+use mpi_core::report::{Report, Verdict};
+use serde::Serialize;
+
+use super::card::{Card, CardError, Neighbourly, Terms};
+use super::phases::Phases;
+use crate::FabricChoice;
+use crate::placement::Placement;
+
+/// Up to this many ranks on a host read each other's cards one by one. That cost grows with the
+/// square of their number, so with more the host's first rank hands them out in bundles.
+const MOST_UNBUNDLED: u32 = 16;
+pub(super) const CARDS_PER_BUNDLE: usize = 11;
+
+impl Phases<'_> {
+    pub fn find_placement(&self) -> Result<Placement, Report> {
+        let size = self.uplink.size;
+        if size == 1 {
+            return Ok(Placement::one_host(size));
+        }
+        let mapping = self.uplink.ask(|launcher| launcher.process_mapping());
+        let mapping = mapping.map_err(|error| self.launcher_failed(error))?;
+        match mapping.and_then(|mapping| Placement::from_mapping(size, &mapping)) {
+            Some(placement) => Ok(placement),
+            None => self.compare_host_names(),
+        }
+    }
+
+    /// Launchers leave out a mapping that is too irregular to fit one value.
+    fn compare_host_names(&self) -> Result<Placement, Report> {
+        let key = |rank| format!("keel-host-{rank}");
+        self.publish(&key(self.uplink.rank.0), &self.uplink.host)?;
+        self.barrier()?;
+        let mut numbers = HashMap::new();
+        let hosts = (0..self.uplink.size).map(|rank| {
+            let next = numbers.len() as u32;
+            Ok(*numbers.entry(self.read(&key(rank))?).or_insert(next))
+        });
+        Ok(Placement::from_hosts(&hosts.collect::<Result<Vec<_>, Report>>()?))
+    }
+
+    /// Publishes `card`, and returns the job's terms and the cards of `neighbours`.
+    pub fn exchange_cards(
+        &self,
+        card: &Card,
+        neighbours: &[Rank],
+        most_on_a_host: u32,
+    ) -> Result<(Terms, Vec<Neighbourly>), Report> {
+        let me = self.uplink.rank;
+        if self.uplink.size > 1 {
+            self.publish(&Card::key(me), card)?;
+            self.barrier()?;
+        }
+        let fetch = |rank| match rank == me {
+            true => Ok(card.clone()),
+            false => Card::fetch(self.uplink, rank).map_err(|error| self.card_failed(rank, error)),
+        };
+        let first = fetch(Rank(0))?;
+        let foreign = |rank| self.card_failed(rank, CardError::Foreign(None));
+        let terms = first.terms.ok_or_else(|| foreign(Rank(0)))?;
+        let one_by_one = || -> Result<Vec<_>, Report> {
+            let read = |&rank: &Rank| match rank {
+                Rank(0) => Ok(first.neighbourly),
+                _ => fetch(rank).map(|card| card.neighbourly),
+            };
+            neighbours.iter().map(read).collect()
+        };
+        if most_on_a_host <= MOST_UNBUNDLED {
+            return Ok((terms, one_by_one()?));
+        }
+        let keys =
+            neighbours.chunks(CARDS_PER_BUNDLE).map(|ranks| format!("keel-bundle-{}", ranks[0]));
+        let mut cards = Vec::new();
+        if neighbours[0] == me {
+            cards = one_by_one()?;
+            for (key, bundle) in keys.zip(cards.chunks(CARDS_PER_BUNDLE)) {
+                self.publish(&key, bundle)?;
+            }
+            self.barrier()?;
+        } else {
+            self.barrier()?;
+            for key in keys {
+                let bundle = postcard::from_bytes::<Vec<Neighbourly>>(&self.read(&key)?);
+                cards.extend(bundle.map_err(|_| foreign(neighbours[0]))?);
+            }
+        }
+        Ok((terms, cards))
+    }
+
+    pub fn check_terms(&self, terms: &Terms, fabric: FabricChoice) -> Result<(), Report> {
+        if terms.fabric == fabric.to_string() {
+            return Ok(());
+        }
+        Err(Report::new(Verdict::Misconfigured, "the ranks disagree on KEEL_FABRIC")
+            .evidence(format!(
+                "rank 0 has {}, and {} has {fabric}",
+                terms.fabric,
+                self.uplink.who()
+            ))
+            .advice("Set it for the whole job, as `--fabric` does."))
+    }
+
+    fn publish(&self, key: &str, value: &(impl Serialize + ?Sized)) -> Result<(), Report> {
+        let bytes = postcard::to_stdvec(value).map_err(|error| self.failed(error))?;
+        let result = self.uplink.ask(|launcher| launcher.put(key, &bytes));
+        result.map_err(|error| self.launcher_failed(error))
+    }
+
+    fn read(&self, key: &str) -> Result<Vec<u8>, Report> {
+        self.uplink.ask(|launcher| launcher.get(key)).map_err(|error| self.launcher_failed(error))
+    }
+
+    fn barrier(&self) -> Result<(), Report> {
+        self.uplink.ask(|launcher| launcher.barrier()).map_err(|error| self.launcher_failed(error))
+    }
+}

@@ -1,0 +1,208 @@
+//! From a process that a launcher has just started to a rank that can send.
+
+pub(crate) mod card;
+mod cores;
+mod exchange;
+mod fabrics;
+mod listeners;
+mod phases;
+
+use std::os::fd::{FromRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fabric_trait::{Fabric, Rank};
+use mpi_core::Config;
+use mpi_core::report::{Report, Verdict};
+use socket2::Socket;
+
+use crate::control::handshake::Secret;
+use crate::control::{Identity, Switchboard};
+use crate::helper::{Helper, Lookout, Mailroom};
+use crate::pmi::{Launch, Launcher, Pmi1, detect};
+use crate::real_host::RealHost;
+use crate::uplink::{Uplink, print};
+use crate::{Backend, Engine, Process, Settings, ThisProcess, descriptors};
+use card::{Build, Card, Neighbourly, Terms};
+use cores::Cores;
+use listeners::Listeners;
+use phases::{Phase, Phases};
+
+/// Under other launchers each waiting rank reports for itself, and the first to abort ends all.
+const TIME_FOR_OTHERS_TO_REPORT: Duration = Duration::from_secs(2);
+
+/// What the program promises about its threads. Every level is provided.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ThreadLevel {
+    #[default]
+    Single,
+    Funneled,
+    Serialized,
+    Multiple,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Start {
+    pub thread_level: ThreadLevel,
+}
+
+impl Process {
+    /// Joins the job that this process was launched into, or makes a job of one.
+    ///
+    /// On an error the user has been told and the launcher is ending the job.
+    pub fn start(start: Start) -> Result<Arc<Self>, Report> {
+        Self::start_with(start, |_, fabrics| fabrics)
+    }
+
+    /// As [`Process::start`], with a say in what the engine is made of. A replay uses it.
+    pub fn start_with(
+        start: Start,
+        adjust: impl FnOnce(&mut Config, Vec<Backend>) -> Vec<Backend>,
+    ) -> Result<Arc<Self>, Report> {
+        let settings = Settings::from_env();
+        let in_force = settings.clone().unwrap_or_default();
+        let uplink = Arc::new(find_launcher(in_force.startup_deadline).inspect_err(print)?);
+        let phases = Phases::begin(&uplink, in_force.verbose);
+        let greeting = uplink.ask(|launcher| launcher.greet().map(Some));
+        let joined = greeting.map_err(|error| phases.launcher_failed(error)).and_then(|job| {
+            let job = job.unwrap_or_else(|| format!("alone-{}", std::process::id()));
+            join(&phases, &uplink, job, &settings?, start, adjust)
+        });
+        joined.inspect_err(|report| {
+            uplink.tell(report);
+            if report.verdict == Verdict::Unreachable && !uplink.is_under_keel_run() {
+                std::thread::sleep(TIME_FOR_OTHERS_TO_REPORT);
+            }
+            uplink.end_job(1);
+        })
+    }
+}
+
+fn find_launcher(patience: Duration) -> Result<Uplink, Report> {
+    Ok(match detect(|name| std::env::var(name).ok())? {
+        Launch::Alone => Uplink::new(Rank(0), 1, None),
+        Launch::Pmi1 { socket, rank, size } => {
+            let launcher: Box<dyn Launcher> = Box::new(Pmi1::new(claim(socket)?, patience));
+            Uplink::new(rank, size, Some(launcher))
+        }
+    })
+}
+
+/// Takes over the socket that the launcher left open, and keeps it from the rank's children.
+fn claim(descriptor: RawFd) -> Result<Socket, Report> {
+    static CLAIMED: AtomicBool = AtomicBool::new(false);
+    if CLAIMED.swap(true, Ordering::Relaxed) {
+        return Err(Report::new(Verdict::Erroneous, "a process can join its job only once"));
+    }
+    // SAFETY: zeroes are a valid `stat`, and `fstat` takes any number for a descriptor.
+    let is_socket = unsafe {
+        let mut facts: libc::stat = std::mem::zeroed();
+        libc::fstat(descriptor, &mut facts) == 0 && facts.st_mode & libc::S_IFMT == libc::S_IFSOCK
+    };
+    // SAFETY: the descriptor is open, the launcher made it for this, and it is claimed once.
+    let socket = is_socket.then(|| unsafe { Socket::from_raw_fd(descriptor) });
+    socket.filter(|socket| socket.set_cloexec(true).is_ok()).ok_or_else(|| {
+        Report::new(Verdict::Misconfigured, format!("PMI_FD={descriptor} is not an open socket"))
+            .evidence("a wrapper closed it, or this process was started by a rank")
+            .advice("Keep it open in the wrapper. To run alone, unset PMI_FD and PMI_SIZE.")
+    })
+}
+
+fn join(
+    phases: &Phases,
+    uplink: &Arc<Uplink>,
+    job: String,
+    settings: &Settings,
+    start: Start,
+    adjust: impl FnOnce(&mut Config, Vec<Backend>) -> Vec<Backend>,
+) -> Result<Arc<Process>, Report> {
+    let (rank, size) = (uplink.rank, uplink.size);
+    if rank == Rank(0) {
+        Settings::misspellings().iter().for_each(|warning| uplink.tell(warning));
+    }
+
+    phases.enter(Phase::Placement);
+    let placement = phases.find_placement()?;
+    let (neighbours, leaders) = (placement.neighbours_of(rank), placement.leaders());
+
+    phases.enter(Phase::Fabrics);
+    descriptors::make_room_for(size);
+    let mut fabrics = phases.open_fabrics(settings, &neighbours)?;
+    let listeners = Listeners::open(&job, rank, settings, leaders.len() > 1);
+    let listeners = listeners.map_err(|error| phases.failed(error))?;
+
+    phases.enter(Phase::Exchange);
+    let cores = Cores::allowed();
+    let shm = fabrics.shm.as_ref().map(|shm| shm.card());
+    let fabric = settings.fabric.to_string();
+    let card = Card {
+        build: Build::this(),
+        host: uplink.host.clone(),
+        neighbourly: Neighbourly { salt: listeners.salt, cores: cores.hash, shm },
+        port: listeners.port,
+        addresses: listeners.addresses,
+        terms: (rank == Rank(0)).then(|| Terms { secret: Secret::new(), fabric }),
+    };
+    let most_on_a_host = leaders.iter().map(|&(_, ranks)| ranks).max().unwrap_or(1);
+    let (terms, cards) = phases.exchange_cards(&card, &neighbours, most_on_a_host)?;
+    phases.check_terms(&terms, settings.fabric)?;
+    let crowded = cores.are_outnumbered(cards.iter().map(|card| card.cores));
+    let cards: Vec<_> = neighbours.iter().copied().zip(cards).collect();
+    if let Some(mut shm) = fabrics.shm {
+        for (neighbour, card) in cards.iter().filter_map(|(rank, it)| Some((*rank, it.shm?))) {
+            shm.introduce(neighbour, card);
+        }
+        fabrics.network.insert(0, Backend::Shm(Box::new(shm)));
+    }
+
+    let mut config = configure(rank, size, settings);
+    let fabrics = adjust(&mut config, fabrics.network);
+    for fabric in &fabrics {
+        phases.narrate(|| format!("has {}: {}", fabric.profile().kind, fabric.describe()));
+    }
+    let identity = Identity { rank, size, secret: terms.secret };
+    let directory = listeners::directory(uplink.clone(), job, cards);
+    let switchboard = Switchboard::new(identity, listeners.sockets, directory);
+    let switchboard = switchboard.map_err(|error| phases.failed(error))?;
+    let mailroom = Mailroom::new(&switchboard).map_err(|error| phases.failed(error))?;
+    let crowded = settings.oversubscribed.unwrap_or(crowded);
+    let host = RealHost::new(uplink.clone(), mailroom.clone(), &fabrics, settings, crowded);
+    let mut engine = Engine::new(config, fabrics);
+    let thread_multiple = start.thread_level == ThreadLevel::Multiple;
+    engine.set_surroundings(Box::new(ThisProcess::new(uplink.host.clone(), thread_multiple)));
+    let lookout = Lookout::new(uplink.clone(), &placement, settings);
+    engine.set_placement(move |rank| placement.host_of(rank));
+    let process = Process::new(engine, Box::new(host));
+    let helper = Helper::spawn(process.clone(), switchboard, mailroom.clone(), lookout);
+    helper.map_err(|error| phases.failed(format!("starting the helper thread: {error}")))?;
+
+    // Each host's first rank proves the path to the next host's.
+    if let Some(place) = leaders.iter().position(|&(leader, _)| leader == rank)
+        && leaders.len() > 1
+    {
+        phases.enter(Phase::Paths);
+        let (peer, _) = leaders[(place + 1) % leaders.len()];
+        let report = phases.overdue(settings.startup_deadline);
+        mailroom.with_deadline(settings.startup_deadline, peer, report, || {
+            let mut call = process.enter("MPI_Init");
+            let proof = call.prove_path(peer);
+            call.wait_for(proof);
+        });
+    }
+    phases.enter(Phase::Running);
+    Ok(process)
+}
+
+fn configure(rank: Rank, size: u32, settings: &Settings) -> Config {
+    let default = Config::new(rank, size);
+    Config {
+        eager_limit: settings.eager_limit.unwrap_or(default.eager_limit),
+        unexpected_budget: settings.unexpected_limit,
+        send_budget: settings.send_copy_limit,
+        stall_warning: settings.stall_warning,
+        path_deadline: settings.path_deadline,
+        startup_deadline: default.startup_deadline.min(settings.startup_deadline),
+        ..default
+    }
+}

@@ -1,0 +1,121 @@
+//! A rank's way to its launcher and its user: reports, and the end of the job.
+
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use fabric_trait::Rank;
+use mpi_core::report::Report;
+
+use crate::pmi::{Launcher, LauncherError};
+
+/// Other launchers kill at once on an abort, and may lose what a rank has only just written.
+const TIME_TO_FORWARD_OUTPUT: Duration = Duration::from_millis(100);
+
+pub(crate) struct Uplink {
+    pub rank: Rank,
+    pub size: u32,
+    pub host: String,
+    /// `None` for a job of one that nothing launched, and after `MPI_Finalize`.
+    launcher: Mutex<Option<Box<dyn Launcher>>>,
+    process: u32,
+}
+
+impl Uplink {
+    pub fn new(rank: Rank, size: u32, launcher: Option<Box<dyn Launcher>>) -> Self {
+        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        Self { rank, size, host, launcher: Mutex::new(launcher), process: std::process::id() }
+    }
+
+    /// "rank 3 on node1".
+    pub fn who(&self) -> String {
+        format!("rank {} on {}", self.rank, self.host)
+    }
+
+    /// Whether this is a child that the rank forked. It has no helper thread, shares the rank's
+    /// sockets, and may have been born with a lock held, so it must leave the job alone.
+    pub fn is_forked(&self) -> bool {
+        std::process::id() != self.process
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Box<dyn Launcher>>> {
+        self.launcher.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Without a launcher, the answer is the default.
+    pub fn ask<T: Default>(
+        &self,
+        question: impl FnOnce(&mut dyn Launcher) -> Result<T, LauncherError>,
+    ) -> Result<T, LauncherError> {
+        match self.lock().as_deref_mut() {
+            Some(launcher) => question(launcher),
+            None => Ok(T::default()),
+        }
+    }
+
+    pub fn is_under_keel_run(&self) -> bool {
+        self.lock().as_ref().is_some_and(|launcher| launcher.is_keel())
+    }
+
+    pub fn tell(&self, report: &Report) {
+        if self.is_forked() || !self.lock().as_mut().is_some_and(|to| to.report(report)) {
+            print(report);
+        }
+    }
+
+    /// Asks the launcher to end every rank.
+    pub fn end_job(&self, status: i32) {
+        if !self.is_forked()
+            && let Some(launcher) = self.lock().as_mut()
+        {
+            if !launcher.is_keel() {
+                std::thread::sleep(TIME_TO_FORWARD_OUTPUT);
+            }
+            launcher.abort(status);
+        }
+    }
+
+    /// Ends the job and this process.
+    pub fn abort(&self, status: i32) -> ! {
+        // Only eight bits of a status survive, and a failure must not turn into a success.
+        let status = if status != 0 && status & 0xff == 0 { 1 } else { status };
+        flush_c_output();
+        self.end_job(status);
+        // SAFETY: it has no preconditions. Unlike `exit`, it runs no handler that could call MPI.
+        unsafe { libc::_exit(status) }
+    }
+
+    pub fn fail(&self, report: &Report) -> ! {
+        flush_c_output();
+        self.tell(report);
+        self.abort(1)
+    }
+
+    pub fn finalize(&self) {
+        if let Some(mut launcher) = self.lock().take() {
+            // The job is complete, so a launcher that has gone costs nothing now.
+            let _ = launcher.finalize();
+        }
+    }
+}
+
+/// Writes to standard error in one piece, so that ranks' lines do not mix.
+pub(crate) fn print(text: &impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// What the program printed before a failure is often the best clue to it.
+fn flush_c_output() {
+    unsafe extern "C" {
+        static mut stdout: *mut libc::FILE;
+        fn ftrylockfile(stream: *mut libc::FILE) -> libc::c_int;
+        fn funlockfile(stream: *mut libc::FILE);
+    }
+    // SAFETY: the C library never frees `stdout`, and the stream is locked while it is flushed.
+    unsafe {
+        if ftrylockfile(stdout) == 0 {
+            libc::fflush(stdout);
+            funlockfile(stdout);
+        }
+    }
+}
