@@ -25,5 +25,10 @@ pub trait Schedule: Send {
     /// `None` leaves the choice to the engine.
     fn choose(&mut self, choice: Choice<'_>) -> Option<u32>;
 
+    /// If not, and the costly checks are off, the engine takes the short cuts of production.
+    fn steers(&self) -> bool {
+        true
+    }
+
     fn observe(&mut self, event: &Event);
 }

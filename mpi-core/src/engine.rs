@@ -35,7 +35,7 @@ pub struct Engine<F> {
     pub(crate) windows: Windows,
     /// Peers whose outbox may hold frames.
     pub(crate) backlogged: Vec<Rank>,
-    /// Whether a schedule or the costly checks are on, so that no short cut may be taken.
+    /// Whether a schedule steers or the costly checks are on, so that no short cut may be taken.
     pub(crate) observed: bool,
     /// The receives for any source so far, under a schedule.
     pub(crate) wildcards: u32,
@@ -89,8 +89,8 @@ impl<F: Fabric> Engine<F> {
     }
 
     pub fn set_schedule(&mut self, schedule: Box<dyn Schedule>) {
+        self.observed |= schedule.steers();
         self.journal.schedule = Some(schedule);
-        self.observed = true;
     }
 
     /// Puts a choice to the schedule, if there is one.

@@ -7,6 +7,7 @@ pub mod status;
 
 mod alarm;
 mod backend;
+mod blocking;
 mod call;
 mod control;
 mod descriptors;
@@ -22,8 +23,8 @@ mod startup;
 mod surroundings;
 mod survey;
 mod sync;
-mod window;
 mod uplink;
+mod window;
 
 pub use alarm::Ticket;
 pub use backend::Backend;
