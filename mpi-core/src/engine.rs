@@ -8,12 +8,12 @@ use crate::journal::Journal;
 use crate::link::{Links, Polled, Slot};
 use crate::matching::{Posted, Unexpected};
 use crate::protocol::{Arrived, Budgets, Peer};
-use crate::request::{Operation, Owner, Requests};
+use crate::request::Requests;
 use crate::rma::Windows;
 use crate::time::earlier;
 use crate::{
     Choice, Config, ControlMessage, Counters, Event, Incident, Instant, LinkState, RequestId,
-    Schedule, Status, Wait,
+    Schedule, Status,
 };
 use fabric_trait::{Fabric, PeerMap, Rank};
 use std::collections::VecDeque;
@@ -117,18 +117,19 @@ impl<F: Fabric> Engine<F> {
     /// message or the next deadline gives it more to do.
     #[inline]
     pub fn poll(&mut self) -> bool {
-        let peer = match self.links.poll(&mut self.journal) {
+        let polled = self.links.poll(&mut self.journal);
+        self.handle(polled)
+    }
+
+    #[inline(always)]
+    fn handle(&mut self, polled: Polled) -> bool {
+        let peer = match polled {
             Polled::Nothing => return self.has_chores() && self.do_chores(None),
             Polled::Other(peer) => peer,
             Polled::Frame { from, bytes, slot } => {
                 // SAFETY: the frame is valid until it is released, and no handler polls.
-                let bytes = unsafe { bytes.as_ref() };
-                self.on_frame(from, bytes);
-                if let Slot::Reliable(_) = slot {
-                    let messages = self.peer(from).messages_received;
-                    self.links.note_messages(from, messages);
-                }
-                self.links.release(&mut self.journal, from, slot);
+                self.on_frame(from, unsafe { bytes.as_ref() });
+                self.release(from, slot);
                 from
             }
         };
@@ -138,8 +139,23 @@ impl<F: Fabric> Engine<F> {
         true
     }
 
+    /// Keeps what is not awaited out of a tight loop.
+    #[inline(never)]
+    pub(crate) fn handle_aside(&mut self, polled: Polled) {
+        self.handle(polled);
+    }
+
     #[inline(always)]
-    fn has_chores(&self) -> bool {
+    pub(crate) fn release(&mut self, from: Rank, slot: Slot) {
+        if let Slot::Reliable(_) = slot {
+            let messages = self.peer(from).messages_received;
+            self.links.note_messages(from, messages);
+        }
+        self.links.release(&mut self.journal, from, slot);
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_chores(&self) -> bool {
         !self.backlogged.is_empty()
             | !self.complete_parts.is_empty()
             | self.links.has_results()
@@ -269,119 +285,5 @@ impl<F: Fabric> Engine<F> {
             return false;
         }
         true
-    }
-}
-
-/// Requests.
-impl<F: Fabric> Engine<F> {
-    pub(crate) fn start_composite(&mut self, composite: Composite) -> RequestId {
-        self.requests.insert(Operation::Composite(composite), Owner::Application)
-    }
-
-    /// A request that only [`Engine::complete_external`] completes.
-    pub fn start_external(&mut self) -> RequestId {
-        self.start_composite(Composite::External)
-    }
-
-    /// Returns false if `id` is no incomplete request from [`Engine::start_external`].
-    pub fn complete_external(&mut self, id: RequestId, status: Status) -> bool {
-        let is_external =
-            matches!(self.operation(id), Some(Operation::Composite(Composite::External)));
-        if is_external {
-            self.complete(id, status);
-        }
-        is_external
-    }
-
-    #[inline(always)]
-    pub(crate) fn complete(&mut self, id: RequestId, status: Status) {
-        let Some(request) = self.requests.get_mut(id) else { return };
-        match request.owner {
-            Owner::Application => request.operation = Operation::Complete(status),
-            owner => self.complete_unseen(id, owner, status),
-        }
-    }
-
-    fn complete_unseen(&mut self, id: RequestId, owner: Owner, status: Status) {
-        self.requests.remove(id);
-        if let Owner::Parent(parent) = owner {
-            self.complete_parts.push_back((parent, status));
-        }
-    }
-
-    #[inline(always)]
-    fn operation(&self, id: RequestId) -> Option<&Operation> {
-        self.requests.get(id).map(|request| &request.operation)
-    }
-
-    /// Whether the application holds `id`: it was returned, and not yet taken or detached.
-    #[inline]
-    pub fn is_request(&self, id: RequestId) -> bool {
-        self.requests.get(id).is_some_and(|request| {
-            request.owner == Owner::Application && !matches!(request.operation, Operation::Free)
-        })
-    }
-
-    #[inline(always)]
-    pub fn is_complete(&self, id: RequestId) -> bool {
-        self.status(id).is_some()
-    }
-
-    /// How a request ended, if it has, without freeing it.
-    #[inline(always)]
-    pub fn status(&self, id: RequestId) -> Option<&Status> {
-        match self.operation(id)? {
-            Operation::Complete(status) => Some(status),
-            _ => None,
-        }
-    }
-
-    /// Frees a request and returns how it ended, if it has.
-    #[inline(always)]
-    pub fn take(&mut self, id: RequestId) -> Option<Status> {
-        if id == RequestId::DONE {
-            return Some(Status::default());
-        }
-        self.status(id)?;
-        if self.observed {
-            self.end_loan(id);
-        }
-        match self.requests.remove(id) {
-            Operation::Complete(status) => Some(status),
-            _ => None,
-        }
-    }
-
-    /// Lets a request go on with nobody waiting for it.
-    pub fn detach(&mut self, id: RequestId) {
-        if self.observed {
-            self.forget_loan(id);
-        }
-        if self.take(id).is_none()
-            && let Some(request) = self.requests.get_mut(id)
-        {
-            request.owner = Owner::Detached;
-        }
-    }
-
-    pub fn is_satisfied(&mut self, wait: Wait<'_>) -> bool {
-        match wait {
-            Wait::All(ids) => ids.iter().all(|&id| self.is_complete(id)),
-            Wait::Any(ids) => ids.is_empty() || ids.iter().any(|&id| self.is_complete(id)),
-            Wait::Probe(pattern) => self.probe(pattern).is_some(),
-        }
-    }
-
-    /// The index of a complete request among `ids`: the first, unless a schedule says otherwise.
-    pub fn pick_complete(&mut self, ids: &[RequestId]) -> Option<usize> {
-        let first = ids.iter().position(|&id| self.is_complete(id))?;
-        if !self.observed {
-            return Some(first);
-        }
-        let complete: Vec<_> =
-            (0..ids.len() as u32).filter(|&at| self.is_complete(ids[at as usize])).collect();
-        let chosen =
-            self.choose(Choice::Any { complete: &complete }).filter(|at| complete.contains(at));
-        Some(chosen.map_or(first, |at| at as usize))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fabric_trait::Fabric;
-use mpi_core::{Choice, RequestId, Status, Wait};
+use mpi_core::{Choice, Patience, RequestId, Status, Wait};
 
 use crate::process::{Driven, EVENTS_PER_POLL};
 use crate::{Engine, Guard, Process, Turn};
@@ -116,6 +116,28 @@ impl<'a> Call<'a> {
         } else if process.pace.spins == 0 {
             self.unlocked(|| process.host.yield_now());
         }
+    }
+
+    /// The engine, and leave to spin in it for as long as a wait would before it lingers.
+    #[inline(always)]
+    pub(crate) fn briefly(&mut self) -> (&mut Engine, impl Patience) {
+        let process = self.process;
+        let Driven { engine, polls_until_service, .. } = &mut **self.driven;
+        if *polls_until_service == 0 {
+            *polls_until_service = process.pace.polls_per_service;
+            process.service(engine);
+        }
+        *polls_until_service = polls_until_service.saturating_sub(1);
+        let mut spins = process.pace.spins;
+        (engine, move || {
+            if spins == 0 || process.driven.is_contended() {
+                return false;
+            }
+            spins -= 1;
+            *polls_until_service = polls_until_service.saturating_sub(1);
+            std::hint::spin_loop();
+            true
+        })
     }
 
     /// Returns whether anything happened.

@@ -2,7 +2,7 @@
 
 use super::circle::{self, Cuts};
 use super::gather::scatter_directly;
-use super::plan::{Plan, Team};
+use super::plan::{Plan, Steps, Team};
 use super::tree::Tree;
 use crate::Buffer;
 
@@ -14,13 +14,18 @@ pub(crate) fn bcast(plan: &mut Plan, team: Team, data: &Buffer, root: usize) {
     if team.size > 4 && data.len() >= LONG_SHARE * team.size {
         return scatter_and_allgather(plan, team, data, root);
     }
+    down_tree(plan, team, data, root);
+}
+
+#[inline(always)]
+pub(super) fn down_tree(plan: &mut impl Steps, team: Team, data: &Buffer, root: usize) {
     let tree = Tree::new(team, root);
     if let Some(parent) = tree.parent() {
-        plan.receive(parent, data.clone());
+        plan.receive(parent, data);
         plan.wait();
     }
     for (child, _) in tree.children().rev() {
-        plan.send(child, data.clone());
+        plan.send(child, data);
     }
     plan.wait();
 }

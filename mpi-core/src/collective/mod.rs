@@ -6,6 +6,7 @@
 
 mod allgather;
 mod alltoall;
+mod at_once;
 mod barrier;
 mod bcast;
 mod call;

@@ -48,6 +48,38 @@ pub(crate) struct Plan {
     pub sends_empty_blocks: bool,
 }
 
+/// What the short algorithms are written to: a plan, or a rank that takes each step as it is told.
+pub(crate) trait Steps {
+    fn send(&mut self, to: Rank, data: &Buffer);
+    /// It comes after the sends of its round.
+    fn receive(&mut self, from: Rank, data: &Buffer);
+    fn wait(&mut self);
+    fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer);
+    fn scratch(&mut self, len: usize) -> Buffer;
+}
+
+impl Steps for Plan {
+    fn send(&mut self, to: Rank, data: &Buffer) {
+        self.send(to, data.clone());
+    }
+
+    fn receive(&mut self, from: Rank, data: &Buffer) {
+        self.receive(from, data.clone());
+    }
+
+    fn wait(&mut self) {
+        self.wait();
+    }
+
+    fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer) {
+        self.reduce(left, right, out);
+    }
+
+    fn scratch(&mut self, len: usize) -> Buffer {
+        self.scratch(len)
+    }
+}
+
 impl Plan {
     #[inline]
     pub fn send(&mut self, to: Rank, data: Buffer) {

@@ -5,12 +5,12 @@
 
 use super::circle::{self, Cuts};
 use super::gather::{gather_directly, scatter_directly};
-use super::plan::{Plan, Team};
+use super::plan::{Plan, Steps, Team};
 use super::tree::Tree;
 use crate::Buffer;
 
 /// From this many bytes, an allreduce shares the arithmetic out.
-const LONG: usize = 16 << 10;
+pub(super) const LONG: usize = 16 << 10;
 
 /// A long reduction goes in segments of this many bytes for each rank. That bounds its scratch
 /// memory, and keeps a block in the cache from its arrival until it is passed on.
@@ -96,34 +96,42 @@ fn allreduce_in_shares(plan: &mut Plan, team: Team, input: &Buffer, output: &Buf
 }
 
 /// Ranks beyond a power of two pair up with a neighbour first, which keeps operands in rank order.
-#[inline]
-fn allreduce_by_doubling(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
+#[inline(always)]
+pub(super) fn allreduce_by_doubling(
+    plan: &mut impl Steps,
+    team: Team,
+    input: &Buffer,
+    output: &Buffer,
+) {
     let levels = team.size.ilog2();
     let pairs = team.size - (1 << levels);
     let is_paired = team.me < 2 * pairs;
     if is_paired && team.me % 2 == 1 {
-        plan.send(team.member(team.me - 1), input.clone());
+        plan.send(team.member(team.me - 1), input);
         plan.wait();
-        plan.receive(team.member(team.me - 1), output.clone());
+        plan.receive(team.member(team.me - 1), output);
         return plan.wait();
     }
     let theirs = plan.scratch(input.len());
     let mut mine = input;
     if is_paired {
-        plan.receive(team.member(team.me + 1), theirs.clone());
+        plan.receive(team.member(team.me + 1), &theirs);
         plan.wait();
         plan.reduce(mine, &theirs, output);
         mine = output;
     }
     let place = if is_paired { team.me / 2 } else { team.me - pairs };
     for other in (0..levels).map(|level| place ^ 1 << level) {
-        plan.exchange(team.member(other + other.min(pairs)), mine.clone(), theirs.clone());
+        let partner = team.member(other + other.min(pairs));
+        plan.send(partner, mine);
+        plan.receive(partner, &theirs);
+        plan.wait();
         let (left, right) = if other < place { (&theirs, mine) } else { (mine, &theirs) };
         plan.reduce(left, right, output);
         mine = output;
     }
     if is_paired {
-        plan.send(team.member(team.me + 1), output.clone());
+        plan.send(team.member(team.me + 1), output);
         plan.wait();
     }
 }

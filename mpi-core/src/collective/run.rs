@@ -26,9 +26,9 @@ pub(crate) struct Collectives {
 
 pub(crate) struct Running {
     pub call: CollectiveCall,
-    plan: Plan,
+    pub(super) plan: Plan,
     /// Of the messages that it sends.
-    envelope: Envelope,
+    pub(super) envelope: Envelope,
     signature: u32,
     request: RequestId,
     /// The sends, receives and user's reductions that the next wait is for.
@@ -77,6 +77,14 @@ impl Collectives {
         self.slots[slot as usize].take().expect("plans do not advance within each other")
     }
 
+    #[inline(always)]
+    pub(super) fn free(&mut self, slot: u32, mut running: Box<Running>) {
+        self.free.push(slot);
+        let is_last = self.free.len() == self.slots.len();
+        running.plan.scratch.reset(if is_last { KEPT_BY_LAST } else { KEPT_BY_OTHERS });
+        self.slots[slot as usize] = Some(running);
+    }
+
     #[cold]
     fn grow(&mut self, call: CollectiveCall) -> u32 {
         self.slots.push(Some(Box::new(Running {
@@ -95,7 +103,7 @@ impl Collectives {
 impl Running {
     /// A message's length is in its signature, so that the v forms are checked too.
     #[inline]
-    fn signature(&self, data: &Buffer) -> u32 {
+    pub(super) fn signature(&self, data: &Buffer) -> u32 {
         self.signature ^ (data.len() as u32) << 1
     }
 }
@@ -108,6 +116,14 @@ impl<F: Fabric> Engine<F> {
         call: CollectiveCall,
         write: impl FnOnce(&mut Plan, HostOf),
     ) -> RequestId {
+        let (slot, mut running) = self.prepare(call);
+        write(&mut running.plan, &*self.collectives.host_of);
+        self.start_plan(slot, running)
+    }
+
+    /// An empty plan, taken from its slot.
+    #[inline(always)]
+    pub(super) fn prepare(&mut self, call: CollectiveCall) -> (u32, Box<Running>) {
         let is_collective = call.agreement.kind.is_collective();
         if is_collective {
             self.watch.recent_calls.record(call);
@@ -119,7 +135,10 @@ impl<F: Fabric> Engine<F> {
             Envelope { context: call.context, source: self.config().rank.0, tag: call.tag };
         running.signature = if is_collective { call.agreement.signature() } else { 0 };
         running.plan.sends_empty_blocks = self.config().checks;
-        write(&mut running.plan, &*self.collectives.host_of);
+        (slot, running)
+    }
+
+    pub(super) fn start_plan(&mut self, slot: u32, mut running: Box<Running>) -> RequestId {
         let is_done = self.advance(slot, &mut running);
         let request = self.start_composite(Composite::Collective(slot));
         running.request = request;
@@ -214,14 +233,8 @@ impl<F: Fabric> Engine<F> {
                 running.request,
                 Status { error: running.error.take(), ..Status::default() },
             );
-            let Collectives { free, slots, .. } = &mut self.collectives;
-            free.push(slot);
             running.plan.reducer = None;
-            running.plan.scratch.reset(if free.len() == slots.len() {
-                KEPT_BY_LAST
-            } else {
-                KEPT_BY_OTHERS
-            });
+            return self.collectives.free(slot, running);
         }
         self.collectives.slots[slot as usize] = Some(running);
     }

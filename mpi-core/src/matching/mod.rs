@@ -1,7 +1,7 @@
 //! Which message goes to which receive (MPI 4.1, section 3.5): the oldest that fits.
 //!
 //! Both queues are plain lists while their oldest entries are the ones that match, as is usual.
-//! Only entries that a search has passed over are hashed, so every search costs O(1) amortised.
+//! Entries that a search has passed over are hashed, so every search costs O(1) amortised.
 
 mod posted;
 #[cfg(test)]

@@ -6,6 +6,9 @@ use slab::Slab;
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
+/// Past this many, receives are hashed as they are posted, so that no message waits for that.
+const LONG: usize = 256;
+
 struct Node<T> {
     value: T,
     order: u64,
@@ -38,6 +41,30 @@ impl<T: Copy + PartialEq> Posted<T> {
     #[inline]
     pub fn push(&mut self, pattern: Pattern, value: T) {
         self.fresh.push_back((pattern, value));
+        if self.fresh.len() > LONG {
+            self.hash_oldest(1);
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.fresh.is_empty() && self.nodes.is_empty()
+    }
+
+    /// Whether any receive matches.
+    pub fn would_take(&mut self, envelope: Envelope) -> bool {
+        self.hash_oldest(self.fresh.len().saturating_sub(SHORT));
+        let mut shapes = (0..4).filter(|&shape| self.hashed_by_shape[shape] > 0);
+        shapes.any(|shape| self.chains.contains_key(&Pattern::of_shape(envelope, shape)))
+            || self.fresh.iter().any(|(pattern, _)| pattern.matches(envelope))
+    }
+
+    #[inline(never)]
+    fn hash_oldest(&mut self, count: usize) {
+        for _ in 0..count {
+            let Some((pattern, value)) = self.fresh.pop_front() else { return };
+            self.hash(pattern, value);
+        }
     }
 
     /// Removes the oldest receive that matches.
@@ -101,9 +128,7 @@ impl<T: Copy + PartialEq> Posted<T> {
 
     /// Takes a receive back. Returns whether it was still here.
     pub fn withdraw(&mut self, pattern: Pattern, value: T) -> bool {
-        while let Some((pattern, value)) = self.fresh.pop_front() {
-            self.hash(pattern, value);
-        }
+        self.hash_oldest(self.fresh.len());
         let Entry::Occupied(mut chain) = self.chains.entry(pattern) else { return false };
         let (mut before, mut at) = (None, chain.get().0);
         while self.nodes[at as usize].value != value {

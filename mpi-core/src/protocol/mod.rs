@@ -3,6 +3,7 @@
 //! A small message travels whole (`send.rs`, `receive.rs`). Any other is announced, and its
 //! payload moves once it is matched (`rendezvous.rs`). What finds no room waits in `outbox.rs`.
 
+mod at_once;
 mod cancel;
 mod outbox;
 mod receive;
@@ -11,6 +12,7 @@ mod send;
 mod throttle;
 mod wire;
 
+pub use at_once::Patience;
 pub use receive::Message;
 pub(crate) use receive::{Arrival, Arrived, Receive};
 pub use send::SendMode;
@@ -42,6 +44,15 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
+    /// Counts a frame that is a message, and returns the message's number.
+    #[inline(always)]
+    fn count_message(&mut self) -> u32 {
+        let message = self.messages_received;
+        self.frames_handled += 1;
+        self.messages_received = message.wrapping_add(1);
+        message
+    }
+
     /// The longest payload that travels with its envelope when there is no throttle.
     pub fn longest_eager(&self, config: &Config) -> usize {
         config.eager_limit.min(self.frame_size - wire::HEADER)
@@ -78,11 +89,9 @@ impl<F: Fabric> Engine<F> {
     #[inline(always)]
     pub(crate) fn on_frame(&mut self, from: Rank, bytes: &[u8]) {
         let peer = self.peer(from);
-        peer.frames_handled += 1;
         match wire::read::<wire::Header>(bytes) {
             Some((header, rest)) if header.kind <= wire::ANNOUNCE => {
-                let message = peer.messages_received;
-                peer.messages_received = message.wrapping_add(1);
+                let message = peer.count_message();
                 self.on_message(from, message, &header, rest);
             }
             _ => self.on_other_frame(from, bytes),
@@ -91,6 +100,7 @@ impl<F: Fabric> Engine<F> {
 
     #[inline(never)]
     fn on_other_frame(&mut self, from: Rank, bytes: &[u8]) {
+        self.peer(from).frames_handled += 1;
         let understood = wire::read::<Piece>(bytes).and_then(|(piece, rest)| match piece.kind {
             wire::PULL => self.on_pull(from, &piece),
             wire::DATA => self.on_data(from, &piece, Some(rest)),

@@ -53,7 +53,7 @@ impl Message {
 }
 
 #[inline]
-fn status_of(envelope: Envelope, len: usize) -> Status {
+pub(super) fn status_of(envelope: Envelope, len: usize) -> Status {
     Status { source: envelope.source, tag: envelope.tag, len, cancelled: false, error: None }
 }
 

@@ -53,22 +53,8 @@ impl Outbound {
 }
 
 impl<F: Fabric> Engine<F> {
-    /// Sends a standard-mode message with no request, if that can be done at once.
-    #[inline(always)]
-    pub fn try_send(
-        &mut self,
-        communicator: &Communicator,
-        dest: u32,
-        tag: i32,
-        payload: &[u8],
-    ) -> bool {
-        let outbound = Outbound::new(communicator, dest, tag);
-        !self.observed
-            && self.try_eager(outbound, payload.len(), |to| crate::copy::bytes(payload, to))
-    }
-
     /// Starts a send. The buffer's memory must stay valid and unchanged until it completes.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         communicator: &Communicator,
@@ -117,7 +103,7 @@ impl<F: Fabric> Engine<F> {
 
     /// Returns [`RequestId::DONE`], and tells no owner, if the send completed as it started.
     /// Otherwise a parent is told later, even where the id returned has been freed already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start_send(
         &mut self,
         outbound: Outbound,

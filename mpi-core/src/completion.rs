@@ -1,0 +1,121 @@
+//! How requests complete, and how the application learns of it.
+
+use crate::composite::Composite;
+use crate::request::{Operation, Owner};
+use crate::{Choice, Engine, RequestId, Status, Wait};
+use fabric_trait::Fabric;
+use std::mem::ManuallyDrop;
+
+impl<F: Fabric> Engine<F> {
+    pub(crate) fn start_composite(&mut self, composite: Composite) -> RequestId {
+        self.requests.insert(Operation::Composite(composite), Owner::Application)
+    }
+
+    /// A request that only [`Engine::complete_external`] completes.
+    pub fn start_external(&mut self) -> RequestId {
+        self.start_composite(Composite::External)
+    }
+
+    /// Returns false if `id` is no incomplete request from [`Engine::start_external`].
+    pub fn complete_external(&mut self, id: RequestId, status: Status) -> bool {
+        let is_external =
+            matches!(self.operation(id), Some(Operation::Composite(Composite::External)));
+        if is_external {
+            self.complete(id, status);
+        }
+        is_external
+    }
+
+    #[inline(always)]
+    pub(crate) fn complete(&mut self, id: RequestId, status: Status) {
+        let Some(request) = self.requests.get_mut(id) else { return };
+        match request.owner {
+            Owner::Application => request.operation = Operation::Complete(status),
+            owner => self.complete_unseen(id, owner, status),
+        }
+    }
+
+    fn complete_unseen(&mut self, id: RequestId, owner: Owner, status: Status) {
+        self.requests.remove(id);
+        if let Owner::Parent(parent) = owner {
+            self.complete_parts.push_back((parent, status));
+        }
+    }
+
+    #[inline(always)]
+    fn operation(&self, id: RequestId) -> Option<&Operation> {
+        self.requests.get(id).map(|request| &request.operation)
+    }
+
+    /// Whether the application holds `id`: it was returned, and not yet taken or detached.
+    #[inline]
+    pub fn is_request(&self, id: RequestId) -> bool {
+        self.requests.get(id).is_some_and(|request| {
+            request.owner == Owner::Application && !matches!(request.operation, Operation::Free)
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_complete(&self, id: RequestId) -> bool {
+        self.status(id).is_some()
+    }
+
+    /// How a request ended, if it has, without freeing it.
+    #[inline(always)]
+    pub fn status(&self, id: RequestId) -> Option<&Status> {
+        match self.operation(id)? {
+            Operation::Complete(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// Frees a request and returns how it ended, if it has.
+    #[inline(always)]
+    pub fn take(&mut self, id: RequestId) -> Option<Status> {
+        if id == RequestId::DONE {
+            return Some(Status::default());
+        }
+        self.status(id)?;
+        if self.observed {
+            self.end_loan(id);
+        }
+        // What is matched below is all that it holds, which the compiler cannot see.
+        match &mut *ManuallyDrop::new(self.requests.remove(id)) {
+            Operation::Complete(status) => Some(std::mem::take(status)),
+            _ => None,
+        }
+    }
+
+    /// Lets a request go on with nobody waiting for it.
+    pub fn detach(&mut self, id: RequestId) {
+        if self.observed {
+            self.forget_loan(id);
+        }
+        if self.take(id).is_none()
+            && let Some(request) = self.requests.get_mut(id)
+        {
+            request.owner = Owner::Detached;
+        }
+    }
+
+    pub fn is_satisfied(&mut self, wait: Wait<'_>) -> bool {
+        match wait {
+            Wait::All(ids) => ids.iter().all(|&id| self.is_complete(id)),
+            Wait::Any(ids) => ids.is_empty() || ids.iter().any(|&id| self.is_complete(id)),
+            Wait::Probe(pattern) => self.probe(pattern).is_some(),
+        }
+    }
+
+    /// The index of a complete request among `ids`: the first, unless a schedule says otherwise.
+    pub fn pick_complete(&mut self, ids: &[RequestId]) -> Option<usize> {
+        let first = ids.iter().position(|&id| self.is_complete(id))?;
+        if !self.observed {
+            return Some(first);
+        }
+        let complete: Vec<_> =
+            (0..ids.len() as u32).filter(|&at| self.is_complete(ids[at as usize])).collect();
+        let chosen =
+            self.choose(Choice::Any { complete: &complete }).filter(|at| complete.contains(at));
+        Some(chosen.map_or(first, |at| at as usize))
+    }
+}
