@@ -2,6 +2,7 @@ use crate::meeting::MAX_STRANGERS;
 use crate::wire::{Invitation, MAX_TRANSFER};
 use crate::{Settings, Tcp};
 use fabric_trait::*;
+use proptest::prelude::*;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
@@ -173,4 +174,49 @@ fn deregistering_stops_the_reads_that_are_under_way() {
         event => panic!("{event:?}"),
     });
     assert!(!target.contains(&2));
+}
+
+/// Headers of every kind, with lengths and bodies that may or may not fit them.
+fn nearly_wire() -> impl Strategy<Value = Vec<u8>> {
+    let len = prop_oneof![8 => 0..40_u32, 1 => any::<u32>()];
+    let piece = (0..8_u32, len, prop::collection::vec(any::<u64>(), 0..5)).prop_map(|piece| {
+        [bytemuck::bytes_of(&[piece.0, piece.1]), bytemuck::cast_slice(&piece.2)].concat()
+    });
+    prop::collection::vec(piece, 0..8).prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 500,
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_bytes_from_a_peer_panic_or_write_to_memory_that_it_was_not_given(bytes in nearly_wire()) {
+        let (mut lower, invitation) = inviter();
+        let mut memory = [0; 64];
+        // SAFETY: the memory outlives every poll.
+        unsafe { lower.register(memory.as_mut_ptr(), 64, Access::ReadWrite).unwrap() };
+        let peer = call(&invitation, &[&1_u32.to_le_bytes()[..], &invitation.password, &bytes].concat());
+        peer.shutdown(std::net::Shutdown::Write).unwrap();
+        // The link has ended once a post fails.
+        eventually(|| match lower.poll() {
+            Some(Event::Received { frame, .. }) => {
+                assert!(frame.0.len() <= bytes.len());
+                lower.release();
+                None
+            }
+            Some(Event::Completed { result, .. }) => result.err(),
+            Some(Event::Broken { error, .. }) => Some(error),
+            _ => {
+                if lower.reserve(Rank(1), 1).is_ok() {
+                    lower.post(Rank(1), 1, WORK);
+                }
+                None
+            }
+        });
+        prop_assert_eq!(memory, [0; 64]);
+    }
 }

@@ -7,6 +7,20 @@ use crate::running::{Run, Running};
 use crate::stage::{prefix, repository};
 use crate::{have, skip};
 
+/// `unshare` with `flags`, ready for a command. None means that the test is skipped.
+pub fn unshare(flags: &str) -> Option<Command> {
+    let command = || {
+        let mut command = Command::new("unshare");
+        command.args(flags.split(' '));
+        command
+    };
+    if !command().arg("true").run().status.success() {
+        skip("it needs the right to make namespaces");
+        return None;
+    }
+    Some(command())
+}
+
 /// The hosts `n0` and `n1`, joined by an interface named `cable`. They end when this is dropped.
 pub struct Cluster {
     keeper: Running,
@@ -23,18 +37,10 @@ impl Cluster {
     }
 
     fn start(kind: &str, needs: &[&str]) -> Option<Self> {
-        let unshare = || {
-            let mut unshare = Command::new("unshare");
-            unshare.args(["--mount", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]);
-            unshare
-        };
-        if !unshare().arg("true").run().status.success() {
-            skip("making test hosts needs the right to make namespaces");
-            return None;
-        }
+        let mut unshare = unshare("--mount --net --pid --fork --mount-proc --kill-child")?;
         have(needs).then(|| {
             let keeper =
-                unshare().arg(repository().join("job-tests/tools/two-hosts")).arg(kind).start();
+                unshare.arg(repository().join("job-tests/tools/two-hosts")).arg(kind).start();
             keeper.wait_for("ready\n");
             Self { keeper }
         })

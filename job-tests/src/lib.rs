@@ -20,11 +20,11 @@ use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, unshare};
 pub use outcome::Outcome;
 pub use programs::{compile, compile_for_mpich, compile_with};
 pub use running::{Run, Running, eventually};
-pub use stage::{keel, mpiexec, prefix, repository, scratch, tool};
+pub use stage::{keel, mpiexec, prefix, repository, scratch, shell, target, tool};
 
 /// Says that the calling test did not run, past the harness's capture of output.
 pub fn skip(reason: &str) {

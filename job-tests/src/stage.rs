@@ -12,10 +12,14 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("job-tests is inside the repository")
 }
 
+/// Where Cargo builds.
+pub fn target() -> PathBuf {
+    repository().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
 /// The tests' folder under Cargo's. Unlike `/var/tmp`, the RoCE lab's hosts can read it.
 pub(crate) fn folder(name: &str) -> PathBuf {
-    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
-    let folder = repository().join(target).join(name);
+    let folder = target().join(name);
     fs::create_dir_all(&folder).expect("the target folder is writable");
     folder
 }
@@ -58,4 +62,13 @@ pub fn keel() -> Command {
 
 pub fn mpiexec() -> Command {
     tool("mpiexec")
+}
+
+/// Bash with the commands of the Keel in `prefix` first on its path. More arguments are `$1` and on.
+pub fn shell(prefix: &Path, script: &str) -> Command {
+    let path = format!("{}/bin:{}", prefix.display(), env::var("PATH").unwrap_or_default());
+    let mut bash = Command::new("bash");
+    bash.args(["-o", "pipefail", "-c", script, "bash"]).env("PATH", path);
+    bash.env_remove("LD_LIBRARY_PATH");
+    bash
 }

@@ -11,6 +11,8 @@ mod blocking;
 mod call;
 mod control;
 mod descriptors;
+#[cfg(test)]
+mod fuzz;
 mod helper;
 mod host;
 mod lock;

@@ -35,15 +35,29 @@ pub struct Build {
     /// Leaves out InfiniBand and RoCE, and with them the need for libibverbs and libclang.
     #[arg(long)]
     pub without_verbs: bool,
+    /// Takes what the last build of this profile left, as after building as another user.
+    #[arg(long, conflicts_with = "without_verbs")]
+    pub no_build: bool,
 }
 
 pub fn run(shell: &Shell, build: &Build, prefix: &Path) -> anyhow::Result<()> {
+    if !build.no_build {
+        compile(shell, build)?;
+    }
+    lay_out(shell, &build.profile, prefix)
+}
+
+fn compile(shell: &Shell, build: &Build) -> anyhow::Result<()> {
     let profile = &build.profile;
     let features = build.without_verbs.then_some("--no-default-features");
     cmd!(shell, "cargo build --profile {profile} -p mpi-cli -p mpi-capi {features...}").run().with_context(|| {
         let debian = [BUILD, VERBS].concat().iter().map(|names| names.0).collect::<Vec<_>>();
         format!("the build failed. It needs these Debian packages or their like, most of them only for verbs (see --without-verbs): {}", debian.join(" "))
-    })?;
+    })
+}
+
+/// Installs what `profile` has built.
+pub fn lay_out(shell: &Shell, profile: &str, prefix: &Path) -> anyhow::Result<()> {
     let built = crate::target().join(if profile == "dev" { "debug" } else { profile });
 
     copy(&built.join("keel"), &prefix.join("bin/keel"))?;

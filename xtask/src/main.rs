@@ -61,10 +61,7 @@ fn main() -> anyhow::Result<()> {
     shell.change_dir(repository());
     match task {
         Task::Demo { build } => demo::run(&shell, build),
-        Task::Test { arguments } => {
-            packages::require(&shell, &[packages::BUILD, packages::VERBS], &packages::for_tests())?;
-            Ok(cmd!(shell, "cargo test --workspace --no-fail-fast {arguments...}").run()?)
-        }
+        Task::Test { arguments } => test(&shell, &arguments),
         Task::Install { prefix, build } => install::run(&shell, &build, &path::absolute(prefix)?),
         Task::Dist { output, build } => {
             dist::run(&shell, &build, &path::absolute(output.unwrap_or(target().join("dist")))?)
@@ -73,7 +70,7 @@ fn main() -> anyhow::Result<()> {
             let prefix = target().join("keel");
             install::run(
                 &shell,
-                &Build { profile: "release".into(), without_verbs: false },
+                &Build { profile: "release".into(), without_verbs: false, no_build: false },
                 &prefix,
             )?;
             cmd!(shell, "cargo build --quiet -p benches --bin benches").run()?;
@@ -81,6 +78,17 @@ fn main() -> anyhow::Result<()> {
             Ok(cmd!(shell, "{benches} --prefix {prefix} {arguments...}").run()?)
         }
     }
+}
+
+fn test(shell: &Shell, arguments: &[OsString]) -> anyhow::Result<()> {
+    packages::require(shell, &[packages::BUILD, packages::VERBS], &packages::for_tests())?;
+    // Cargo picks each crate's features from all that one command builds. Built apart from the
+    // tests, the library and the command would have most crates compiled a second time.
+    cmd!(shell, "cargo build --workspace --lib --bin keel --tests").run()?;
+    let stage = target().join("stage");
+    install::lay_out(shell, "dev", &stage)?;
+    let tests = cmd!(shell, "cargo test --workspace --no-fail-fast {arguments...}");
+    Ok(tests.env("JOB_TESTS_PREFIX", stage).run()?)
 }
 
 fn repository() -> &'static Path {

@@ -30,6 +30,7 @@ const TESTS: &[Package] = &[
     ("g++", "gcc-c++"),
     ("gdb", "gdb"),
     ("gfortran", "gcc-gfortran"),
+    ("git", "git"),
     ("libmpich-dev", ""),
     ("meson", "meson"),
     ("mpich", ""),

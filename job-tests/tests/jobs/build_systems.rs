@@ -1,10 +1,10 @@
 //! Compiler wrappers, and the build systems that look for an MPI.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
-use job_tests::{Run, compile_with, fake_ssh, have, prefix, repository, scratch, tool};
+use job_tests::{Run, compile_with, fake_ssh, have, prefix, repository, scratch, shell, tool};
 
 fn project() -> PathBuf {
     repository().join("job-tests/programs/project")
@@ -18,10 +18,7 @@ fn check_runs(prefix: &Path, program: &Path) {
 /// Runs `line` in an empty folder, with the project as `$1` and the prefix as `$2`.
 fn check_builds(prefix: &Path, line: &str, programs: &[&str]) {
     let folder = scratch();
-    let path = format!("{}/bin:{}", prefix.display(), env::var("PATH").unwrap());
-    let mut build = Command::new("sh");
-    build.args(["-c", line, "sh"]).arg(project()).arg(prefix).env("PATH", path);
-    build.env_remove("LD_LIBRARY_PATH").current_dir(&folder).run().succeeds();
+    shell(prefix, line).arg(project()).arg(prefix).current_dir(&folder).run().succeeds();
     for program in programs.iter().map(|name| folder.path().join(name)) {
         // With no launcher to swap the library, this shows which MPI the build found.
         Command::new(&program)

@@ -129,6 +129,34 @@ fn hosts_with_misleading_names_and_interfaces_find_a_path() {
 }
 
 #[test]
+fn the_control_interface_is_the_only_one_used() {
+    let Some(cluster) = Cluster::with_ssh() else { return };
+    let on = |interface| {
+        let flags =
+            format!("-genv KEEL_CONTROL_INTERFACE {interface} -genv KEEL_STARTUP_DEADLINE 5s");
+        run(&cluster, &format!(r#"mpiexec {flags} -hosts n0,n1 "$1" none"#), &fate_program())
+    };
+    on("cable").succeeds();
+    let outcome = on("decoy").fails().stderr_has("keel: unreachable: ").stderr_has("192.0.2.1:");
+    outcome.stderr_has("rank 0 on n0").stderr_has("rank 1 on n1").stderr_lacks("198.51.100.");
+}
+
+#[test]
+fn under_srun_the_ranks_themselves_notice_a_death_and_a_silent_host() {
+    let Some(cluster) = Cluster::with_slurm() else { return };
+    for what in ["crash", "return"] {
+        let outcome =
+            run(&cluster, &format!(r#"srun --mpi=pmi2 -N 2 "$1" {what}"#), &fate_program());
+        outcome.fails().stderr_has("keel: rank-failed: rank 1 on n1 ended without MPI_Finalize");
+    }
+    let line = r#"KEEL_PATH_DEADLINE=4s srun --mpi=pmi2 -N 2 "$1" gate"#;
+    let job = cluster.shell("n0", line).arg(fate_program()).start();
+    job.wait_for("started");
+    cluster.shell("n1", "ip link set cable down").run().succeeds();
+    job.wait_for("keel: unreachable: the host of rank 1 on n1 has not answered");
+}
+
+#[test]
 fn status_works_on_a_launch_host_that_has_no_rank() {
     let Some(cluster) = Cluster::with_ssh() else { return };
     let job = cluster.shell("n0", r#"mpiexec -hosts n1:2 "$1" gate"#).arg(fate_program()).start();

@@ -4,3 +4,6 @@ mod build_systems;
 mod cluster;
 mod lab;
 mod launcher;
+mod manual;
+mod packages;
+mod ranks;

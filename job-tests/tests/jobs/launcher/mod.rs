@@ -12,9 +12,10 @@ use std::process::Command;
 use job_tests::{compile, fake_ssh, mpiexec};
 
 /// `mpiexec` with `flags`, which are split at spaces. Any host that they name is a test host.
-fn launch(flags: &str) -> Command {
+pub fn launch(flags: &str) -> Command {
     let mut command = mpiexec();
     command.arg("-launcher-exec").arg(fake_ssh()).args(flags.split_whitespace());
+    command.envs([("KEEL_CONTROL_INTERFACE", "lo"), ("KEEL_TCP_INTERFACE", "lo")]);
     command
 }
 
@@ -29,7 +30,7 @@ pub fn fate_program() -> PathBuf {
 }
 
 /// A job whose last rank does `what`; see `programs/fate.c`.
-fn fate(flags: &str, what: &str) -> Command {
+pub fn fate(flags: &str, what: &str) -> Command {
     let mut command = launch(flags);
     command.arg(fate_program()).arg(what);
     command

@@ -2,17 +2,13 @@
 
 use std::process::Command;
 
-use job_tests::{Run, prefix};
+use job_tests::{Run, prefix, shell};
 
 use super::{launch, script};
 
 /// A shell pipeline in which `mpiexec` is Keel's.
 fn pipeline(line: &str) -> Command {
-    let mut shell = Command::new("bash");
-    shell
-        .args(["-o", "pipefail", "-c", &line.replace("mpiexec", "\"$0\"")])
-        .arg(prefix().join("bin/mpiexec"));
-    shell
+    shell(prefix(), line)
 }
 
 #[test]
@@ -24,7 +20,8 @@ fn standard_input_goes_to_rank_0_alone() {
 
 #[test]
 fn any_bytes_pass_through_rank_0_unchanged() {
-    pipeline(r#"head -c 3000000 "$0" | mpiexec -n 1 cat | cmp - <(head -c 3000000 "$0")"#)
+    pipeline(r#"head -c 3000000 "$1" | mpiexec -n 1 cat | cmp - <(head -c 3000000 "$1")"#)
+        .arg(prefix().join("bin/keel"))
         .run()
         .succeeds();
 }

@@ -1,0 +1,63 @@
+//! Hosts that are short of something, or forbid something.
+
+use std::process::Command;
+
+use job_tests::{Outcome, Run, compile, compile_with, prefix, unshare};
+
+use crate::launcher::launch;
+
+/// Checked traffic on four ranks, each started through `wrapper`.
+fn traffic_after(flags: &str, wrapper: &str) -> Outcome {
+    let mut job = launch(&format!("-n 4 {flags} sh -c"));
+    job.arg(format!(r#"{wrapper} "$0" 9"#)).arg(compile("examples/checked_traffic.c")).run()
+}
+
+#[test]
+fn a_small_and_full_dev_shm_does_not_matter() {
+    let Some(mut confined) = unshare("--mount") else { return };
+    let script = r#"mount -t tmpfs -o size=4k tmpfs /dev/shm && ! cat /dev/zero >/dev/shm/filler &&
+        "$0" -n 4 --fabric shm "$1" 9"#;
+    confined.args(["sh", "-c", script]).arg(prefix().join("bin/mpiexec"));
+    let outcome = confined.arg(compile("examples/checked_traffic.c")).run().succeeds();
+    outcome.stdout_has("ok\n").stderr_has("No space left").stderr_lacks("keel:");
+}
+
+#[test]
+fn a_limit_on_shared_memory_is_named() {
+    let Some(mut confined) = unshare("--ipc --mount --pid --fork --mount-proc") else { return };
+    let script = r#"echo 4096 >/proc/sys/kernel/shmmax && "$0" -n 2 --fabric shm "$1" 9"#;
+    confined.args(["sh", "-c", script]).arg(prefix().join("bin/mpiexec"));
+    let outcome = confined.arg(compile("examples/checked_traffic.c")).run().fails();
+    outcome.stderr_has("in start-up phase `fabrics`").stderr_has("kernel.shmmax");
+}
+
+#[test]
+fn large_messages_arrive_where_cross_process_copies_are_denied() {
+    let confined = compile_with(Command::new("cc"), "job-tests/programs/confined.c", &[]);
+    let everywhere = format!("exec '{}'", confined.display());
+    let odd_ranks = format!(r#"[ $((PMI_RANK % 2)) = 0 ] && exec "$0" 9; {everywhere}"#);
+    for wrapper in [everywhere, odd_ranks] {
+        traffic_after("--fabric shm", &wrapper).succeeds().stdout_has("ok\n");
+    }
+}
+
+#[test]
+fn a_job_runs_on_few_descriptors() {
+    for flags in ["--fabric shm", "--fabric tcp", "-hosts a,b"] {
+        traffic_after(flags, "ulimit -n 32; exec").succeeds().stdout_has("ok\n");
+    }
+}
+
+#[test]
+fn a_low_soft_limit_on_descriptors_is_raised() {
+    traffic_after("--fabric tcp", "ulimit -Sn 6; exec").succeeds().stdout_has("ok\n");
+}
+
+#[test]
+fn too_few_descriptors_are_named() {
+    // Short at start-up, and short only once the links are made.
+    for limit in [5, 12] {
+        let outcome = traffic_after("--fabric tcp", &format!("ulimit -n {limit}; exec")).fails();
+        outcome.stderr_has("has run out of file descriptors").stderr_has("ulimit -n");
+    }
+}

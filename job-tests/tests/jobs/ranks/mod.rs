@@ -1,0 +1,11 @@
+//! A living rank on real fabrics: start-up, threads, awkward hosts, floods and its control channel.
+
+mod control;
+mod floods;
+mod limits;
+mod settings;
+mod startup;
+mod threads;
+
+/// The fabrics that need no card.
+const FABRICS: [&str; 2] = ["shm", "tcp"];

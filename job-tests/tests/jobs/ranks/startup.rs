@@ -1,0 +1,61 @@
+//! Start-up, and deaths, under launchers other than Keel's.
+
+use std::process::Command;
+
+use job_tests::{Run, have};
+
+use crate::launcher::fate_program;
+
+/// Debian's Hydra, with every host on this machine.
+fn hydra(flags: &str) -> Option<Command> {
+    have(&["mpiexec.hydra"]).then(|| {
+        let mut hydra = Command::new("mpiexec.hydra");
+        hydra.args("-launcher fork -localhost 127.0.0.1".split(' ')).args(flags.split(' '));
+        hydra.envs([("KEEL_CONTROL_INTERFACE", "lo"), ("KEEL_TCP_INTERFACE", "lo")]);
+        hydra.env_remove("LD_LIBRARY_PATH").arg(fate_program());
+        hydra
+    })
+}
+
+#[test]
+fn hydra_starts_a_job_and_its_phases_can_be_shown() {
+    let Some(mut job) = hydra("-n 20 -genv KEEL_VERBOSE on") else { return };
+    let mut outcome = job.arg("none").run().succeeds();
+    assert_eq!(outcome.stdout.matches("sum 190, program 0, Keel").count(), 20, "{outcome}");
+    for phase in ["launcher", "placement", "fabrics", "exchange", "running"] {
+        outcome = outcome.stderr_has(&format!(": phase {phase} at "));
+    }
+}
+
+#[test]
+fn under_hydra_each_waiting_rank_names_its_phase_and_pending_command() {
+    let Some(mut job) = hydra("-genv KEEL_STARTUP_DEADLINE 2s -n 2") else { return };
+    let outcome = job.args("none : -n 1 sleep 600".split(' ')).run().fails();
+    let outcome = outcome
+        .stderr_has("keel: unreachable: rank 0 on ")
+        .stderr_has("keel: unreachable: rank 1 on ")
+        .stderr_has("has waited 2s in start-up phase `exchange`")
+        .stderr_has("pending PMI command: barrier_in");
+    outcome.stderr_lacks("rank 2 on");
+}
+
+#[test]
+fn under_hydra_a_rank_that_fails_ends_the_job() {
+    for what in ["crash", "exit", "return", "abort"] {
+        let Some(mut job) = hydra("-n 3") else { return };
+        let outcome = job.arg(what).run().fails();
+        assert!(!outcome.stdout.contains("finished"), "{outcome}");
+    }
+}
+
+#[test]
+fn a_program_with_no_launcher_is_a_job_of_one() {
+    Command::new(fate_program()).arg("none").run().succeeds().stdout_has("0/1 on");
+}
+
+#[test]
+fn ranks_of_a_launcher_without_pmi_never_run_as_jobs_of_one() {
+    let mut rank = Command::new(fate_program());
+    let outcome = rank.arg("none").env("OMPI_COMM_WORLD_SIZE", "4").run().fails();
+    assert_eq!(outcome.stderr_has("Open MPI's mpirun").stderr_has("Keel's `mpiexec`").stdout, "");
+}
