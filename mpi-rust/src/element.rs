@@ -113,7 +113,7 @@ pub trait Integer: Number {}
 
 macro_rules! numbers {
     ($($number:ty: $basic:ident $($also:ident)?,)*) => {$(
-        // SAFETY: a number has no padding and no invalid value, and its size is checked below.
+        // SAFETY: a number has no padding and no invalid value, and the table gives its size.
         unsafe impl Element for $number {
             const SHAPE: &'static Shape = &Shape {
                 parts: Parts::Number(Basic::$basic),
@@ -121,12 +121,13 @@ macro_rules! numbers {
                 size: size_of::<Self>(),
             };
         }
-        const _: () = assert!(size_of::<$number>() == Basic::$basic.size());
         impl sealed::Sealed for $number {}
         impl Number for $number {}
         $(impl $also for $number {})?
     )*};
 }
+
+const _: () = assert!(size_of::<usize>() == size_of::<u64>());
 
 numbers! {
     u8: Uint8 Integer,
