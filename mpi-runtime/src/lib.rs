@@ -25,6 +25,7 @@ mod startup;
 mod surroundings;
 mod survey;
 mod sync;
+mod unsignalled;
 mod uplink;
 mod window;
 

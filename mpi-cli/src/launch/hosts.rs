@@ -11,6 +11,9 @@ use super::placement::MOST_RANKS;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
+/// Variables that name a host file: Hydra's own, and those that PBS and LSF set for a job.
+pub const FILE_VARIABLES: [&str; 3] = ["HYDRA_HOST_FILE", "PBS_NODEFILE", "LSB_DJOB_HOSTFILE"];
+
 /// A host, and how many ranks in a row it takes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slots {

@@ -69,9 +69,8 @@ impl Job {
             variables: environment::for_all_ranks(flags)?,
         };
         let mut slots = flags.section.slots()?;
-        if let Some(file) =
-            env::var_os("HYDRA_HOST_FILE").filter(|file| slots.is_empty() && !file.is_empty())
-        {
+        let mut files = hosts::FILE_VARIABLES.iter().filter_map(env::var_os);
+        if let Some(file) = files.find(|file| slots.is_empty() && !file.is_empty()) {
             slots = hosts::read_file(file.as_ref())?;
         }
         if slots.is_empty() && slurm::in_allocation() {

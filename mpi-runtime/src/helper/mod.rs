@@ -17,7 +17,6 @@ use mio::{Interest, Token};
 use mpi_core::ControlMessage;
 use mpi_core::diagnosis::{self, Snapshot};
 use mpi_core::report::{Report, Verdict, count};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use serde::{Deserialize, Serialize};
 
 use crate::control::{Health, Notice, Switchboard};
@@ -87,11 +86,8 @@ impl Helper {
                 uplink.fail(&Report::new(Verdict::Internal, summary));
             }
         };
-        // The thread inherits the mask, so there is no moment at which it could take a signal.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = std::thread::Builder::new().name("keel-helper".to_owned()).spawn(run);
-        mask.thread_set_mask()?;
-        mailroom.orders().thread = Some(thread?);
+        let thread = crate::unsignalled::spawn("keel-helper", run)?;
+        mailroom.orders().thread = Some(thread);
         Ok(())
     }
 

@@ -67,7 +67,7 @@ impl Process {
         let greeting = uplink.ask(|launcher| launcher.greet().map(Some));
         let joined = greeting.map_err(|error| phases.launcher_failed(error)).and_then(|job| {
             let job = job.unwrap_or_else(|| format!("alone-{}", std::process::id()));
-            join(&phases, &uplink, job, &settings?, start, adjust)
+            join(&phases, job, &settings?, start, adjust)
         });
         joined.inspect_err(|report| {
             uplink.tell(report);
@@ -111,12 +111,12 @@ fn claim(descriptor: RawFd) -> Result<Socket, Report> {
 
 fn join(
     phases: &Phases,
-    uplink: &Arc<Uplink>,
     job: String,
     settings: &Settings,
     start: Start,
     adjust: impl FnOnce(&mut Config, Vec<Backend>) -> Vec<Backend>,
 ) -> Result<Arc<Process>, Report> {
+    let uplink = phases.uplink;
     let (rank, size) = (uplink.rank, uplink.size);
     if rank == Rank(0) {
         Settings::misspellings().iter().for_each(|warning| uplink.tell(warning));
@@ -128,9 +128,14 @@ fn join(
 
     phases.enter(Phase::Fabrics);
     descriptors::make_room_for(size);
-    let mut fabrics = phases.open_fabrics(settings, &neighbours)?;
-    let listeners = Listeners::open(&job, rank, settings, leaders.len() > 1);
-    let listeners = listeners.map_err(|error| phases.failed(error))?;
+    let open = || {
+        let fabrics = phases.open_fabrics(settings, &neighbours)?;
+        let listeners = Listeners::open(&job, rank, settings, leaders.len() > 1);
+        Ok((fabrics, listeners.map_err(|error| phases.failed(error))?))
+    };
+    // A job on one host touches no driver.
+    let (mut fabrics, listeners) =
+        if leaders.len() > 1 { phases.within(settings.startup_deadline, open)? } else { open()? };
 
     phases.enter(Phase::Exchange);
     let cores = Cores::allowed();

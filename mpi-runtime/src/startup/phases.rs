@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use fabric_trait::Rank;
@@ -35,14 +37,14 @@ impl Phase {
 }
 
 pub(super) struct Phases<'a> {
-    pub uplink: &'a Uplink,
+    pub uplink: &'a Arc<Uplink>,
     current: Cell<Phase>,
     /// When start-up began, if it is to be narrated.
     narrated_from: Option<Instant>,
 }
 
 impl<'a> Phases<'a> {
-    pub fn begin(uplink: &'a Uplink, verbose: bool) -> Self {
+    pub fn begin(uplink: &'a Arc<Uplink>, verbose: bool) -> Self {
         let narrated_from = verbose.then(Instant::now);
         let phases = Self { uplink, current: Cell::new(Phase::Launcher), narrated_from };
         phases.enter(Phase::Launcher);
@@ -68,6 +70,30 @@ impl<'a> Phases<'a> {
         let summary = format!("{who} has waited {deadline} in start-up phase `{phase}`");
         Report::new(Verdict::Unreachable, summary)
             .advice("If the job is only slow to start, raise KEEL_STARTUP_DEADLINE.")
+    }
+
+    /// Runs `work`, which may hang in the kernel, while another thread keeps the deadline.
+    pub fn within<T>(
+        &self,
+        deadline: Duration,
+        work: impl FnOnce() -> Result<T, Report>,
+    ) -> Result<T, Report> {
+        let (uplink, (working, ended)) = (self.uplink.clone(), mpsc::channel::<()>());
+        let report = self.overdue(deadline);
+        let watch = move || {
+            if ended.recv_timeout(deadline) == Err(RecvTimeoutError::Timeout) {
+                let cause =
+                    "a call into the kernel or a driver has not returned; see `dmesg` there";
+                uplink.fail(&report.evidence(cause));
+            }
+        };
+        let watcher = crate::unsignalled::spawn("keel-deadline", watch);
+        let watcher =
+            watcher.map_err(|error| self.failed(format!("starting a thread: {error}")))?;
+        let outcome = work();
+        drop(working);
+        let _ = watcher.join();
+        outcome
     }
 
     pub fn launcher_failed(&self, error: LauncherError) -> Report {

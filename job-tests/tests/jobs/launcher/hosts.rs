@@ -46,6 +46,17 @@ fn ranks_are_placed_as_hydra_places_them() {
 }
 
 #[test]
+fn a_variable_can_name_the_host_file() {
+    let folder = scratch();
+    fs::write(folder.path().join("nodes"), "a\na\nb\n").unwrap();
+    for variable in ["HYDRA_HOST_FILE", "PBS_NODEFILE", "LSB_DJOB_HOSTFILE"] {
+        let mut job = script("", "echo $FAKE_HOST");
+        job.env(variable, folder.path().join("nodes"));
+        assert_eq!(job.run().succeeds().sorted_lines(), ["a", "a", "b"]);
+    }
+}
+
+#[test]
 fn sixty_four_hosts_take_one_ssh_each() {
     let folder = scratch();
     let log = folder.path().join("log");

@@ -1,14 +1,16 @@
 //! Ranks and launchers that die, stop or never arrive. Every run also checks that no process is left.
 
 use std::fs;
+use std::process::Command;
+use std::time::Instant;
 
-use job_tests::{Run, Running, eventually, scratch};
+use job_tests::{Run, Running, compile, eventually, have, scratch};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{fate, fate_program, script};
 
-fn started(mut job: std::process::Command) -> Running {
+fn started(mut job: Command) -> Running {
     let job = job.start();
     job.wait_for("started");
     job
@@ -26,13 +28,18 @@ fn agent_of(rank: Pid) -> Pid {
 
 #[test]
 fn a_killed_rank_is_reported_with_its_host_and_signal() {
-    for fabric in ["auto", "tcp"] {
+    let delays = ["auto", "tcp"].map(|fabric| {
         let job = started(fate(&format!("--fabric {fabric} -hosts a:2,b:2"), "gate"));
         kill(job.rank(2), Signal::SIGKILL).unwrap();
+        let killed = Instant::now();
+        job.wait_for("keel: rank-failed: rank 2 on b was killed by signal 9 (SIGKILL)");
+        let delay = killed.elapsed();
         let outcome = job.finish().exits_with(137);
         assert_eq!(outcome.stderr.matches("keel:").count(), 1, "{outcome}");
-        outcome.stderr_has("keel: rank-failed: rank 2 on b was killed by signal 9 (SIGKILL)");
-    }
+        delay
+    });
+    // It takes milliseconds, and a loaded machine may hold up one run.
+    assert!(delays.iter().any(|delay| delay.as_secs() < 2), "{delays:?}");
 }
 
 #[test]
@@ -116,6 +123,21 @@ fn a_stopped_rank_is_a_stall_and_can_go_on() {
 }
 
 #[test]
+fn a_rank_in_a_debugger_outlasts_the_path_deadline() {
+    if !have(&["gdb"]) {
+        return;
+    }
+    let limits = "-genv KEEL_PATH_DEADLINE 3s -genv KEEL_STALL_WARNING 1s";
+    let hold = "-q -batch -nx -readnever -ex 'set breakpoint pending on' -ex 'tbreak MPI_Get_count' \
+        -ex 'ignore 1 3' -ex run -ex 'shell sleep 8' -ex continue --args";
+    let traffic = compile("examples/checked_traffic.c");
+    let mut job = super::launch(&format!("{limits} -host a"));
+    job.arg(&traffic).args("9 : -host b gdb".split(' ')).args(shell_words::split(hold).unwrap());
+    let outcome = job.arg(&traffic).arg("9").run().succeeds();
+    outcome.stdout_has("Temporary breakpoint 1, ").stdout_has("ok\n").stderr_has("keel: stalled: ");
+}
+
+#[test]
 fn the_timeout_shows_what_each_rank_waits_for() {
     // The rank that waits has to get there first, which a loaded machine may need longer for.
     let shown = [1, 4, 30].iter().any(|seconds| {
@@ -133,6 +155,10 @@ fn a_killed_launcher_takes_every_descendant_with_it() {
     let daemonize = "(setsid sleep 600 &); echo $PMI_RANK started; exec sleep 600";
     let job = script("-hosts localhost,a", daemonize).start();
     ["0 started", "1 started"].iter().for_each(|line| job.wait_for(line));
+    job.signal(Signal::SIGKILL);
+    assert_eq!(job.finish().status.code(), None);
+
+    let job = started(fate("-hosts localhost:2,a:2", "gate"));
     job.signal(Signal::SIGKILL);
     assert_eq!(job.finish().status.code(), None);
 }

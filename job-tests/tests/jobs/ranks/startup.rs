@@ -1,10 +1,10 @@
-//! Start-up, and deaths, under launchers other than Keel's.
+//! Start-up as a rank sees it, mostly under launchers other than Keel's.
 
 use std::process::Command;
 
-use job_tests::{Run, have};
+use job_tests::{Run, compile_with, have};
 
-use crate::launcher::fate_program;
+use crate::launcher::{fate_program, launch};
 
 /// Debian's Hydra, with every host on this machine.
 fn hydra(flags: &str) -> Option<Command> {
@@ -46,6 +46,15 @@ fn under_hydra_a_rank_that_fails_ends_the_job() {
         let outcome = job.arg(what).run().fails();
         assert!(!outcome.stdout.contains("finished"), "{outcome}");
     }
+}
+
+#[test]
+fn ranks_that_all_hang_in_a_driver_meet_the_deadline() {
+    let source = "job-tests/programs/stuck_kernel.c";
+    let stuck = compile_with(Command::new("cc"), source, &["-shared", "-fPIC"]);
+    let mut job = launch("-hosts a,b env KEEL_STARTUP_DEADLINE=1s");
+    job.arg(format!("LD_PRELOAD={}", stuck.display())).arg(fate_program()).arg("none");
+    job.run().fails().stderr_has("has waited 1s in start-up phase `fabrics`");
 }
 
 #[test]
