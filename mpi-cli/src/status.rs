@@ -12,6 +12,9 @@ pub struct Args {
     /// The job's name, or a part of it such as Slurm's job id. It may be left out if you have
     /// only one job on this host.
     job: Option<String>,
+    /// Show only this rank, with more of its operations, links and events.
+    #[arg(long, conflicts_with = "list")]
+    rank: Option<u32>,
     /// Only list your jobs on this host.
     #[arg(long, conflicts_with = "job")]
     list: bool,
@@ -22,7 +25,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let lines = if args.list {
         jobs.iter().map(describe).collect()
     } else {
-        choose(&jobs, args.job.as_deref())?.status()?
+        let job = choose(&jobs, args.job.as_deref())?;
+        args.rank.map_or_else(|| job.status(), |rank| job.rank_status(rank))?
     };
     let mut stdout = io::stdout().lock();
     match lines.iter().try_for_each(|line| writeln!(stdout, "{}", Inert(line))) {

@@ -23,7 +23,6 @@ mod real_host;
 mod settings;
 mod startup;
 mod surroundings;
-mod survey;
 mod sync;
 mod unsignalled;
 mod uplink;

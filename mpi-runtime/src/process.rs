@@ -193,9 +193,14 @@ impl Process {
         self.lingerers.load(Relaxed) > 0
     }
 
-    pub(crate) fn snapshot_within(&self, patience: Duration) -> Option<Snapshot> {
+    /// [`Engine::canvass`], if the engine can be had within `patience`.
+    pub(crate) fn canvass_within(&self, patience: Duration) -> Option<Vec<Snapshot>> {
         let deadline = self.now() + patience;
-        let driven = self.driven.lock_as_helper_while(|| self.now() < deadline)?;
-        Some(driven.engine.snapshot())
+        let mut driven = self.driven.lock_as_helper_while(|| self.now() < deadline)?;
+        self.service(&mut driven.engine);
+        let snapshots = driven.engine.canvass();
+        self.send_output(&mut driven.engine);
+        self.wake_sleepers(&mut driven);
+        snapshots
     }
 }

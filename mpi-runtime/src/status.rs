@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use mpi_core::diagnosis::{self, Snapshot};
+use mpi_core::report::count;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
 use crate::PROTOCOL_VERSION;
@@ -27,6 +29,30 @@ pub enum StatusError {
     NoSuchJob(String),
     #[error("job {0} does not answer: its ranks on this host are stopped or still in MPI_Init")]
     Silent(String),
+    #[error("job {job} has no rank {rank}")]
+    NoSuchRank { job: String, rank: u32 },
+    #[error("only the launcher of job {0} runs here; ask for one rank on a host with any of them")]
+    OnlyLauncher(String),
+}
+
+/// What an inquirer asks for. The answer is lines of text.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Topic {
+    /// A few words on what the job runs, which any one process can say.
+    Name,
+    Job,
+    Rank(u32),
+}
+
+impl Topic {
+    pub(crate) fn lines(self, size: u32, snapshots: &[Snapshot]) -> Vec<String> {
+        let Self::Rank(rank) = self else { return diagnosis::status(size, snapshots) };
+        match snapshots.iter().find(|snapshot| snapshot.rank.0 == rank) {
+            Some(snapshot) => diagnosis::rank_status(snapshot),
+            None if rank < size => vec![format!("rank {rank} does not answer")],
+            None => Vec::new(),
+        }
+    }
 }
 
 /// A job with a rank or its launcher on this host.
@@ -78,11 +104,24 @@ impl LiveJob {
     /// What each rank waits for, as lines of text. Ranks that do not answer are named.
     pub fn status(&self) -> Result<Vec<String>, StatusError> {
         let (socket, _) = self.listener()?;
-        inquire(socket, true, ANSWER_DEADLINE).map_err(|_| StatusError::Silent(self.name.clone()))
+        self.ask(socket, Topic::Job)
+    }
+
+    /// The same for one rank, on any host, with more of its operations, links and events.
+    pub fn rank_status(&self, rank: u32) -> Result<Vec<String>, StatusError> {
+        let (socket, _) = self.listener()?;
+        socket.rank.ok_or_else(|| StatusError::OnlyLauncher(self.name.clone()))?;
+        let lines = Some(self.ask(socket, Topic::Rank(rank))?).filter(|lines| !lines.is_empty());
+        lines.ok_or_else(|| StatusError::NoSuchRank { job: self.name.clone(), rank })
+    }
+
+    fn ask(&self, socket: &SocketName, topic: Topic) -> Result<Vec<String>, StatusError> {
+        inquire(socket, topic, ANSWER_DEADLINE).map_err(|_| StatusError::Silent(self.name.clone()))
     }
 
     fn listener(&self) -> Result<(&SocketName, String), StatusError> {
-        let ping = |socket| Some((socket, inquire(socket, false, PING_DEADLINE).ok()?.concat()));
+        let ping =
+            |socket| Some((socket, inquire(socket, Topic::Name, PING_DEADLINE).ok()?.concat()));
         let (ranks, launcher) =
             self.sockets.split_at(self.sockets.partition_point(|s| s.rank.is_some()));
         let mut candidates = ranks.iter().take(MOST_PINGS).chain(launcher.first());
@@ -90,14 +129,14 @@ impl LiveJob {
     }
 }
 
-fn inquire(name: &SocketName, whole_job: bool, patience: Duration) -> io::Result<Vec<String>> {
+fn inquire(name: &SocketName, topic: Topic, patience: Duration) -> io::Result<Vec<String>> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     socket.set_write_timeout(Some(patience))?;
     socket.connect(&name.address()?)?;
     if peer_user(&socket) != Some(name.user) {
         return Err(ErrorKind::PermissionDenied.into());
     }
-    write_frame(&socket, &Greeting::Inquiry { version: PROTOCOL_VERSION, whole_job })?;
+    write_frame(&socket, &Greeting::Inquiry { version: PROTOCOL_VERSION, topic })?;
     read_frame(&socket, LONGEST_FRAME, patience)
 }
 
@@ -109,13 +148,14 @@ pub fn serve(
     mut status: impl FnMut() -> Vec<String> + Send + 'static,
 ) -> io::Result<()> {
     let listener = SocketName::new(job, None, u32::from_ne_bytes(random())).listen()?;
-    let description = format!("{} on other hosts", mpi_core::report::count(size.into(), "rank"));
+    let description = format!("{} on other hosts", count(size.into(), "rank"));
     let mut answer = move |socket: Socket| {
         socket.set_write_timeout(Some(PING_DEADLINE))?;
         match read_frame(&socket, LONGEST_GREETING, PING_DEADLINE)? {
-            Greeting::Inquiry { version: PROTOCOL_VERSION, whole_job } => {
-                write_frame(&socket, &if whole_job { status() } else { vec![description.clone()] })
-            }
+            Greeting::Inquiry { version: PROTOCOL_VERSION, topic } => match topic {
+                Topic::Name => write_frame(&socket, &vec![description.clone()]),
+                Topic::Job | Topic::Rank(_) => write_frame(&socket, &status()),
+            },
             _ => Ok(()),
         }
     };

@@ -34,6 +34,10 @@ impl Surroundings for ThisProcess {
         self.host.clone()
     }
 
+    fn process(&self) -> Option<u32> {
+        Some(std::process::id())
+    }
+
     fn call_site(&self) -> u64 {
         let mut stack = Vec::with_capacity(FRAMES);
         backtrace::trace(|frame| {

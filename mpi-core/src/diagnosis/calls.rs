@@ -1,7 +1,8 @@
 //! Calls as the program wrote them, in rows where like ranks share a line.
 
-use super::{Action, Activity, CollectiveCall, Lingering, Operation, Snapshot};
+use super::{Action, Activity, CollectiveCall, Lingering, Need, Operation, Snapshot, Written};
 use crate::report::{self, count};
+use crate::{Basic, Datatype};
 use fabric_trait::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -40,15 +41,15 @@ impl<'a> Row<'a> {
     pub fn of_rank(snapshot: &'a Snapshot) -> Vec<Self> {
         match (snapshot.waits.is_empty(), snapshot.activity) {
             (true, Activity::Finalizing) => vec![Self::plain(snapshot, "MPI_Finalize")],
-            (true, _) => vec![Self::plain(snapshot, "running: it computes or polls")],
+            (true, _) => {
+                vec![Self::plain(snapshot, "not waiting: it computes, or its MPI calls return")]
+            }
             _ => snapshot.waits.iter().map(|wait| Self::of_wait(snapshot, wait)).collect(),
         }
     }
 
-    pub fn of_operation(snapshot: &'a Snapshot, lead: &str, operation: &Operation) -> Self {
-        let mut row = Self::plain(snapshot, lead);
-        row.text.named(operation);
-        row
+    pub fn written(snapshot: &'a Snapshot, written: &'a Written) -> Self {
+        Self::plain(snapshot, &written.words).at(written.site.as_deref())
     }
 
     pub fn at(mut self, site: Option<&'a str>) -> Self {
@@ -75,6 +76,13 @@ impl fmt::Display for Operation {
 impl fmt::Display for Lingering {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&Text::of_wait(self).spell(|_, value, _| value.to_string()))?;
+        self.site.iter().try_for_each(|site| write!(f, "  {site}"))
+    }
+}
+
+impl fmt::Display for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.words)?;
         self.site.iter().try_for_each(|site| write!(f, "  {site}"))
     }
 }
@@ -121,12 +129,14 @@ impl Text {
             Action::Send { .. } => "send",
             Action::Receive { .. } => "receive",
             Action::Collective(collective) => &collective.call,
-            Action::Other(words) | Action::Local(words) => return self.text(words),
+            Action::Lock(words) | Action::Other(words) | Action::Local(words) => {
+                return self.text(words);
+            }
         });
         self.arguments(operation);
     }
 
-    fn arguments(&mut self, Operation { action, scope, .. }: &Operation) {
+    fn arguments(&mut self, Operation { action, scope, needs }: &Operation) {
         let (own, size) = (i64::from(scope.rank), i64::from(scope.size.max(1)));
         let peer = |peer: u32| {
             let value = i64::from(peer);
@@ -134,10 +144,22 @@ impl Text {
         };
         let tag = |tag: i32| Piece::Number { value: tag.into(), offset: i64::from(tag) - own };
         let text = |text: &str| Piece::Text(text.to_owned());
+        // Rows and cycles name ranks of the world.
+        let in_world = match (scope.world_rank, &needs[..]) {
+            (Some(Rank(own)), &[Need::Rank(Rank(peer))]) => {
+                let (value, offset) = (peer.into(), i64::from(peer) - i64::from(own));
+                [text(" [world "), Piece::Number { value, offset }, text("]")]
+            }
+            _ => [""; 3].map(text),
+        };
+        let [open, world_peer, close] = in_world;
         match action {
             Action::Send { dest, tag: value, bytes, .. } => self.0.extend([
                 text("(dest="),
                 peer(*dest),
+                open,
+                world_peer,
+                close,
                 text(", tag="),
                 tag(*value),
                 text(&format!(", {}, {})", count(*bytes, "byte"), scope.name)),
@@ -145,12 +167,15 @@ impl Text {
             Action::Receive { source, tag: value } => self.0.extend([
                 text("(source="),
                 source.map_or_else(|| text("MPI_ANY_SOURCE"), peer),
+                open,
+                world_peer,
+                close,
                 text(", tag="),
                 value.map_or_else(|| text("MPI_ANY_TAG"), tag),
                 text(&format!(", {})", scope.name)),
             ]),
             Action::Collective(collective) => self.text(collective.arguments()),
-            Action::Other(_) | Action::Local(_) => {}
+            Action::Lock(_) | Action::Other(_) | Action::Local(_) => {}
         }
     }
 
@@ -166,25 +191,34 @@ impl Text {
 
 /// Whether the call's name says what its one operation is.
 fn is_whole_call(call: &str, action: &Action) -> bool {
+    let call = call.to_ascii_lowercase();
+    let has_any = |words: &[&str]| words.iter().any(|word| call.contains(word));
     match action {
-        Action::Collective(collective) => collective.call == call,
-        Action::Other(_) | Action::Local(_) => false,
-        _ => {
-            let call = call.to_ascii_lowercase();
-            let call = call.trim_end_matches("_c");
-            !call.contains("sendrecv")
-                && ["send", "recv", "probe"].iter().any(|end| call.ends_with(end))
-        }
+        _ if has_any(&["wait", "test", "request", "sendrecv"]) => false,
+        Action::Collective(_) => true,
+        Action::Send { .. } | Action::Receive { .. } => has_any(&["send", "recv", "probe"]),
+        Action::Lock(_) | Action::Other(_) | Action::Local(_) => false,
     }
 }
 
 impl CollectiveCall {
     pub(super) fn arguments(&self) -> String {
-        let bytes = self.bytes.filter(|&bytes| bytes > 0).map(|bytes| count(bytes, "byte"));
+        let data = |bytes: u64| {
+            let typed = self.types.and_then(|types| basic_with_signature(types, bytes as usize));
+            typed.unwrap_or_else(|| count(bytes, "byte"))
+        };
+        let bytes = self.bytes.filter(|&bytes| bytes > 0).map(data);
         let root = self.root.map(|root| format!("root={root}"));
         let parts = [bytes, self.operation.clone(), root, Some(self.communicator.clone())];
         format!("({})", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }
+}
+
+/// "4 MPI_INT", if `bytes` of one predefined type have this signature.
+pub(super) fn basic_with_signature(signature: u32, bytes: usize) -> Option<String> {
+    let fits = |basic: &&Basic| Datatype::basic(**basic).signature(bytes) == signature;
+    let basic = Basic::ALL.iter().find(fits)?;
+    Some(format!("{} {}", bytes.checked_div(basic.size())?, basic.name()))
 }
 
 /// Lays rows out in columns. If there are too many, those of the ranks in `first` are kept.

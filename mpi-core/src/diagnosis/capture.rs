@@ -7,6 +7,7 @@ use super::{
 };
 use crate::composite::Composite;
 use crate::protocol::{Receive, Send};
+use crate::report::count;
 use crate::request::{Operation as State, Owner};
 use crate::{Context, Engine, LinkPhase, Pattern, RequestId, SendMode};
 use fabric_trait::{Fabric, Rank};
@@ -17,10 +18,14 @@ const SAMPLE: usize = 16;
 /// So many fruitless polls in a row are a loop, even if it has only just begun.
 const POLLS_OF_A_LOOP: u32 = 16;
 
+/// How a report begins the name of a communicator that has none.
+pub(super) const UNNAMED: &str = "an unnamed communicator";
+
 /// Describes one engine's operations, remembering what it has worked out.
 pub(super) struct Describer<'a, F> {
     pub engine: &'a Engine<F>,
     senders: FxHashMap<Context, Members>,
+    scopes: FxHashMap<Context, Scope>,
     pub awaited: Option<FxHashMap<u32, Vec<Rank>>>,
 }
 
@@ -36,13 +41,16 @@ impl<F: Fabric> Engine<F> {
         let watch = &self.watch;
         let host = watch.surroundings.as_ref().map(|around| around.host());
         let mut snapshot = Snapshot::new(self.config().rank, host.unwrap_or_default());
+        snapshot.objection = watch.objection.clone();
+        snapshot.locks = self.granted_locks();
         // Work that the next poll will do may end any wait.
         let is_settled =
             !self.links.has_results() && self.complete_parts.is_empty() && !self.has_user_work();
         snapshot.activity = if is_settled { self.activity() } else { Activity::Running };
         let mut describer = Describer::new(self);
         let mut waits: Vec<_> = watch.waiters.iter().map(|waiter| describer.wait(waiter)).collect();
-        let mut sites: Vec<_> = watch.waiters.iter().map(|waiter| waiter.site).collect();
+        let mut origins: Vec<_> =
+            watch.waiters.iter().map(|it| (it.site, Some(it.since))).collect();
         if snapshot.activity != Activity::Running || detail == Detail::Everything {
             snapshot.pending = describer.pending();
         }
@@ -50,17 +58,20 @@ impl<F: Fabric> Engine<F> {
         let is_polling = polling.since.is_some() || polling.count >= POLLS_OF_A_LOOP;
         if detail == Detail::Everything && is_polling && snapshot.activity == Activity::Running {
             waits.push(describer.polling(std::mem::take(&mut snapshot.pending)));
-            sites.push(Some(polling.site));
+            origins.push((Some(polling.site), polling.since));
         }
         if detail >= Detail::Counts {
             snapshot.peers = self.peer_states();
             snapshot.unmatched = self.unmatched();
-            snapshot.collectives = describer.recent_collectives();
+            snapshot.collectives = describer.recent_collectives(detail);
         }
         if detail == Detail::Everything {
-            for (wait, site) in waits.iter_mut().zip(sites) {
+            for (wait, (site, since)) in waits.iter_mut().zip(origins) {
+                wait.age = since.map(|since| self.now() - since);
                 wait.site = site.and_then(|site| watch.locate(site));
             }
+            snapshot.process = watch.surroundings.as_ref().and_then(|around| around.process());
+            snapshot.sends = self.recent_sends();
             snapshot.events = self.recent_events().map(|event| event.to_string()).collect();
         }
         snapshot.waits = waits;
@@ -105,6 +116,7 @@ impl<F: Fabric> Engine<F> {
             if sample.items.len() < SAMPLE && !sample.items.iter().any(is_alike) {
                 sample.items.push(Unmatched {
                     from,
+                    message: arrived.arrival.message,
                     context,
                     tag,
                     bytes: arrived.arrival.len as u64,
@@ -136,18 +148,26 @@ fn sample(
 
 impl<'a, F: Fabric> Describer<'a, F> {
     pub fn new(engine: &'a Engine<F>) -> Self {
-        Self { engine, senders: FxHashMap::default(), awaited: None }
+        Self { engine, senders: FxHashMap::default(), scopes: FxHashMap::default(), awaited: None }
     }
 
-    pub fn scope(&self, context: Context) -> Scope {
-        let known = self.engine.communicator(context);
-        let (rank, size) = known.as_ref().map_or((0, 0), |it| (it.rank(), it.remote_size()));
-        let name = match known.map(|known| known.name()) {
-            None => "a freed communicator".to_owned(),
-            Some(name) if name.is_empty() => format!("an unnamed communicator of size {size}"),
-            Some(name) => name,
+    pub fn scope(&mut self, context: Context) -> Scope {
+        let describe = || {
+            let Some(known) = self.engine.communicator(context) else {
+                let name = "a freed communicator".to_owned();
+                return Scope { name, context: context.0, ..Scope::default() };
+            };
+            let (rank, size) = (known.rank(), known.remote_size());
+            let name = Some(known.name()).filter(|name| !name.is_empty());
+            let name =
+                name.unwrap_or_else(|| format!("{UNNAMED} of {}", count(size.into(), "rank")));
+            let mut places = known.remote_group().members().zip(0..);
+            let is_renumbered =
+                context.point_to_point() != Context::WORLD && places.any(|(peer, at)| peer.0 != at);
+            let world_rank = is_renumbered.then_some(self.engine.config().rank);
+            Scope { name, context: context.0, rank, size, world_rank }
         };
-        Scope { name, context: context.0, rank, size }
+        self.scopes.entry(context).or_insert_with(describe).clone()
     }
 
     fn wait(&mut self, waiter: &Waiter) -> Lingering {
@@ -156,7 +176,15 @@ impl<'a, F: Fabric> Describer<'a, F> {
         let probe = probe.map(|pattern| self.probe(pattern));
         let requests = requests.iter().filter(|_| !is_over).filter_map(|&id| self.request(id));
         let operations = sample(requests.chain(probe), |_| true);
-        Lingering { number, call: call.to_owned(), site: None, any, polls: false, operations }
+        Lingering {
+            number,
+            call: call.to_owned(),
+            site: None,
+            age: None,
+            any,
+            polls: false,
+            operations,
+        }
     }
 
     /// A loop that polls may be after any pending request, or any message that it probed for.
@@ -165,7 +193,7 @@ impl<'a, F: Fabric> Describer<'a, F> {
         operations.items.extend(polling.probes.iter().map(|&pattern| self.probe(pattern)));
         operations.total += polling.probes.len() as u64;
         let call = polling.call.to_owned();
-        Lingering { number: 0, call, site: None, any: true, polls: true, operations }
+        Lingering { number: 0, call, site: None, age: None, any: true, polls: true, operations }
     }
 
     fn pending(&mut self) -> Sample<Operation> {
@@ -200,7 +228,7 @@ impl<'a, F: Fabric> Describer<'a, F> {
         }
     }
 
-    fn send(&self, send: &Send) -> Operation {
+    fn send(&mut self, send: &Send) -> Operation {
         let (engine, to, envelope) = (self.engine, send.outbound.to, send.outbound.envelope);
         let communicator = engine.communicator(envelope.context);
         let dest = communicator.and_then(|known| known.remote_group().rank_of(to)).unwrap_or(to.0);
@@ -234,17 +262,21 @@ impl<'a, F: Fabric> Describer<'a, F> {
         self.awaiting(pattern, is_there)
     }
 
+    pub fn any_peer(&mut self, context: Context) -> Need {
+        let members = || match self.engine.communicator(context) {
+            Some(known) if context != Context::WORLD => known.remote_group().members().collect(),
+            _ => Members::all(self.engine.config().size),
+        };
+        Need::AnyOf(self.senders.entry(context).or_insert_with(members).clone())
+    }
+
     fn awaiting(&mut self, pattern: Pattern, has_matched: bool) -> Operation {
         let context = pattern.context();
         let need = match (self.engine.communicator(context), pattern.source()) {
             (Some(known), Some(source)) if source < known.remote_size() => {
                 Need::Rank(known.peer(source))
             }
-            (Some(known), _) if context != Context::WORLD => {
-                let members = || known.remote_group().members().collect();
-                Need::AnyOf(self.senders.entry(context).or_insert_with(members).clone())
-            }
-            _ => Need::AnyOf(Members::all(self.engine.config().size)),
+            _ => self.any_peer(context),
         };
         Operation {
             action: Action::Receive { source: pattern.source(), tag: pattern.tag() },

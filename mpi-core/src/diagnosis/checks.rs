@@ -1,98 +1,19 @@
 //! Rules of MPI that a fabric lets pass. Those about buffers, requests and point-to-point messages
 //! cost too much in production, and are checked only under [`Config::checks`](crate::Config).
 
+use super::calls::basic_with_signature;
 use super::capture::Describer;
+use super::loans::{Loan, Use, digest};
 use super::mismatch::ADVICE;
-use crate::composite::Parent;
+use super::{Objection, SendCall, Written};
 use crate::protocol::Arrival;
-use crate::report::{Report, Verdict, count};
+use crate::report::{self, Report, Verdict, count};
 use crate::request::Owner;
-use crate::{Buffer, Context, Engine, Envelope, RequestId};
-use fabric_trait::Fabric;
-use rustc_hash::{FxHashMap, FxHasher};
-use std::collections::{BTreeMap, BTreeSet};
-use std::hash::Hasher;
+use crate::{Buffer, Context, Datatype, Engine, Envelope, RequestId};
+use fabric_trait::{Fabric, Rank};
 
-/// Overlap is looked for in this many of a buffer's contiguous runs, from its start.
-const RUNS: usize = 4096;
-/// The most requests or messages that a report lists.
+/// The most requests, messages or fields that a report lists.
 const LISTED: usize = 4;
-
-/// A send or receive as the program asked for it.
-#[derive(Clone, Copy)]
-pub(crate) struct Use {
-    pub receives: bool,
-    pub context: Context,
-    pub peer: Option<u32>,
-    pub tag: Option<i32>,
-}
-
-/// A buffer that the program may not touch until it learns that its request is complete.
-struct Loan {
-    of: Use,
-    buffer: Buffer,
-    digest: u64,
-    site: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Loans {
-    by_request: FxHashMap<RequestId, Loan>,
-    /// The runs that receives own, as start to end. They never overlap.
-    written: BTreeMap<usize, (usize, RequestId)>,
-    /// The runs that sends read, by the bit length of their size, which bounds a search.
-    read: BTreeMap<u32, BTreeMap<(usize, usize), BTreeSet<RequestId>>>,
-}
-
-impl Loans {
-    /// A request that has some of `start..end` on loan in a way that forbids this use.
-    fn conflict(&self, start: usize, end: usize, receives: bool) -> Option<RequestId> {
-        let writer = self.written.range(..end).next_back().filter(|(_, (until, _))| *until > start);
-        writer.map(|(_, &(_, id))| id).or_else(|| {
-            self.read.iter().filter(|_| receives).find_map(|(&bits, runs)| {
-                let mut near = runs.range((start.saturating_sub(2 << bits), 0)..(end, 0));
-                near.find(|((_, until), _)| *until > start)?.1.first().copied()
-            })
-        })
-    }
-
-    fn insert(&mut self, id: RequestId, loan: Loan) {
-        for (start, end) in loan.buffer.runs(RUNS) {
-            if loan.of.receives {
-                self.written.insert(start, (end, id));
-            } else {
-                let runs = self.read.entry((end - start).ilog2()).or_default();
-                runs.entry((start, end)).or_default().insert(id);
-            }
-        }
-        self.by_request.insert(id, loan);
-    }
-
-    fn remove(&mut self, id: RequestId) -> Option<Loan> {
-        let loan = self.by_request.remove(&id)?;
-        for (start, end) in loan.buffer.runs(RUNS) {
-            if loan.of.receives {
-                self.written.remove(&start);
-            } else if let Some(runs) = self.read.get_mut(&(end - start).ilog2())
-                && runs.get_mut(&(start, end)).is_some_and(|ids| ids.remove(&id) && ids.is_empty())
-            {
-                runs.remove(&(start, end));
-            }
-        }
-        Some(loan)
-    }
-}
-
-fn digest(buffer: &Buffer) -> u64 {
-    const PIECE: usize = 1024;
-    let (mut hasher, mut piece) = (FxHasher::default(), [0; PIECE]);
-    for offset in (0..buffer.len()).step_by(PIECE) {
-        let piece = &mut piece[..PIECE.min(buffer.len() - offset)];
-        buffer.pack(offset, piece);
-        hasher.write(piece);
-    }
-    hasher.finish()
-}
 
 impl<F: Fabric> Engine<F> {
     /// Notes the buffer of a request that the program has just started.
@@ -103,13 +24,17 @@ impl<F: Fabric> Engine<F> {
         }
         let digest = if of.receives { 0 } else { digest(&buffer) };
         let loan = Loan { of, digest, buffer, site: self.watch.call_site() };
-        let loans = &self.watch.loans;
-        let mut runs = loan.buffer.runs(RUNS).into_iter();
-        let Some(other) = runs.find_map(|(start, end)| loans.conflict(start, end, of.receives))
-        else {
+        if !of.receives
+            && loan.site != 0
+            && let Some((known, dest)) = self.communicator(of.context).zip(of.peer)
+        {
+            let to = known.peer(dest);
+            let message = self.peer(to).messages_sent.wrapping_sub(1);
+            self.watch.loans.remember_send(to, message, loan.clone());
+        }
+        let Some(other) = self.watch.loans.conflict_with(&loan) else {
             return self.watch.loans.insert(id, loan);
         };
-        let other = &loans.by_request[&other];
         let kinds = match of.receives && other.of.receives {
             true => "two receives",
             false => "a send and a receive",
@@ -166,20 +91,9 @@ impl<F: Fabric> Engine<F> {
         if self.watch.has_failed || self.unexpected.is_empty() {
             return self.watch.has_failed;
         }
-        let rank = self.config().rank;
         let stray = self.unexpected.iter().find(|(envelope, _)| envelope.context.is_collective());
-        if let Some((envelope, from)) =
-            stray.map(|(envelope, arrived)| (envelope, arrived.arrival.from))
-        {
-            let on = self.name_of(envelope.context);
-            let summary = format!(
-                "rank {from} made a collective call on {on} that rank {rank} did not match"
-            );
-            let evidence = format!("rank {rank} is in MPI_Finalize and still holds its message");
-            self.fail_with(
-                from,
-                Report::new(Verdict::Mismatch, summary).evidence(evidence).advice(ADVICE),
-            );
+        if let Some((envelope, arrival)) = stray.map(|(envelope, it)| (envelope, it.arrival)) {
+            self.object_to_collective(envelope, arrival);
         } else if self.config().checks && self.barrier.is_over() {
             let unmatched = self.unmatched();
             let mut report =
@@ -197,35 +111,53 @@ impl<F: Fabric> Engine<F> {
     /// A message has matched a receive that expects another signature. It is never delivered.
     #[cold]
     pub(crate) fn on_mismatch(&mut self, id: RequestId, envelope: Envelope, arrival: Arrival) {
-        let (rank, Arrival { from, len, .. }) = (self.config().rank, arrival);
-        let (on, bytes) = (self.name_of(envelope.context), count(len as u64, "byte"));
         if envelope.context.is_collective() {
-            let pair = crate::report::ranks([rank, from]);
-            let mut report = Report::new(
-                Verdict::Mismatch,
-                format!("{pair} disagree on a collective call on {on}"),
-            )
-            .evidence(format!(
-                "rank {from} sent {bytes} for another collective, root, operation, type or size"
-            ));
-            if let Some(Owner::Parent(Parent::Collective(slot))) =
-                self.requests.get(id).map(|part| part.owner)
-            {
-                let own = Describer::new(self).collective(slot);
-                report.evidence.extend(own.map(|own| format!("rank {rank} is in {own}")));
-            }
-            return self.fail_with(from, report.advice(ADVICE));
+            return self.object_to_collective(envelope, arrival);
         }
-        let summary = format!(
-            "rank {rank} receives a message from rank {from} as another type than it was sent"
-        );
+        let (rank, Arrival { from, message, len, signature }) = (self.config().rank, arrival);
+        let data = basic_with_signature(signature, len);
+        let data = data.unwrap_or_else(|| format!("{} of mixed types", count(len as u64, "byte")));
+        let on = self.name_of(envelope.context);
+        let summary = format!("rank {rank} receives a message from rank {from} as the wrong type");
         let mut report = Report::new(Verdict::Mismatch, summary)
-            .evidence(format!("rank {from} sent tag {}, {bytes}, on {on}", envelope.tag));
-        report.evidence.extend(self.watch.loans.by_request.get(&id).map(|loan| self.words(loan)));
-        self.fail(
-            report
-                .advice("A send and its receive must list the same basic types in the same order."),
-        );
+            .evidence(format!("rank {from} sent tag {}, {data}, on {on}", envelope.tag))
+            .advice("A send and its receive must list the same basic types in the same order.");
+        let receive = self.watch.loans.by_request.get(&id).map(|loan| self.written(loan));
+        report
+            .evidence
+            .extend(receive.iter().map(|receive| format!("rank {rank} has a {receive}")));
+        self.object(Objection { report, message: receive.map(|it| (from, message, it)) });
+    }
+
+    fn object_to_collective(&mut self, envelope: Envelope, Arrival { from, len, .. }: Arrival) {
+        let (rank, on) = (self.config().rank, self.name_of(envelope.context));
+        let own = (self.watch.recent_calls.iter())
+            .find(|(own, _)| (own.context, own.tag) == (envelope.context, envelope.tag));
+        let own = match own {
+            Some((own, site)) => {
+                let own = Describer::new(self).call(own);
+                let words = format!("{}{}", own.call, own.arguments());
+                format!("rank {rank} calls {}", Written { words, site: self.watch.locate(site) })
+            }
+            None if self.finalize.is_some() => format!("rank {rank} is in MPI_Finalize"),
+            None => format!("rank {rank} is in an earlier call"),
+        };
+        let (pair, bytes) = (report::ranks([rank, from]), count(len as u64, "byte"));
+        let report =
+            Report::new(Verdict::Mismatch, format!("{pair} disagree on a collective call on {on}"))
+                .evidence(own)
+                .evidence(format!("rank {from} sent it {bytes} that it does not expect"))
+                .advice(ADVICE);
+        self.object(Objection { report, message: None });
+    }
+
+    pub(super) fn recent_sends(&self) -> Vec<SendCall> {
+        let describe = |(to, message, loan): &(Rank, u32, Loan)| SendCall {
+            to: *to,
+            message: *message,
+            written: self.written(loan),
+        };
+        self.watch.loans.sends.iter().map(describe).collect()
     }
 
     fn name_of(&self, context: Context) -> String {
@@ -236,15 +168,38 @@ impl<F: Fabric> Engine<F> {
         Report::new(Verdict::Erroneous, format!("rank {} {deed}", self.config().rank))
     }
 
-    fn words(&self, Loan { of, buffer, site, .. }: &Loan) -> String {
+    fn words(&self, loan: &Loan) -> String {
+        self.written(loan).to_string()
+    }
+
+    fn written(&self, Loan { of, buffer, site, .. }: &Loan) -> Written {
         let peer = of.peer.map_or("MPI_ANY_SOURCE".to_owned(), |peer| peer.to_string());
         let tag = of.tag.map_or("MPI_ANY_TAG".to_owned(), |tag| tag.to_string());
-        format!(
-            "{}={peer}, tag={tag}, {}, {}){}",
+        let words = format!(
+            "{}={peer}, tag={tag}, {} {}, {})",
             if of.receives { "receive(source" } else { "send(dest" },
-            count(buffer.len() as u64, "byte"),
+            buffer.count(),
+            type_words(&buffer.datatype()),
             self.name_of(of.context),
-            self.watch.locate(*site).map_or(String::new(), |site| format!("  {site}")),
-        )
+        );
+        Written { words, site: self.watch.locate(*site) }
     }
+}
+
+/// "MPI_INT", "{8 MPI_INT}" or "{MPI_INT, MPI_DOUBLE}".
+fn type_words(datatype: &Datatype) -> String {
+    if let Some(basic) = datatype.as_basic() {
+        return basic.name().to_owned();
+    }
+    if let Some(element) = datatype.element() {
+        return format!("{{{} {}}}", datatype.size() / element.size().max(1), element.name());
+    }
+    let fields = datatype.recipe().map_or(&[][..], |recipe| recipe.types());
+    if let [only] = fields {
+        return type_words(only);
+    }
+    let name = |field: &Datatype| field.element().map_or("{...}", |element| element.name());
+    let mut names: Vec<_> = fields.iter().take(LISTED).map(name).collect();
+    names.extend((fields.len() > LISTED).then_some("..."));
+    format!("{{{}}}", names.join(", "))
 }

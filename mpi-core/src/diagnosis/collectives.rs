@@ -1,10 +1,10 @@
 //! Collective calls, running and recent, as snapshots describe them.
 
 use super::capture::Describer;
-use super::{Action, CollectiveCall, Need, Operation};
-use crate::composite::Parent;
+use super::{Action, CollectiveCall, Detail, Need, Operation, WindowLock};
+use crate::composite::{Composite, Parent};
 use crate::request::{Operation as State, Owner};
-use crate::{CollectiveKind, Context, Engine, PersistentTag};
+use crate::{CollectiveKind, Context, Engine, Lock, PersistentTag};
 use fabric_trait::{Fabric, Rank};
 use rustc_hash::FxHashMap;
 
@@ -14,6 +14,8 @@ const RECENT: usize = 16;
 #[derive(Default)]
 pub(crate) struct RecentCalls {
     calls: [Option<crate::CollectiveCall>; RECENT],
+    /// Noted only by the costly checks.
+    sites: [u64; RECENT],
     made: usize,
 }
 
@@ -22,6 +24,16 @@ impl RecentCalls {
     pub fn record(&mut self, call: crate::CollectiveCall) {
         self.calls[self.made % RECENT] = Some(call);
         self.made = self.made.wrapping_add(1);
+    }
+
+    pub(super) fn set_last_site(&mut self, site: u64) {
+        self.sites[self.made.wrapping_sub(1) % RECENT] = site;
+    }
+
+    /// Oldest first, each with its site.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (crate::CollectiveCall, u64)> {
+        let slots = (0..RECENT).map(|age| self.made.wrapping_add(age) % RECENT);
+        slots.filter_map(|slot| Some((self.calls[slot]?, self.sites[slot])))
     }
 }
 
@@ -41,34 +53,79 @@ pub(super) fn awaited_ranks<F: Fabric>(engine: &Engine<F>) -> FxHashMap<u32, Vec
     awaited
 }
 
+impl<F: Fabric> Engine<F> {
+    /// Under the costly checks, follows [`RecentCalls::record`].
+    #[cold]
+    #[expect(dead_code)]
+    pub(crate) fn note_collective_site(&mut self) {
+        let site = self.watch.call_site();
+        self.watch.recent_calls.set_last_site(site);
+    }
+
+    pub(super) fn granted_locks(&self) -> Vec<WindowLock> {
+        let running = self.requests.iter().filter_map(|(_, request)| match request.operation {
+            State::Composite(Composite::Collective(slot)) => self.collectives.running(slot),
+            _ => None,
+        });
+        let mut locks: Vec<_> = self.locks_asked_for().collect();
+        if !locks.is_empty() {
+            for call in running.map(|running| running.call).filter(is_lock) {
+                let awaited = (call.context.point_to_point(), call.agreement.root);
+                locks.retain(|&(window, target, _)| (window, target) != awaited);
+            }
+        }
+        locks.into_iter().filter_map(|lock| self.window_lock(lock)).collect()
+    }
+
+    fn window_lock(
+        &self,
+        (window, target, lock): (Context, Option<u32>, Lock),
+    ) -> Option<WindowLock> {
+        let communicator = self.communicator(window).filter(|_| lock != Lock::Assumed)?;
+        let target = target.map(|target| communicator.peer(target));
+        Some(WindowLock { window: window.0, target, exclusive: lock == Lock::Exclusive })
+    }
+}
+
+fn is_lock(call: &crate::CollectiveCall) -> bool {
+    matches!(call.agreement.kind, CollectiveKind::WindowLock | CollectiveKind::WindowLockAll)
+}
+
 impl<F: Fabric> Describer<'_, F> {
     pub(super) fn collective(&mut self, slot: u32) -> Option<Operation> {
         let call = self.engine.collectives.running(slot)?.call;
         let awaited = self.awaited.get_or_insert_with(|| awaited_ranks(self.engine));
         let mut ranks = awaited.get(&slot).cloned().unwrap_or_default();
         ranks.dedup();
-        let mut needs: Vec<_> = ranks.iter().map(|&rank| Need::Rank(rank)).collect();
+        let needs: Vec<_> = ranks.iter().map(|&rank| Need::Rank(rank)).collect();
         let scope = self.scope(call.context);
         if call.agreement.kind.is_collective() {
             return Some(Operation { action: Action::Collective(self.call(call)), scope, needs });
         }
         let words = self.engine.describe_synchronisation(call, &ranks);
-        // A lock's target grants it unasked. It is the holder who must act, and that may be anyone.
-        if matches!(call.agreement.kind, CollectiveKind::WindowLock | CollectiveKind::WindowLockAll)
-        {
-            let members = self.engine.communicator(call.context)?.group().members().collect();
-            needs = vec![Need::AnyOf(members)];
+        if !is_lock(&call) {
+            return Some(Operation { action: Action::Other(words), scope, needs });
         }
-        Some(Operation { action: Action::Other(words), scope, needs })
+        // A lock's target grants it unasked. It is the holders who must act, and since requests
+        // take turns, a rank that waits for the lock too may stand in the way.
+        let (engine, window) = (self.engine, call.context.point_to_point());
+        let asked =
+            engine.locks_asked_for().find(|it| (it.0, it.1) == (window, call.agreement.root));
+        let release = asked.and_then(|asked| engine.window_lock(asked)).map(Need::Release);
+        let needs = release.into_iter().chain([self.any_peer(window)]).collect();
+        Some(Operation { action: Action::Lock(words), scope, needs })
     }
 
-    pub(super) fn recent_collectives(&self) -> Vec<CollectiveCall> {
-        let RecentCalls { calls, made } = &self.engine.watch.recent_calls;
-        let calls = (0..RECENT).filter_map(|age| calls[made.wrapping_add(age) % RECENT]);
-        calls.map(|call| self.call(call)).collect()
+    pub(super) fn recent_collectives(&mut self, detail: Detail) -> Vec<CollectiveCall> {
+        let watch = &self.engine.watch;
+        let describe = |(call, site)| {
+            let site = (detail == Detail::Everything).then(|| watch.locate(site)).flatten();
+            CollectiveCall { site, ..self.call(call) }
+        };
+        watch.recent_calls.iter().map(describe).collect()
     }
 
-    pub(super) fn call(&self, call: crate::CollectiveCall) -> CollectiveCall {
+    pub(super) fn call(&mut self, call: crate::CollectiveCall) -> CollectiveCall {
         let crate::CollectiveCall { context, tag, agreement } = call;
         let communicator = self.engine.communicator(context);
         // Other tags are the program's own, or are used again at each start.
@@ -88,6 +145,8 @@ impl<F: Fabric> Describer<'_, F> {
                 .and_then(|shared| shared.operation)
                 .map(|operation| operation.name().to_owned()),
             bytes: shared.and_then(|shared| shared.bytes),
+            types: shared.map(|shared| shared.details).filter(|&types| types != 0),
+            site: None,
         }
     }
 }

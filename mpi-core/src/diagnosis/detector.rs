@@ -5,8 +5,7 @@
 //! twice: a wait that goes on nudges again.
 
 use super::inquiry::{Inquiry, Step};
-use super::mismatch::collective_mismatch;
-use super::survey::{Outbox, PATIENCE, Question, Survey};
+use super::survey::{Occasion, Outbox, PATIENCE, Question, Survey};
 use super::{Detail, Members, Snapshot, tree};
 use crate::Instant;
 use crate::report::Report;
@@ -50,20 +49,15 @@ struct Wish {
     due: Instant,
 }
 
-/// What this rank does with the answers to a round of its own.
-enum Purpose {
-    Inquiry(Inquiry),
-    /// To say what a peer called, or else to give this report.
-    Mismatch(Report),
-}
-
 pub(super) struct Detector {
     rank: Rank,
     size: u32,
     wish: Option<Wish>,
     /// Other ranks' rounds.
     serving: Vec<Survey>,
-    asking: Option<(Survey, Purpose)>,
+    asking: Option<(Survey, Inquiry)>,
+    /// The round for `keel status`, which runs beside any inquiry.
+    canvassing: Option<Survey>,
     rounds: u32,
     rested: Instant,
     /// A report that ends the job has been made.
@@ -83,6 +77,7 @@ impl Detector {
             wish: None,
             serving: Vec::new(),
             asking: None,
+            canvassing: None,
             rounds: 0,
             rested: Instant(0),
             concluded: false,
@@ -98,13 +93,15 @@ impl Detector {
         }
     }
 
-    /// Ends the job with `report`, or with a fuller one if `peer` says what it called.
-    pub fn explain_mismatch(&mut self, peer: Rank, report: Report, now: Instant, witness: Witness) {
-        if !self.concluded && !matches!(self.asking, Some((_, Purpose::Mismatch(_)))) {
-            let mut survey = self.open(Detail::Everything, false, Members::default(), witness);
-            survey.ask(peer.0..peer.0 + 1, now, &mut self.outbox);
-            self.asking = Some((survey, Purpose::Mismatch(report)));
+    /// Every rank's snapshot, once a round for them is over. It starts one if there is none.
+    pub fn canvass(&mut self, now: Instant, witness: Witness) -> Option<Vec<Snapshot>> {
+        if self.canvassing.is_none() {
+            let silent = Members::default();
+            self.canvassing =
+                Some(self.open(Detail::Everything, Occasion::Status, silent, now, witness));
         }
+        let survey = self.canvassing.take_if(|survey| survey.is_done())?;
+        Some(survey.answers.into_values().collect())
     }
 
     pub fn receive(&mut self, from: Rank, message: Message, now: Instant, witness: Witness) {
@@ -124,7 +121,7 @@ impl Detector {
             Message::Ask { .. } => {}
             Message::Answer { asker, round, mut snapshot, last } => {
                 let own = self.asking.as_mut().map(|(survey, _)| survey);
-                for survey in self.serving.iter_mut().chain(own) {
+                for survey in self.serving.iter_mut().chain(own).chain(&mut self.canvassing) {
                     if (survey.question.asker, survey.question.round) == (asker, round) {
                         survey.hear(from, last, now);
                         survey.pass_on(snapshot.take(), &mut self.outbox);
@@ -137,7 +134,7 @@ impl Detector {
 
     pub fn tick(&mut self, now: Instant, witness: Witness) {
         let own = self.asking.as_mut().map(|(survey, _)| survey);
-        for survey in self.serving.iter_mut().chain(own) {
+        for survey in self.serving.iter_mut().chain(own).chain(&mut self.canvassing) {
             survey.go_round(now, &mut self.outbox);
         }
         self.advance(now, witness);
@@ -146,7 +143,8 @@ impl Detector {
     pub fn next_deadline(&self) -> Option<Instant> {
         let own = self.asking.as_ref().map(|(survey, _)| survey);
         let wish = self.wish.as_ref().filter(|_| own.is_none() && !self.concluded);
-        let surveys = self.serving.iter().chain(own).filter_map(Survey::deadline);
+        let surveys =
+            self.serving.iter().chain(own).chain(&self.canvassing).filter_map(Survey::deadline);
         surveys.chain(wish.map(|wish| wish.due)).min()
     }
 
@@ -155,8 +153,8 @@ impl Detector {
         if self.asking.is_none() && !self.concluded {
             self.pursue_wish(now, witness);
         }
-        while let Some((survey, purpose)) = self.asking.take_if(|(survey, _)| survey.is_done()) {
-            self.finish_round(survey, purpose, now, witness);
+        while let Some((survey, inquiry)) = self.asking.take_if(|(survey, _)| survey.is_done()) {
+            self.finish_round(survey, inquiry, now, witness);
         }
     }
 
@@ -176,45 +174,39 @@ impl Detector {
     }
 
     fn testify(&mut self, question: &Question, witness: Witness) -> Snapshot {
-        self.wish.take_if(|wish| wish.stalled && question.for_stall);
+        self.wish.take_if(|wish| wish.stalled && question.occasion == Occasion::Stall);
         witness(question)
     }
 
     fn open(
         &mut self,
         detail: Detail,
-        for_stall: bool,
+        occasion: Occasion,
         silent: Members,
+        now: Instant,
         witness: Witness,
     ) -> Survey {
         self.rounds = self.rounds.wrapping_add(1);
-        let question = Question { asker: self.rank, round: self.rounds, detail, for_stall, silent };
+        let question = Question { asker: self.rank, round: self.rounds, detail, occasion, silent };
         let own = self.testify(&question, witness);
         let mut survey = Survey::new(question, None);
         survey.answers.insert(self.rank, own);
+        survey.ask(0..self.rank.0, now, &mut self.outbox);
+        survey.ask(self.rank.0 + 1..self.size, now, &mut self.outbox);
         survey
     }
 
     fn start_round(&mut self, inquiry: Inquiry, silent: Members, now: Instant, witness: Witness) {
         let for_stall = matches!(inquiry, Inquiry::DescribeStall);
-        let mut survey = self.open(inquiry.detail(), for_stall, silent, witness);
-        survey.ask(0..self.rank.0, now, &mut self.outbox);
-        survey.ask(self.rank.0 + 1..self.size, now, &mut self.outbox);
-        self.asking = Some((survey, Purpose::Inquiry(inquiry)));
+        let occasion = if for_stall { Occasion::Stall } else { Occasion::Inquiry };
+        self.asking = Some((self.open(inquiry.detail(), occasion, silent, now, witness), inquiry));
     }
 
-    fn finish_round(&mut self, survey: Survey, purpose: Purpose, now: Instant, witness: Witness) {
+    fn finish_round(&mut self, survey: Survey, inquiry: Inquiry, now: Instant, witness: Witness) {
         self.rested = now + PAUSE;
         let silent = (0..self.size).map(Rank).filter(|rank| !survey.answers.contains_key(rank));
         let silent = silent.collect();
-        let answers: Vec<_> = survey.answers.into_values().collect();
-        let step = match purpose {
-            Purpose::Inquiry(inquiry) => inquiry.conclude(self.size, answers),
-            Purpose::Mismatch(report) => Step::Report(
-                collective_mismatch(&answers.iter().collect::<Vec<_>>()).unwrap_or(report),
-            ),
-        };
-        match step {
+        match inquiry.conclude(self.size, survey.answers.into_values().collect()) {
             Step::Next(inquiry) => self.start_round(inquiry, silent, now, witness),
             Step::Report(report) => {
                 self.concluded |= report.verdict.ends_job();

@@ -4,7 +4,7 @@
 //! whatever another needs, and so may any frame in flight. What still cannot go on is stuck.
 
 use super::circuit::{Circuit, Gate};
-use super::{Activity, Members, Need, Operation, Snapshot};
+use super::{Activity, Members, Need, Operation, Snapshot, WindowLock};
 use fabric_trait::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,6 +17,8 @@ pub(super) struct WaitGraph<'a> {
     certain: Gate,
     /// One gate for each set of possible senders, so that n wildcards cost n edges and not n².
     sets: FxHashMap<&'a Members, Gate>,
+    /// The locks held, by window, each with its holder.
+    locks: FxHashMap<u64, Vec<(WindowLock, Rank)>>,
     /// Pairs with something in flight between them, both ways round.
     restless: FxHashSet<(Rank, Rank)>,
     restless_with: FxHashMap<Rank, Vec<Rank>>,
@@ -51,10 +53,16 @@ impl<'a> WaitGraph<'a> {
             circuit,
             certain,
             sets: FxHashMap::default(),
+            locks: FxHashMap::default(),
             restless: FxHashSet::default(),
             restless_with: FxHashMap::default(),
         };
-        snapshots.iter().for_each(|snapshot| graph.find_traffic(snapshot));
+        for snapshot in &snapshots {
+            graph.find_traffic(snapshot);
+            for &lock in &snapshot.locks {
+                graph.locks.entry(lock.window).or_default().push((lock, snapshot.rank));
+            }
+        }
         snapshots.iter().for_each(|snapshot| graph.wire_rank(snapshot));
         graph.circuit.solve();
         graph
@@ -141,7 +149,24 @@ impl<'a> WaitGraph<'a> {
                     any
                 })
             }
+            Need::Release(wanted) => {
+                let holders: Vec<_> =
+                    self.holders(*wanted).map(|holder| self.nodes[&holder].program).collect();
+                let all = self.circuit.gate(holders.len());
+                holders.into_iter().for_each(|holder| self.circuit.wire(holder, all));
+                all
+            }
         }
+    }
+
+    /// The ranks whose locks exclude `wanted`.
+    fn holders(&self, wanted: WindowLock) -> impl Iterator<Item = Rank> {
+        let excludes = move |held: &WindowLock| {
+            let overlap = held.target.zip(wanted.target).is_none_or(|(one, other)| one == other);
+            overlap && (held.exclusive || wanted.exclusive)
+        };
+        let locks = self.locks.get(&wanted.window).into_iter().flatten();
+        locks.filter(move |(held, _)| excludes(held)).map(|&(_, holder)| holder)
     }
 
     pub fn snapshot(&self, rank: Rank) -> Option<&'a Snapshot> {
@@ -183,7 +208,7 @@ impl<'a> WaitGraph<'a> {
                 return path.split_off(path.len().saturating_sub(2));
             };
             if let Some(&place) = places.get(&next) {
-                let mut cycle = path.split_off(place);
+                let mut cycle = self.without_relays(&path[place..]);
                 let lowest = (0..cycle.len()).min_by_key(|&at| cycle[at]).unwrap_or(0);
                 cycle.rotate_left(lowest);
                 return cycle;
@@ -193,9 +218,28 @@ impl<'a> WaitGraph<'a> {
         }
     }
 
+    /// A rank that only passes a collective on is Keel's detail, and not the program's.
+    fn without_relays(&self, cycle: &[Rank]) -> Vec<Rank> {
+        let place = |rank: Rank| self.stuck_in(rank)?.action.collective()?.place;
+        let before = cycle.iter().cycle().skip(cycle.len() - 1);
+        let is_relay =
+            |before: Rank, rank: Rank| place(rank).is_some() && place(rank) == place(before);
+        let kept = before.zip(cycle).filter(|&(&before, &rank)| !is_relay(before, rank));
+        let kept: Vec<_> = kept.map(|(_, &rank)| rank).collect();
+        if kept.len() < 2 { cycle.to_vec() } else { kept }
+    }
+
+    /// The operation that a cycle through `rank` follows.
+    pub fn stuck_in(&self, rank: Rank) -> Option<&'a Operation> {
+        Some(self.hopeless(rank).next()?.0)
+    }
+
     fn blames(&self, rank: Rank) -> Option<Rank> {
         match self.hopeless(rank).next()?.1 {
             Need::Rank(peer) => Some(*peer),
+            Need::Release(wanted) => {
+                self.holders(*wanted).find(|holder| !self.circuit.holds(self.nodes[holder].program))
+            }
             Need::AnyOf(members) => {
                 let others = || members.iter().filter(|&member| member != rank);
                 others().find(|&other| self.is_stuck(other)).or(others().next()).or(Some(rank))

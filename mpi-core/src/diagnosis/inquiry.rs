@@ -16,6 +16,8 @@ pub(super) enum Inquiry {
     SecondCount(Vec<Snapshot>),
     /// The deadlock is proved, and only source lines are missing.
     Locate(Vec<Snapshot>),
+    /// A rank has an objection, and the others can say what they called.
+    DescribeMismatch,
     DescribeStall,
 }
 
@@ -30,13 +32,17 @@ impl Inquiry {
         match self {
             Self::Glance => Detail::Waits,
             Self::FirstCount | Self::SecondCount(_) => Detail::Counts,
-            Self::Locate(_) | Self::DescribeStall => Detail::Everything,
+            Self::Locate(_) | Self::DescribeMismatch | Self::DescribeStall => Detail::Everything,
         }
     }
 
     /// What follows from this round's `answers`, which are in rank order.
     pub fn conclude(self, size: u32, mut answers: Vec<Snapshot>) -> Step {
+        let has_objection = answers.iter().any(|answer| answer.objection.is_some());
         let next = match self {
+            Self::DescribeMismatch if has_objection => return verdict(&answers),
+            Self::DescribeMismatch => None,
+            _ if has_objection => Some(Self::DescribeMismatch),
             Self::Glance => any_stuck(&answers).then_some(Self::FirstCount),
             Self::FirstCount => any_stuck(&answers).then_some(Self::SecondCount(answers)),
             Self::SecondCount(first) => {
@@ -47,7 +53,7 @@ impl Inquiry {
             }
             Self::Locate(mut proof) => {
                 proof.iter_mut().for_each(|proved| copy_sites(same_rank(&answers, proved), proved));
-                return prove(&proof).map_or(Step::Nothing, |finding| Step::Report(finding.report));
+                return verdict(&proof);
             }
             Self::DescribeStall => {
                 // The wait may have ended meanwhile.
@@ -59,6 +65,10 @@ impl Inquiry {
         };
         next.map_or(Step::Nothing, Step::Next)
     }
+}
+
+fn verdict(snapshots: &[Snapshot]) -> Step {
+    prove(snapshots).map_or(Step::Nothing, |finding| Step::Report(finding.report))
 }
 
 fn any_stuck(snapshots: &[Snapshot]) -> bool {
@@ -93,9 +103,11 @@ fn keep_unchanged(first: Option<&Snapshot>, second: &mut Snapshot) {
 }
 
 fn copy_sites(located: Option<&Snapshot>, proved: &mut Snapshot) {
+    let Some(located) = located else { return };
     for wait in &mut proved.waits {
-        let mut located = located.into_iter().flat_map(|snapshot| &snapshot.waits);
-        wait.site =
-            located.find(|same| same.number == wait.number).and_then(|same| same.site.clone());
+        let same = located.waits.iter().find(|same| same.number == wait.number);
+        wait.site = same.and_then(|same| same.site.clone());
     }
+    proved.collectives.clone_from(&located.collectives);
+    proved.sends.clone_from(&located.sends);
 }

@@ -1,7 +1,7 @@
-//! Ranks whose collective calls disagree.
+//! Ranks that disagree on a collective call, or on the type of a message.
 
 use super::calls::{Row, table};
-use super::{Action, CollectiveCall, Snapshot};
+use super::{CollectiveCall, Objection, Operation, Snapshot};
 use crate::report::{self, Report, Verdict};
 use std::collections::BTreeMap;
 
@@ -19,21 +19,36 @@ impl CollectiveCall {
             Some("the root")
         } else if differ(&self.operation, &other.operation) {
             Some("the operation")
+        } else if differ(&self.bytes, &other.bytes) {
+            Some("the size")
         } else {
-            differ(&self.bytes, &other.bytes).then_some("the size")
+            differ(&self.types, &other.types).then_some("the type")
         }
     }
+}
+
+/// The report for the first rank with an objection, with what the others can add to it.
+pub(super) fn objection(snapshots: &[&Snapshot]) -> Option<Report> {
+    let (receiver, Objection { report, message }) =
+        snapshots.iter().find_map(|&one| Some((one, one.objection.as_ref()?)))?;
+    let Some((from, number, receive)) = message else {
+        return Some(collective_mismatch(snapshots).unwrap_or_else(|| report.clone()));
+    };
+    let mut report = report.clone();
+    if let Some(sender) = snapshots.iter().find(|one| one.rank == *from)
+        && let Some(send) = sender.send(receiver.rank, *number)
+    {
+        report.evidence =
+            table(&[Row::written(sender, send), Row::written(receiver, receive)], &[]);
+    }
+    Some(report)
 }
 
 /// Reports the earliest collective call on which the snapshots disagree.
 pub(super) fn collective_mismatch(snapshots: &[&Snapshot]) -> Option<Report> {
     let mut calls = BTreeMap::<_, Vec<Caller>>::new();
     for &snapshot in snapshots {
-        let running = snapshot.operations().filter_map(|operation| match &operation.action {
-            Action::Collective(call) => Some(call),
-            _ => None,
-        });
-        for call in snapshot.collectives.iter().chain(running) {
+        for call in snapshot.collective_calls() {
             let Some(place) = call.place else { continue };
             let callers = calls.entry(place).or_default();
             if callers.last().is_none_or(|last| last.0.rank != snapshot.rank) {
@@ -59,12 +74,11 @@ pub(super) fn collective_mismatch(snapshots: &[&Snapshot]) -> Option<Report> {
 }
 
 pub(super) const ADVICE: &str = "All ranks of a communicator must make the same collective calls in \
-    the same order, with the same root, operation and amount of data.";
+    the same order, with the same root and operation, and data of the same type and size.";
 
 fn row<'a>(&(snapshot, call): &Caller<'a>) -> Row<'a> {
-    let is_this = |action: &Action| matches!(action, Action::Collective(other) if other == call);
-    let mut waits = snapshot.waits.iter();
-    let wait = waits.find(|wait| wait.operations.items.iter().any(|item| is_this(&item.action)));
-    Row::plain(snapshot, format!("{}{}", call.call, call.arguments()))
-        .at(wait.and_then(|wait| wait.site.as_deref()))
+    let is_this = |it: &Operation| it.action.collective().is_some_and(|it| it.place == call.place);
+    let wait = snapshot.waits.iter().find(|wait| wait.operations.items.iter().any(is_this));
+    let site = call.site.as_deref().or(wait.and_then(|wait| wait.site.as_deref()));
+    Row::plain(snapshot, format!("{}{}", call.call, call.arguments())).at(site)
 }

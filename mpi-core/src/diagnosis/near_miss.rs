@@ -34,6 +34,7 @@ impl Wanted<'_> {
             source: match self.senders {
                 Need::Rank(rank) => *rank != message.from,
                 Need::AnyOf(members) => !members.contains(message.from),
+                Need::Release(_) => true,
             },
             tag: self.tag.is_some_and(|tag| tag != message.tag),
             communicator: self.operation.scope.context != message.context,
@@ -67,19 +68,22 @@ pub(super) fn near_misses(graph: &WaitGraph, stuck: &[&Snapshot]) -> Vec<String>
     let mut strays = FxHashMap::default();
     for snapshot in &graph.snapshots {
         for message in &snapshot.unmatched.items {
-            strays.entry((message.from, message.context, message.tag)).or_insert(snapshot.rank);
+            strays
+                .entry((message.from, message.context, message.tag))
+                .or_insert((snapshot.rank, message));
         }
     }
     let mut misses = stuck.iter().filter_map(|snapshot| {
         wanted(graph, snapshot.rank).find_map(|receive| {
-            held_here(snapshot, &receive).or_else(|| {
+            held_here(graph, snapshot, &receive).or_else(|| {
                 let (&Need::Rank(from), Some(tag)) = (receive.senders, receive.tag) else {
                     return None;
                 };
-                let holder = strays.get(&(from, receive.operation.scope.context, tag))?;
-                let rank = snapshot.rank;
+                let &(holder, message) =
+                    strays.get(&(from, receive.operation.scope.context, tag))?;
+                let (rank, sent) = (snapshot.rank, sent(graph, holder, message));
                 Some(format!(
-                    "rank {from} sent tag {tag} to rank {holder}; rank {rank} waits for it. \
+                    "{sent} to rank {holder}; rank {rank} waits for it. \
                      Is the destination right?"
                 ))
             })
@@ -93,25 +97,30 @@ pub(super) fn near_misses(graph: &WaitGraph, stuck: &[&Snapshot]) -> Vec<String>
     lines
 }
 
-fn held_here(snapshot: &Snapshot, receive: &Wanted) -> Option<String> {
+/// "rank 1 sent tag 7", with the source line if that is known.
+fn sent(graph: &WaitGraph, to: Rank, &Unmatched { from, message, tag, .. }: &Unmatched) -> String {
+    let site = graph.snapshot(from).and_then(|sender| sender.send(to, message)?.site.as_ref());
+    format!(
+        "rank {from} sent tag {tag}{}",
+        site.map_or(String::new(), |site| format!(" at {site}"))
+    )
+}
+
+fn held_here(graph: &WaitGraph, snapshot: &Snapshot, receive: &Wanted) -> Option<String> {
     let rank = snapshot.rank;
-    let differing = |how| snapshot.unmatched.items.iter().find(|m| receive.differences(m) == how);
-    if let (Some(Unmatched { from, tag, .. }), Some(wanted)) = (differing(TAG), receive.tag) {
+    let differing = |how| {
+        let message = snapshot.unmatched.items.iter().find(|it| receive.differences(it) == how)?;
+        Some((sent(graph, rank, message), message.tag))
+    };
+    if let (Some((sent, tag)), Some(wanted)) = (differing(TAG), receive.tag) {
         return Some(format!(
-            "rank {from} sent tag {tag}; rank {rank} waits for tag {wanted}. \
-             Is tag {wanted} meant to be {tag}?"
+            "{sent}; rank {rank} waits for tag {wanted}. Is tag {wanted} meant to be {tag}?"
         ));
     }
-    if let (Some(Unmatched { from, tag, .. }), Need::Rank(wanted)) =
-        (differing(SOURCE), receive.senders)
-    {
-        return Some(format!(
-            "rank {from} sent tag {tag}; rank {rank} waits for rank {wanted}. Is the source right?"
-        ));
+    if let (Some((sent, _)), Need::Rank(wanted)) = (differing(SOURCE), receive.senders) {
+        return Some(format!("{sent}; rank {rank} waits for rank {wanted}. Is the source right?"));
     }
-    let Unmatched { from, tag, .. } = differing(COMMUNICATOR)?;
-    Some(format!(
-        "rank {from} sent tag {tag} on another communicator; rank {rank} waits on {}.",
-        receive.operation.scope.name
-    ))
+    let (sent, _) = differing(COMMUNICATOR)?;
+    let name = &receive.operation.scope.name;
+    Some(format!("{sent} on another communicator; rank {rank} waits on {name}."))
 }

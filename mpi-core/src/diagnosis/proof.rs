@@ -1,8 +1,9 @@
 //! From a solved wait graph to a verdict and its words.
 
 use super::calls::{Row, table};
+use super::capture::UNNAMED;
 use super::graph::WaitGraph;
-use super::mismatch::collective_mismatch;
+use super::mismatch::{collective_mismatch, objection};
 use super::near_miss::{near_misses, overlooked_match};
 use super::{Action, Activity, Limit, Snapshot};
 use crate::report::{self, Report, Verdict};
@@ -26,6 +27,9 @@ pub(super) const REPORT_IT: &str =
 /// `deadlock`, `mismatch` or `internal`. A rank with no snapshot counts as running.
 pub fn prove(snapshots: &[Snapshot]) -> Option<Finding> {
     let graph = WaitGraph::new(snapshots);
+    if let Some(report) = objection(&graph.snapshots) {
+        return Some(Finding { report, stuck: Vec::new(), cycle: Vec::new() });
+    }
     let stuck: Vec<_> =
         graph.snapshots.iter().copied().filter(|one| graph.is_stuck(one.rank)).collect();
     let cycle = graph.cycle_from(stuck.first()?.rank);
@@ -50,6 +54,7 @@ fn deadlock(graph: &WaitGraph, stuck: &[&Snapshot], cycle: &[Rank]) -> Report {
     };
     let mut report = Report::new(Verdict::Deadlock, format!("{who}, and no message is in flight"));
     report.evidence = waits(graph, cycle);
+    let has_unnamed = report.evidence.iter().any(|line| line.contains(UNNAMED));
     report.evidence.push(format!("cycle: {}", arrows(cycle)));
     let misses = near_misses(graph, stuck);
     if misses.is_empty() {
@@ -57,7 +62,18 @@ fn deadlock(graph: &WaitGraph, stuck: &[&Snapshot], cycle: &[Rank]) -> Report {
     }
     report.evidence.extend(misses);
     report.advice.extend(limit(graph, cycle));
+    if cycle.iter().filter_map(|&rank| graph.snapshot(rank)).any(lacks_line) {
+        report.advice.push("Compile with -g to see source lines here.".to_owned());
+    }
+    if has_unnamed {
+        report.advice.push("MPI_Comm_set_name gives a communicator its name here.".to_owned());
+    }
     report
+}
+
+/// Whether a wait is placed by its function, for want of debug information.
+fn lacks_line(snapshot: &Snapshot) -> bool {
+    snapshot.waits.iter().filter_map(|wait| wait.site.as_ref()).any(|site| site.starts_with("in "))
 }
 
 /// The table of the ranks that are stuck or wait for those in `MPI_Finalize`.
@@ -86,19 +102,28 @@ fn arrows(cycle: &[Rank]) -> String {
 
 /// What each rank of the cycle is stuck in.
 fn actions<'a>(graph: &WaitGraph<'a>, cycle: &[Rank]) -> impl Iterator<Item = (Rank, &'a Action)> {
-    cycle.iter().filter_map(|&rank| Some((rank, &graph.hopeless(rank).next()?.0.action)))
+    cycle.iter().filter_map(|&rank| Some((rank, &graph.stuck_in(rank)?.action)))
 }
 
 fn advice(graph: &WaitGraph, cycle: &[Rank]) -> String {
     let any = |is: fn(&Action) -> bool| actions(graph, cycle).any(|(_, action)| is(action));
     let leaver = cycle.iter().find(|&&rank| !graph.is_stuck(rank));
     let sends = any(|action| matches!(action, Action::Send { .. }));
-    if any(|action| matches!(action, Action::Collective(_))) {
-        "Every rank of a communicator must reach each collective call, and any of them may wait \
-         there for the rest."
+    let collective = actions(graph, cycle).find_map(|(rank, it)| Some((rank, it.collective()?)));
+    if let Some((rank, call)) = collective {
+        let next = cycle.iter().cycle().skip_while(|&&other| other != rank).nth(1);
+        let has_called = |one: &&Snapshot| one.collective_calls().any(|it| it.place == call.place);
+        let absent = next.and_then(|&next| graph.snapshot(next)).filter(|one| !has_called(one));
+        let absent = absent.filter(|_| call.place.is_some());
+        let absent =
+            absent.map(|one| format!("Rank {} has not reached this {}. ", one.rank, call.call));
+        absent.unwrap_or_default() + "Any collective may wait for all ranks of its communicator."
+    } else if any(|action| matches!(action, Action::Lock(_))) {
+        "Unlock a window before waiting for a rank that needs the lock, and take locks in one order."
             .to_owned()
     } else if any(|action| matches!(action, Action::Other(_))) {
-        "Check that every rank opens and closes its epochs in the same order.".to_owned()
+        "Call MPI_Win_post before MPI_Win_start, and MPI_Win_complete before MPI_Win_wait."
+            .to_owned()
     } else if let Some(leaver) = leaver {
         if sends {
             format!("Rank {leaver} never receives this message.")

@@ -1,8 +1,10 @@
 //! One rank's state at one instant, as plain data that can travel.
 
 use super::Members;
+use crate::report::Report;
 use fabric_trait::{FabricKind, Rank};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// What a rank waits for, holds and has done lately. Its size grows with the rank's peers, but
 /// not with its requests or messages.
@@ -10,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Snapshot {
     pub rank: Rank,
     pub host: String,
+    /// For a debugger to attach to.
+    pub process: Option<u32>,
     pub activity: Activity,
     /// One for each thread whose wait has lingered.
     pub waits: Vec<Lingering>,
@@ -21,8 +25,45 @@ pub struct Snapshot {
     pub peers: Vec<PeerState>,
     /// The collective calls made last, oldest first.
     pub collectives: Vec<CollectiveCall>,
+    /// The window locks that it has been granted.
+    pub locks: Vec<WindowLock>,
+    /// The sends made last, where the costly checks have noted them.
+    pub sends: Vec<SendCall>,
+    pub objection: Option<Objection>,
     /// What happened last, oldest first.
     pub events: Vec<String>,
+}
+
+/// A message has come that does not fit what this rank called, which is proof enough.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Objection {
+    /// What the rank can say without the others' help.
+    pub report: Report,
+    /// For a point-to-point message, its sender and number, and the receive that it met.
+    pub message: Option<(Rank, u32, Written)>,
+}
+
+/// A call in words, and its source line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Written {
+    pub words: String,
+    pub site: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SendCall {
+    pub to: Rank,
+    pub message: u32,
+    pub written: Written,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct WindowLock {
+    /// The context of the window's communicator.
+    pub window: u64,
+    /// `None` for `MPI_Win_lock_all`.
+    pub target: Option<Rank>,
+    pub exclusive: bool,
 }
 
 /// Whether the program can still make an MPI call without help.
@@ -51,6 +92,8 @@ pub struct Lingering {
     pub call: String,
     /// The caller's source line, as in `solver.c:41`.
     pub site: Option<String>,
+    /// How long it has lasted, if everything was asked for.
+    pub age: Option<Duration>,
     /// One finished operation ends the wait. Otherwise it takes all of them.
     pub any: bool,
     /// It is no wait but a loop of calls that poll, which the program may leave at any time.
@@ -82,6 +125,8 @@ pub enum Action {
         tag: Option<i32>,
     },
     Collective(CollectiveCall),
+    /// The taking of a window's lock, in words.
+    Lock(String),
     /// Anything else, such as a window's synchronisation, in words.
     Other(String),
     /// What needs no other rank's program, in words.
@@ -89,6 +134,10 @@ pub enum Action {
 }
 
 impl Action {
+    pub(super) fn collective(&self) -> Option<&CollectiveCall> {
+        if let Self::Collective(call) = self { Some(call) } else { None }
+    }
+
     /// Whether engines carry it forward step by step, with no further call by the program.
     pub(super) fn has_steps(&self) -> bool {
         matches!(self, Self::Collective(_) | Self::Other(_))
@@ -114,6 +163,8 @@ pub struct Scope {
     /// This rank's place in it.
     pub rank: u32,
     pub size: u32,
+    /// This rank's place in the world, if the communicator numbers its ranks otherwise.
+    pub world_rank: Option<Rank>,
 }
 
 /// Who must act for an operation to go on, in ranks of the world.
@@ -121,6 +172,8 @@ pub struct Scope {
 pub enum Need {
     Rank(Rank),
     AnyOf(Members),
+    /// Every rank that holds a lock which excludes this one.
+    Release(WindowLock),
 }
 
 /// What every rank of a communicator must agree on in one collective call.
@@ -134,12 +187,17 @@ pub struct CollectiveCall {
     pub root: Option<u32>,
     pub operation: Option<String>,
     pub bytes: Option<u64>,
+    /// A hash of the data's type signature, where the costly checks have made one.
+    pub types: Option<u32>,
+    /// Its source line, where the costly checks have noted it.
+    pub site: Option<String>,
 }
 
 /// The envelope of a point-to-point message that waits for a receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unmatched {
     pub from: Rank,
+    pub message: u32,
     pub context: u64,
     pub tag: i32,
     pub bytes: u64,
@@ -181,12 +239,16 @@ impl Snapshot {
         Self {
             rank,
             host: host.into(),
+            process: None,
             activity: Activity::Running,
             waits: Vec::new(),
             pending: Sample::default(),
             unmatched: Sample::default(),
             peers: Vec::new(),
             collectives: Vec::new(),
+            locks: Vec::new(),
+            sends: Vec::new(),
+            objection: None,
             events: Vec::new(),
         }
     }
@@ -196,6 +258,12 @@ impl Snapshot {
         Some(&self.peers[at])
     }
 
+    /// The call that sent a message, if it is still known.
+    pub fn send(&self, to: Rank, message: u32) -> Option<&Written> {
+        let send = self.sends.iter().find(|send| (send.to, send.message) == (to, message))?;
+        Some(&send.written)
+    }
+
     /// The operations that some wait names.
     pub fn awaited(&self) -> impl Iterator<Item = &Operation> {
         self.waits.iter().flat_map(|wait| &wait.operations.items)
@@ -203,5 +271,11 @@ impl Snapshot {
 
     pub fn operations(&self) -> impl Iterator<Item = &Operation> {
         self.awaited().chain(&self.pending.items)
+    }
+
+    /// The collective calls made last, then those that still run, which may be the same.
+    pub fn collective_calls(&self) -> impl Iterator<Item = &CollectiveCall> {
+        let running = self.operations().filter_map(|operation| operation.action.collective());
+        self.collectives.iter().chain(running)
     }
 }

@@ -1,8 +1,8 @@
 //! What a job is doing, where nothing is proved.
 
-use super::calls::{Row, table};
+use super::calls::{Row, table, whereabouts};
 use super::graph::WaitGraph;
-use super::{Activity, Finding, Need, PeerState, Snapshot, prove};
+use super::{Activity, Finding, Need, PeerState, Snapshot, Unmatched, prove};
 use crate::report::{self, Report, Verdict, count};
 use fabric_trait::Rank;
 
@@ -78,11 +78,6 @@ fn futile_polling(snapshots: &[Snapshot]) -> Option<Report> {
 pub fn status(size: u32, snapshots: &[Snapshot]) -> Vec<String> {
     let graph = WaitGraph::new(snapshots);
     let mut lines = overview(size, &graph);
-    let pending = graph.snapshots.iter().flat_map(|one| {
-        let operations = one.pending.items.iter().take(DETAILS);
-        operations.map(|operation| Row::of_operation(one, "pending: ", operation))
-    });
-    lines.extend(table(&pending.collect::<Vec<_>>(), &[]));
     let mut detailed = graph.snapshots.clone();
     if detailed.len() > DETAILED_RANKS {
         detailed.sort_by_key(|one| {
@@ -90,12 +85,17 @@ pub fn status(size: u32, snapshots: &[Snapshot]) -> Vec<String> {
         });
     }
     let rest = detailed.split_off(detailed.len().min(DETAILED_RANKS));
-    detailed.into_iter().for_each(|snapshot| details(snapshot, &mut lines));
+    lines.extend(detailed.into_iter().flat_map(|snapshot| details(snapshot, DETAILS)));
     if !rest.is_empty() {
         let rest = report::ranks(rest.iter().map(|one| one.rank));
-        lines.push(format!("links and events are not shown for {rest}"));
+        lines.push(format!("`keel status --rank RANK` has the details of {rest}"));
     }
     lines
+}
+
+/// All that one rank has told of itself, as [`status`] gives it.
+pub fn rank_status(snapshot: &Snapshot) -> Vec<String> {
+    details(snapshot, usize::MAX)
 }
 
 fn silent(size: u32, graph: &WaitGraph) -> Vec<Rank> {
@@ -118,7 +118,7 @@ fn troubles(graph: &WaitGraph) -> Vec<String> {
     let links =
         graph.snapshots.iter().flat_map(|one| one.peers.iter().map(|peer| (one.rank, peer)));
     let troubled = links.filter(|(_, peer)| peer.trouble.is_some()).take(DETAILS);
-    troubled.map(|(rank, peer)| format!("rank {rank}'s {}", link(peer))).collect()
+    troubled.map(|(rank, peer)| format!("rank {rank}'s link {}", link(peer))).collect()
 }
 
 fn in_flight(graph: &WaitGraph) -> Vec<String> {
@@ -140,25 +140,36 @@ fn link(peer: &PeerState) -> String {
     let credits =
         peer.credits.map_or(String::new(), |left| format!(", {}", count(left.into(), "credit")));
     format!(
-        "link to rank {rank}{fabric}: {state}, {sent} frames sent, {processed} processed{credits}"
+        "to rank {rank}{fabric}: {state}, {} sent, {processed} taken in{credits}",
+        count(*sent, "frame")
     )
 }
 
-fn details(snapshot: &Snapshot, lines: &mut Vec<String>) {
-    let Snapshot { rank, pending, unmatched, .. } = snapshot;
-    lines.push(format!(
-        "rank {rank}: {}, {}, {}",
-        count(pending.total, "other pending operation"),
-        count(unmatched.total, "unmatched message"),
-        count(snapshot.peers.len() as u64, "link"),
-    ));
-    lines.extend(unmatched.items.iter().take(DETAILS).map(|message| {
-        let bytes = count(message.bytes, "byte");
-        format!("  unmatched: from rank {}, tag {}, {bytes}", message.from, message.tag)
-    }));
-    let mut peers: Vec<_> = snapshot.peers.iter().collect();
+/// With no more than `most` lines of each kind.
+fn details(snapshot: &Snapshot, most: usize) -> Vec<String> {
+    let Snapshot { waits, pending, unmatched, events, .. } = snapshot;
+    let process = snapshot.process.map_or(String::new(), |id| format!(", process {id}"));
+    let mut lines = vec![format!("{}{process}:", whereabouts(&[snapshot]))];
+    let mut list = |heading: &str, total: u64, items: &mut dyn Iterator<Item = String>| {
+        let mut items: Vec<_> = items.take(most).collect();
+        if let more @ 1.. = total.saturating_sub(items.len() as u64) {
+            items.push(format!("and {more} more"));
+        }
+        let headings = [heading].into_iter().chain(std::iter::repeat(""));
+        lines.extend(headings.zip(items).map(|(heading, item)| format!("  {heading:13}{item}")));
+    };
+    for wait in waits {
+        let age = wait.age.map_or(String::new(), |age| format!(" {} s", age.as_secs()));
+        list(&format!("waits{age}"), 0, &mut std::iter::once(wait.to_string()));
+    }
+    list("pending", pending.total, &mut pending.items.iter().map(ToString::to_string));
+    let message = |message: &Unmatched| {
+        format!("from rank {}: tag {}, {}", message.from, message.tag, count(message.bytes, "byte"))
+    };
+    list("unmatched", unmatched.total, &mut unmatched.items.iter().map(message));
+    let mut peers: Vec<_> = snapshot.peers.iter().filter(|it| it.rank != snapshot.rank).collect();
     peers.sort_by_key(|peer| (peer.trouble.is_none(), !peer.busy));
-    lines.extend(peers.into_iter().take(DETAILS).map(|peer| format!("  {}", link(peer))));
-    let last = &snapshot.events[snapshot.events.len().saturating_sub(DETAILS)..];
-    lines.extend(last.iter().map(|event| format!("  last events: {event}")));
+    list("links", peers.len() as u64, &mut peers.iter().map(|peer| link(peer)));
+    list("last events", 0, &mut events[events.len().saturating_sub(most)..].iter().cloned());
+    lines
 }

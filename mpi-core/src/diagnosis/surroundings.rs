@@ -4,6 +4,11 @@
 pub trait Surroundings: Send {
     fn host(&self) -> String;
 
+    /// The process that a debugger would attach to, if there is one.
+    fn process(&self) -> Option<u32> {
+        None
+    }
+
     /// A number for the place in the program that made the current MPI call, or 0 if that is
     /// unknown. It is asked on the calling thread.
     fn call_site(&self) -> u64;

@@ -26,14 +26,23 @@ pub enum Detail {
     Everything,
 }
 
+/// Why a round is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Occasion {
+    Inquiry,
+    /// The answers go into a stall report, so no rank need ask for another.
+    Stall,
+    /// The user asks, which must change nothing.
+    Status,
+}
+
 /// What one round asks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question {
     pub(super) asker: Rank,
     pub(super) round: u32,
     pub(super) detail: Detail,
-    /// The answers go into a stall report, so no rank need ask for another.
-    pub(super) for_stall: bool,
+    pub(super) occasion: Occasion,
     /// Ranks that did not answer the round before.
     pub(super) silent: Members,
 }

@@ -1,10 +1,10 @@
 //! The engine's watch over its own waits, which decides when the detector is asked to look.
 
-use super::checks::Loans;
 use super::collectives::RecentCalls;
 use super::detector::Detector;
-use super::survey::Question;
-use super::{Activity, Message, Snapshot, Surroundings};
+use super::loans::Loans;
+use super::survey::{Occasion, Question};
+use super::{Activity, Message, Objection, Snapshot, Surroundings};
 use crate::report::Report;
 use crate::time::earlier;
 use crate::{Config, ControlMessage, Engine, Incident, Instant, Pattern, RequestId, Wait};
@@ -33,7 +33,7 @@ pub(super) struct Waiter {
     pub requests: Vec<RequestId>,
     pub probe: Option<Pattern>,
     pub site: Option<u64>,
-    since: Instant,
+    pub since: Instant,
 }
 
 /// Calls that poll and find nothing.
@@ -62,8 +62,9 @@ pub(crate) struct Watch {
     pub(super) waiters: Vec<Waiter>,
     pub(super) polling: Polling,
     pub(super) loans: Loans,
-    /// A collective that does not fit a peer's, and when to ask the peer what it called.
-    quarrel: Option<(Instant, Rank, Report)>,
+    pub(super) objection: Option<Objection>,
+    /// When it is next brought before the detector.
+    objection_due: Option<Instant>,
     /// A report that ends the job is made or on its way.
     pub(super) has_failed: bool,
     /// Taken out while it runs, since it asks the engine for snapshots.
@@ -87,7 +88,8 @@ impl Watch {
             waiters: Vec::new(),
             polling: Polling::default(),
             loans: Loans::default(),
-            quarrel: None,
+            objection: None,
+            objection_due: None,
             has_failed: false,
             detector: Some(Detector::new(config.rank, config.size)),
             detector_due: None,
@@ -104,8 +106,7 @@ impl Watch {
         let unnoted = self.waiters.iter().filter(|waiter| waiter.site.is_none());
         let note = unnoted.map(|waiter| waiter.since + NOTE_SITE_AFTER).min();
         let look = (!self.waiters.is_empty()).then_some(self.next_look);
-        let quarrel = self.quarrel.as_ref().map(|quarrel| quarrel.0);
-        [note, look, quarrel].into_iter().fold(self.detector_due, earlier)
+        [note, look, self.objection_due].into_iter().fold(self.detector_due, earlier)
     }
 
     pub(super) fn call_site(&self) -> u64 {
@@ -207,14 +208,21 @@ impl<F: Fabric> Engine<F> {
         }
     }
 
-    /// Ends the job, once `peer` has had the chance to say which collective it called.
-    pub(super) fn fail_with(&mut self, peer: Rank, report: Report) {
-        if peer == self.config().rank {
-            self.fail(report);
-        } else if !std::mem::replace(&mut self.watch.has_failed, true) {
-            // By then both ranks have noted where they wait.
-            self.watch.quarrel = Some((self.now() + 2 * NOTE_SITE_AFTER, peer, report));
+    /// Ends the job, once the other ranks have had the chance to say what they called.
+    pub(super) fn object(&mut self, objection: Objection) {
+        if !std::mem::replace(&mut self.watch.has_failed, true) {
+            self.watch.objection = Some(objection);
+            // By then the ranks have noted where they wait.
+            self.watch.objection_due = Some(self.now() + 2 * NOTE_SITE_AFTER);
         }
+    }
+
+    /// The snapshots of all ranks that answer, for `keel status`. The first call asks for them, and
+    /// a later one has them.
+    pub fn canvass(&mut self) -> Option<Vec<Snapshot>> {
+        let mut snapshots = None;
+        self.with_detector(|detector, now, witness| snapshots = detector.canvass(now, witness));
+        snapshots
     }
 
     pub(crate) fn on_diagnosis_message(&mut self, from: Rank, message: Message) {
@@ -226,10 +234,9 @@ impl<F: Fabric> Engine<F> {
         if now >= self.watch.next_look {
             self.look(now);
         }
-        if let Some((_, peer, report)) = self.watch.quarrel.take_if(|quarrel| quarrel.0 <= now) {
-            self.with_detector(|detector, now, witness| {
-                detector.explain_mismatch(peer, report, now, witness)
-            });
+        if let Some(due) = self.watch.objection_due.as_mut().filter(|due| **due <= now) {
+            *due = now + SUSPECT_AFTER;
+            self.with_detector(|detector, now, _| detector.suspect(false, now));
         }
         if self.watch.detector_due.is_some_and(|due| due <= now) {
             self.with_detector(|detector, now, witness| detector.tick(now, witness));
@@ -277,8 +284,10 @@ impl<F: Fabric> Engine<F> {
 
     fn testify(&mut self, question: &Question) -> Snapshot {
         let now = self.now();
-        self.watch.examined = (now, self.read_pulse());
-        if question.for_stall {
+        if question.occasion != Occasion::Status {
+            self.watch.examined = (now, self.read_pulse());
+        }
+        if question.occasion == Occasion::Stall {
             self.watch.stall_told = Some(now);
             self.watch.stall_after = self.watch.stall_after.saturating_mul(2);
         }

@@ -1,10 +1,23 @@
 //! What a window's synchronisation waits for, in the words of a report.
 
 use crate::report::ranks;
-use crate::{CollectiveCall, CollectiveKind as Kind, Engine};
+use crate::{CollectiveCall, CollectiveKind as Kind, Context, Engine, Lock};
 use fabric_trait::{Fabric, Rank};
 
 impl<F: Fabric> Engine<F> {
+    /// The locks that this rank holds or waits for, each with its window and its target, which is
+    /// `None` for `MPI_Win_lock_all`.
+    pub(crate) fn locks_asked_for(&self) -> impl Iterator<Item = (Context, Option<u32>, Lock)> {
+        self.windows.all.iter().flat_map(|(_, window)| {
+            let each =
+                (0..).zip(&window.peers).filter_map(|(at, peer)| Some((Some(at), peer.lock?)));
+            let locks = each
+                .take(window.locks_held as usize)
+                .chain(window.all_locked.map(|all| (None, all)));
+            locks.map(|(target, lock)| (window.comm.context(), target, lock))
+        })
+    }
+
     /// `awaited` are the processes whose messages the call still lacks.
     pub(crate) fn describe_synchronisation(
         &self,

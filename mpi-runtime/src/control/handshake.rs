@@ -7,6 +7,8 @@ use fabric_trait::Rank;
 use hmac_sha256::HMAC;
 use serde::{Deserialize, Serialize};
 
+use crate::status::Topic;
+
 type Nonce = [u8; 16];
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -18,7 +20,7 @@ pub(crate) enum Greeting {
     /// From `keel status`, which proves itself by its user id and so only on a Unix socket.
     Inquiry {
         version: u32,
-        whole_job: bool,
+        topic: Topic,
     },
     Rank(Hello),
 }

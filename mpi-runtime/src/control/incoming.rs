@@ -155,11 +155,11 @@ impl Stranger {
                     self.stage = Stage::Challenged { from: hello.from, expected };
                     self.advance(identity, token, notices)
                 }
-                Some(Greeting::Inquiry { version: crate::PROTOCOL_VERSION, whole_job })
+                Some(Greeting::Inquiry { version: crate::PROTOCOL_VERSION, topic })
                     if may_inquire(&self.connection.socket) =>
                 {
                     self.stage = Stage::Inquiring;
-                    notices.push(Notice::Inquiry { inquirer: token, whole_job });
+                    notices.push(Notice::Inquiry { inquirer: token, topic });
                     Ok(None)
                 }
                 Some(_) => refused(),

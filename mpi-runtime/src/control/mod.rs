@@ -21,6 +21,7 @@ use fabric_trait::Rank;
 use mio::Token;
 use socket2::SockAddr;
 
+use crate::status::Topic;
 pub(crate) use route::MOST_ADDRESSES;
 pub(crate) use switchboard::Switchboard;
 
@@ -44,7 +45,7 @@ pub(crate) enum Notice<M> {
     /// `keel status` waits for [`Switchboard::answer`].
     Inquiry {
         inquirer: Token,
-        whole_job: bool,
+        topic: Topic,
     },
     /// Something that the owner registered is ready.
     Ready(Token),

@@ -15,12 +15,11 @@ use fabric_trait::Rank;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use mpi_core::ControlMessage;
-use mpi_core::diagnosis::{self, Snapshot};
 use mpi_core::report::{Report, Verdict, count};
 use serde::{Deserialize, Serialize};
 
 use crate::control::{Health, Notice, Switchboard};
-use crate::survey::{self, Survey};
+use crate::status::Topic;
 use crate::{Inbound, Process};
 pub(crate) use lookout::Lookout;
 pub(crate) use mailroom::Mailroom;
@@ -42,7 +41,6 @@ const SNAPSHOT_PATIENCE: Duration = Duration::from_millis(20);
 #[derive(Serialize, Deserialize)]
 enum Letter {
     Engine(ControlMessage),
-    Survey(survey::Message<Box<Snapshot>>),
     /// The sender has finalized.
     Farewell,
 }
@@ -53,8 +51,7 @@ pub(crate) struct Helper {
     mailroom: Arc<Mailroom>,
     lookout: Lookout,
     stand_in: StandIn,
-    survey: Survey<Box<Snapshot>>,
-    inquirers: Vec<Token>,
+    inquirers: Vec<(Token, Topic)>,
     /// Peers written to from `MPI_Finalize`. If one leaves, its last answer may have been lost.
     last_peers: BTreeSet<Rank>,
 }
@@ -72,7 +69,6 @@ impl Helper {
         let uplink = lookout.uplink.clone();
         let helper = Self {
             stand_in: StandIn::new(&process),
-            survey: Survey::new(process.rank(), process.size()),
             inquirers: Vec::new(),
             last_peers: BTreeSet::new(),
             mailroom: mailroom.clone(),
@@ -108,7 +104,7 @@ impl Helper {
             }
             self.switchboard.turn(sleep, &mut notices);
             notices.drain(..).for_each(|notice| self.on_notice(notice));
-            self.advance_survey();
+            self.answer_inquirers();
         }
     }
 
@@ -130,20 +126,14 @@ impl Helper {
             Notice::Message { from, message: Letter::Engine(message) } => {
                 self.mailroom.deliver(Inbound::Message(from, message));
             }
-            Notice::Message { message: Letter::Survey(message), .. } => {
-                self.survey.receive(message, Instant::now());
-            }
             Notice::Message { from, message: Letter::Farewell } => self.lookout.on_farewell(from),
-            Notice::Inquiry { inquirer, whole_job: true } => {
-                self.inquirers.push(inquirer);
-                self.survey.begin(Instant::now());
-            }
-            Notice::Inquiry { inquirer, whole_job: false } => {
+            Notice::Inquiry { inquirer, topic: Topic::Name } => {
                 let program = std::env::args_os().next().unwrap_or_default();
                 let ranks = count(self.process.size().into(), "rank");
                 let description = format!("{ranks} of {}", program.to_string_lossy());
                 self.switchboard.answer(inquirer, &vec![description]);
             }
+            Notice::Inquiry { inquirer, topic } => self.inquirers.push((inquirer, topic)),
             Notice::Ready(LIFELINE) => self.lookout.check_launcher(),
             Notice::Ready(_) => {}
         }
@@ -164,20 +154,13 @@ impl Helper {
         });
     }
 
-    fn advance_survey(&mut self) {
-        let now = Instant::now();
-        if self.survey.wants_own_state()
-            && let Some(snapshot) = self.process.snapshot_within(SNAPSHOT_PATIENCE)
+    fn answer_inquirers(&mut self) {
+        if !self.inquirers.is_empty()
+            && let Some(snapshots) = self.process.canvass_within(SNAPSHOT_PATIENCE)
         {
-            self.survey.give_own_state(&Box::new(snapshot));
-        }
-        if let Some(snapshots) = self.survey.tick(now) {
-            let snapshots: Vec<_> = snapshots.into_iter().map(|snapshot| *snapshot).collect();
-            let lines = diagnosis::status(self.process.size(), &snapshots);
-            self.inquirers.drain(..).for_each(|inquirer| self.switchboard.answer(inquirer, &lines));
-        }
-        for (to, message) in self.survey.take_messages() {
-            self.switchboard.send(to, &Letter::Survey(message));
+            for (inquirer, topic) in self.inquirers.drain(..) {
+                self.switchboard.answer(inquirer, &topic.lines(self.process.size(), &snapshots));
+            }
         }
     }
 

@@ -45,15 +45,19 @@ impl Network {
                 awake.filter_map(|(rank, one)| Some((one.0.next_deadline()?, rank))).collect();
             let Some(&(now, _)) = due.iter().min() else { return self };
             self.now = now;
-            let mut inbox: VecDeque<_> =
-                due.iter().filter(|due| due.0 <= now).map(|due| (Rank(due.1), None)).collect();
-            while let Some((to, message)) = inbox.pop_front() {
-                let sent = self.turn(to, message).into_iter();
-                let heard = sent.filter(|(next, _)| !self.silent.contains(&next.0));
-                inbox.extend(heard.map(|(next, message)| (next, Some((to, message)))));
-            }
+            due.iter().filter(|due| due.0 <= now).for_each(|due| self.deliver(Rank(due.1)));
         }
         panic!("the detectors never came to rest");
+    }
+
+    /// Ticks `first`, and carries every message that follows from it.
+    fn deliver(&mut self, first: Rank) {
+        let mut inbox = VecDeque::from([(first, None)]);
+        while let Some((to, message)) = inbox.pop_front() {
+            let sent = self.turn(to, message).into_iter();
+            let heard = sent.filter(|(next, _)| !self.silent.contains(&next.0));
+            inbox.extend(heard.map(|(next, message)| (next, Some((to, message)))));
+        }
     }
 
     fn turn(&mut self, rank: Rank, message: Option<(Rank, Message)>) -> Vec<(Rank, Message)> {
@@ -129,4 +133,42 @@ fn a_long_correct_wait_is_asked_only_who_waits_for_whom() {
     let waiting = (0..99).fold(job(), |job, _| job.receives(99, 0));
     let network = Network::of(waiting.rank(Activity::Running)).run(false);
     assert_eq!((network.verdicts(), network.deepest), (vec![], Detail::Waits));
+}
+
+#[test]
+fn many_objections_make_one_report_that_names_the_odd_rank_out() {
+    let calling = |root| {
+        let Action::Collective(call) = collective("MPI_Bcast", Some(root), 0).action else {
+            return Vec::new();
+        };
+        vec![call]
+    };
+    let objection = Objection { report: Report::new(Verdict::Mismatch, "alone"), message: None };
+    let job = (0..300).fold(job(), |job, rank| {
+        job.receives(0, 0).with(|one| {
+            one.collectives = calling(u32::from(rank == 77));
+            one.objection = (rank > 200).then(|| objection.clone());
+        })
+    });
+    let network = Network::of(job).run(false);
+    assert_eq!(network.verdicts(), [Verdict::Mismatch]);
+    let [most, odd] = &network.reports[0].evidence[..] else { panic!("{}", network.reports[0]) };
+    assert!(most.starts_with("ranks 0-76, 78-299") && most.contains("root=0"), "{most}");
+    assert!(odd.starts_with("rank 77") && odd.contains("root=1"), "{odd}");
+}
+
+#[test]
+fn status_reaches_every_rank_behind_a_silent_host() {
+    let mut network = Network::of((0..5000).fold(job(), |job, _| job.rank(Activity::Running)));
+    network.silent = (0..128).collect();
+    let canvass = |network: &mut Network| {
+        let (detector, own) = &mut network.ranks[700];
+        detector.canvass(network.now, &mut |_| own.clone())
+    };
+    assert_eq!(canvass(&mut network), None);
+    network.deliver(Rank(700));
+    let mut network = network.run(false);
+    let answers = canvass(&mut network).unwrap();
+    assert!(answers.iter().map(|one| one.rank.0).eq(128..5000));
+    assert!(network.now - Instant(0) <= Duration::from_secs(8), "{:?}", network.now);
 }

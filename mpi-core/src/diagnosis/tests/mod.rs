@@ -27,6 +27,8 @@ fn collective(call: &str, root: Option<u32>, needs: u32) -> Operation {
         root,
         operation: None,
         bytes: None,
+        types: None,
+        site: None,
     };
     operation(Action::Collective(call), [Need::Rank(Rank(needs))])
 }
@@ -44,8 +46,15 @@ impl Job {
 
     fn waits(self, call: &str, operations: impl IntoIterator<Item = Operation>) -> Self {
         let (operations, any) = (operations.into_iter().collect(), call == "MPI_Waitany");
-        let wait =
-            Lingering { number: 0, call: call.into(), site: None, any, polls: false, operations };
+        let wait = Lingering {
+            number: 0,
+            call: call.into(),
+            site: None,
+            age: None,
+            any,
+            polls: false,
+            operations,
+        };
         self.rank(Activity::Blocked).with(|rank| rank.waits.push(wait))
     }
 
@@ -59,7 +68,7 @@ impl Job {
     }
 
     fn holding(self, from: u32, context: u64, tag: i32) -> Self {
-        let message = Unmatched { from: Rank(from), context, tag, bytes: 4 };
+        let message = Unmatched { from: Rank(from), message: 0, context, tag, bytes: 4 };
         self.with(|rank| rank.unmatched = [message].into_iter().collect())
     }
 

@@ -96,6 +96,35 @@ fn stuck_collectives_that_disagree_are_a_mismatch() {
 }
 
 #[test]
+fn ranks_that_only_pass_a_collective_on_are_left_out_of_the_cycle() {
+    let barrier = |needs| [collective("MPI_Barrier", None, needs)];
+    let job = job().receives(1, 0).waits("MPI_Barrier", barrier(2));
+    let found =
+        job.waits("MPI_Barrier", barrier(3)).waits("MPI_Barrier", barrier(0)).finding().unwrap();
+    assert_eq!(found.cycle, [Rank(0), Rank(1)]);
+    assert!(found.report.advice[0].starts_with("Rank 0 has not reached this MPI_Barrier"));
+}
+
+#[test]
+fn a_lock_waits_for_the_holders_that_exclude_it() {
+    let stuck = |held: (Option<u32>, bool), exclusive| {
+        let lock = |(target, exclusive): (Option<u32>, _)| WindowLock {
+            window: 4,
+            target: target.map(Rank),
+            exclusive,
+        };
+        let needs = [Need::Release(lock((Some(2), exclusive))), Need::AnyOf(Members::all(3))];
+        let holder = job().receives(1, 0).with(|rank| rank.locks.push(lock(held)));
+        let waiter = holder.waits("MPI_Win_lock", [operation(Action::Lock(String::new()), needs)]);
+        waiter.rank(Activity::Running).stuck()
+    };
+    assert_eq!(stuck((Some(2), true), false), [0, 1]);
+    assert_eq!(stuck((None, false), true), [0, 1]);
+    assert_eq!(stuck((Some(2), false), false), []);
+    assert_eq!(stuck((Some(0), true), true), []);
+}
+
+#[test]
 fn a_deadlock_that_a_limit_caused_names_its_setting() {
     let send = |dest| {
         let action = Action::Send { dest, tag: 0, bytes: 9000, limit: Some(Limit::Eager(8192)) };

@@ -1,0 +1,103 @@
+//! The buffers that the program has lent to its requests, for the costly checks.
+
+use crate::{Buffer, Context, RequestId};
+use fabric_trait::Rank;
+use rustc_hash::{FxHashMap, FxHasher};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::Hasher;
+
+/// Overlap is looked for in this many of a buffer's contiguous runs, from its start.
+const RUNS: usize = 4096;
+/// The sends that are remembered, so that a report can give a message's source line.
+const SENDS: usize = 32;
+
+/// A send or receive as the program asked for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Use {
+    pub receives: bool,
+    pub context: Context,
+    pub peer: Option<u32>,
+    pub tag: Option<i32>,
+}
+
+/// A buffer that the program may not touch until it learns that its request is complete.
+#[derive(Clone)]
+pub(super) struct Loan {
+    pub of: Use,
+    pub buffer: Buffer,
+    pub digest: u64,
+    pub site: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Loans {
+    pub by_request: FxHashMap<RequestId, Loan>,
+    /// The runs that receives own, as start to end. They never overlap.
+    written: BTreeMap<usize, (usize, RequestId)>,
+    /// The runs that sends read, by the bit length of their size, which bounds a search.
+    read: BTreeMap<u32, BTreeMap<(usize, usize), BTreeSet<RequestId>>>,
+    /// The sends made last, each with its receiver and number. Their memory may be gone.
+    pub sends: VecDeque<(Rank, u32, Loan)>,
+}
+
+impl Loans {
+    /// A loan that forbids this one.
+    pub fn conflict_with(&self, loan: &Loan) -> Option<&Loan> {
+        let mut runs = loan.buffer.runs(RUNS).into_iter();
+        self.by_request
+            .get(&runs.find_map(|(start, end)| self.conflict(start, end, loan.of.receives))?)
+    }
+
+    pub fn remember_send(&mut self, to: Rank, message: u32, loan: Loan) {
+        self.sends.truncate(SENDS - 1);
+        self.sends.push_front((to, message, loan));
+    }
+
+    /// A request that has some of `start..end` on loan in a way that forbids this use.
+    fn conflict(&self, start: usize, end: usize, receives: bool) -> Option<RequestId> {
+        let writer = self.written.range(..end).next_back().filter(|(_, (until, _))| *until > start);
+        writer.map(|(_, &(_, id))| id).or_else(|| {
+            self.read.iter().filter(|_| receives).find_map(|(&bits, runs)| {
+                let mut near = runs.range((start.saturating_sub(2 << bits), 0)..(end, 0));
+                near.find(|((_, until), _)| *until > start)?.1.first().copied()
+            })
+        })
+    }
+
+    pub fn insert(&mut self, id: RequestId, loan: Loan) {
+        for (start, end) in loan.buffer.runs(RUNS) {
+            if loan.of.receives {
+                self.written.insert(start, (end, id));
+            } else {
+                let runs = self.read.entry((end - start).ilog2()).or_default();
+                runs.entry((start, end)).or_default().insert(id);
+            }
+        }
+        self.by_request.insert(id, loan);
+    }
+
+    pub fn remove(&mut self, id: RequestId) -> Option<Loan> {
+        let loan = self.by_request.remove(&id)?;
+        for (start, end) in loan.buffer.runs(RUNS) {
+            if loan.of.receives {
+                self.written.remove(&start);
+            } else if let Some(runs) = self.read.get_mut(&(end - start).ilog2())
+                && runs.get_mut(&(start, end)).is_some_and(|ids| ids.remove(&id) && ids.is_empty())
+            {
+                runs.remove(&(start, end));
+            }
+        }
+        Some(loan)
+    }
+}
+
+pub(super) fn digest(buffer: &Buffer) -> u64 {
+    const PIECE: usize = 1024;
+    let (mut hasher, mut piece) = (FxHasher::default(), [0; PIECE]);
+    for offset in (0..buffer.len()).step_by(PIECE) {
+        let piece = &mut piece[..PIECE.min(buffer.len() - offset)];
+        buffer.pack(offset, piece);
+        hasher.write(piece);
+    }
+    hasher.finish()
+}
