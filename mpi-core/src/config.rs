@@ -1,5 +1,6 @@
 //! The engine's thresholds and timers. Production sets a few; the simulator draws them all.
 
+use crate::Bug;
 use fabric_trait::Rank;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -55,6 +56,8 @@ pub struct Config {
 
     /// Makes the checks that cost too much in production.
     pub checks: bool,
+    /// For Keel's own tests. In a release build it can only be `None`.
+    pub planted: Option<Bug>,
 }
 
 impl Config {
@@ -90,6 +93,7 @@ impl Default for Config {
             path_deadline: Duration::from_secs(120),
             stall_warning: Duration::from_secs(60),
             checks: false,
+            planted: None,
         }
     }
 }

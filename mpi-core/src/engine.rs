@@ -7,6 +7,7 @@ use crate::finalize::Barrier;
 use crate::journal::Journal;
 use crate::link::{Links, Polled, Slot};
 use crate::matching::{Posted, Unexpected};
+use crate::planted::planted;
 use crate::protocol::{Arrived, Budgets, Peer};
 use crate::request::Requests;
 use crate::rma::Windows;
@@ -278,7 +279,10 @@ impl<F: Fabric> Engine<F> {
             && !self.check_for_strays()
         {
             self.barrier.enter();
-        } else if self.barrier.is_over() && !self.check_for_strays() {
+        } else if (self.barrier.is_over()
+            || planted!(self.config(), NoLastBarrier) && self.barrier.is_entered())
+            && !self.check_for_strays()
+        {
             self.finalize = None;
             self.complete(id, Status::default());
         } else {

@@ -23,6 +23,7 @@ mod group;
 mod journal;
 mod link;
 mod op;
+mod planted;
 mod protocol;
 mod request;
 mod rma;
@@ -45,6 +46,8 @@ pub use journal::{Cause, Counters, Event, Incident, Path};
 pub use link::{LinkPhase, LinkState};
 pub use matching::{Envelope, Pattern};
 pub use op::{Op, Operation, UserFunction};
+#[doc(hidden)]
+pub use planted::Bug;
 pub use protocol::{Message, Patience, SendMode};
 pub use request::{RequestId, Status, Wait};
 pub use rma::{Access, Exposed, Lock, Target, WindowId};

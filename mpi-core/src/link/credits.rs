@@ -1,6 +1,8 @@
 //! The receiving half of a peer's frames: what has arrived, and how much more the peer may send.
 
 use super::sequence::Sequence;
+use crate::Config;
+use crate::planted::planted;
 
 pub(super) enum Arrival {
     InOrder,
@@ -22,8 +24,8 @@ impl Credits {
         Self { expected: first, told: first, limit: first, asked: false }
     }
 
-    pub fn arrive(&mut self, sequence: Sequence) -> Arrival {
-        if sequence == self.expected {
+    pub fn arrive(&mut self, sequence: Sequence, config: &Config) -> Arrival {
+        if sequence == self.expected || planted!(config, IgnoreGap) && self.has_missed(sequence) {
             self.expected = sequence.plus(1);
             Arrival::InOrder
         } else if self.has_missed(sequence) {
@@ -54,13 +56,16 @@ impl Credits {
     }
 
     /// The acknowledgement and limit for a frame that is being posted. A limit never falls.
-    pub fn tell(&mut self, window: u32) -> (Sequence, Sequence) {
-        let limit = self.expected.plus(window);
+    pub fn tell(&mut self, window: u32, config: &Config) -> (Sequence, Sequence) {
+        let (before, limit) = (self.limit, self.expected.plus(window));
         if limit.is_after(self.limit) {
             self.limit = limit;
         }
         self.told = self.expected;
         self.asked = false;
+        if planted!(config, CreditIncrements) {
+            return (self.expected, Sequence(self.limit.since(before)));
+        }
         (self.expected, self.limit)
     }
 }

@@ -3,6 +3,7 @@
 use super::reliable::{Cx, Reliable};
 use super::setup::Setup;
 use crate::journal::{Cause, Event, Incident, Path};
+use crate::planted::planted;
 use crate::{Config, Instant};
 use fabric_trait::{Fabric, FabricError, LinkError};
 use std::time::Duration;
@@ -75,6 +76,9 @@ impl Reliable {
         let link = self.active.take()?;
         let fabric = link.fabric;
         self.close(cx, link);
+        while planted!(cx.shared.config, ReadNotRepeated) && self.transfers.is_moving() {
+            self.transfers.confirm(&mut cx.shared.ended);
+        }
         cx.journal.counters.transfers_repeated += self.transfers.rewind();
         Some(fabric)
     }
@@ -217,7 +221,9 @@ impl Reliable {
         cx.shared.proved.extend(self.proof.take());
         self.was_linked = true;
         self.return_at = cx.shared.now + cx.shared.config.return_interval;
-        self.replay.rewind();
+        if !planted!(cx.shared.config, NoReplay) {
+            self.replay.rewind();
+        }
         self.transfers.keep_for(fabric, &mut cx.shared.ended);
         self.watchdog.reassure();
         self.active = Some(link);

@@ -12,6 +12,7 @@ use super::setup::Setup;
 use super::transfers::Transfers;
 use super::watchdog::Watchdog;
 use crate::journal::{Cause, Journal};
+use crate::planted::planted;
 use crate::{Config, Instant, RequestId};
 use fabric_trait::{Fabric, Label, LinkError, Rank, Step, WorkId};
 use smallvec::SmallVec;
@@ -105,7 +106,7 @@ impl Reliable {
             && link.queue.has_room(Purpose::Room)
             && let Ok(slot) = fabric.reserve(self.peer, HEADER + frame.bytes.len())
         {
-            let (acknowledged, limit) = self.credits.tell(window);
+            let (acknowledged, limit) = self.credits.tell(window, &cx.shared.config);
             let sequence = self.replay.next();
             let header =
                 Header { kind: NUMBERED, epoch: link.epoch, sequence, acknowledged, limit };
@@ -147,6 +148,9 @@ impl Reliable {
 
     /// Sends the acknowledgement and credit limit alone, if there is room. It needs no credit.
     pub fn post_update<F: Fabric>(&mut self, cx: &mut Cx<F>, kind: u16) {
+        if planted!(cx.shared.config, UpdatesNeedCredit) && self.replay.credits() == 0 {
+            return;
+        }
         let Some(mut link) = self.active.take() else { return };
         let label = Label { message: self.messages, step: Step::Update, attempt: self.updates };
         if self.post_unnumbered(cx, &mut link, kind, HEADER, label) {
@@ -171,7 +175,7 @@ impl Reliable {
             return false;
         }
         let Ok(slot) = fabric.reserve(self.peer, len) else { return false };
-        let (acknowledged, limit) = self.credits.tell(window);
+        let (acknowledged, limit) = self.credits.tell(window, &cx.shared.config);
         let sequence = self.replay.next();
         let header = Header { kind, epoch: link.epoch, sequence, acknowledged, limit };
         slot[..HEADER].copy_from_slice(bytemuck::bytes_of(&header));
@@ -184,13 +188,20 @@ impl Reliable {
 
     /// Returns whether what follows the header is the peer's next frame.
     pub fn on_frame<F: Fabric>(&mut self, cx: &mut Cx<F>, fabric: usize, header: Header) -> bool {
-        let is_its_link = |link: &Link| link.fabric == fabric && link.epoch == header.epoch;
+        let config = &cx.shared.config;
+        let any_epoch = planted!(config, StaleEpoch);
+        let is_its_link =
+            |link: &Link| link.fabric == fabric && (link.epoch == header.epoch || any_epoch);
         let on_active = self.active.as_ref().is_some_and(is_its_link);
         if !on_active && !self.setup.link().is_some_and(is_its_link) {
             cx.journal.counters.stale_dropped += 1;
             return false;
         }
-        if self.replay.update(header.acknowledged, header.limit, &mut cx.shared.spares) && on_active
+        let repeats = planted!(config, KeepDuplicates);
+        let acknowledged =
+            if repeats && !on_active { self.replay.oldest() } else { header.acknowledged };
+        if self.replay.update(acknowledged, header.limit, &mut cx.shared.spares, config)
+            && on_active
         {
             self.on_progress(cx);
         }
@@ -204,7 +215,7 @@ impl Reliable {
             self.activate(cx);
         }
         let arrival = match header.kind {
-            NUMBERED => self.credits.arrive(header.sequence),
+            NUMBERED => self.credits.arrive(header.sequence, &cx.shared.config),
             _ if self.credits.has_missed(header.sequence) => Arrival::AfterGap,
             kind => {
                 if kind == NUDGE {
@@ -215,6 +226,7 @@ impl Reliable {
         };
         match arrival {
             Arrival::InOrder => return true,
+            Arrival::Duplicate if repeats => return true,
             Arrival::Duplicate => {
                 cx.journal.counters.duplicates_dropped += 1;
                 self.credits.ask();
@@ -231,7 +243,8 @@ impl Reliable {
         id: WorkId,
         result: Result<(), LinkError>,
     ) {
-        let owns = |link: &&mut Link| link.fabric == fabric && link.queue.owns(id);
+        let any_epoch = planted!(cx.shared.config, StaleEpoch);
+        let owns = |link: &&mut Link| link.fabric == fabric && (link.queue.owns(id) || any_epoch);
         let on_active = self.active.as_mut().filter(owns);
         let is_active = on_active.is_some();
         let Some(link) = on_active.or(self.setup.link_mut().filter(owns)) else {
@@ -242,6 +255,9 @@ impl Reliable {
             return self.on_error(cx, fabric, error);
         }
         let retired = link.queue.complete(id);
+        if planted!(cx.shared.config, TrustCompletion) && is_active && link.queue.is_empty() {
+            self.replay.free_before(self.replay.next(), &mut cx.shared.spares);
+        }
         cx.journal.counters.lost_completions += u64::from(retired.lost);
         for _ in 0..retired.transfers {
             self.transfers.confirm(&mut cx.shared.ended);

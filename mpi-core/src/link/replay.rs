@@ -1,6 +1,8 @@
 //! The sending half of a peer's frames: each is kept until the peer acknowledges it.
 
 use super::sequence::Sequence;
+use crate::Config;
+use crate::planted::planted;
 use fabric_trait::Label;
 use std::collections::VecDeque;
 
@@ -47,6 +49,10 @@ impl Replay {
         self.frames.len() as u32
     }
 
+    pub fn oldest(&self) -> Sequence {
+        self.oldest
+    }
+
     pub fn next(&self) -> Sequence {
         self.next
     }
@@ -80,19 +86,33 @@ impl Replay {
     }
 
     /// Takes the peer's word. Returns whether it acknowledged anything new.
-    pub fn update(&mut self, acknowledged: Sequence, limit: Sequence, spares: &mut Spares) -> bool {
+    pub fn update(
+        &mut self,
+        acknowledged: Sequence,
+        limit: Sequence,
+        spares: &mut Spares,
+        config: &Config,
+    ) -> bool {
+        let limit =
+            if planted!(config, CreditIncrements) { self.limit.plus(limit.0) } else { limit };
         if limit.is_after(self.limit) {
             self.limit = limit;
         }
-        if !acknowledged.is_after(self.oldest) {
+        if !acknowledged.is_after(self.oldest)
+            || planted!(config, CompareAcrossWrap) && acknowledged.0 < self.oldest.0
+        {
             return false;
         }
+        self.free_before(acknowledged, spares);
+        true
+    }
+
+    pub fn free_before(&mut self, acknowledged: Sequence, spares: &mut Spares) {
         let count = acknowledged.since(self.oldest).min(self.unacknowledged());
         self.frames.drain(..count as usize).for_each(|frame| spares.give(frame.bytes));
         self.oldest = self.oldest.plus(count);
         if self.oldest.is_after(self.next) {
             self.next = self.oldest;
         }
-        true
     }
 }

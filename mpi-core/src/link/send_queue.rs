@@ -48,6 +48,10 @@ impl SendQueue {
         used + u32::from(purpose != Purpose::Nudge) < self.depth
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.posted == self.freed
+    }
+
     pub fn is_waiting(&self) -> bool {
         !self.awaited.is_empty()
     }

@@ -9,6 +9,7 @@ use super::reliable::{Cx, Link, Reliable};
 use super::send_queue::SendQueue;
 use super::sequence::Epoch;
 use crate::journal::Cause;
+use crate::planted::planted;
 use crate::{ControlMessage, Instant};
 use fabric_trait::{Endpoint, Fabric, FabricError, FabricKind, Label, Step};
 use serde::{Deserialize, Serialize};
@@ -128,6 +129,8 @@ impl Reliable {
         if self.leads(cx) {
             let (fabric, mtu) = self.next_attempt(cx);
             self.offer(cx, fabric, mtu);
+        } else if planted!(cx.shared.config, SilentBreak) && self.was_linked {
+            self.setup = Setup::Idle;
         } else {
             self.tell(cx, SetupMessage::Wanted { seen: self.epoch, cause });
             self.setup = Setup::Asking { cause, again: None };
@@ -194,7 +197,7 @@ impl Reliable {
                 }
             }
             (SetupMessage::Accept { epoch, mtu, endpoint, there }, Some((offered, fabric)))
-                if epoch == offered =>
+                if epoch == offered || planted!(cx.shared.config, StaleEpoch) =>
             {
                 self.note_far_end(fabric, there);
                 self.on_accept(cx, mtu, &endpoint);
@@ -335,6 +338,7 @@ impl Reliable {
             &Setup::Asking { cause, .. } => {
                 self.tell(cx, SetupMessage::Wanted { seen: self.epoch, cause });
             }
+            Setup::Offered { .. } if planted!(cx.shared.config, OfferOnce) => {}
             Setup::Offered { offer, .. } => self.tell(cx, offer.clone()),
             Setup::BackingOff { .. } => self.start_setup(cx, None),
             _ => self.fail_attempt(cx, Cause::Silence),

@@ -3,6 +3,7 @@
 use super::header::{NUDGE, UPDATE};
 use super::reliable::{Cx, Reliable};
 use crate::journal::Cause;
+use crate::planted::planted;
 use crate::time::earlier;
 use crate::{Config, Instant};
 use fabric_trait::Fabric;
@@ -48,7 +49,7 @@ impl Reliable {
     }
 
     fn watch<F: Fabric>(&mut self, cx: &mut Cx<F>) {
-        if self.active.is_none() || !self.has_work() {
+        if self.active.is_none() || !self.has_work() || planted!(cx.shared.config, NoWatchdog) {
             return self.watchdog.reassure();
         }
         let (now, config) = (cx.shared.now, &cx.shared.config);
@@ -84,7 +85,8 @@ impl Reliable {
         let Some(_) = &self.active else {
             return self.setup.deadline().or(self.has_work().then_some(soon));
         };
-        let watched = self.has_work().then(|| match self.watchdog.quiet_since {
+        let is_watched = self.has_work() && !planted!(config, NoWatchdog);
+        let watched = is_watched.then(|| match self.watchdog.quiet_since {
             Some(since) if self.watchdog.nudges == 0 => self.watchdog.next_nudge(since, config),
             Some(since) => {
                 let patience = self.watchdog.end_of_patience(since, config);

@@ -9,6 +9,7 @@ use super::receive::Arrival;
 use super::wire::{self, Announcement, Piece};
 use crate::journal::Journal;
 use crate::link::{Ended, Job, Links, TransferPath};
+use crate::planted::planted;
 use crate::{Buffer, Engine, RequestId, Status};
 use fabric_trait::{Access, Direction, Fabric, Rank, Region, RemoteAddress, Step, Transfer};
 
@@ -124,6 +125,10 @@ impl<F: Fabric> Engine<F> {
         if is_split {
             self.pull(id, own_share, len - own_share, Some(&registration));
         }
+        if planted!(self.config(), EarlyRelease) && !registration.path.lossless {
+            let finished = Piece { kind: wire::FINISHED, send, ..Piece::default() };
+            self.send_piece(from, finished, Step::Finished, message);
+        }
         let transfer = registration.transfer(Direction::Read, 0, own_share, announcement.remote());
         let job = Job { request: id, message, fabric: registration.path.fabric, transfer };
         // SAFETY: the bytes are the buffer's first, registered above, and the receive cannot
@@ -220,7 +225,8 @@ impl<F: Fabric> Engine<F> {
             }
         } else {
             if moved < len {
-                self.pull(id, moved, len - moved, None);
+                let slip = usize::from(planted!(self.config(), WrongResumption) && moved > 0);
+                self.pull(id, moved - slip, len - moved, None);
             }
             self.count_fetched(id, moved);
         }
@@ -233,7 +239,10 @@ impl<F: Fabric> Engine<F> {
             let (from, message, registration) = (fetch.from, fetch.message, fetch.registration);
             let finished = Piece { kind: wire::FINISHED, send: fetch.send, ..Piece::default() };
             let status = std::mem::take(&mut fetch.status);
-            self.send_piece(from, finished, Step::Finished, message);
+            let was_read = registration.is_some_and(|it| !it.path.lossless);
+            if !(planted!(self.config(), EarlyRelease) && was_read) {
+                self.send_piece(from, finished, Step::Finished, message);
+            }
             Registration::end(registration, &mut self.links);
             self.complete(id, status);
         }

@@ -4,6 +4,7 @@ use super::outbox::Queued;
 use super::rendezvous::Registration;
 use super::wire::{self, Announcement, Header};
 use crate::diagnosis::Use;
+use crate::planted::planted;
 use crate::request::{Operation, Owner};
 use crate::{Buffer, Choice, Communicator, Engine, Envelope, Event, RequestId, Status};
 use fabric_trait::{Access, Fabric, Label, Rank, Step};
@@ -111,7 +112,7 @@ impl<F: Fabric> Engine<F> {
         mode: SendMode,
         owner: Owner,
     ) -> RequestId {
-        if mode == SendMode::Standard
+        if (mode == SendMode::Standard || planted!(self.config(), EagerSynchronous))
             && self.try_eager(outbound, buffer.len(), |to| buffer.pack(0, to))
         {
             return RequestId::DONE;
@@ -129,7 +130,9 @@ impl<F: Fabric> Engine<F> {
     ) -> bool {
         let Outbound { to, envelope, signature } = outbound;
         let Some(peer) = self.peers.get_mut(to) else { return false };
-        if len > peer.eager_limit || !peer.outbox.ordered.is_empty() {
+        let must_queue =
+            !peer.outbox.ordered.is_empty() && !planted!(self.links.config(), Overtaking);
+        if len > peer.eager_limit || must_queue {
             return false;
         }
         let message = peer.messages_sent;

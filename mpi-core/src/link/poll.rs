@@ -1,0 +1,145 @@
+//! What comes from the fabrics, and whose business it is.
+
+use super::header::{HEADER, Header};
+use super::{Channel, Links, Route};
+use crate::journal::{Event, Journal};
+use fabric_trait::{Event as FabricEvent, Fabric, Rank};
+use std::ptr::NonNull;
+
+/// What one poll found.
+pub(crate) enum Polled {
+    Nothing,
+    /// The peer's next frame, valid until it is passed to [`Links::release`].
+    Frame {
+        from: Rank,
+        bytes: NonNull<[u8]>,
+        slot: Slot,
+    },
+    /// Something else, after which there may be room to send to this peer.
+    Other(Rank),
+}
+
+/// Where a polled frame lies.
+#[derive(Clone, Copy)]
+pub(crate) enum Slot {
+    Local,
+    Direct(usize),
+    Reliable(usize),
+}
+
+impl<F: Fabric> Links<F> {
+    #[inline(always)]
+    pub fn poll(&mut self, journal: &mut Journal) -> Polled {
+        if let Some(frame) = self.local.front() {
+            let (from, bytes) = (self.shared.config.rank, NonNull::from(frame.as_slice()));
+            return Polled::Frame { from, bytes, slot: Slot::Local };
+        }
+        let count = self.shared.fabrics.len();
+        for _ in 0..count {
+            let at = self.cursor;
+            self.cursor = if at + 1 < count { at + 1 } else { 0 };
+            if self.shared.open_links[at] == 0 {
+                continue;
+            }
+            match self.shared.fabrics[at].poll() {
+                None => {}
+                Some(FabricEvent::Received { peer, frame }) if self.lossless >> at & 1 == 1 => {
+                    return Polled::Frame { from: peer, bytes: frame.0, slot: Slot::Direct(at) };
+                }
+                Some(event) => return self.on_event(journal, at, event),
+            }
+        }
+        Polled::Nothing
+    }
+
+    #[inline(never)]
+    fn on_event(&mut self, journal: &mut Journal, fabric: usize, event: FabricEvent) -> Polled {
+        let me = self.shared.config.rank;
+        match event {
+            FabricEvent::Received { peer, frame } => {
+                // SAFETY: a frame is valid until it is released, below or by the caller.
+                let bytes = unsafe { frame.0.as_ref() };
+                if let Some((header, rest)) = bytes.split_at_checked(HEADER) {
+                    let header: Header = bytemuck::pod_read_unaligned(header);
+                    let is_next = self
+                        .with_reliable(journal, peer, |peer, cx| peer.on_frame(cx, fabric, header));
+                    if is_next == Some(true) {
+                        let (bytes, slot) = (NonNull::from(rest), Slot::Reliable(fabric));
+                        return Polled::Frame { from: peer, bytes, slot };
+                    }
+                }
+                self.release(journal, peer, Slot::Reliable(fabric));
+                Polled::Other(peer)
+            }
+            FabricEvent::Completed { peer, id, result } => {
+                if let Some(Channel { route: Route::Direct(direct), .. }) =
+                    self.channels.get_mut(peer)
+                {
+                    let end = &mut self.shared.fabrics[fabric];
+                    direct.on_completion(result, end, journal, &mut self.shared.ended);
+                    direct.pump(peer, end);
+                }
+                self.with_reliable(journal, peer, |peer, cx| {
+                    peer.on_completion(cx, fabric, id, result);
+                    peer.pump(cx);
+                });
+                Polled::Other(peer)
+            }
+            FabricEvent::Broken { peer, error } => {
+                self.with_reliable(journal, peer, |peer, cx| peer.on_error(cx, fabric, error));
+                Polled::Other(peer)
+            }
+            FabricEvent::Reset { error } => {
+                self.reset(journal, fabric, error);
+                Polled::Other(me)
+            }
+            FabricEvent::Port { up } => {
+                journal
+                    .record(Event::Port { fabric: self.shared.fabrics[fabric].profile().kind, up });
+                Polled::Other(me)
+            }
+        }
+    }
+
+    /// A fabric works again only once all of its links are closed, so none reopens till then.
+    #[cold]
+    fn reset(&mut self, journal: &mut Journal, fabric: usize, error: fabric_trait::LinkError) {
+        journal.counters.overruns += 1;
+        let peers: Vec<_> = self.channels.iter().map(|(peer, _)| peer).collect();
+        for &peer in &peers {
+            self.shared.fabrics[fabric].close(peer);
+        }
+        for peer in peers {
+            self.with_reliable(journal, peer, |peer, cx| peer.on_error(cx, fabric, error));
+        }
+    }
+
+    /// Gives back a polled frame's slot, and only then returns the credit for it.
+    #[inline(always)]
+    pub fn release(&mut self, journal: &mut Journal, from: Rank, slot: Slot) {
+        match slot {
+            Slot::Direct(fabric) => self.shared.fabrics[fabric].release(),
+            _ => self.release_kept(journal, from, slot),
+        }
+    }
+
+    #[inline(never)]
+    fn release_kept(&mut self, journal: &mut Journal, from: Rank, slot: Slot) {
+        if let Slot::Reliable(fabric) = slot {
+            self.shared.fabrics[fabric].release();
+            self.with_reliable(journal, from, |peer, cx| peer.pump(cx));
+        } else if let Some(bytes) = self.local.pop_front() {
+            self.shared.spares.give(bytes);
+        }
+    }
+
+    /// Keeps the labels of updates in step with the messages received from `peer`.
+    pub fn note_messages(&mut self, peer: Rank, received: u32) {
+        if let Some(Channel { route: Route::Reliable(peer), .. }) = self.channels.get_mut(peer)
+            && peer.messages != received
+        {
+            peer.messages = received;
+            peer.updates = 0;
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Protocol bugs that tests switch on, one at a time, to prove that the tests can fail.
+//!
+//! Without `debug_assertions` the table is empty, so no bug can be named and every `planted!` is
+//! the constant `false`.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! bugs {
+    ($($bug:ident $name:literal $meaning:literal;)*) => {
+        /// A bug for [`Config::planted`](crate::Config::planted). A release build has none.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Bug {
+            $(#[cfg(debug_assertions)] #[doc = $meaning] #[serde(rename = $name)] $bug,)*
+        }
+
+        impl Bug {
+            /// Each bug with its name and what it does.
+            pub const ALL: &[(Self, &str, &str)] =
+                &[$(#[cfg(debug_assertions)] (Self::$bug, $name, $meaning),)*];
+        }
+    };
+}
+
+bugs! {
+    TrustCompletion "trust-completion" "A frame is freed by its completion, not by the peer's word";
+    NoWatchdog "no-watchdog" "Silence is never questioned, so a lost completion is awaited for ever";
+    KeepDuplicates "keep-duplicates" "A new link resends what has arrived, and it is delivered again";
+    CreditIncrements "credit-increments" "Credit is sent as increments, so a lost one is gone";
+    UpdatesNeedCredit "updates-need-credit" "The frames that return credit need credit themselves";
+    StaleEpoch "stale-epoch" "Frames, completions and answers of an earlier link are accepted";
+    EarlyRelease "early-release" "The sender gets its buffer back as the read starts";
+    CompareAcrossWrap "compare-across-wrap" "Acknowledgements are compared by size, not distance";
+    IgnoreGap "ignore-gap" "A gap in the frame numbers is passed over";
+    NoReplay "no-replay" "A new link does not resend what the old one left unacknowledged";
+    ReadNotRepeated "read-not-repeated" "A read in flight on a broken link is taken as done";
+    WrongResumption "wrong-resumption" "What a read left over is pulled from the wrong offset";
+    SilentBreak "silent-break" "The higher rank does not tell the lower that their link broke";
+    OfferOnce "offer-once" "An offer that the control channel loses is not repeated";
+    NoLastBarrier "no-last-barrier" "A rank leaves once its own frames are acknowledged";
+    Overtaking "overtaking" "A small message passes those that wait for room";
+    EagerSynchronous "eager-synchronous" "A small synchronous send completes before its match";
+}
+
+/// Whether `Bug::$bug` is planted in this `Config`.
+#[cfg(debug_assertions)]
+macro_rules! planted {
+    ($config:expr, $bug:ident) => {
+        $config.planted == Some($crate::Bug::$bug)
+    };
+}
+
+#[cfg(not(debug_assertions))]
+macro_rules! planted {
+    ($config:expr, $bug:ident) => {
+        $config.planted.is_some()
+    };
+}
+
+pub(crate) use planted;
+
+// With no room for a bug, `is_some` cannot be true.
+const _: () = assert!(cfg!(debug_assertions) || size_of::<Option<Bug>>() == 0);
