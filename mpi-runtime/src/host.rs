@@ -28,7 +28,7 @@ pub enum Turn {
 }
 
 /// What comes from the control channel.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub enum Inbound {
     Message(Rank, ControlMessage),
     PeerLeft(Rank),

@@ -161,6 +161,11 @@ impl Process {
         self.driven.try_lock_as_helper().map_or(Helped::NotNeeded, |mut it| self.drive(&mut it))
     }
 
+    /// Looks at the engine, unless the application has it.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Engine) -> T) -> Option<T> {
+        self.driven.try_lock_as_helper().map(|driven| look(&driven.engine))
+    }
+
     /// As [`Process::help`]. After `Idle` the fabrics are armed, for the helper to sleep on.
     pub(crate) fn help_and_arm(&self) -> Helped {
         let Some(mut driven) = self.driven.try_lock_as_helper() else { return Helped::NotNeeded };

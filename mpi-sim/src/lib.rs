@@ -1,1 +1,5 @@
-//! A simulated Keel job.
+//! A simulated job.
+
+mod start;
+
+pub use start::start;

@@ -1,0 +1,10 @@
+//! The one way for a process to become a rank, whatever started it.
+
+use mpi_core::report::Report;
+use mpi_runtime::{Process, Start};
+use std::sync::Arc;
+
+/// Joins the job that this process was launched into, simulated or real, or makes a job of one.
+pub fn start(start: Start) -> Result<Arc<Process>, Report> {
+    Process::start(start)
+}
