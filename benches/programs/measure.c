@@ -1,11 +1,16 @@
 /* Times MPI operations. Usage: measure [threads] KIND:BYTES..., or measure version.
- * Rank 0 prints "KIND:BYTES MICROSECONDS" for each: the median of several batches. */
+ * Rank 0 prints "KIND:BYTES MICROSECONDS CROSSING" for each: the median of several batches, and
+ * the microseconds that one cache line took between the two ranks meanwhile, or 0. */
+#include <fcntl.h>
 #include <mpi.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-enum { WINDOW = 64, POSTED = 4096, BATCHES = 7, PAGE = 4096 };
+enum { WINDOW = 64, POSTED = 4096, BATCHES = 7, PAGE = 4096, CROSSINGS = 400 };
 static const double BATCH_SECONDS = 0.008;
 #define WORLD MPI_COMM_WORLD
 
@@ -104,6 +109,45 @@ static double batch(const struct kind *kind, long rounds) {
   return seconds;
 }
 
+/* One line for each of two ranks on one host, shared behind the library's back, or NULL. */
+static struct line { _Alignas(128) atomic_uint round; } *lines;
+
+static void share_lines(void) {
+  char name[64];
+  snprintf(name, sizeof name, "/keel-measure-%d-%.0f", getpid(), MPI_Wtime() * 1e6);
+  int file = rank == 0 ? shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600) : -1;
+  int mine = rank == 1 || !ftruncate(file, PAGE), both;
+  MPI_Bcast(name, sizeof name, MPI_CHAR, 0, WORLD);
+  if (rank == 1) mine = (file = shm_open(name, O_RDWR, 0)) >= 0;
+  MPI_Allreduce(&mine, &both, 1, MPI_INT, MPI_LAND, WORLD);
+  if (rank == 0) shm_unlink(name);
+  if (both) lines = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (lines == MAP_FAILED) perror("measure"), MPI_Abort(WORLD, 1);
+}
+
+static void bounce(int rounds) {
+  static unsigned round;
+  while (rounds--) {
+    round++;
+    if (rank == 0) atomic_store_explicit(&lines[0].round, round, memory_order_release);
+    while (atomic_load_explicit(&lines[1 - rank].round, memory_order_acquire) != round) {
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    }
+    if (rank == 1) atomic_store_explicit(&lines[1].round, round, memory_order_release);
+  }
+}
+
+static double crossing(void) {
+  if (!lines) return 0;
+  MPI_Barrier(WORLD);
+  bounce(2);
+  double began = MPI_Wtime();
+  bounce(CROSSINGS / 2);
+  return (MPI_Wtime() - began) / CROSSINGS;
+}
+
 static int ascending(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
@@ -114,7 +158,12 @@ static char *written_buffer(size_t size) {
   return memset(buffer, 0x3f, size + 1);
 }
 
-static double measure(const struct kind *kind) {
+static double median(double *values) {
+  qsort(values, BATCHES, sizeof *values, ascending);
+  return values[BATCHES / 2];
+}
+
+static void measure(const char *label, const struct kind *kind) {
   size_t size = (size_t)bytes * (kind->buffers ? kind->buffers : ranks);
   int one_sided = kind->round == put || kind->round == get;
   out = written_buffer(size), in = written_buffer(size);
@@ -129,13 +178,13 @@ static double measure(const struct kind *kind) {
   long rounds = 1;
   batch(kind, 2);
   while (batch(kind, rounds) < BATCH_SECONDS && batch(kind, rounds) < BATCH_SECONDS) rounds *= 2;
-  double seconds[BATCHES];
-  for (int at = 0; at < BATCHES; at++) seconds[at] = batch(kind, rounds);
-  qsort(seconds, BATCHES, sizeof *seconds, ascending);
+  double seconds[BATCHES], crossings[BATCHES];
+  for (int at = 0; at < BATCHES; at++) seconds[at] = batch(kind, rounds), crossings[at] = crossing();
   if (one_sided) MPI_Win_unlock_all(window), MPI_Win_free(&window);
   MPI_Type_free(&strided);
   free(out), free(in);
-  return seconds[BATCHES / 2] * 1e6 / rounds / kind->operations;
+  double each = median(seconds) / rounds / kind->operations;
+  if (rank == 0) printf("%s %.4f %.3f\n", label, each * 1e6, median(crossings) * 1e6), fflush(stdout);
 }
 
 int main(int argc, char **argv) {
@@ -149,6 +198,7 @@ int main(int argc, char **argv) {
   MPI_Init_thread(&argc, &argv, threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
   MPI_Comm_rank(WORLD, &rank);
   MPI_Comm_size(WORLD, &ranks);
+  if (ranks == 2 && argc > 1) share_lines();
   for (int argument = 1 + threads; argument < argc; argument++) {
     char name[16];
     const struct kind *kind = NULL;
@@ -156,8 +206,7 @@ int main(int argc, char **argv) {
       for (size_t at = 0; at < sizeof KINDS / sizeof *KINDS; at++)
         if (!strcmp(name, KINDS[at].name)) kind = &KINDS[at];
     if (!kind) fprintf(stderr, "measure: no such row: %s\n", argv[argument]), MPI_Abort(WORLD, 2);
-    double microseconds = measure(kind);
-    if (rank == 0) printf("%s %.4f\n", argv[argument], microseconds), fflush(stdout);
+    measure(argv[argument], kind);
   }
   MPI_Finalize();
   return 0;

@@ -66,7 +66,9 @@ pub fn find(
         let program = folder.join(format!("measure-{at}"));
         // conda-forge's wrappers would ask for conda-forge's compiler.
         let compilers = [("MPICH_CC", "cc"), ("OMPI_CC", "cc")];
-        cmd!(shell, "{mpicc} -O2 -o {program} {source}").envs(compilers).quiet().run()?;
+        // Without their environment activated, some do not say where their library is either.
+        let path = format!("-Wl,-rpath,{}", mpicc.with_file_name("../lib").display());
+        cmd!(shell, "{mpicc} -O2 -o {program} {source} {path}").envs(compilers).quiet().run()?;
         let mut library = Library { name: "Keel".into(), dialect: Dialect::Keel, mpiexec, program };
         if at > 0 {
             library.identify(&shell)?;

@@ -8,11 +8,11 @@ mod plot;
 mod results;
 mod rows;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use indicatif::ProgressBar;
 use libraries::Library;
-use results::Results;
+use results::{Sample, Samples};
 use rows::{Job, Set};
 use std::path::PathBuf;
 use std::time::Instant;
@@ -30,7 +30,7 @@ struct Args {
     #[arg(long)]
     only: Option<String>,
     /// How often each library takes its turn
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeats: u32,
     /// Measure between two hosts, which must see this folder at the same path
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
@@ -56,14 +56,14 @@ fn main() -> Result<()> {
     jobs.retain(|job| !job.rows.is_empty());
     ensure!(!jobs.is_empty(), "no row's label contains the text given to --only");
 
-    let mut results = Results::new(&libraries, &jobs);
+    let mut samples = Samples::new(&libraries, &jobs);
     let progress = ProgressBar::new((args.repeats as usize * jobs.len() * libraries.len()) as u64);
     for repeat in 0..args.repeats as usize {
         for job in &jobs {
             // A different library goes first each time, so that none always follows the same one.
             for at in (0..libraries.len()).map(|turn| (turn + repeat) % libraries.len()) {
                 match run(&libraries[at], job, &args.hosts) {
-                    Ok(times) => results.add(at, job, &times),
+                    Ok(taken) => samples.add(at, job, &taken),
                     Err(error) if at == 0 => return Err(error),
                     Err(error) => progress.suspend(|| eprintln!("{error:#}")),
                 }
@@ -73,29 +73,30 @@ fn main() -> Result<()> {
     }
     progress.finish_and_clear();
 
-    println!("{results}");
+    for (number, results) in (1..).zip(samples.by_placement()) {
+        let picture = folder.join(format!("ratios-{number}.svg"));
+        plot::draw(&results, &picture)?;
+        println!("{results}\nPlot: {}\n", picture.display());
+    }
     match args.hosts.as_slice() {
         [a, b] => limits::between_hosts(a, b),
-        _ => limits::on_this_host()?,
+        _ => limits::on_this_host(),
     }
-    let picture = folder.join("ratios.svg");
-    plot::draw(&results, &picture)?;
-    println!("Plot: {}", picture.display());
     Ok(())
 }
 
-/// The microseconds of each of the job's rows.
-fn run(library: &Library, job: &Job, hosts: &[String]) -> Result<Vec<f64>> {
+/// One sample for each of the job's rows.
+fn run(library: &Library, job: &Job, hosts: &[String]) -> Result<Vec<Sample>> {
     let began = Instant::now();
     let output = library.run(job, hosts)?;
-    let whole_job = began.elapsed().as_secs_f64() * 1e6;
-    let time_of = |argument: &str| {
-        let time = output.lines().find_map(|line| line.strip_prefix(argument)?.strip_prefix(' '));
-        time.ok_or_else(|| anyhow::anyhow!("{} printed no time for {argument}", library.name))
+    let whole_job = Sample { time: began.elapsed().as_secs_f64() * 1e6, crossing: None };
+    let sample_of = |argument: &str| {
+        let figures = output
+            .lines()
+            .find_map(|line| line.strip_prefix(argument)?.strip_prefix(' ')?.split_once(' '));
+        let (time, crossing) =
+            figures.with_context(|| format!("{} printed no time for {argument}", library.name))?;
+        Ok(Sample { time: time.parse()?, crossing: Some(crossing.parse()?).filter(|&it| it > 0.0) })
     };
-    let times = job.rows.iter().map(|row| match &row.argument {
-        Some(argument) => Ok(time_of(argument)?.parse()?),
-        None => Ok(whole_job),
-    });
-    times.collect()
+    job.rows.iter().map(|row| row.argument.as_deref().map_or(Ok(whole_job), sample_of)).collect()
 }

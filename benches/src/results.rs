@@ -3,9 +3,28 @@
 use crate::libraries::Library;
 use crate::rows::{Job, Row};
 use std::fmt;
+use std::ops::Range;
 
+/// Cores are in two placements if the slow crossings take this many times as long as the quick.
+const APART: f64 = 2.0;
+
+/// Microseconds: of the operation, and of one cache line between the two ranks meanwhile.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub time: f64,
+    pub crossing: Option<f64>,
+}
+
+/// For each row and each library, Keel first, what every repeat measured.
+pub struct Samples {
+    libraries: Vec<String>,
+    rows: Vec<(Row, Vec<Vec<Sample>>)>,
+}
+
+/// One table.
 pub struct Results {
     libraries: Vec<String>,
+    crossing: Option<f64>,
     pub lines: Vec<Line>,
 }
 
@@ -46,21 +65,62 @@ impl Line {
     }
 }
 
-impl Results {
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+impl Samples {
     pub fn new(libraries: &[Library], jobs: &[Job]) -> Self {
-        let line = |row: &Row| Line { row: row.clone(), times: vec![Vec::new(); libraries.len()] };
+        let row = |row: &Row| (row.clone(), vec![Vec::new(); libraries.len()]);
         Self {
             libraries: libraries.iter().map(|library| library.name.clone()).collect(),
-            lines: jobs.iter().flat_map(|job| &job.rows).map(line).collect(),
+            rows: jobs.iter().flat_map(|job| &job.rows).map(row).collect(),
         }
     }
 
-    pub fn add(&mut self, library: usize, job: &Job, times: &[f64]) {
-        for (row, &time) in job.rows.iter().zip(times) {
-            for line in self.lines.iter_mut().filter(|line| line.row.label == row.label) {
-                let times = &mut line.times[library];
-                times.insert(times.partition_point(|&other| other < time), time);
+    pub fn add(&mut self, library: usize, job: &Job, taken: &[Sample]) {
+        for (row, &sample) in job.rows.iter().zip(taken) {
+            for (_, samples) in self.rows.iter_mut().filter(|(it, _)| it.label == row.label) {
+                samples[library].push(sample);
             }
+        }
+    }
+
+    fn crossings(&self) -> impl Iterator<Item = f64> {
+        self.rows.iter().flat_map(|(_, all)| all.iter().flatten()).filter_map(|it| it.crossing)
+    }
+
+    /// A hypervisor moves cores between one core complex and two, which changes every time
+    /// severalfold. Only like is compared with like, so there may be a table for each.
+    pub fn by_placement(&self) -> Vec<Results> {
+        let crossings = sorted(self.crossings());
+        match quantile(&crossings, 0.05).zip(quantile(&crossings, 0.95)) {
+            Some((near, far)) if far > APART * near => {
+                let between = (near * far).sqrt();
+                vec![self.within(0.0..between), self.within(between..f64::INFINITY)]
+            }
+            _ => vec![self.within(0.0..f64::INFINITY)],
+        }
+    }
+
+    /// Leaves out a row for which some library ran only in another placement.
+    fn within(&self, crossings: Range<f64>) -> Results {
+        let times = |all: &Vec<Sample>| {
+            let here = all.iter().filter(|it| it.crossing.is_none_or(|it| crossings.contains(&it)));
+            Some(sorted(here.map(|it| it.time))).filter(|here| here.is_empty() == all.is_empty())
+        };
+        let lines = self.rows.iter().filter_map(|(row, samples)| {
+            Some(Line {
+                row: row.clone(),
+                times: samples.iter().map(times).collect::<Option<_>>()?,
+            })
+        });
+        Results {
+            libraries: self.libraries.clone(),
+            crossing: median(&sorted(self.crossings().filter(|it| crossings.contains(it)))),
+            lines: lines.collect(),
         }
     }
 }
@@ -72,6 +132,9 @@ fn figure(value: f64) -> String {
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(crossing) = self.crossing {
+            writeln!(f, "While one cache line crossed between the cores in {crossing:.3} µs:\n")?;
+        }
         writeln!(f, "| µs | {} | ratio | spread | target |", self.libraries.join(" | "))?;
         writeln!(f, "|---|{}", "--:|".repeat(self.libraries.len() + 3))?;
         for line in &self.lines {
@@ -97,6 +160,19 @@ impl fmt::Display for Results {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn times_are_compared_only_within_one_placement_of_the_cores() {
+        let row = Row { label: "latency".into(), argument: None, target: 0.7 };
+        let taken = |all: [(f64, f64); 3]| {
+            all.map(|(time, crossing)| Sample { time, crossing: Some(crossing) }).to_vec()
+        };
+        let keel = taken([(1.0, 0.05), (1.0, 0.05), (6.0, 0.2)]);
+        let peer = taken([(2.0, 0.05), (8.0, 0.2), (8.0, 0.2)]);
+        let samples = Samples { libraries: Vec::new(), rows: vec![(row, vec![keel, peer])] };
+        let ratios: Vec<_> = samples.by_placement().iter().map(|it| it.lines[0].ratio()).collect();
+        assert_eq!(ratios, [Some(0.5), Some(0.75)]);
+    }
 
     #[test]
     fn the_ratio_is_to_the_best_median_among_the_peers_that_ran() {
