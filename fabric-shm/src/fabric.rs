@@ -1,5 +1,6 @@
 //! The [`Fabric`] over rings and cross-process copies.
 
+use crate::distance::{self, Distance};
 use crate::doorbell::Doorbell;
 use crate::remote;
 use crate::ring::{INLINE, LINE, Receiver, Sender};
@@ -17,6 +18,11 @@ use std::sync::atomic::{compiler_fence, fence};
 /// 16 KiB of payload, and a line for the engine's header.
 const FRAME_SIZE: usize = (16 << 10) + LINE;
 
+/// Shorter payloads gain nothing by going round the caches.
+const SHORTEST_STREAM: usize = 1 << 10;
+/// Few enough that a frame which comes meanwhile is not kept waiting.
+const LINES_PER_IDLE_POLL: u32 = 8;
+
 /// What a rank's peers need to reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Card {
@@ -33,6 +39,7 @@ struct Outlet {
     card: Card,
     /// Whether the peer's memory can be copied, once that has been tried.
     can_copy: Option<bool>,
+    distance: Distance,
 }
 
 struct Inlet {
@@ -46,6 +53,8 @@ pub struct Shm {
     inlets: Vec<Inlet>,
     /// The inlet that last had a frame.
     current: usize,
+    /// The peer last sent a long frame, while its ring has lines to claim.
+    claiming: Option<Rank>,
     completions: VecDeque<(Rank, WorkId, Result<(), LinkError>)>,
     segment: Segment,
     doorbell: Doorbell,
@@ -75,6 +84,7 @@ impl Shm {
             outlets: PeerMap::default(),
             inlets: Vec::new(),
             current: 0,
+            claiming: None,
             completions: VecDeque::new(),
             segment,
             doorbell: Doorbell::new(identity)?,
@@ -109,6 +119,13 @@ impl Shm {
             // SAFETY: inlets and the segment are dropped together.
             let ring = Receiver::new(unsafe { self.segment.ring(place) });
             self.inlets.push(Inlet { ring, from });
+        }
+    }
+
+    #[inline(never)]
+    fn claim_ahead(&mut self, peer: Rank) {
+        if !self.outlets.get_mut(peer).is_some_and(|it| it.ring.claim_ahead(LINES_PER_IDLE_POLL)) {
+            self.claiming = None;
         }
     }
 
@@ -157,7 +174,8 @@ impl Fabric for Shm {
             .store(self.place as u32 + 1, Release);
         // SAFETY: the outlet holds both, and drops them together.
         let ring = Sender::new(unsafe { segment.ring(self.place) });
-        self.outlets.insert(peer, Outlet { ring, segment, card, can_copy: None });
+        let distance = Distance::default();
+        self.outlets.insert(peer, Outlet { ring, segment, card, can_copy: None, distance });
         Ok(Endpoint::default())
     }
 
@@ -186,6 +204,31 @@ impl Fabric for Shm {
         if outlet.segment.header().sleeping.load(Relaxed) != 0 {
             Self::wake(&self.doorbell, outlet);
         }
+    }
+
+    fn post_gathered(
+        &mut self,
+        peer: Rank,
+        head: &[u8],
+        payload: &[u8],
+        work: Work,
+    ) -> Result<(), Full> {
+        let Outlet { ring, distance, .. } = self.outlets.get_mut(peer).ok_or(Full)?;
+        let (is_long, len) = (payload.len() >= SHORTEST_STREAM, head.len() + payload.len());
+        if is_long {
+            distance.sample(|| ring.catch_up());
+        }
+        let streams = is_long && distance.is_far();
+        let (front, rest) = self.reserve(peer, len)?.split_at_mut(head.len());
+        front.copy_from_slice(head);
+        if streams {
+            distance::stream(payload, rest);
+        } else {
+            rest.copy_from_slice(payload);
+        }
+        self.post(peer, len, work);
+        self.claiming = (!streams).then_some(peer);
+        Ok(())
     }
 
     unsafe fn register(
@@ -230,6 +273,9 @@ impl Fabric for Shm {
                 self.current = at;
                 return Some(Event::Received { peer: inlet.from, frame: Frame(bytes) });
             }
+        }
+        if let Some(peer) = self.claiming {
+            self.claim_ahead(peer);
         }
         None
     }

@@ -2,6 +2,7 @@
 //!
 //! Each rank owns a segment that holds one ring for each sender. Read `ring.rs` first.
 
+mod distance;
 mod doorbell;
 mod fabric;
 mod remote;
@@ -9,3 +10,4 @@ pub mod ring;
 mod segment;
 
 pub use fabric::{Card, Shm};
+pub use remote::copy_threshold;

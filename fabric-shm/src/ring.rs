@@ -70,27 +70,57 @@ pub struct Sender<M> {
     reserved: Position,
     /// The receiver's position when it was last read.
     consumed: Position,
+    /// The bulk position up to which lines have been claimed.
+    claimed: u32,
 }
 
 impl<M: Memory> Sender<M> {
     pub fn new(memory: M) -> Self {
         let start = Position::default();
-        Self { memory, next: start, reserved: start, consumed: start }
+        Self { memory, next: start, reserved: start, consumed: start, claimed: 0 }
     }
 
     /// Room for the next frame, which is the sender's to write until it is published.
     #[inline(always)]
     pub fn reserve(&mut self, len: usize) -> Option<NonNull<[u8]>> {
         let (place, after) = self.next.advance(&self.memory, len);
-        if !self.fits(after) {
-            let consumed = self.memory.load_consumed(Acquire);
-            self.consumed = Position { frames: consumed as u32, bulk: (consumed >> 32) as u32 };
-            if !self.fits(after) {
-                return None;
-            }
+        if !self.has_room_until(after) {
+            return None;
         }
         self.reserved = after;
         Some(self.memory.bytes_to_write(place, len))
+    }
+
+    /// Reads the receiver's position, and returns whether it has moved.
+    #[inline]
+    pub fn catch_up(&mut self) -> bool {
+        let (before, consumed) = (self.consumed.frames, self.memory.load_consumed(Acquire));
+        self.consumed = Position { frames: consumed as u32, bulk: (consumed >> 32) as u32 };
+        self.consumed.frames != before
+    }
+
+    /// Writes to up to `lines` free lines that coming frames will use. That takes them from the
+    /// receiver's cache now, while no message waits. Returns whether there are more to claim.
+    pub fn claim_ahead(&mut self, lines: u32) -> bool {
+        let (size, next) = (self.memory.bulk_size(), self.next.bulk);
+        let ahead = Some(self.claimed.wrapping_sub(next)).filter(|&ahead| ahead <= size / 4);
+        let start = ahead.unwrap_or(0);
+        let end = (start + lines * LINE as u32).min(size / 4);
+        if !self.has_room_until(Position { bulk: next.wrapping_add(end), ..self.next }) {
+            return false;
+        }
+        for at in (start..end).step_by(LINE) {
+            let place = Place::Bulk(next.wrapping_add(at) & (size - 1));
+            // SAFETY: the byte is free, as just checked, and so is the sender's.
+            unsafe { self.memory.bytes_to_write(place, 1).cast::<u8>().write_volatile(0) };
+        }
+        self.claimed = next.wrapping_add(end);
+        end < size / 4
+    }
+
+    #[inline(always)]
+    fn has_room_until(&mut self, after: Position) -> bool {
+        self.fits(after) || self.catch_up() && self.fits(after)
     }
 
     #[inline(always)]

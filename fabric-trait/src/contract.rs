@@ -203,6 +203,22 @@ pub trait Fabric {
     /// Sends the `len` bytes just reserved.
     fn post(&mut self, peer: Rank, len: usize, work: Work);
 
+    /// Reserves, fills and posts one frame. A fabric may know a better way to copy the payload.
+    fn post_gathered(
+        &mut self,
+        peer: Rank,
+        head: &[u8],
+        payload: &[u8],
+        work: Work,
+    ) -> Result<(), Full> {
+        let len = head.len() + payload.len();
+        let (front, rest) = self.reserve(peer, len)?.split_at_mut(head.len());
+        front.copy_from_slice(head);
+        rest.copy_from_slice(payload);
+        self.post(peer, len, work);
+        Ok(())
+    }
+
     /// Lets transfers use `len` bytes at `start`, with `len` above 0.
     ///
     /// # Safety

@@ -103,6 +103,9 @@ fn send_and_check(lengths: &'static [usize], weakened: bool) {
                 // SAFETY: loom runs one thread at a time, and the slice is gone before it switches.
                 unsafe { until(|| sender.reserve(len)).as_mut() }.fill(number);
                 sender.publish(len);
+                if len > INLINE {
+                    sender.claim_ahead(1);
+                }
             }
         });
         for (number, &len) in (1..).zip(lengths) {

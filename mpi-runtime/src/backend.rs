@@ -59,6 +59,16 @@ impl Fabric for Backend {
         each!(self, fabric => fabric.post(peer, len, work));
     }
 
+    fn post_gathered(
+        &mut self,
+        peer: Rank,
+        head: &[u8],
+        payload: &[u8],
+        work: Work,
+    ) -> Result<(), Full> {
+        each!(self, fabric => fabric.post_gathered(peer, head, payload, work))
+    }
+
     unsafe fn register(
         &mut self,
         start: *mut u8,

@@ -113,6 +113,11 @@ impl<'a> Rig<'a> {
     }
 
     pub fn try_send(&mut self, from: usize, to: usize, frame: &[u8], work: Work) -> bool {
+        // Both ways to post are used, by turns.
+        if work.id.0 % 2 == 1 {
+            let (head, payload) = frame.split_at(frame.len().min(24));
+            return self.ends[from].post_gathered(rank(to), head, payload, work).is_ok();
+        }
         let Ok(slot) = self.ends[from].reserve(rank(to), frame.len()) else { return false };
         assert_eq!(slot.as_ptr().addr() % 8, 0, "a slot is aligned to 8");
         slot.copy_from_slice(frame);

@@ -101,8 +101,7 @@ impl<F: Fabric, P: Patience> Steps for AtOnce<'_, F, P> {
     fn send(&mut self, to: Rank, data: &Buffer) {
         let (envelope, signature) = (self.running.envelope, self.running.signature(data));
         let outbound = Outbound { to, envelope, signature };
-        self.is_level =
-            self.is_level && self.engine.try_eager(outbound, data.len(), |to| data.pack(0, to));
+        self.is_level = self.is_level && self.engine.try_eager(outbound, data);
         if !self.is_level {
             Steps::send(&mut self.running.plan, to, data);
         }

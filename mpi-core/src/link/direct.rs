@@ -1,15 +1,61 @@
 //! A peer on a lossless fabric. Frames need no number, so only transfers have state.
 
 use super::transfers::{Ended, Transfers};
+use super::{Links, Route};
+use crate::Buffer;
 use crate::journal::Journal;
-use fabric_trait::{Fabric, FabricError, LinkError, Rank, Work, WorkId};
+use fabric_trait::{Fabric, FabricError, Label, LinkError, Rank, Work, WorkId};
 use std::collections::VecDeque;
+
+/// The longest payload that is copied without a call.
+const LONGEST_INLINE: usize = 32;
 
 pub(super) struct Direct {
     pub fabric: usize,
     pub transfers: Transfers,
     /// A transfer was refused, as all later ones would be.
     pub refused: bool,
+}
+
+impl<F: Fabric> Links<F> {
+    /// As [`Links::try_send`], for a frame of `head` and then some of a buffer's bytes.
+    #[inline(always)]
+    pub fn try_send_payload(
+        &mut self,
+        journal: &mut Journal,
+        to: Rank,
+        label: Label,
+        head: &[u8],
+        (buffer, offset, len): (&Buffer, usize, usize),
+    ) -> bool {
+        if len > LONGEST_INLINE
+            && let Some(sent) = self.try_gather(to, label, head, (buffer, offset, len))
+        {
+            return sent;
+        }
+        self.try_send(journal, to, head.len() + len, label, |frame| {
+            let (front, rest) = frame.split_at_mut(head.len());
+            front.copy_from_slice(head);
+            buffer.pack(offset, rest);
+        })
+    }
+
+    /// Leaves the copying to the fabric, if the frame is not kept and the bytes are in one piece.
+    #[inline(never)]
+    fn try_gather(
+        &mut self,
+        to: Rank,
+        label: Label,
+        head: &[u8],
+        (buffer, offset, len): (&Buffer, usize, usize),
+    ) -> Option<bool> {
+        let Route::Direct(direct) = &self.channels.get(to)?.route else { return None };
+        let start = buffer.as_contiguous().filter(|_| offset + len <= buffer.len())?;
+        // SAFETY: the bytes lie in the buffer, which its maker keeps valid.
+        let payload = unsafe { std::slice::from_raw_parts(start.add(offset), len) };
+        let work = Work { id: WorkId(0), signalled: false, label };
+        Some(self.shared.fabrics[direct.fabric].post_gathered(to, head, payload, work).is_ok())
+    }
 }
 
 impl Direct {

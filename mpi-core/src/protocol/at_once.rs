@@ -7,6 +7,8 @@ use crate::link::Polled;
 use crate::{Buffer, Communicator, Engine, Envelope, Event, Pattern, Status};
 use fabric_trait::{Fabric, Rank};
 
+const LONGEST: usize = 16 << 10;
+
 /// Whether to poll once more. The driver's answer bounds every loop here.
 pub trait Patience: FnMut() -> bool {}
 
@@ -39,7 +41,7 @@ impl<F: Fabric> Engine<F> {
         patience: &mut impl Patience,
     ) -> Option<Status> {
         // A long message is announced, and an announcement is best met by a posted receive.
-        if buffer.len() >= self.config().copy_threshold || self.must_post(pattern) {
+        if buffer.len() > LONGEST || self.must_post(pattern) {
             return None;
         }
         loop {

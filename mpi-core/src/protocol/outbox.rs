@@ -143,10 +143,8 @@ impl<F: Fabric> Engine<F> {
             && let Some(stream) = peer.outbox.streams.front_mut()
         {
             if let Some(send) = self.requests.send_mut(stream.send) {
-                let (offset, len) = (
-                    stream.offset,
-                    (stream.end - stream.offset).min(peer.frame_size - wire::PIECE),
-                );
+                let room = wire::whole_lines(peer.frame_size - wire::PIECE);
+                let (offset, len) = (stream.offset, room.min(stream.end - stream.offset));
                 let piece = Piece {
                     kind: wire::DATA,
                     receive: stream.receive,
@@ -155,8 +153,8 @@ impl<F: Fabric> Engine<F> {
                     ..Piece::default()
                 };
                 let label = Label { message: send.message, step: Step::Data, attempt: 0 };
-                let fill = |frame: &mut [u8]| send.buffer.pack(offset, wire::write(frame, &piece));
-                if !self.links.try_send(&mut self.journal, to, wire::PIECE + len, label, fill) {
+                let (head, payload) = (bytemuck::bytes_of(&piece), (&send.buffer, offset, len));
+                if !self.links.try_send_payload(&mut self.journal, to, label, head, payload) {
                     break;
                 }
                 frames += 1;

@@ -36,7 +36,7 @@ pub(crate) struct Arrived {
     pub arrival: Arrival,
     /// Set where the sender waits to hear of the match.
     pub(super) announcement: Option<Box<Announcement>>,
-    /// Whole, or empty while it waits at the sender.
+    /// What does not wait at the sender.
     pub(super) payload: SmallVec<[u8; 32]>,
 }
 
@@ -252,8 +252,8 @@ impl<F: Fabric> Engine<F> {
             status.error = Some(truncation(envelope, len, room));
         }
         match announcement {
-            Some(announcement) if payload.len() < len && status.len > 0 => {
-                return self.start_fetch(id, arrival, announcement, status);
+            Some(announcement) if payload.len() < status.len => {
+                return self.start_fetch(id, arrival, announcement, payload, status);
             }
             _ => receive.buffer.unpack(0, &payload[..status.len]),
         }

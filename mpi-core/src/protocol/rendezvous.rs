@@ -95,6 +95,7 @@ impl<F: Fabric> Engine<F> {
         id: RequestId,
         arrival: Arrival,
         announcement: &Announcement,
+        carried: &[u8],
         status: Status,
     ) {
         let (Arrival { from, message, .. }, len) = (arrival, status.len);
@@ -118,7 +119,14 @@ impl<F: Fabric> Engine<F> {
         let send = announcement.send;
         receive.fetch =
             Some(Box::new(Fetch { from, message, send, missing: len, registration, status }));
-        let Some(registration) = registration else { return self.pull(id, 0, len, None) };
+        let Some(registration) = registration else {
+            // The sender goes on while what it has sent so far is unpacked.
+            self.pull(id, carried.len(), len - carried.len(), None);
+            if let Some(receive) = self.requests.receive_mut(id) {
+                receive.buffer.unpack(0, carried);
+            }
+            return self.count_fetched(id, carried.len());
+        };
         // Only a lossless link is sure to have no late write, so only there may the sender write.
         let is_split = registration.path.lossless && len >= self.config().split_threshold.max(2);
         let own_share = if is_split { len / 2 } else { len };

@@ -113,7 +113,7 @@ impl<F: Fabric> Engine<F> {
         owner: Owner,
     ) -> RequestId {
         if (mode == SendMode::Standard || planted!(self.config(), EagerSynchronous))
-            && self.try_eager(outbound, buffer.len(), |to| buffer.pack(0, to))
+            && self.try_eager(outbound, &buffer)
         {
             return RequestId::DONE;
         }
@@ -122,13 +122,8 @@ impl<F: Fabric> Engine<F> {
 
     /// Sends a whole message at once, if it is small and nothing waits before it.
     #[inline(always)]
-    pub(crate) fn try_eager(
-        &mut self,
-        outbound: Outbound,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        let Outbound { to, envelope, signature } = outbound;
+    pub(crate) fn try_eager(&mut self, outbound: Outbound, buffer: &Buffer) -> bool {
+        let (Outbound { to, envelope, signature }, len) = (outbound, buffer.len());
         let Some(peer) = self.peers.get_mut(to) else { return false };
         let must_queue =
             !peer.outbox.ordered.is_empty() && !planted!(self.links.config(), Overtaking);
@@ -138,8 +133,8 @@ impl<F: Fabric> Engine<F> {
         let message = peer.messages_sent;
         let label = Label { message, step: Step::Eager, attempt: 0 };
         let header = Header::new(wire::EAGER, envelope, signature);
-        let fill = |frame: &mut [u8]| fill(wire::write(frame, &header));
-        if !self.links.try_send(&mut self.journal, to, wire::HEADER + len, label, fill) {
+        let head = bytemuck::bytes_of(&header);
+        if !self.links.try_send_payload(&mut self.journal, to, label, head, (buffer, 0, len)) {
             return false;
         }
         peer.messages_sent = message.wrapping_add(1);
@@ -190,13 +185,13 @@ impl<F: Fabric> Engine<F> {
         let label = |step| Label { message: send.message, step, attempt: 0 };
         if send.mode == SendMode::Standard && len <= eager_limit {
             let header = Header::new(wire::EAGER, envelope, signature);
-            let fill = |frame: &mut [u8]| send.buffer.pack(0, wire::write(frame, &header));
-            let sent = self.links.try_send(
+            let (head, payload) = (bytemuck::bytes_of(&header), (&send.buffer, 0, len));
+            let sent = self.links.try_send_payload(
                 &mut self.journal,
                 to,
-                wire::HEADER + len,
                 label(Step::Eager),
-                fill,
+                head,
+                payload,
             );
             if sent {
                 self.end_send(to, id, false);
@@ -204,7 +199,7 @@ impl<F: Fabric> Engine<F> {
             return sent;
         }
         let label = label(Step::Announce);
-        let with_payload = len <= eager_limit.min(frame_size - wire::HEADER - wire::ANNOUNCEMENT);
+        let room = eager_limit.min(frame_size - wire::HEADER - wire::ANNOUNCEMENT);
         let is_small = len <= self.links.config().eager_limit.min(frame_size - wire::HEADER);
         if throttled
             && is_small
@@ -216,7 +211,7 @@ impl<F: Fabric> Engine<F> {
             return self.post_message(to, copy);
         }
         let Some(send) = self.requests.send_mut(id) else { return true };
-        if !with_payload && send.copy.is_none() && send.registration.is_none() {
+        if len > room && send.copy.is_none() && send.registration.is_none() {
             send.registration = Registration::new(
                 &mut self.links,
                 &mut self.journal,
@@ -234,12 +229,17 @@ impl<F: Fabric> Engine<F> {
             address: remote.address,
             key: remote.key,
         };
+        let mut head = [0; wire::HEADER + wire::ANNOUNCEMENT];
         let header = Header::new(wire::ANNOUNCE, envelope, signature);
-        let fill = |frame: &mut [u8]| {
-            send.buffer.pack(0, wire::write(wire::write(frame, &header), &announcement));
+        wire::write(wire::write(&mut head, &header), &announcement);
+        // The start of a payload that will be pulled keeps the receiver busy until more comes.
+        let carried = match send.registration {
+            None if len <= room => len,
+            None if !throttled => wire::whole_lines(room),
+            _ => 0,
         };
-        let frame_len = wire::HEADER + wire::ANNOUNCEMENT + if with_payload { len } else { 0 };
-        if !self.links.try_send(&mut self.journal, to, frame_len, label, fill) {
+        let payload = (&send.buffer, 0, carried);
+        if !self.links.try_send_payload(&mut self.journal, to, label, &head, payload) {
             return false;
         }
         send.announced = true;

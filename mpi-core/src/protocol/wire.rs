@@ -6,7 +6,8 @@ use fabric_trait::{FabricKind, RemoteAddress};
 
 /// A whole message: [`Header`], then the payload.
 pub const EAGER: u32 = 1;
-/// A message that waits for its match: [`Header`], [`Announcement`], then the payload if small.
+/// A message that waits for its match: [`Header`], [`Announcement`], then none, some or all of
+/// the payload.
 pub const ANNOUNCE: u32 = 2;
 /// The kinds from here on start with a [`Piece`]. This one asks the sender for part of a payload.
 pub const PULL: u32 = 3;
@@ -82,6 +83,11 @@ impl Announcement {
     pub fn remote(&self) -> RemoteAddress {
         RemoteAddress { address: self.address, key: self.key }
     }
+}
+
+/// As much of `room` as keeps the pieces of a payload aligned alike.
+pub fn whole_lines(room: usize) -> usize {
+    if room < 64 { room } else { room / 64 * 64 }
 }
 
 pub fn fabric_code(kind: FabricKind) -> u32 {
