@@ -1,1 +1,38 @@
-//! Keel's C interface, with the MPICH ABI.
+//! `libmpi.so.12`: MPI for C and Fortran, with the MPICH ABI. Its job is handles and argument
+//! checks; `mpi-runtime` and `mpi-sim` do the rest.
+//!
+//! `table/functions.txt` names the module of each function, and the entry points are generated
+//! from it. Read `point_to_point/send.rs` first, then `argument/` and `handle.rs`.
+//!
+//! The rules that make it sound, which the `unsafe` blocks cite:
+//!
+//! 1. A pointer that the program passes, unless null or one of MPI's special addresses, is valid
+//!    for what MPI says the call does with it, and for as long as MPI says.
+//! 2. A callback has the signature that MPI gives it.
+//! 3. No handle is freed while a call that was given it is still checking its arguments or is
+//!    taking part in a collective.
+//! 4. A panic ends the job in its hook, so only the program's own exceptions unwind.
+
+#![allow(clippy::too_many_arguments, reason = "MPI decides the signatures")]
+
+mod argument;
+mod attribute;
+mod communicator;
+mod datatype;
+mod environment;
+mod error;
+mod exports;
+mod fortran;
+mod handle;
+mod info;
+mod lifecycle;
+mod point_to_point;
+mod request;
+mod state;
+mod status;
+mod window;
+
+#[allow(dead_code, reason = "the table has every constant of the ABI")]
+mod constants {
+    include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+}

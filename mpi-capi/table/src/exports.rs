@@ -24,9 +24,15 @@ pub fn rust_constants() -> String {
 }
 
 /// The entry points of C, or those of Fortran.
-pub fn rust_exports(fortran: bool) -> String {
+pub fn rust_exports(fortran: bool, is_written: &dyn Fn(&str, &str) -> bool) -> String {
     let mut source = String::new();
-    for function in functions() {
+    for mut function in functions() {
+        if !is_written(function.module, &function.implementation) {
+            if function.returns.is_some() {
+                continue;
+            }
+            function.module = "unsupported";
+        }
         for binding in function.bindings() {
             if fortran == (binding == Binding::Fortran) {
                 source += &entry_points(&function, binding);
@@ -69,9 +75,9 @@ fn entry_points(function: &Function, binding: Binding) -> String {
     let (name, prefix) = (function.symbol(binding), if fortran { 'p' } else { 'P' });
     format!(
         "#[unsafe(no_mangle)]\n#[inline(never)]\n\
-         unsafe extern \"C\" fn {prefix}{name}({list}) -> {value} {{ unsafe {{ {body} }} }}\n\
+         unsafe extern \"C-unwind\" fn {prefix}{name}({list}) -> {value} {{ unsafe {{ {body} }} }}\n\
          #[unsafe(no_mangle)]\n\
-         unsafe extern \"C\" fn {name}({list}) -> {value} {{ unsafe {{ {prefix}{name}({names}) }} }}\n"
+         unsafe extern \"C-unwind\" fn {name}({list}) -> {value} {{ unsafe {{ {prefix}{name}({names}) }} }}\n"
     )
 }
 
@@ -190,8 +196,8 @@ fn argument(parameter: &Parameter, binding: Binding) -> String {
         _ if parameter.is_callback() => name.to_owned(),
         ("buffer", _) => format!("Address::new({})", translated("buffer")),
         ("string", _) => match (input, fortran) {
-            (true, false) => format!("c_text({name})"),
-            (true, true) => format!("fortran::text({name}, {name}_length)"),
+            (true, false) => format!("&c_text({name})"),
+            (true, true) => format!("&fortran::text({name}, {name}_length)"),
             (false, false) => format!("TextOut::new({name}, None)"),
             (false, true) => format!("TextOut::new({name}, Some({name}_length))"),
         },

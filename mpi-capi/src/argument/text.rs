@@ -1,0 +1,47 @@
+//! Strings, in and out.
+
+use crate::error::{Result, fail};
+use std::borrow::Cow;
+use std::ffi::CStr;
+
+/// # Safety
+/// It must point to a C string that outlives the call.
+pub unsafe fn c_text<'a>(start: *mut u8) -> Cow<'a, str> {
+    // SAFETY: as the caller promised.
+    unsafe { CStr::from_ptr(start.cast()) }.to_string_lossy()
+}
+
+/// Where to store a string.
+pub struct TextOut {
+    start: *mut u8,
+    /// Fortran says how long its variable is, and pads it with blanks.
+    fortran_len: Option<usize>,
+}
+
+impl TextOut {
+    /// # Safety
+    /// Unless null, it must be valid during the call for the length that MPI gives it.
+    pub unsafe fn new(start: *mut u8, fortran_len: Option<usize>) -> Self {
+        Self { start, fortran_len }
+    }
+
+    pub fn is_fortran(&self) -> bool {
+        self.fortran_len.is_some()
+    }
+
+    /// Stores as much as fits a C array of `room` bytes with its terminator, and returns how much.
+    pub fn set(&self, text: &str, room: i32) -> Result<i32> {
+        if self.start.is_null() {
+            return fail!(Arg, "the string to be filled in is a null pointer");
+        }
+        let most = usize::try_from(room - 1).unwrap_or(0);
+        let len = text.len().min(most).min(self.fortran_len.unwrap_or(most));
+        let (filler, end) = self.fortran_len.map_or((0, len + 1), |whole| (b' ', whole));
+        // SAFETY: rule 1.
+        unsafe {
+            self.start.copy_from(text.as_ptr(), len);
+            self.start.add(len).write_bytes(filler, end - len);
+        }
+        Ok(len as i32)
+    }
+}

@@ -1,0 +1,94 @@
+//! Datatypes' handles.
+
+use crate::attribute::Attributes;
+use crate::constants::{DATATYPE_NAMES, MPI_DATATYPE_NULL};
+use crate::error::{Result, fail};
+use crate::handle::{Object, Table};
+use mpi_core::{Basic, Datatype, ErrorClass};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub static TABLE: Table<Type> = Table::new();
+
+pub struct Type {
+    pub core: Datatype,
+    pub is_committed: AtomicBool,
+    pub name: Mutex<String>,
+    pub attributes: Attributes,
+}
+
+impl Object for Type {
+    const NULL: i32 = MPI_DATATYPE_NULL;
+    const NULL_NAME: &str = "MPI_DATATYPE_NULL";
+    const NOUN: &str = "datatype";
+    const CLASS: ErrorClass = ErrorClass::Type;
+
+    fn predefined() -> Vec<(i32, Self)> {
+        let object = |&basic: &Basic| {
+            let (core, name) = (basic.into(), Mutex::new(basic.name().to_owned()));
+            let (is_committed, attributes) = (AtomicBool::new(true), Attributes::default());
+            Some((handle_of(basic)?, Self { core, is_committed, name, attributes }))
+        };
+        Basic::ALL.iter().filter_map(object).collect()
+    }
+}
+
+/// The ABI has no handle for some predefined types.
+pub const fn handle_of(basic: Basic) -> Option<i32> {
+    let mut at = 0;
+    while at < DATATYPE_NAMES.len() {
+        let (handle, name) = DATATYPE_NAMES[at];
+        if handle != MPI_DATATYPE_NULL && is_same(name.as_bytes(), basic.name().as_bytes()) {
+            return Some(handle);
+        }
+        at += 1;
+    }
+    None
+}
+
+const fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match (a, b) {
+        ([x, a @ ..], [y, b @ ..]) => *x == *y && is_same(a, b),
+        _ => a.is_empty() && b.is_empty(),
+    }
+}
+
+/// The predefined types with no gaps, by the low byte of their handles. The next byte is the size.
+static DENSE: [(i32, Basic); 256] = {
+    let mut dense = [(0, Basic::Byte); 256];
+    // Every empty place must hold a handle with another low byte than its own.
+    dense[0].0 = 1;
+    let mut at = 0;
+    while at < Basic::ALL.len() {
+        if let Some(handle @ 0..) = handle_of(Basic::ALL[at]) {
+            dense[handle as u8 as usize] = (handle, Basic::ALL[at]);
+        }
+        at += 1;
+    }
+    dense
+};
+
+/// A predefined type with no gaps, and its size.
+#[inline(always)]
+pub fn dense(handle: i32) -> Option<(Basic, usize)> {
+    let (known, basic) = DENSE[usize::from(handle as u8)];
+    (known == handle).then_some((basic, usize::from((handle >> 8) as u8)))
+}
+
+/// Any datatype, committed or not.
+#[inline]
+pub fn get(handle: i32) -> Result<Datatype> {
+    match dense(handle) {
+        Some((basic, _)) => Ok(basic.into()),
+        None => Ok(TABLE.get(handle)?.core.clone()),
+    }
+}
+
+/// A datatype that data may be moved with.
+#[inline]
+pub fn committed(handle: i32) -> Result<Datatype> {
+    if dense(handle).is_none() && !TABLE.get(handle)?.is_committed.load(Relaxed) {
+        return fail!(Type, "the datatype has not been given to MPI_Type_commit");
+    }
+    get(handle)
+}

@@ -1,0 +1,180 @@
+//! Error handlers.
+
+use super::{Facts, Failure, Result, Scope, codes, end_job, fail};
+use crate::argument::Callback;
+use crate::constants::*;
+use crate::handle::{Object, Table};
+use crate::state::lock;
+use crate::{communicator, window};
+use mpi_core::ErrorClass;
+use std::cell::Cell;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
+
+type Function = unsafe extern "C-unwind" fn(*mut i32, *mut i32, ...);
+
+static TABLE: Table<UserHandler> = Table::new();
+
+/// The program compares handles, so one keeps its value while anything refers to it.
+struct UserHandler {
+    function: Function,
+    is_for_windows: bool,
+    /// The program's handles, and the [`Handler`]s.
+    references: AtomicUsize,
+    /// The program's alone, so that freeing it too often cannot take it from an object.
+    held: AtomicI32,
+}
+
+impl Object for UserHandler {
+    const NULL: i32 = MPI_ERRHANDLER_NULL;
+    const NULL_NAME: &str = "MPI_ERRHANDLER_NULL";
+    const NOUN: &str = "error handler";
+    const CLASS: ErrorClass = ErrorClass::Arg;
+}
+
+/// A counted reference to a handler.
+pub(super) struct Handler(i32);
+
+impl Handler {
+    pub const FATAL: Self = Self(MPI_ERRORS_ARE_FATAL);
+
+    fn new(handle: i32, for_window: bool) -> Result<Self> {
+        if !is_predefined(handle) && TABLE.get(handle)?.is_for_windows != for_window {
+            return fail!(Arg, "the error handler was made for another kind of object");
+        }
+        Ok(Self::counted(handle))
+    }
+
+    fn counted(handle: i32) -> Self {
+        TABLE.find(handle).map(|user| user.references.fetch_add(1, Ordering::Relaxed));
+        Self(handle)
+    }
+
+    fn give_to_program(self) -> i32 {
+        TABLE.find(self.0).map(|user| user.held.fetch_add(1, Ordering::Relaxed));
+        std::mem::ManuallyDrop::new(self).0
+    }
+
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.0, MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT)
+    }
+
+    /// Returns the code, which the handler may have changed.
+    pub fn call(&self, mut object: i32, mut code: i32) -> i32 {
+        if let Some(user) = TABLE.find(self.0) {
+            // SAFETY: rule 2. As in MPICH, the further arguments are one null pointer.
+            unsafe { (user.function)(&mut object, &mut code, std::ptr::null::<u8>()) };
+        }
+        code
+    }
+}
+
+impl Drop for Handler {
+    fn drop(&mut self) {
+        if TABLE.find(self.0).is_some_and(|it| it.references.fetch_sub(1, Ordering::AcqRel) == 1) {
+            drop(TABLE.remove(self.0));
+        }
+    }
+}
+
+fn is_predefined(handle: i32) -> bool {
+    matches!(handle, MPI_ERRORS_ARE_FATAL | MPI_ERRORS_RETURN | MPI_ERRORS_ABORT)
+}
+
+/// The error handler of a communicator or window. The default is fatal, and a clone inherits.
+pub struct Handling(Mutex<Handler>);
+
+impl Handling {
+    pub(super) fn get(&self) -> Handler {
+        Handler::counted(lock(&self.0).0)
+    }
+
+    fn set(&self, handler: Handler) {
+        *lock(&self.0) = handler;
+    }
+}
+
+impl Default for Handling {
+    fn default() -> Self {
+        Self(Mutex::new(Handler::FATAL))
+    }
+}
+
+impl Clone for Handling {
+    fn clone(&self) -> Self {
+        Self(Mutex::new(self.get()))
+    }
+}
+
+fn create(function: Callback, is_for_windows: bool, handle: &Cell<i32>) -> Result {
+    let Some(function) = function else { return fail!(Arg, "the function is a null pointer") };
+    // SAFETY: rule 2.
+    let function =
+        unsafe { std::mem::transmute::<unsafe extern "C-unwind" fn(), Function>(function) };
+    let (references, held) = (AtomicUsize::new(1), AtomicI32::new(1));
+    handle.set(TABLE.insert(UserHandler { function, is_for_windows, references, held })?);
+    Ok(())
+}
+
+fn call(name: &str, scope: Scope, code: i32) {
+    let (handler, handle) = scope.handler();
+    if handler.is_fatal() {
+        let words = codes::words(code).unwrap_or_default();
+        let message = format!("the program raised the error code {code} ({words})");
+        end_job(name, &Failure(Box::new(Facts { code, message, is_users: true, scope: None })));
+    }
+    handler.call(handle, code);
+}
+
+pub fn comm_create_errhandler(function: Callback, handle: &Cell<i32>) -> Result {
+    create(function, false, handle)
+}
+
+pub fn comm_set_errhandler(comm: i32, handler: i32) -> Result {
+    communicator::TABLE.get(comm)?.handling.set(Handler::new(handler, false)?);
+    Ok(())
+}
+
+pub fn comm_get_errhandler(comm: i32, handler: &Cell<i32>) -> Result {
+    handler.set(communicator::TABLE.get(comm)?.handling.get().give_to_program());
+    Ok(())
+}
+
+pub fn comm_call_errhandler(comm: i32, code: i32) -> Result {
+    communicator::TABLE.get(comm)?;
+    call("MPI_Comm_call_errhandler", Scope::Comm(comm), code);
+    Ok(())
+}
+
+pub fn win_create_errhandler(function: Callback, handle: &Cell<i32>) -> Result {
+    create(function, true, handle)
+}
+
+pub fn win_set_errhandler(win: i32, handler: i32) -> Result {
+    window::TABLE.get(win)?.handling.set(Handler::new(handler, true)?);
+    Ok(())
+}
+
+pub fn win_get_errhandler(win: i32, handler: &Cell<i32>) -> Result {
+    handler.set(window::TABLE.get(win)?.handling.get().give_to_program());
+    Ok(())
+}
+
+pub fn win_call_errhandler(win: i32, code: i32) -> Result {
+    window::TABLE.get(win)?;
+    call("MPI_Win_call_errhandler", Scope::Win(win), code);
+    Ok(())
+}
+
+pub fn errhandler_free(handle: &Cell<i32>) -> Result {
+    if !is_predefined(handle.get()) {
+        let one_less = |held: i32| (held > 0).then(|| held - 1);
+        let held = &TABLE.get(handle.get())?.held;
+        if held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_less).is_err() {
+            return Err(Table::<UserHandler>::invalid(handle.get()));
+        }
+        drop(Handler(handle.get()));
+    }
+    handle.set(MPI_ERRHANDLER_NULL);
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! What happens when a call fails: it gets a code, and the right object's handler hears of it.
+
+pub mod codes;
+pub mod handlers;
+
+pub use handlers::Handling;
+
+use crate::constants::{MPI_COMM_SELF, MPI_COMM_WORLD, MPI_ERR_OTHER};
+use crate::state::{is_running, started};
+use crate::{communicator, window};
+use handlers::Handler;
+use mpi_core::ErrorClass;
+use mpi_core::report::{Report, Verdict};
+
+pub type Result<T = ()> = std::result::Result<T, Failure>;
+
+/// `fail!(Rank, "format", ...)` is an `Err` of that class.
+macro_rules! fail {
+    ($class:ident, $($message:tt)*) => {
+        Err($crate::error::Failure::formatted(mpi_core::ErrorClass::$class, format_args!($($message)*)))
+    };
+}
+pub(crate) use fail;
+
+/// Why a call failed. It is one word, so that success costs nothing.
+pub struct Failure(Box<Facts>);
+
+struct Facts {
+    /// A class, or whatever a callback of the user's returned.
+    code: i32,
+    message: String,
+    is_users: bool,
+    scope: Option<Scope>,
+}
+
+/// The object whose error handler hears of a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Comm(i32),
+    Win(i32),
+    Process,
+}
+
+impl Failure {
+    #[cold]
+    #[inline(never)]
+    pub fn new(class: ErrorClass, message: String) -> Self {
+        Self(Box::new(Facts { code: codes::of(class), message, is_users: false, scope: None }))
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn formatted(class: ErrorClass, message: std::fmt::Arguments) -> Self {
+        Self::new(class, message.to_string())
+    }
+
+    /// Passes on the code that the user's callback `what` returned, unless that is success.
+    pub fn check_callback(code: i32, what: &str) -> Result {
+        if code == 0 {
+            return Ok(());
+        }
+        let message = format!("{what} returned the error code {code}");
+        Err(Self(Box::new(Facts { code, message, is_users: true, scope: None })))
+    }
+
+    /// Sends it to this object's handler, whatever the call's arguments are.
+    pub fn within(mut self, scope: Scope) -> Self {
+        self.0.scope = Some(scope);
+        self
+    }
+
+    /// The code that the program sees for a failure of `call`.
+    pub fn code(&self, call: &str) -> i32 {
+        match &*self.0 {
+            Facts { is_users: true, code, .. } => *code,
+            Facts { code, message, .. } => codes::remember(*code, format!("{call}: {message}")),
+        }
+    }
+
+    /// The failure of a call that completes many requests, of which this is the first to fail.
+    pub fn in_status(mut self, index: usize) -> Self {
+        let class = codes::class_name(self.0.code);
+        self.0.message = format!("request {index} failed with {class}: {}", self.0.message);
+        (self.0.code, self.0.is_users) = (codes::of(ErrorClass::InStatus), false);
+        self
+    }
+}
+
+impl From<mpi_core::Error> for Failure {
+    #[cold]
+    fn from(error: mpi_core::Error) -> Self {
+        Self::new(error.class, error.message)
+    }
+}
+
+impl From<Box<mpi_core::Error>> for Failure {
+    #[cold]
+    #[inline(never)]
+    fn from(error: Box<mpi_core::Error>) -> Self {
+        (*error).into()
+    }
+}
+
+impl Scope {
+    /// The handler, and the handle to tell it. A call with no valid object falls to
+    /// `MPI_COMM_SELF` (MPI 4.1, section 9.3), or to the world as in programs older than MPI 4.
+    fn handler(self) -> (Handler, i32) {
+        if !is_running() {
+            return (Handler::FATAL, MPI_COMM_SELF);
+        }
+        let of_comm = |handle| Some((communicator::TABLE.find(handle)?.handling.get(), handle));
+        let own = match self {
+            Self::Comm(handle) => of_comm(handle),
+            Self::Win(handle) => window::TABLE.find(handle).map(|it| (it.handling.get(), handle)),
+            Self::Process => None,
+        };
+        own.or_else(|| of_comm(MPI_COMM_SELF).filter(|(handler, _)| !handler.is_fatal()))
+            .or_else(|| of_comm(MPI_COMM_WORLD))
+            .unwrap_or((Handler::FATAL, MPI_COMM_SELF))
+    }
+}
+
+/// Tells the handler of a failure of `call`, and returns the code if the handler returns.
+#[cold]
+#[inline(never)]
+pub fn raise(call: &str, failure: Failure, scope: Scope) -> i32 {
+    let (handler, handle) = failure.0.scope.unwrap_or(scope).handler();
+    if handler.is_fatal() {
+        end_job(call, &failure);
+    }
+    handler.call(handle, failure.code(call))
+}
+
+fn end_job(call: &str, failure: &Failure) -> ! {
+    let Facts { code, message, .. } = &*failure.0;
+    let class = codes::class_of(*code).unwrap_or(MPI_ERR_OTHER);
+    let (verdict, advice) = codes::verdict(class);
+    let who = started().map(|it| format!(" in rank {} on {}", it.rank(), it.host_name()));
+    let summary = format!("{call} failed{}: {message}", who.unwrap_or_default());
+    let class_name = codes::class_name(class);
+    let mut report =
+        Report::new(verdict, summary).evidence(format!("the error class is {class_name}"));
+    if is_running() {
+        report = report.advice(advice);
+    }
+    abort(&report, class.min(u8::MAX.into()))
+}
+
+/// Ends the job, or only this process if it is in none.
+pub fn abort(report: &Report, status: i32) -> ! {
+    let Some(process) = started() else {
+        eprintln!("{report}");
+        std::process::exit(status)
+    };
+    process.report(report);
+    process.abort(status)
+}
+
+/// Rule 4.
+pub fn end_job_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let who = started().map(|process| format!(" in rank {}", process.rank()));
+        let report =
+            Report::new(Verdict::Internal, format!("Keel failed{}", who.unwrap_or_default()));
+        let report = panic.to_string().lines().fold(report, Report::evidence);
+        // The panic may have come with the launcher's connection locked, so that is left alone.
+        eprintln!("{}", report.advice("This is a bug in Keel. Please report it."));
+        std::process::abort();
+    }));
+}
+
+#[cold]
+#[inline(never)]
+pub fn not_running(call: &str) -> i32 {
+    let when = if started().is_some() { "after MPI_Finalize" } else { "before MPI_Init" };
+    raise(call, Failure::new(ErrorClass::Other, format!("it was called {when}")), Scope::Process)
+}
+
+#[cold]
+#[inline(never)]
+pub fn missing(call: &str, argument: &str, scope: Scope) -> i32 {
+    raise(call, Failure::new(ErrorClass::Arg, format!("{argument} is a null pointer")), scope)
+}
+
+#[cold]
+#[inline(never)]
+pub fn unsupported(call: &str, area: &str, scope: Scope) -> i32 {
+    let message = format!("Keel does not have {call} ({area})");
+    let failure = Failure::new(ErrorClass::UnsupportedOperation, message);
+    // Errors in the tools interface and on files return by default (MPI 4.1, 15.3.10 and 14.7).
+    // Many programs ignore what a file call returns, so those are also told to the user.
+    if call.starts_with("MPI_T_") {
+        return failure.code(call);
+    }
+    if call.starts_with("MPI_File_") {
+        static TOLD: std::sync::Once = std::sync::Once::new();
+        let warning = Report::warning(format!("{call} failed: {}", failure.0.message));
+        TOLD.call_once(|| eprintln!("{warning}"));
+        return failure.code(call);
+    }
+    raise(call, failure, scope)
+}

@@ -1,0 +1,167 @@
+//! Info objects.
+
+use crate::argument::{TextOut, natural};
+use crate::constants::{MPI_INFO_ENV, MPI_INFO_NULL, MPI_MAX_INFO_KEY, MPI_MAX_INFO_VAL};
+use crate::error::{Result, fail};
+use crate::handle::{Object, Table};
+use crate::state::{lock, started};
+use mpi_core::ErrorClass;
+use std::cell::Cell;
+use std::sync::Mutex;
+
+static TABLE: Table<Info> = Table::new();
+
+/// Keys and their values, in the order in which the keys were first set.
+pub type Pairs = Vec<(String, String)>;
+
+struct Info(Mutex<Pairs>);
+
+impl Object for Info {
+    const NULL: i32 = MPI_INFO_NULL;
+    const NULL_NAME: &str = "MPI_INFO_NULL";
+    const NOUN: &str = "info object";
+    const CLASS: ErrorClass = ErrorClass::Info;
+
+    fn predefined() -> Vec<(i32, Self)> {
+        vec![(MPI_INFO_ENV, Self(Mutex::new(environment())))]
+    }
+}
+
+/// How this process was started (MPI 4.1, section 11.2.1).
+fn environment() -> Pairs {
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let pairs = [
+        ("command", words.next()),
+        ("argv", words.reduce(|line, word| format!("{line} {word}"))),
+        ("maxprocs", started().map(|process| process.size().to_string())),
+        ("host", started().map(|process| process.host_name())),
+        ("arch", Some(std::env::consts::ARCH.to_owned())),
+        ("wdir", std::env::current_dir().ok().map(|path| path.to_string_lossy().into_owned())),
+    ];
+    let known = pairs.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    known.filter(|(_, value)| value.len() < MPI_MAX_INFO_VAL as usize).collect()
+}
+
+/// Adds what only `MPI_Init` can know, in case the program has looked before.
+pub fn complete_environment() -> Result {
+    *lock(&TABLE.get(MPI_INFO_ENV)?.0) = environment();
+    Ok(())
+}
+
+/// The hints that a call is given. `MPI_INFO_NULL` has none.
+pub fn hints(info: i32) -> Result<Pairs> {
+    if info == MPI_INFO_NULL { Ok(Pairs::new()) } else { Ok(lock(&TABLE.get(info)?.0).clone()) }
+}
+
+/// A new info object for the program.
+pub fn create(pairs: Pairs) -> Result<i32> {
+    TABLE.insert(Info(Mutex::new(pairs)))
+}
+
+/// Changes the value of `key`, or adds it.
+pub fn put(pairs: &mut Pairs, key: &str, value: &str) {
+    match pairs.iter_mut().find(|(known, _)| known == key) {
+        Some((_, old)) => value.clone_into(old),
+        None => pairs.push((key.to_owned(), value.to_owned())),
+    }
+}
+
+fn check_key(key: &str) -> Result {
+    if key.is_empty() || key.len() > MPI_MAX_INFO_KEY as usize {
+        return fail!(InfoKey, "a key has 1 to {MPI_MAX_INFO_KEY} characters, not {}", key.len());
+    }
+    Ok(())
+}
+
+fn find(info: i32, key: &str, flag: &Cell<i32>) -> Result<Option<String>> {
+    let pairs = lock(&TABLE.get(info)?.0);
+    check_key(key)?;
+    let value = pairs.iter().find(|(known, _)| known == key).map(|(_, value)| value.clone());
+    flag.set(value.is_some().into());
+    Ok(value)
+}
+
+pub fn info_create(info: &Cell<i32>) -> Result {
+    create(Pairs::new()).map(|handle| info.set(handle))
+}
+
+pub fn info_create_env(info: &Cell<i32>) -> Result {
+    create(environment()).map(|handle| info.set(handle))
+}
+
+pub fn info_dup(info: i32, copy: &Cell<i32>) -> Result {
+    let pairs = lock(&TABLE.get(info)?.0).clone();
+    create(pairs).map(|handle| copy.set(handle))
+}
+
+pub fn info_free(info: &Cell<i32>) -> Result {
+    TABLE.remove(info.get()).map(|_| info.set(MPI_INFO_NULL))
+}
+
+pub fn info_set(info: i32, key: &str, value: &str) -> Result {
+    let info = TABLE.get(info)?;
+    check_key(key)?;
+    if value.len() > MPI_MAX_INFO_VAL as usize {
+        let len = value.len();
+        return fail!(InfoValue, "a value has at most {MPI_MAX_INFO_VAL} characters, not {len}");
+    }
+    put(&mut lock(&info.0), key, value);
+    Ok(())
+}
+
+pub fn info_delete(info: i32, key: &str) -> Result {
+    let mut pairs = lock(&TABLE.get(info)?.0);
+    check_key(key)?;
+    let Some(at) = pairs.iter().position(|(known, _)| known == key) else {
+        return fail!(InfoNoKey, "the info object has no key {key:?}");
+    };
+    pairs.remove(at);
+    Ok(())
+}
+
+pub fn info_get(info: i32, key: &str, most: i32, value: TextOut, flag: &Cell<i32>) -> Result {
+    natural(most, ErrorClass::Arg, "valuelen")?;
+    if let Some(found) = find(info, key, flag)? {
+        value.set(&found, most.saturating_add(1))?;
+    }
+    Ok(())
+}
+
+pub fn info_get_string(
+    info: i32,
+    key: &str,
+    room: &Cell<i32>,
+    value: TextOut,
+    flag: &Cell<i32>,
+) -> Result {
+    natural(room.get(), ErrorClass::Arg, "buflen")?;
+    if let Some(found) = find(info, key, flag)? {
+        // Only in C does the length count a terminator.
+        let terminator = i32::from(!value.is_fortran());
+        if room.get() > 0 {
+            value.set(&found, room.get().saturating_add(1 - terminator))?;
+        }
+        room.set(found.len() as i32 + terminator);
+    }
+    Ok(())
+}
+
+pub fn info_get_valuelen(info: i32, key: &str, len: &Cell<i32>, flag: &Cell<i32>) -> Result {
+    if let Some(found) = find(info, key, flag)? {
+        len.set(found.len() as i32);
+    }
+    Ok(())
+}
+
+pub fn info_get_nkeys(info: i32, keys: &Cell<i32>) -> Result {
+    keys.set(lock(&TABLE.get(info)?.0).len() as i32);
+    Ok(())
+}
+
+pub fn info_get_nthkey(info: i32, n: i32, key: TextOut) -> Result {
+    let pairs = lock(&TABLE.get(info)?.0);
+    match usize::try_from(n).ok().and_then(|n| pairs.get(n)) {
+        Some((found, _)) => key.set(found, MPI_MAX_INFO_KEY + 1).map(drop),
+        None => fail!(Arg, "n is {n}, but the info object has {} keys", pairs.len()),
+    }
+}

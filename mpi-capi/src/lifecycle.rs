@@ -1,0 +1,77 @@
+//! Joining the job, and leaving it.
+
+use crate::constants::{MPI_COMM_SELF, MPI_COMM_WORLD, MPI_THREAD_MULTIPLE, MPI_THREAD_SINGLE};
+use crate::error::{self, Result, fail};
+use crate::point_to_point::buffered;
+use crate::state::{self, is_running, process, started};
+use crate::{communicator, environment, info};
+use mpi_core::report::{Report, Verdict};
+use mpi_runtime::{Process, Start, ThreadLevel};
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::thread::{self, ThreadId};
+
+/// In the order of their values in the ABI.
+const LEVELS: [ThreadLevel; 4] =
+    [ThreadLevel::Single, ThreadLevel::Funneled, ThreadLevel::Serialized, ThreadLevel::Multiple];
+
+/// The thread that called `MPI_Init`, and the level that it asked for.
+static MAIN: OnceLock<(ThreadId, i32)> = OnceLock::new();
+
+pub fn init() -> Result {
+    init_thread(MPI_THREAD_SINGLE, &Cell::new(0))
+}
+
+pub fn init_thread(required: i32, provided: &Cell<i32>) -> Result {
+    let level = required.clamp(MPI_THREAD_SINGLE, MPI_THREAD_MULTIPLE);
+    if MAIN.set((thread::current().id(), level)).is_err() {
+        return fail!(Other, "MPI can be initialised only once");
+    }
+    error::end_job_on_panic();
+    // On an error the user has been told, and the launcher is ending the job.
+    let process = Process::start(Start { thread_level: LEVELS[level as usize] })
+        .unwrap_or_else(|_| std::process::exit(1));
+    environment::hand_over_clock();
+    state::begin(process);
+    provided.set(level);
+    info::complete_environment()
+}
+
+pub fn initialized(flag: &Cell<i32>) -> Result {
+    flag.set(started().is_some().into());
+    Ok(())
+}
+
+pub fn finalize() -> Result {
+    // Libraries clean up in these callbacks, where MPI must still work (MPI 4.1, section 11.2.4).
+    for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
+        communicator::TABLE.get(comm)?.attributes.clear(comm)?;
+    }
+    buffered::flush("MPI_Finalize");
+    process().finalize();
+    state::end();
+    Ok(())
+}
+
+pub fn finalized(flag: &Cell<i32>) -> Result {
+    flag.set((started().is_some() && !is_running()).into());
+    Ok(())
+}
+
+/// It ends the whole job, whatever the communicator.
+pub fn abort(_comm: i32, code: i32) -> Result {
+    let who = started().map(|it| format!("rank {} on {}", it.rank(), it.host_name()));
+    let who = who.as_deref().unwrap_or("the program");
+    let summary = format!("{who} called MPI_Abort with the code {code}");
+    error::abort(&Report::new(Verdict::RankFailed, summary), code)
+}
+
+pub fn query_thread(provided: &Cell<i32>) -> Result {
+    provided.set(MAIN.get().map_or(MPI_THREAD_SINGLE, |(_, level)| *level));
+    Ok(())
+}
+
+pub fn is_thread_main(flag: &Cell<i32>) -> Result {
+    flag.set(MAIN.get().is_some_and(|(main, _)| *main == thread::current().id()).into());
+    Ok(())
+}

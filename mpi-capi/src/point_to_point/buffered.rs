@@ -1,0 +1,131 @@
+//! Sends of a copy. The copies are Keel's own memory: the buffer that the program attaches only
+//! sets their limit, so it is never too broken up for a message that would fit.
+
+use super::Destination;
+use crate::argument::{Address, IntegerOut, natural};
+use crate::constants::MPI_BSEND_OVERHEAD;
+use crate::error::{Result, fail};
+use crate::state::{enter, lock};
+use mpi_core::{Buffer, Communicator, ErrorClass, RequestId, SendMode, Wait};
+use mpi_runtime::Call;
+use std::cell::Cell;
+use std::sync::Mutex;
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { attached: None, used: 0, sends: Vec::new(), kept: 0 });
+
+struct Pool {
+    /// Its address and size.
+    attached: Option<(usize, usize)>,
+    used: usize,
+    sends: Vec<InFlight>,
+    /// The sends that the last sweep left. The next is due at twice as many.
+    kept: usize,
+}
+
+struct InFlight {
+    id: RequestId,
+    charge: usize,
+    _copy: Copied,
+}
+
+impl Pool {
+    fn sweep(&mut self, call: &mut Call) {
+        for ended in self.sends.extract_if(.., |send| call.take(send.id).is_some()) {
+            self.used -= ended.charge;
+        }
+        self.kept = self.sends.len();
+    }
+
+    fn room(&self) -> usize {
+        self.attached.map_or(0, |(_, size)| size.saturating_sub(self.used))
+    }
+}
+
+/// Packed data.
+pub struct Copied(Vec<u8>);
+
+impl Copied {
+    pub fn of(data: &Buffer) -> Result<Self> {
+        let mut packed = Vec::new();
+        if packed.try_reserve_exact(data.len()).is_err() {
+            return fail!(NoMem, "there is no memory for a copy of {} bytes", data.len());
+        }
+        packed.resize(data.len(), 0);
+        data.pack(0, &mut packed);
+        Ok(Self(packed))
+    }
+
+    /// # Safety
+    /// The buffer must only be read, and only while the copy lives.
+    pub unsafe fn buffer(&self) -> Buffer {
+        // SAFETY: as the caller promised.
+        unsafe { Buffer::contiguous(self.0.as_ptr().cast_mut(), self.0.len()) }
+    }
+
+    /// Until it is complete, it takes `charge` bytes of the attached buffer.
+    pub fn send(self, call: &mut Call, comm: &Communicator, to: Destination, charge: usize) {
+        // SAFETY: the pool keeps the copy until the send is complete.
+        let id = to.send(call, comm, unsafe { self.buffer() }, SendMode::Standard);
+        let mut pool = lock(&POOL);
+        pool.used += charge;
+        pool.sends.push(InFlight { id, charge, _copy: self });
+        if pool.sends.len() > 2 * pool.kept {
+            pool.sweep(call);
+        }
+    }
+}
+
+pub fn send(call: &mut Call, comm: &Communicator, to: Destination, data: &Buffer) -> Result {
+    if to.rank.is_none() {
+        return Ok(());
+    }
+    let charge = data.len() + MPI_BSEND_OVERHEAD as usize;
+    if lock(&POOL).room() < charge {
+        call.poll();
+        let mut pool = lock(&POOL);
+        pool.sweep(call);
+        match (pool.attached, pool.room()) {
+            (None, _) => return fail!(Buffer, "no buffer has been given to MPI_Buffer_attach"),
+            (Some((_, size)), room) if room < charge => {
+                let needs = format!("the message needs {charge} bytes with MPI_BSEND_OVERHEAD");
+                return fail!(Buffer, "{needs}, but {room} of the attached {size} are free");
+            }
+            _ => {}
+        }
+    }
+    Copied::of(data).map(|copy| copy.send(call, comm, to, charge))
+}
+
+/// Waits until every copy has left.
+pub fn flush(name: &'static str) {
+    let sends = std::mem::take(&mut lock(&POOL).sends);
+    if sends.is_empty() {
+        return;
+    }
+    let mut call = enter(name);
+    call.wait(Wait::All(&sends.iter().map(|send| send.id).collect::<Vec<_>>()));
+    let mut pool = lock(&POOL);
+    pool.sends.extend(sends);
+    pool.sweep(&mut call);
+}
+
+pub fn buffer_attach(buffer: Address, size: i64) -> Result {
+    let size = natural(size, ErrorClass::Arg, "size")?;
+    let mut pool = lock(&POOL);
+    if pool.attached.is_some() {
+        return fail!(Buffer, "a buffer is attached already");
+    }
+    if buffer.pointer().is_null() && size > 0 {
+        return fail!(Buffer, "the buffer is a null pointer, but its size is {size}");
+    }
+    pool.attached = Some((buffer.pointer() as usize, size));
+    Ok(())
+}
+
+pub fn buffer_detach(address: &Cell<usize>, size: IntegerOut) -> Result {
+    flush("MPI_Buffer_detach");
+    let (start, len) = lock(&POOL).attached.take().unwrap_or_default();
+    address.set(start);
+    size.set_or_undefined(len);
+    Ok(())
+}

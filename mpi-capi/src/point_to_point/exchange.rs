@@ -1,0 +1,131 @@
+//! A send and a receive in one call.
+
+use super::buffered::Copied;
+use super::{Destination, Source, communicator};
+use crate::argument::Address;
+use crate::error::{Result, Scope};
+use crate::request;
+use crate::state::enter;
+use crate::status::Statuses;
+use mpi_core::{Buffer, Communicator, RequestId, SendMode, Wait};
+use mpi_runtime::Call;
+use std::cell::Cell;
+
+struct Exchange {
+    comm: &'static Communicator,
+    to: Destination,
+    from: Source,
+}
+
+impl Exchange {
+    #[inline]
+    fn new(comm: i32, dest: i32, sendtag: i32, source: i32, recvtag: i32) -> Result<Self> {
+        let comm = communicator(comm)?;
+        let (to, from) =
+            (Destination::new(comm, dest, sendtag)?, Source::new(comm, source, recvtag)?);
+        Ok(Self { comm, to, from })
+    }
+
+    /// The send goes first: nothing arrives before the receive is posted too, and it leaves sooner.
+    #[inline]
+    fn start(&self, call: &mut Call, data: Buffer, buffer: Buffer) -> [RequestId; 2] {
+        let send = self.to.send(call, self.comm, data, SendMode::Standard);
+        [send, self.from.receive(call, self.comm, buffer)]
+    }
+
+    fn complete(
+        &self,
+        name: &'static str,
+        data: Buffer,
+        buffer: Buffer,
+        status: Statuses,
+    ) -> Result {
+        let mut call = enter(name);
+        let parts = self.start(&mut call, data, buffer);
+        call.wait(Wait::All(&parts));
+        let [sent, received] = parts.map(|id| call.take(id).unwrap_or_default());
+        status.deliver(received)?;
+        sent.error.map_or(Ok(()), |error| Err(error.into()))
+    }
+}
+
+pub fn sendrecv(
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: i32,
+    dest: i32,
+    sendtag: i32,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: i32,
+    source: i32,
+    recvtag: i32,
+    comm: i32,
+    status: Statuses,
+) -> Result {
+    let exchange = Exchange::new(comm, dest, sendtag, source, recvtag)?;
+    let (data, buffer) =
+        (sendbuf.buffer(sendcount, sendtype)?, recvbuf.buffer(recvcount, recvtype)?);
+    exchange.complete("MPI_Sendrecv", data, buffer, status)
+}
+
+pub fn sendrecv_replace(
+    buf: Address,
+    count: i64,
+    datatype: i32,
+    dest: i32,
+    sendtag: i32,
+    source: i32,
+    recvtag: i32,
+    comm: i32,
+    status: Statuses,
+) -> Result {
+    let exchange = Exchange::new(comm, dest, sendtag, source, recvtag)?;
+    let buffer = buf.buffer(count, datatype)?;
+    let copy = Copied::of(&buffer)?;
+    // SAFETY: the send is complete before the copy is dropped.
+    exchange.complete("MPI_Sendrecv_replace", unsafe { copy.buffer() }, buffer, status)
+}
+
+pub fn isendrecv(
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: i32,
+    dest: i32,
+    sendtag: i32,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: i32,
+    source: i32,
+    recvtag: i32,
+    comm: i32,
+    request: &Cell<i32>,
+) -> Result {
+    let exchange = Exchange::new(comm, dest, sendtag, source, recvtag)?;
+    let (data, buffer) =
+        (sendbuf.buffer(sendcount, sendtype)?, recvbuf.buffer(recvcount, recvtype)?);
+    let [send, receive] = exchange.start(&mut enter("MPI_Isendrecv"), data, buffer);
+    request::exchange(Scope::Comm(comm), send, receive).map(|handle| request.set(handle))
+}
+
+/// The send is of a copy and goes on by itself, so the request is the receive's.
+pub fn isendrecv_replace(
+    buf: Address,
+    count: i64,
+    datatype: i32,
+    dest: i32,
+    sendtag: i32,
+    source: i32,
+    recvtag: i32,
+    comm: i32,
+    request: &Cell<i32>,
+) -> Result {
+    let scope = Scope::Comm(comm);
+    let Exchange { comm, to, from } = Exchange::new(comm, dest, sendtag, source, recvtag)?;
+    let buffer = buf.buffer(count, datatype)?;
+    let copy = Copied::of(&buffer)?;
+    let mut call = enter("MPI_Isendrecv_replace");
+    copy.send(&mut call, comm, to, 0);
+    let id = from.receive(&mut call, comm, buffer);
+    request::plain(&mut call, id, scope).map(|handle| request.set(handle))
+}

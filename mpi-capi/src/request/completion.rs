@@ -1,0 +1,239 @@
+//! The wait and test family.
+
+use super::Request;
+use crate::argument::{Array, Indices, natural};
+use crate::constants::{MPI_SUCCESS, MPI_UNDEFINED};
+use crate::error::{Failure, Result};
+use crate::state::enter;
+use crate::status::Statuses;
+use mpi_core::{ErrorClass, RequestId, Wait};
+use mpi_runtime::Call;
+use smallvec::SmallVec;
+use std::cell::Cell;
+
+/// Up to this many requests are waited for with no allocation.
+type Ids = SmallVec<[RequestId; 128]>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    Wait,
+    Test,
+}
+
+impl Patience {
+    /// Returns whether `wait` is satisfied.
+    #[inline(never)]
+    fn until(self, call: &mut Call, wait: Wait) -> bool {
+        if self == Self::Test {
+            return call.test(wait);
+        }
+        call.wait(wait);
+        true
+    }
+
+    /// Returns whether none of the requests is pending.
+    #[inline(always)]
+    pub fn for_all(self, call: &mut Call, handles: &[Cell<i32>]) -> Result<bool> {
+        let mut ids = Ids::new();
+        for handle in handles {
+            match Request::new(call, handle.get())? {
+                Request::Null | Request::Plain(RequestId::DONE) => {}
+                Request::Plain(id) => ids.push(id),
+                Request::Special(special) => ids.extend(special.parts()),
+            }
+        }
+        Ok(ids.is_empty() || self.until(call, Wait::All(&ids)))
+    }
+
+    fn for_any(self, call: &mut Call, handles: &[Cell<i32>]) -> Result<Any> {
+        // It goes round again only when one half of an exchange has ended.
+        loop {
+            let (mut ids, mut places) = (Ids::new(), SmallVec::<[u32; 128]>::new());
+            for (place, handle) in (0..).zip(handles) {
+                if let Some(id) = Request::new(call, handle.get())?.awaited(call) {
+                    ids.push(id);
+                    places.push(place);
+                }
+            }
+            if ids.is_empty() {
+                return Ok(Any::NoneActive);
+            }
+            if !self.until(call, Wait::Any(&ids)) {
+                return Ok(Any::AllPending);
+            }
+            if let Some(place) = call.pick_complete(&ids).map(|at| places[at] as usize)
+                && !Request::new(call, handles[place].get())?.is_pending(call)
+            {
+                return Ok(Any::Complete(place));
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Any {
+    NoneActive,
+    AllPending,
+    Complete(usize),
+}
+
+#[inline(always)]
+fn finish(call: &mut Call, handle: &Cell<i32>, status: Statuses) -> Result {
+    Request::new(call, handle.get())?.finish(call, handle, status)
+}
+
+/// Ends one of many requests, whose error goes in its status and, if it is the first, in `first`.
+#[inline(always)]
+fn finish_among(
+    call: &mut Call,
+    handle: &Cell<i32>,
+    index: usize,
+    status: Statuses,
+    first: &mut Result,
+) {
+    #[cold]
+    fn note(name: &str, failure: Failure, index: usize, status: Statuses, first: &mut Result) {
+        status.set_error(failure.code(name));
+        if first.is_ok() {
+            *first = Err(failure.in_status(index));
+        }
+    }
+    match finish(call, handle, status) {
+        Ok(()) => status.set_error(MPI_SUCCESS),
+        Err(failure) => note(call.name(), failure, index, status, first),
+    }
+}
+
+#[inline(always)]
+fn handles(count: i32, requests: &Array<i32>) -> Result<&[Cell<i32>]> {
+    requests.cells(natural(count, ErrorClass::Count, "the count of requests")?)
+}
+
+pub fn wait(handle: &Cell<i32>, status: Statuses) -> Result {
+    let mut call = enter("MPI_Wait");
+    Patience::Wait.for_all(&mut call, std::slice::from_ref(handle))?;
+    finish(&mut call, handle, status)
+}
+
+pub fn test(handle: &Cell<i32>, flag: &Cell<i32>, status: Statuses) -> Result {
+    let mut call = enter("MPI_Test");
+    let is_over = Patience::Test.for_all(&mut call, std::slice::from_ref(handle))?;
+    flag.set(is_over.into());
+    if is_over { finish(&mut call, handle, status) } else { Ok(()) }
+}
+
+fn all(
+    name: &'static str,
+    patience: Patience,
+    handles: &[Cell<i32>],
+    flag: &Cell<i32>,
+    statuses: Statuses,
+) -> Result {
+    statuses.check(handles.len())?;
+    let mut call = enter(name);
+    let is_over = patience.for_all(&mut call, handles)?;
+    flag.set(is_over.into());
+    let mut outcome = Ok(());
+    if is_over {
+        for (index, handle) in handles.iter().enumerate() {
+            finish_among(&mut call, handle, index, statuses.at(index), &mut outcome);
+        }
+    }
+    outcome
+}
+
+pub fn waitall(count: i32, requests: Array<i32>, statuses: Statuses) -> Result {
+    all("MPI_Waitall", Patience::Wait, handles(count, &requests)?, &Cell::new(0), statuses)
+}
+
+pub fn testall(count: i32, requests: Array<i32>, flag: &Cell<i32>, statuses: Statuses) -> Result {
+    all("MPI_Testall", Patience::Test, handles(count, &requests)?, flag, statuses)
+}
+
+fn any(
+    name: &'static str,
+    patience: Patience,
+    handles: &[Cell<i32>],
+    index: Indices,
+    flag: &Cell<i32>,
+    status: Statuses,
+) -> Result {
+    index.set_only(None)?;
+    let mut call = enter(name);
+    let found = patience.for_any(&mut call, handles)?;
+    flag.set((found != Any::AllPending).into());
+    match found {
+        Any::NoneActive => status.set_empty(),
+        Any::AllPending => {}
+        Any::Complete(place) => {
+            index.set_only(Some(place))?;
+            finish(&mut call, &handles[place], status)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn waitany(count: i32, requests: Array<i32>, index: Indices, status: Statuses) -> Result {
+    any("MPI_Waitany", Patience::Wait, handles(count, &requests)?, index, &Cell::new(0), status)
+}
+
+pub fn testany(
+    count: i32,
+    requests: Array<i32>,
+    index: Indices,
+    flag: &Cell<i32>,
+    status: Statuses,
+) -> Result {
+    any("MPI_Testany", Patience::Test, handles(count, &requests)?, index, flag, status)
+}
+
+fn some(
+    name: &'static str,
+    patience: Patience,
+    handles: &[Cell<i32>],
+    count: &Cell<i32>,
+    indices: Indices,
+    statuses: Statuses,
+) -> Result {
+    indices.check(handles.len())?;
+    statuses.check(handles.len())?;
+    let mut call = enter(name);
+    // Whatever has arrived counts, so that no sender starves (MPI 4.1, section 3.7.5).
+    call.poll();
+    let found = patience.for_any(&mut call, handles)?;
+    count.set(if found == Any::NoneActive { MPI_UNDEFINED } else { 0 });
+    let mut outcome = Ok(());
+    if let Any::Complete(_) = found {
+        for (index, handle) in handles.iter().enumerate() {
+            if Request::new(&call, handle.get())?
+                .awaited(&call)
+                .is_some_and(|id| call.is_complete(id))
+            {
+                let at = count.replace(count.get() + 1) as usize;
+                indices.set(at, index)?;
+                finish_among(&mut call, handle, index, statuses.at(at), &mut outcome);
+            }
+        }
+    }
+    outcome
+}
+
+pub fn waitsome(
+    incount: i32,
+    requests: Array<i32>,
+    outcount: &Cell<i32>,
+    indices: Indices,
+    statuses: Statuses,
+) -> Result {
+    some("MPI_Waitsome", Patience::Wait, handles(incount, &requests)?, outcount, indices, statuses)
+}
+
+pub fn testsome(
+    incount: i32,
+    requests: Array<i32>,
+    outcount: &Cell<i32>,
+    indices: Indices,
+    statuses: Statuses,
+) -> Result {
+    some("MPI_Testsome", Patience::Test, handles(incount, &requests)?, outcount, indices, statuses)
+}

@@ -1,0 +1,76 @@
+//! Looking at a request, cancelling it, and letting it go.
+
+use super::completion::Patience;
+use super::special::{self, Kind};
+use super::{Request, blame, invalid};
+use crate::constants::MPI_REQUEST_NULL;
+use crate::error::Result;
+use crate::state::enter;
+use crate::status::Statuses;
+use std::cell::Cell;
+
+pub fn request_get_status(handle: i32, flag: &Cell<i32>, status: Statuses) -> Result {
+    let mut call = enter("MPI_Request_get_status");
+    let is_over = Patience::Test.for_all(&mut call, &[Cell::new(handle)])?;
+    flag.set(is_over.into());
+    if !is_over {
+        return Ok(());
+    }
+    let request = Request::new(&call, handle)?;
+    let Some(id) = request.awaited(&call) else {
+        status.set_empty();
+        return Ok(());
+    };
+    let ended = call.status(id).cloned().unwrap_or_default();
+    match request {
+        Request::Special(special) => match &special.kind {
+            Kind::Generalised(callbacks) => call.unlocked(|| callbacks.query(status)),
+            _ => status.deliver(ended).map_err(|failure| failure.within(special.scope)),
+        },
+        _ => status.deliver(ended).map_err(|failure| blame(&mut call, id, failure)),
+    }
+}
+
+pub fn request_free(handle: &Cell<i32>) -> Result {
+    let mut call = enter("MPI_Request_free");
+    let request = Request::new(&call, handle.get())?;
+    let is_pending = request.is_pending(&call);
+    let handle = handle.replace(MPI_REQUEST_NULL);
+    match request {
+        Request::Null => return Err(invalid(handle)),
+        Request::Plain(id) => call.detach(id),
+        Request::Special(special) => {
+            if let Kind::Generalised(callbacks) = &special.kind
+                && is_pending
+            {
+                callbacks.abandon();
+                return Ok(());
+            }
+            special.parts().for_each(|id| call.detach(id));
+            let special = special::TABLE.remove(handle)?;
+            drop(call);
+            if let Kind::Generalised(callbacks) = &special.kind {
+                callbacks.free()?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn cancel(handle: &Cell<i32>) -> Result {
+    let mut call = enter("MPI_Cancel");
+    let request = Request::new(&call, handle.get())?;
+    match request {
+        Request::Null => return Err(invalid(handle.get())),
+        Request::Plain(id) => call.cancel(id),
+        Request::Special(special) => {
+            if let Kind::Generalised(callbacks) = &special.kind {
+                let is_complete = !request.is_pending(&call);
+                return call.unlocked(|| callbacks.cancel(is_complete));
+            }
+            // Of an exchange only the receive is taken back, since its status is the one seen.
+            special.active().into_iter().for_each(|id| call.cancel(id));
+        }
+    }
+    Ok(())
+}

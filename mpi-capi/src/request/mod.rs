@@ -1,0 +1,139 @@
+//! Requests' handles. Most are plain: the engine's own number for the operation, with no object
+//! here. The others have a [`Special`].
+
+pub mod completion;
+pub mod control;
+pub mod generalised;
+pub mod persistent;
+
+mod special;
+
+pub use special::{exchange, persistent};
+
+use crate::constants::MPI_REQUEST_NULL;
+use crate::error::{Failure, Result, Scope, fail};
+use crate::handle::{LIMIT, Table};
+use crate::status::Statuses;
+use mpi_core::{RequestId, Status};
+use mpi_runtime::Call;
+use special::Special;
+use std::cell::{Cell, UnsafeCell};
+
+const PLAIN: i32 = i32::MIN | MPI_REQUEST_NULL;
+/// Stands for every send that was complete as it started.
+pub const DONE: i32 = PLAIN | RequestId::DONE.0 as i32;
+
+/// Who hears if a plain request fails, by its number.
+struct Scopes(UnsafeCell<Vec<Scope>>);
+
+// SAFETY: it is reached only by the thread that holds the engine.
+unsafe impl Sync for Scopes {}
+
+#[inline(always)]
+fn scopes<'a>(_held: &'a mut Call) -> &'a mut Vec<Scope> {
+    static SCOPES: Scopes = Scopes(UnsafeCell::new(Vec::new()));
+    // SAFETY: the process has one engine, and its one holder is borrowed for as long as this is.
+    unsafe { &mut *SCOPES.0.get() }
+}
+
+/// The handle for an operation that has just started.
+#[inline(always)]
+pub fn plain(call: &mut Call, id: RequestId, scope: Scope) -> Result<i32> {
+    match scopes(call).get_mut(id.0 as usize) {
+        Some(place) => *place = scope,
+        None => add_scope(call, id, scope)?,
+    }
+    Ok(PLAIN | id.0 as i32)
+}
+
+#[cold]
+fn add_scope(call: &mut Call, id: RequestId, scope: Scope) -> Result {
+    if id.0 >= LIMIT {
+        call.cancel(id);
+        call.detach(id);
+        return fail!(NoMem, "at most {LIMIT} requests can exist at once");
+    }
+    scopes(call).resize(id.0 as usize + 1, scope);
+    Ok(())
+}
+
+/// Waits for an operation that the program has no handle for.
+#[inline(never)]
+pub fn outcome(call: &mut Call, id: RequestId) -> Status {
+    call.wait_for(id)
+}
+
+/// As [`outcome`], but an error is returned as one.
+#[inline]
+pub fn wait(call: &mut Call, id: RequestId) -> Result<Status> {
+    let mut status = outcome(call, id);
+    status.error.take().map_or(Ok(status), |error| Err(error.into()))
+}
+
+/// What a valid handle names.
+#[derive(Clone, Copy)]
+enum Request {
+    Null,
+    Plain(RequestId),
+    Special(&'static Special),
+}
+
+impl Request {
+    #[inline(always)]
+    fn new(call: &Call, handle: i32) -> Result<Self> {
+        let id = RequestId((handle ^ PLAIN).cast_unsigned());
+        if id.0 < LIMIT && call.is_request(id) {
+            Ok(Self::Plain(id))
+        } else if handle == MPI_REQUEST_NULL {
+            Ok(Self::Null)
+        } else {
+            special::TABLE.find(handle).map(Self::Special).ok_or_else(|| invalid(handle))
+        }
+    }
+
+    /// The operation that it waits for next, which is complete only if the request is. A null or
+    /// inactive request has none.
+    #[inline(always)]
+    fn awaited(self, call: &Call) -> Option<RequestId> {
+        match self {
+            Self::Null => None,
+            Self::Plain(id) => Some(id),
+            Self::Special(special) => special.awaited(call),
+        }
+    }
+
+    #[inline(always)]
+    fn is_pending(self, call: &Call) -> bool {
+        self.awaited(call).is_some_and(|id| !call.is_complete(id))
+    }
+
+    /// Ends a request that is not pending, as `MPI_Wait` does.
+    #[inline(always)]
+    fn finish(self, call: &mut Call, handle: &Cell<i32>, status: Statuses) -> Result {
+        match self {
+            Self::Null => status.set_empty(),
+            Self::Plain(id) => {
+                let ended = call.take(id).ok_or_else(|| invalid(handle.get()))?;
+                handle.set(MPI_REQUEST_NULL);
+                return status.deliver(ended).map_err(|failure| blame(call, id, failure));
+            }
+            Self::Special(_) => special::finish(call, handle, status)?,
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn blame(call: &mut Call, id: RequestId, failure: Failure) -> Failure {
+    failure.within(scopes(call).get(id.0 as usize).copied().unwrap_or(Scope::Process))
+}
+
+#[cold]
+#[inline(never)]
+fn invalid(handle: i32) -> Failure {
+    if (handle ^ PLAIN).cast_unsigned() >= LIMIT {
+        return Table::<Special>::invalid(handle);
+    }
+    let message = format!("the request {handle:#x} has been completed or freed already");
+    Failure::new(mpi_core::ErrorClass::Request, message)
+}

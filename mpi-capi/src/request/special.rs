@@ -1,0 +1,98 @@
+//! Requests that are more than one operation of the engine's.
+
+use super::generalised::Callbacks;
+use crate::constants::MPI_REQUEST_NULL;
+use crate::error::{Result, Scope, fail};
+use crate::handle::{Object, Table};
+use crate::status::Statuses;
+use mpi_core::{ErrorClass, RequestId};
+use mpi_runtime::Call;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+const INACTIVE: u32 = u32::MAX;
+
+pub(super) static TABLE: Table<Special> = Table::new();
+
+pub(super) struct Special {
+    pub scope: Scope,
+    pub kind: Kind,
+    /// The operation whose status is the request's. It changes only while the engine is held.
+    active: AtomicU32,
+}
+
+type Starter = dyn Fn(&mut Call) -> Result<RequestId> + Send + Sync;
+
+pub(super) enum Kind {
+    Persistent(Box<Starter>),
+    /// A receive that also waits for this send.
+    Exchange(RequestId),
+    Generalised(Callbacks),
+}
+
+impl Object for Special {
+    const NULL: i32 = MPI_REQUEST_NULL;
+    const NULL_NAME: &str = "MPI_REQUEST_NULL";
+    const NOUN: &str = "request";
+    const CLASS: ErrorClass = ErrorClass::Request;
+}
+
+/// An inactive request that calls `start` each time it is started.
+pub fn persistent(
+    scope: Scope,
+    start: impl Fn(&mut Call) -> Result<RequestId> + Send + Sync + 'static,
+) -> Result<i32> {
+    Special::create(scope, Kind::Persistent(Box::new(start)), RequestId(INACTIVE))
+}
+
+pub fn exchange(scope: Scope, send: RequestId, receive: RequestId) -> Result<i32> {
+    Special::create(scope, Kind::Exchange(send), receive)
+}
+
+impl Special {
+    pub fn create(scope: Scope, kind: Kind, active: RequestId) -> Result<i32> {
+        TABLE.insert(Self { scope, kind, active: AtomicU32::new(active.0) })
+    }
+
+    pub fn active(&self) -> Option<RequestId> {
+        Some(RequestId(self.active.load(Relaxed))).filter(|id| id.0 != INACTIVE)
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = RequestId> {
+        let send = if let Kind::Exchange(send) = self.kind { Some(send) } else { None };
+        self.active().into_iter().chain(send)
+    }
+
+    pub fn awaited(&self, call: &Call) -> Option<RequestId> {
+        self.parts().find(|&id| !call.is_complete(id)).or(self.active())
+    }
+
+    pub fn start(&self, call: &mut Call) -> Result {
+        let started = match &self.kind {
+            Kind::Persistent(start) if self.active().is_none() => start(call),
+            Kind::Persistent(_) => fail!(Request, "the request is still active"),
+            _ => fail!(Request, "the request is not persistent"),
+        };
+        self.active.store(started.map_err(|failure| failure.within(self.scope))?.0, Relaxed);
+        Ok(())
+    }
+}
+
+/// Ends a request that is not pending.
+pub(super) fn finish(call: &mut Call, handle: &Cell<i32>, status: Statuses) -> Result {
+    let special = TABLE.get(handle.get())?;
+    let (scope, Some(id)) = (special.scope, special.active()) else {
+        status.set_empty();
+        return Ok(());
+    };
+    let ended = call.take(id).unwrap_or_default();
+    special.active.store(INACTIVE, Relaxed);
+    if !matches!(special.kind, Kind::Persistent(_)) {
+        match &TABLE.remove(handle.replace(MPI_REQUEST_NULL))?.kind {
+            Kind::Generalised(callbacks) => return call.unlocked(|| callbacks.finish(status)),
+            Kind::Exchange(send) => drop(call.take(*send)),
+            Kind::Persistent(_) => {}
+        }
+    }
+    status.deliver(ended).map_err(|failure| failure.within(scope))
+}

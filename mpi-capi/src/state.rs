@@ -1,0 +1,44 @@
+//! This process's place in its job.
+
+use mpi_runtime::{Call, Process};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+static PROCESS: OnceLock<Arc<Process>> = OnceLock::new();
+static RUNNING: AtomicBool = AtomicBool::new(false);
+
+/// Whether `MPI_Init` has returned and `MPI_Finalize` has not.
+#[inline(always)]
+pub fn is_running() -> bool {
+    RUNNING.load(Ordering::Acquire)
+}
+
+pub fn begin(process: Arc<Process>) {
+    PROCESS.get_or_init(|| process);
+    RUNNING.store(true, Ordering::Release);
+}
+
+pub fn end() {
+    RUNNING.store(false, Ordering::Release);
+}
+
+/// The process, from `MPI_Init` on and even after `MPI_Finalize`.
+pub fn started() -> Option<&'static Process> {
+    PROCESS.get().map(|process| &**process)
+}
+
+#[inline(always)]
+pub fn process() -> &'static Process {
+    PROCESS.get().expect("the entry point has checked that MPI is running")
+}
+
+/// Takes the engine for the call `name`. No callback of the user's may run while it is held.
+#[inline(always)]
+pub fn enter(name: &'static str) -> Call<'static> {
+    process().enter(name)
+}
+
+/// Never hold one across a wait or a callback.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
