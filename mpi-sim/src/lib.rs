@@ -1,5 +1,29 @@
-//! A simulated job.
+//! A simulated job: ranks as coroutines or as processes, search, shrinking and schedule files. It
+//! uses `fabric-sim` for the network and `mpi-runtime` for each rank.
+//!
+//! A [`Schedule`] decides everything about one run, and a [`Subject`] is what is run. Read
+//! `job/mod.rs` first, which gives the ranks their turns, then `rank/mod.rs`, which is one rank's
+//! side of a turn. Times are virtual nanoseconds since the start of the job.
 
+mod closure;
+mod coverage;
+mod job;
+mod outcome;
+mod rank;
+mod regressions;
+mod schedule;
+mod search;
+mod shrink;
 mod start;
+mod steps;
+mod trace;
 
+pub use closure::{Closure, concurrently, run};
+pub use coverage::Coverage;
+pub use fabric_sim::{Dice, Fired, Hardware, Phase, Timing};
+pub use outcome::{Outcome, Record, Subject};
+pub use schedule::{Decision, Forced, Pacing, Paths, Schedule, ScheduleFile, Steering};
+pub use search::{Findings, Search};
+pub use shrink::shrink;
 pub use start::start;
+pub use trace::{Entry, Trace, What};

@@ -1,0 +1,103 @@
+//! One thread of one rank, as a coroutine.
+
+use crate::rank::turn::Pause;
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+/// Only the pages that a rank touches take memory.
+const STACK_BYTES: usize = 1 << 20;
+const SPARE_STACKS: usize = 64;
+/// How often a program may catch the unwinding that ends it.
+const MOST_UNWINDINGS: u32 = 64;
+
+pub(super) type Panic = Box<dyn Any + Send>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    Run,
+    Unwind,
+}
+
+/// What a strand is unwound with when its job has ended.
+struct JobEnded;
+
+thread_local! {
+    /// The way out of the strand that is running.
+    static YIELDER: Cell<*const Yielder<Order, Pause>> = const { Cell::new(std::ptr::null()) };
+    static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Dropping it unwinds it.
+pub(super) struct Strand<'a> {
+    coroutine: Option<Coroutine<Order, Pause, Result<(), Panic>>>,
+    borrows: PhantomData<&'a ()>,
+}
+
+impl<'a> Strand<'a> {
+    pub fn new(body: impl FnOnce() + 'a) -> io::Result<Self> {
+        let spare = STACKS.with_borrow_mut(Vec::pop);
+        let stack = spare.map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)?;
+        let enter = move |yielder: &Yielder<Order, Pause>, _| {
+            YIELDER.set(yielder);
+            catch_unwind(AssertUnwindSafe(body))
+        };
+        // SAFETY: the coroutine is only resumed through this value, which cannot outlive `'a`.
+        let coroutine = unsafe { Coroutine::with_stack_unchecked(stack, enter) };
+        Ok(Self { coroutine: Some(coroutine), borrows: PhantomData })
+    }
+
+    /// Runs it until it pauses or ends. It must not have ended.
+    pub fn resume(&mut self) -> CoroutineResult<Pause, Result<(), Panic>> {
+        self.order(Order::Run)
+    }
+
+    fn order(&mut self, order: Order) -> CoroutineResult<Pause, Result<(), Panic>> {
+        let outer = YIELDER.get();
+        let result = self.coroutine.as_mut().expect("it is only taken on drop").resume(order);
+        YIELDER.set(outer);
+        result
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.coroutine.as_ref().is_some_and(|it| it.started() && !it.done())
+    }
+}
+
+impl Drop for Strand<'_> {
+    fn drop(&mut self) {
+        for _ in 0..MOST_UNWINDINGS {
+            if !self.is_suspended() {
+                break;
+            }
+            self.order(Order::Unwind);
+        }
+        let is_stuck = self.is_suspended();
+        match self.coroutine.take() {
+            // A destructor waits for a job that has ended. Its stack must stay as it is.
+            Some(coroutine) if is_stuck => std::mem::forget(coroutine),
+            Some(coroutine) if coroutine.done() => STACKS.with_borrow_mut(|stacks| {
+                stacks.extend((stacks.len() < SPARE_STACKS).then(|| coroutine.into_stack()));
+            }),
+            _ => {}
+        }
+    }
+}
+
+/// Suspends the strand that is running.
+pub(super) fn pause(pause: Pause) {
+    let yielder = YIELDER.get();
+    // SAFETY: it is null, or the running strand's, which lives as long as that strand runs.
+    let Some(strand) = (unsafe { yielder.as_ref() }) else {
+        panic!("a simulated rank called MPI from a real thread; use `concurrently` for threads");
+    };
+    let order = strand.suspend(pause);
+    YIELDER.set(yielder);
+    if order == Order::Unwind && !std::thread::panicking() {
+        resume_unwind(Box::new(JobEnded));
+    }
+}

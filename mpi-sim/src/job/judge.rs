@@ -1,0 +1,222 @@
+//! When a run ends, and with what verdict.
+//!
+//! Ranks find deadlocks as they do in production. The simulator, which sees all ranks at one
+//! instant, checks them both ways: a deadlock that is reported must be real, and stay so while the
+//! job runs on, and one that is real must be reported.
+
+use super::{Job, Ranks};
+use crate::rank::turn::{Examination, Pause};
+use crate::{Forced, Outcome};
+use fabric_trait::Rank;
+use mpi_core::Counters;
+use mpi_core::diagnosis::{self, Finding, Snapshot};
+use mpi_core::report::{Report, Verdict, count};
+use std::time::Instant;
+
+/// How much longer than a path's deadline no rank may get further, once faults have healed.
+const STANDSTILL: u64 = 80_000_000_000;
+/// A program may give up polling, so it is only judged after this many polls in a row.
+const FUTILE_POLLS: u64 = 1_000_000;
+/// Turns in which no rank gets further: for the job, and more for each rank.
+const IDLE_TURNS: (u64, u64) = (4_000_000, 100_000);
+/// How long a job runs on after a deadlock is reported: in time, and in turns.
+const TRIAL: (u64, u64) = (5_000_000_000, 10_000);
+const TURNS_PER_LOOK_AT_REAL_TIME: u64 = 1024;
+const KEELS_FAULT: &str =
+    "This is a fault in Keel, not in the program. Please report it with the schedule.";
+
+pub(super) struct Judge {
+    failure: Option<(Report, u8)>,
+    running: u32,
+    turns: u64,
+    /// When a rank last got further, and in which turn.
+    moved: (u64, u64),
+    /// The turn of the last move as of the last look, and since when that has been so.
+    real_time: (u64, Instant),
+    /// The time and turn until which a reported deadlock is tried.
+    trial: Option<(u64, u64)>,
+    /// Why the run failed, as it stood then.
+    evidence: Option<Evidence>,
+}
+
+#[derive(Default)]
+pub(super) struct Evidence {
+    pub snapshots: Vec<Snapshot>,
+    pub finding: Option<Finding>,
+    pub counters: Vec<(Rank, Counters)>,
+    narrowed: Vec<Forced>,
+    pub at: u64,
+}
+
+impl Judge {
+    pub fn new(ranks: u32) -> Self {
+        Self {
+            failure: None,
+            running: ranks,
+            turns: 0,
+            moved: (0, 0),
+            real_time: (0, Instant::now()),
+            trial: None,
+            evidence: None,
+        }
+    }
+
+    /// Ends the run. The first cause stands.
+    pub fn fail(&mut self, report: Report, status: u8) {
+        self.failure.get_or_insert((report, status.max(1)));
+        self.trial = None;
+    }
+
+    fn overrule(&mut self, summary: String, about: Report) {
+        let mut report = Report::new(Verdict::Internal, summary).advice(KEELS_FAULT);
+        report.evidence = [vec![about.summary], about.evidence].concat();
+        (self.failure, self.trial) = (Some((report, 1)), None);
+    }
+}
+
+impl<R: Ranks> Job<'_, R> {
+    pub(super) fn is_over(&self) -> bool {
+        match (&self.judge.failure, self.judge.trial) {
+            (None, _) => self.judge.running == 0,
+            (_, Some((time, turn))) => self.network.now() >= time || self.judge.turns >= turn,
+            (_, None) => true,
+        }
+    }
+
+    pub(super) fn judge_turn(&mut self, rank: Rank) {
+        let (judge, done, now) = (&mut self.judge, &mut self.debriefing, self.network.now());
+        judge.turns += 1;
+        let (pause, moved) = (done.pause, std::mem::take(&mut done.moved));
+        if moved || pause == Pause::Finalized {
+            let until = if let Pause::Computes { until } = pause { until } else { now };
+            judge.moved = (judge.moved.0.max(until), judge.turns);
+        }
+        if std::mem::take(&mut done.called) || pause == Pause::Finalized {
+            self.try_deadlock(rank);
+        }
+        let status = if let Pause::Fails { status } = pause { Some(status) } else { None };
+        for report in std::mem::take(&mut self.debriefing.reports) {
+            match report.verdict {
+                Verdict::Deadlock if self.judge.failure.is_none() => self.check_deadlock(report),
+                Verdict::Deadlock => {}
+                verdict if verdict.ends_job() => self.judge.fail(report, status.unwrap_or(1)),
+                _ => self.ledger.note_notice(report),
+            }
+        }
+        if let Some(status) = status {
+            let summary = format!("{} aborted the job with code {status}", self.setup.who(rank));
+            self.judge.fail(Report::new(Verdict::RankFailed, summary), status);
+        }
+        self.judge.running -= (pause == Pause::Finalized) as u32;
+        if self.judge.failure.is_none() {
+            self.watch_progress();
+        }
+    }
+
+    fn watch_progress(&mut self) {
+        let (judge, now) = (&mut self.judge, self.network.now());
+        let limit = STANDSTILL + self.setup.schedule.config.path_deadline.as_nanos() as u64;
+        let idle_turns = judge.turns - judge.moved.1;
+        if idle_turns > IDLE_TURNS.0 + IDLE_TURNS.1 * self.actors.len() as u64 {
+            return self.judge_standstill();
+        }
+        if now > judge.moved.0.saturating_add(limit)
+            && now > self.network.healed_at().saturating_add(limit)
+            && !self.actors.iter().any(|actor| (1..FUTILE_POLLS).contains(&actor.futile_polls))
+        {
+            return self.judge_standstill();
+        }
+        // A turn in which the program does nothing but poll may take long in real time.
+        if judge.turns.is_multiple_of(TURNS_PER_LOOK_AT_REAL_TIME) || idle_turns > 1000 {
+            if judge.real_time.0 != judge.moved.1 {
+                judge.real_time = (judge.moved.1, Instant::now());
+            } else if judge.real_time.1.elapsed() > self.ranks.patience() {
+                self.ledger.inexact = true;
+                let cause = format!("no rank got further in {:?}", self.ranks.patience());
+                self.fail_as_stalled(cause + " of real time");
+            }
+        }
+    }
+
+    fn gather_evidence(&mut self) -> &Evidence {
+        let (actors, ranks, at) = (&self.actors, &mut *self.ranks, self.network.now());
+        self.judge.evidence.get_or_insert_with(|| {
+            let mut evidence = Evidence { at, ..Evidence::default() };
+            let started = (0..).map(Rank).zip(actors).filter(|(_, actor)| actor.turns > 0);
+            for (rank, _) in started.filter(|(_, actor)| actor.pause != Pause::Finalized) {
+                let Some(Examination { snapshot, counters, narrowed }) = ranks.examine(rank) else {
+                    continue;
+                };
+                evidence.snapshots.push(snapshot);
+                evidence.counters.push((rank, counters));
+                evidence.narrowed.extend(narrowed.iter().map(|&choice| Forced { rank, choice }));
+            }
+            evidence.finding = diagnosis::prove(&evidence.snapshots);
+            evidence
+        })
+    }
+
+    fn check_deadlock(&mut self, report: Report) {
+        let Some(finding) = self.gather_evidence().finding.clone() else {
+            let summary = "a deadlock was reported that the whole job's state does not show";
+            return self.judge.overrule(summary.to_owned(), report);
+        };
+        self.judge.fail(finding.report, 1);
+        let healed = self.network.now().max(self.network.healed_at());
+        self.judge.trial = Some((healed.saturating_add(TRIAL.0), self.judge.turns + TRIAL.1));
+    }
+
+    /// `rank` has got further, which it must not if it was said to be stuck.
+    fn try_deadlock(&mut self, rank: Rank) {
+        let Judge { trial: Some(_), evidence: Some(evidence), .. } = &self.judge else { return };
+        if let Some(finding) = evidence.finding.clone().filter(|it| it.stuck.contains(&rank)) {
+            let summary = format!("a deadlock was reported, and then rank {rank} went on");
+            self.judge.overrule(summary, finding.report);
+        }
+    }
+
+    /// Nothing more will happen, and no rank has said why.
+    pub(super) fn judge_standstill(&mut self) {
+        if self.judge.failure.is_some() {
+            return;
+        }
+        let polls = self.actors.iter().map(|actor| actor.futile_polls).max().unwrap_or(0);
+        let size = self.actors.len() as u32;
+        let Evidence { finding, snapshots, .. } = self.gather_evidence();
+        if let Some(finding) = finding.clone() {
+            let summary = "ranks wait for ever, and the detector did not say so";
+            self.judge.overrule(summary.to_owned(), finding.report);
+        } else if polls > 0 {
+            self.fail_as_stalled(format!("{} in a row found nothing", count(polls, "poll")));
+        } else {
+            let stall = diagnosis::stall(size, snapshots);
+            let summary = "the job stands still, with no deadlock and no fault that lasts";
+            self.judge.overrule(summary.to_owned(), stall);
+        }
+    }
+
+    fn fail_as_stalled(&mut self, cause: String) {
+        let size = self.actors.len() as u32;
+        let report = diagnosis::stall(size, &self.gather_evidence().snapshots);
+        self.judge.fail(report.evidence(format!("the simulator gave up: {cause}")), 1);
+    }
+
+    pub(super) fn conclude(mut self) -> Outcome {
+        let failure = self.judge.failure.take().or_else(|| self.ranks.late_failure());
+        let ranks = count(self.actors.len() as u64, "rank");
+        let finished = || (Report::new(Verdict::Ok, format!("{ranks} finished")), 0);
+        let (mut report, status) = failure.unwrap_or_else(finished);
+        self.gather_evidence();
+        let evidence = self.judge.evidence.take().unwrap_or_default();
+        // A receive that is held to a source which never sends is no order that MPI allows.
+        if let (Some(forced), Verdict::Deadlock | Verdict::Stalled) =
+            (evidence.narrowed.first(), report.verdict)
+        {
+            let summary = format!("no message comes to let {forced}");
+            report = Report::new(Verdict::Diverged, summary.replace(" takes ", " take "))
+                .evidence(report.summary);
+        }
+        let outcome = Outcome { status, ..Outcome::new(&self.setup.schedule, report) };
+        self.ledger.close(outcome, &self.network, evidence)
+    }
+}

@@ -1,0 +1,173 @@
+//! What is kept of a run as it goes, and the outcome that is made of it.
+
+use super::actor::Role;
+use super::judge::Evidence;
+use crate::rank::turn::{Debriefing, Setup};
+use crate::steps::Sampler;
+use crate::{Coverage, Decision, Entry, Forced, Outcome, Record, Steering, Trace};
+use fabric_sim::{Digest, Network, Phase};
+use fabric_trait::Rank;
+use mpi_core::report::Report;
+use mpi_core::{Cause, Counters};
+use rustc_hash::FxHashSet;
+use serde_json::Value;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+const MOST_NOTICES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    digest: Digest,
+    notices: Vec<Report>,
+    counters: Vec<Counters>,
+    has_started: Vec<bool>,
+    rolled: Vec<Forced>,
+    rolled_for_all: FxHashSet<Decision>,
+    matches: Vec<Forced>,
+    coverage: Coverage,
+    helper_turns: u64,
+    control_messages: u64,
+    startup_control_messages: u64,
+    pub faults_seen: usize,
+    pub inexact: bool,
+    entries: VecDeque<Entry>,
+    omitted: u64,
+    /// One for each rank, if everything is recorded.
+    samplers: Vec<Sampler>,
+}
+
+impl Ledger {
+    pub fn new(setup: &Setup) -> Self {
+        let ranks = setup.placement.len();
+        let sampled = if setup.record == Record::Everything { ranks } else { 0 };
+        Self {
+            counters: vec![Counters::default(); ranks],
+            has_started: vec![false; ranks],
+            samplers: (0..sampled).map(|_| Sampler::new(ranks)).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes from `done` what is only told, and changes nothing in the run.
+    pub fn note_turn(&mut self, rank: Rank, role: Role, done: &mut Debriefing) {
+        self.digest.add([rank.0.into(), done.clock, done.digest]);
+        self.inexact |= std::mem::take(&mut done.inexact);
+        self.helper_turns += (role == Role::Helper) as u64;
+        self.control_messages += done.control.len() as u64;
+        self.has_started[rank.index()] |= done.phase.is_some();
+        if !self.has_started[rank.index()] {
+            self.startup_control_messages += done.control.len() as u64;
+        }
+        if let Some(counters) = done.counters.take() {
+            self.counters[rank.index()] = *counters;
+        }
+        let is_new = |it: &Decision| !it.is_for_all() || self.rolled_for_all.insert(*it);
+        let forced = |choice| Forced { rank, choice };
+        self.rolled.extend(done.rolled.drain(..).filter(is_new).map(forced));
+        self.matches.extend(done.matches.drain(..).map(forced));
+        for cause in done.links_lost.drain(..) {
+            self.coverage.count(format!("link down: {}", cause_name(cause)), 1);
+        }
+        for entry in done.entries.drain(..) {
+            self.samplers[rank.index()].add(&entry.what);
+            if self.entries.len() == Trace::MOST_ENTRIES {
+                self.entries.pop_front();
+                self.omitted += 1;
+            }
+            self.entries.push_back(entry);
+        }
+    }
+
+    pub fn note_notice(&mut self, notice: Report) {
+        if self.notices.len() < MOST_NOTICES {
+            self.notices.push(notice);
+        }
+    }
+
+    pub fn close(mut self, mut outcome: Outcome, network: &Network, evidence: Evidence) -> Outcome {
+        let fired = network.planner().fired().to_vec();
+        evidence.counters.iter().for_each(|(rank, it)| self.counters[rank.index()] = *it);
+        let schedule = &mut outcome.schedule;
+        schedule.faults = network.planner().plan().to_vec();
+        schedule.choices.append(&mut self.rolled);
+        schedule.matches = std::mem::take(&mut self.matches);
+        schedule.dice = None;
+        // Steering that rolls nothing still keeps the engine off its short cuts.
+        schedule.steering =
+            schedule.steering.filter(|_| !schedule.config.checks).map(|_| Steering::default());
+        self.digest.add([network.digest().0]);
+        self.digest.add_text(outcome.report.verdict.name());
+        outcome.fired = fired.clone();
+        self.cover(&outcome);
+        let mut entries = Vec::from(self.entries);
+        entries.retain(|entry| evidence.finding.is_none() || entry.at <= evidence.at);
+        entries.sort_by_key(|entry| entry.at);
+        let trace = (!self.samplers.is_empty()).then(|| Trace {
+            placement: outcome.schedule.placement.clone(),
+            end: entries.last().map_or(0, |last| last.at).max(evidence.at),
+            entries,
+            omitted: self.omitted,
+            fired,
+            snapshots: evidence.snapshots,
+            finding: evidence.finding,
+        });
+        Outcome {
+            notices: self.notices,
+            digest: self.digest.0,
+            counters: self.counters,
+            coverage: self.coverage,
+            elapsed: Duration::from_nanos(evidence.at),
+            control_messages: self.control_messages,
+            startup_control_messages: self.startup_control_messages,
+            inexact: self.inexact,
+            trace,
+            steps: self.samplers.into_iter().map(Sampler::finish).collect(),
+            ..outcome
+        }
+    }
+
+    fn cover(&mut self, outcome: &Outcome) {
+        for fired in &outcome.fired {
+            let (kind, phase) = (fired.fault.effect.kind(), phase_name(fired.phase));
+            self.coverage.count(format!("fault {kind} in {phase}"), 1);
+        }
+        let mut choices = BTreeMap::new();
+        for forced in &outcome.schedule.choices {
+            *choices.entry(forced.choice.kind()).or_default() += 1;
+        }
+        for (kind, times) in choices {
+            self.coverage.count(format!("choice {kind}"), times);
+        }
+        // Their names are those that they are written with.
+        let mut sums = Vec::<(String, u64)>::new();
+        for counters in &self.counters {
+            let Ok(Value::Object(fields)) = serde_json::to_value(counters) else { continue };
+            for (at, (name, times)) in fields.into_iter().enumerate() {
+                sums.extend((at == sums.len()).then_some((name, 0)));
+                sums[at].1 += times.as_u64().unwrap_or(0);
+            }
+        }
+        for (name, times) in sums.into_iter().filter(|(_, times)| *times > 0) {
+            self.coverage.count(format!("counter {name}"), times);
+        }
+        self.coverage.count("helper thread stood in".to_owned(), self.helper_turns);
+        self.coverage.count(format!("verdict {}", outcome.verdict()), 1);
+    }
+}
+
+fn phase_name(phase: Phase) -> &'static str {
+    match phase {
+        Phase::StartUp => "start-up",
+        Phase::Running => "running",
+        Phase::Recovery => "recovery",
+        Phase::Finalize => "finalize",
+    }
+}
+
+fn cause_name(cause: Cause) -> String {
+    match cause {
+        Cause::Error(error) => format!("{error:?}"),
+        cause => format!("{cause:?}"),
+    }
+}

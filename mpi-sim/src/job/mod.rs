@@ -1,0 +1,203 @@
+//! One run: the clock, the network, and whose turn it is. Only one rank runs at a time.
+//!
+//! `actor.rs` knows when a rank wants a turn, `control.rs` carries the control channel, `judge.rs`
+//! decides when and how the run ends, and `ledger.rs` keeps what is told of it afterwards.
+
+mod actor;
+mod control;
+mod judge;
+mod ledger;
+
+use crate::rank::turn::{Briefing, Debriefing, Examination, NEVER, Pause, Setup};
+use crate::{Outcome, Pacing};
+use actor::{Actor, Role};
+use fabric_sim::{Agenda, Memories, Network, Planner};
+use fabric_trait::Rank;
+use judge::Judge;
+use ledger::Ledger;
+use mpi_core::report::{Report, Verdict};
+use mpi_runtime::Inbound;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+/// The status of a rank that a fault kills, as a shell gives it for `SIGKILL`.
+pub(crate) const KILLED: u8 = 128 + 9;
+
+/// A job's ranks, as coroutines or as processes.
+pub(crate) trait Ranks: Memories {
+    /// Runs the program until it pauses. It empties `briefing` and fills `debriefing`.
+    fn resume(&mut self, rank: Rank, briefing: &mut Briefing, debriefing: &mut Debriefing);
+
+    /// The same for the helper thread of a rank that computes.
+    fn help(&mut self, rank: Rank, briefing: &mut Briefing, debriefing: &mut Debriefing);
+
+    fn examine(&mut self, rank: Rank) -> Option<Examination>;
+
+    /// Once all have finalized: the first that then failed, with its status.
+    fn late_failure(&mut self) -> Option<(Report, u8)> {
+        None
+    }
+
+    /// How much real time may pass while no rank gets further.
+    fn patience(&self) -> Duration;
+}
+
+enum Due {
+    Alarm(Rank),
+    Control(Rank, Inbound),
+}
+
+struct Job<'a, R> {
+    setup: &'a Setup,
+    pacing: Pacing,
+    ranks: &'a mut R,
+    network: Network,
+    agenda: Agenda<Due>,
+    actors: Vec<Actor>,
+    /// The ranks that could run now, by priority.
+    ready: BinaryHeap<(i64, Reverse<Rank>)>,
+    lowest_priority: i64,
+    /// When the last control message from one rank to another arrives.
+    control_tails: FxHashMap<(Rank, Rank), u64>,
+    briefing: Briefing,
+    debriefing: Debriefing,
+    judge: Judge,
+    ledger: Ledger,
+}
+
+pub(crate) fn run(setup: &Setup, ranks: &mut impl Ranks) -> Outcome {
+    let schedule = &setup.schedule;
+    let planner = Planner::new(schedule.faults.clone(), schedule.dice.clone());
+    let pacing = schedule.pacing;
+    let all = (0..schedule.ranks()).map(Rank);
+    let mut job = Job {
+        network: Network::new(schedule.hardware, schedule.timing, setup.placement.clone(), planner),
+        agenda: Agenda::default(),
+        actors: all.clone().map(|rank| Actor::new(pacing.first_priority(rank))).collect(),
+        ready: BinaryHeap::new(),
+        lowest_priority: 0,
+        control_tails: FxHashMap::default(),
+        briefing: Briefing::default(),
+        debriefing: Debriefing::default(),
+        judge: Judge::new(schedule.ranks()),
+        ledger: Ledger::new(setup),
+        setup,
+        pacing,
+        ranks,
+    };
+    all.for_each(|rank| job.reconsider(rank));
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job.run())) {
+        let summary = format!("the simulated network was misused: {}", panic_message(&*panic));
+        job.judge.fail(Report::new(Verdict::Internal, summary), 1);
+    }
+    job.conclude()
+}
+
+pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
+    let owned = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("(no message)")
+}
+
+impl<R: Ranks> Job<'_, R> {
+    fn run(&mut self) {
+        let mut last_turn = 0;
+        loop {
+            self.hear_network();
+            if self.is_over() {
+                return;
+            }
+            let network = self.network.next_time().unwrap_or(NEVER);
+            let next = network.min(self.agenda.next_time().unwrap_or(NEVER));
+            if next > self.network.now().max(last_turn + self.pacing.horizon())
+                && let Some((_, Reverse(rank))) = self.ready.pop()
+            {
+                self.give_turn(rank);
+                last_turn = self.network.now();
+            } else if next == NEVER {
+                return self.judge_standstill();
+            } else if next == network {
+                self.network.step(self.ranks);
+            } else if let Some((at, due)) = self.agenda.pop() {
+                self.network.advance_to(at);
+                self.on_due(at, due);
+            }
+        }
+    }
+
+    fn hear_network(&mut self) {
+        while let Some(rank) = self.network.next_woken() {
+            self.bring_news(rank);
+        }
+        while let Some(rank) = self.network.next_killed() {
+            let summary = format!("{} was killed by the fault dead-rank", self.setup.who(rank));
+            self.judge.fail(Report::new(Verdict::RankFailed, summary), KILLED);
+            self.actors[rank.index()].retire();
+        }
+        self.watch_for_dead_hosts();
+    }
+
+    fn on_due(&mut self, at: u64, due: Due) {
+        match due {
+            Due::Alarm(rank) => {
+                self.actors[rank.index()].alarms.pop_if(|alarm| *alarm == at);
+                self.reconsider(rank);
+            }
+            Due::Control(to, inbound) => self.deliver_control(to, inbound),
+        }
+    }
+
+    fn bring_news(&mut self, rank: Rank) {
+        self.actors[rank.index()].hear_news(self.network.now(), self.pacing.helper_delay());
+        self.reconsider(rank);
+    }
+
+    /// Makes the rank ready if it wants a turn now, or else sets an alarm for when it will.
+    fn reconsider(&mut self, rank: Rank) {
+        let (actor, now) = (&mut self.actors[rank.index()], self.network.now());
+        if actor.is_ready {
+            return;
+        }
+        if actor.wants_turn_at() <= now && !std::mem::replace(&mut actor.has_queued, true) {
+            actor.not_before = self.network.rank_runs(rank, now);
+        }
+        let at = actor.wants_turn_at();
+        if at <= now {
+            actor.is_ready = true;
+            self.ready.push((actor.priority, Reverse(rank)));
+        } else if at < actor.alarms.last().copied().unwrap_or(NEVER) {
+            actor.alarms.push(at);
+            self.agenda.add(at, Due::Alarm(rank));
+        }
+    }
+
+    fn give_turn(&mut self, rank: Rank) {
+        let (actor, now) = (&mut self.actors[rank.index()], self.network.now());
+        let Some(role) = actor.begin_turn(now) else { return };
+        if self.pacing.demotes(rank, actor.turns) {
+            self.lowest_priority -= 1;
+            actor.priority = self.lowest_priority;
+        }
+        let (briefing, done) = (&mut self.briefing, &mut self.debriefing);
+        briefing.now = now;
+        briefing.control.append(&mut actor.mail);
+        briefing.notices.append(self.network.notices(rank));
+        match role {
+            Role::Program => self.ranks.resume(rank, briefing, done),
+            Role::Helper => self.ranks.help(rank, briefing, done),
+        }
+        actor.end_turn(role, done, self.pacing.helper_delay());
+        self.ledger.note_turn(rank, role, done);
+        // What it asked for before it entered `MPI_Finalize` is counted with that phase too.
+        done.phase.take().into_iter().for_each(|phase| self.network.set_phase(rank, phase));
+        self.network.apply(rank, done.commands.drain(..));
+        if done.pause == Pause::Finalized {
+            self.network.retire(rank);
+        }
+        self.carry_control(rank);
+        self.judge_turn(rank);
+        self.reconsider(rank);
+    }
+}

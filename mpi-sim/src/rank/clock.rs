@@ -1,0 +1,116 @@
+//! What a rank's calls, polls and looks at the time cost, and when they end its turn.
+
+use super::turn::Pause;
+use crate::Pacing;
+use fabric_trait::Rank;
+
+/// A rank that never waits still lets others run.
+const MOST_CALLS_IN_A_TURN: u32 = 256;
+/// Absences above this are rationed, or a long program would be little else.
+const LONG_ABSENCE: u64 = 1_000_000;
+const LONG_ABSENCES: u32 = 8;
+/// The cost of a poll, or of a look at the time, doubles up to this while nothing changes.
+const DEAREST_POLL: u64 = 1_000_000;
+const MOST_POLLS_IN_A_TURN: u64 = 64;
+/// The engine itself looks at the time fewer times in a row than this.
+const FREE_READINGS: u64 = 16;
+
+pub(super) struct Clock {
+    rank: Rank,
+    pacing: Pacing,
+    call_cost: u64,
+    pub now: u64,
+    /// Time that the program has spent watching the clock, and that the engine has yet to see.
+    watched: u64,
+    readings: u64,
+    calls: u64,
+    calls_this_turn: u32,
+    long_absences: u32,
+    /// Polls in vain since the program last got further, and since the rank last had news.
+    pub futile_polls: u64,
+    quiet_polls: u64,
+    polls_this_turn: u64,
+}
+
+impl Clock {
+    pub fn new(rank: Rank, pacing: Pacing) -> Self {
+        Self {
+            rank,
+            pacing,
+            call_cost: pacing.call_cost(rank),
+            now: 0,
+            watched: 0,
+            readings: 0,
+            calls: 0,
+            calls_this_turn: 0,
+            long_absences: 0,
+            futile_polls: 0,
+            quiet_polls: 0,
+            polls_this_turn: 0,
+        }
+    }
+
+    pub fn begin_turn(&mut self, now: u64, has_news: bool) {
+        self.now = self.now.max(now) + self.call_cost;
+        (self.calls_this_turn, self.polls_this_turn, self.readings) = (0, 0, 0);
+        if has_news {
+            self.quiet_polls = 0;
+        }
+    }
+
+    /// A loop that only watches the clock sees it run ever faster.
+    pub fn read(&mut self) -> u64 {
+        self.readings += 1;
+        match self.readings.checked_sub(FREE_READINGS) {
+            Some(readings) => self.watched += doubling(readings),
+            None => self.now += 1,
+        }
+        self.now + self.watched
+    }
+
+    /// The readings so far were the engine's.
+    pub fn forgive_readings(&mut self) {
+        self.readings = 0;
+    }
+
+    pub fn note_progress(&mut self) {
+        (self.futile_polls, self.quiet_polls) = (0, 0);
+    }
+
+    pub fn enter_call(&mut self) -> Option<Pause> {
+        self.now += self.call_cost;
+        self.readings = 0;
+        self.calls_this_turn += 1;
+        let mut absence = None;
+        if self.futile_polls == 0 {
+            self.calls += 1;
+            absence = self.pacing.absence(self.rank, self.calls);
+        }
+        if absence.is_some_and(|time| time > LONG_ABSENCE) {
+            self.long_absences = self.long_absences.saturating_add(1);
+            absence = absence.filter(|_| self.long_absences <= LONG_ABSENCES).or(Some(0));
+        }
+        let must_yield = self.watched > 0 || self.calls_this_turn >= MOST_CALLS_IN_A_TURN;
+        let absence = absence.or(must_yield.then_some(0))?;
+        Some(Pause::Computes { until: self.now + absence + std::mem::take(&mut self.watched) })
+    }
+
+    pub fn has_watched(&self) -> bool {
+        self.watched > 0
+    }
+
+    /// The longer nothing has happened, the more polls share a turn, and the more each costs.
+    pub fn poll_in_vain(&mut self) -> Option<Pause> {
+        self.futile_polls += 1;
+        self.quiet_polls += 1;
+        self.polls_this_turn += 1;
+        let cost = doubling(self.quiet_polls);
+        let polls = if cost < DEAREST_POLL { 1 } else { self.quiet_polls / 16 };
+        (self.polls_this_turn >= polls.min(MOST_POLLS_IN_A_TURN))
+            .then(|| Pause::Listens { until: self.now + self.polls_this_turn * cost })
+    }
+}
+
+fn doubling(repeats: u64) -> u64 {
+    (100 << (repeats / 2).min(20)).min(DEAREST_POLL)
+}

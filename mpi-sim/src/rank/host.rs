@@ -1,0 +1,187 @@
+//! What the runtime and the engine see of the simulator.
+
+use super::turn::{NEVER, Pause};
+use super::{Seat, Station};
+use crate::{Decision, Record, What};
+use fabric_sim::Phase;
+use fabric_trait::Rank;
+use mpi_core::diagnosis::Surroundings;
+use mpi_core::report::Report;
+use mpi_core::{Choice, ControlMessage, Event, Incident, Instant};
+use mpi_runtime::{Engine, Host, Inbound, Pace, ThisProcess, Turn};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) struct SimHost {
+    pub station: Arc<Station>,
+    pub seat: Arc<dyn Seat>,
+}
+
+impl SimHost {
+    fn enter(&self, name: &'static str) {
+        self.seat.arrive();
+        let station = &self.station;
+        let mut state = station.lock();
+        let is_polling = state.clock.futile_polls > 0;
+        state.done.moved |= !is_polling || state.clock.has_watched();
+        let has_failed = state.done.reports.iter().any(|report| report.verdict.ends_job());
+        let pause = state.clock.enter_call();
+        if let Some(pause) = pause.or(has_failed.then_some(Pause::Computes { until: 0 })) {
+            drop(state);
+            self.seat.pause(pause);
+            state = station.lock();
+        }
+        station.mailbox.set_now(state.clock.now);
+        (state.has_slept, state.done.called) = (false, true);
+        state.digest.add_text(name);
+        if !is_polling || !crate::steps::polls(name) {
+            station.trace(&mut state, What::Call(name.into()));
+        }
+    }
+}
+
+impl Host for SimHost {
+    fn pace(&self) -> Pace {
+        Pace { scheduled: true, spins: 0, polls_per_service: 1, sleep_after: Duration::ZERO }
+    }
+
+    fn now(&self) -> Instant {
+        Instant(self.station.lock().clock.read())
+    }
+
+    fn take_turn(&self, turn: Turn) {
+        match turn {
+            Turn::Enter(name) => self.enter(name),
+            Turn::Fruitless => self.yield_now(),
+        }
+    }
+
+    fn yield_now(&self) {
+        let pause = self.station.lock().clock.poll_in_vain();
+        pause.into_iter().for_each(|pause| self.seat.pause(pause));
+    }
+
+    fn sleep(&self, deadline: Option<Instant>) {
+        let mut state = self.station.lock();
+        if !std::mem::replace(&mut state.has_slept, true) {
+            state.clock.note_progress();
+            self.station.trace(&mut state, What::Waits);
+        }
+        drop(state);
+        self.seat.pause(Pause::Listens { until: deadline.map_or(NEVER, |deadline| deadline.0) });
+    }
+
+    fn wake_sleepers(&self) {
+        self.station.lock().must_wake = true;
+    }
+
+    fn next_control(&self) -> Option<Inbound> {
+        let mut state = self.station.lock();
+        state.clock.forgive_readings();
+        state.inbox.pop_front()
+    }
+
+    fn send_control(&self, to: Rank, message: ControlMessage) {
+        self.station.note(|done| done.control.push((to, message)));
+    }
+
+    fn on_incident(&self, engine: &mut Engine, incident: Incident) {
+        self.report(&engine.report(&incident, |rank| Some(self.station.setup.host_name(rank))));
+    }
+
+    fn report(&self, report: &Report) {
+        self.station.note(|done| done.reports.push(report.clone()));
+    }
+
+    fn name(&self) -> String {
+        self.station.setup.host_name(self.station.rank)
+    }
+
+    fn on_finalize_begun(&self) {
+        self.station.note(|done| done.phase = Some(Phase::Finalize));
+    }
+
+    fn on_finalize_ended(&self, engine: &mut Engine) {
+        self.station.note(|done| done.counters = Some(Box::new(engine.counters())));
+    }
+
+    fn finalize(&self) {
+        let mut state = self.station.lock();
+        state.has_finalized = true;
+        self.station.trace(&mut state, What::Finalized);
+        drop(state);
+        self.seat.leave();
+    }
+
+    fn abort(&self, status: i32) -> ! {
+        self.seat.arrive();
+        loop {
+            self.seat.pause(Pause::Fails { status: status as u8 });
+        }
+    }
+}
+
+/// Steers the engine's choices and watches its events.
+pub(super) struct Observer(pub Arc<Station>);
+
+impl mpi_core::Schedule for Observer {
+    fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
+        self.0.lock().chooser.choose(choice)
+    }
+
+    fn steers(&self) -> bool {
+        self.0.setup.schedule.steers()
+    }
+
+    fn observe(&mut self, event: &Event) {
+        let state = &mut *self.0.lock();
+        state.chooser.observe(event);
+        match *event {
+            Event::Sent { to: peer, message, tag, len, .. }
+            | Event::Matched { from: peer, message, tag, len, .. } => {
+                state.digest.add([(peer.0 as u64) << 32 | message as u64, tag as u64, len as u64]);
+                state.clock.note_progress();
+                state.done.moved = true;
+            }
+            Event::WildcardMatched { number, source } => {
+                state.done.matches.push(Decision::Source { number, source });
+            }
+            Event::LinkDown { cause, .. } => state.done.links_lost.push(cause),
+            _ => {}
+        }
+        self.0.trace(state, What::Event(*event));
+    }
+}
+
+/// Walking the stack at each wait would take most of a search's time, so only a run that is
+/// recorded in full has source lines.
+pub(super) struct SimSurroundings {
+    process: ThisProcess,
+    has_lines: bool,
+    seat: Arc<dyn Seat>,
+}
+
+impl SimSurroundings {
+    pub fn new(station: &Station, seat: Arc<dyn Seat>) -> Self {
+        let process = ThisProcess::new(station.setup.host_name(station.rank), false);
+        Self { process, has_lines: station.setup.record == Record::Everything, seat }
+    }
+}
+
+impl Surroundings for SimSurroundings {
+    fn host(&self) -> String {
+        self.process.host()
+    }
+
+    fn call_site(&self) -> u64 {
+        if self.has_lines { self.process.call_site() } else { 0 }
+    }
+
+    fn locate(&self, call_site: u64) -> Option<String> {
+        self.process.locate(call_site)
+    }
+
+    fn threads(&self) -> Option<u32> {
+        self.seat.threads()
+    }
+}

@@ -1,0 +1,179 @@
+//! One rank's side of the simulator, the same in a coroutine and in a process of its own.
+//!
+//! The rank is production's [`Process`] on simulated fabrics and a simulated host. All that it
+//! does in a turn gathers in its [`Station`], which the job empties when the turn ends.
+
+mod clock;
+mod host;
+pub(crate) mod turn;
+
+use crate::schedule::Chooser;
+use crate::{Entry, Record, What};
+use clock::Clock;
+use fabric_sim::{Digest, Mailbox, Notice, Phase, Place, SimFabric};
+use fabric_trait::{FabricKind, Rank};
+use host::{Observer, SimHost, SimSurroundings};
+use mpi_runtime::{Backend, Engine, Helped, Inbound, Process};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use turn::{Briefing, Debriefing, Examination, NEVER, Pause, Setup};
+
+/// What a rank's threads run on: coroutines, or the threads of a real process.
+pub(crate) trait Seat: Send + Sync {
+    /// Returns once the calling thread, which is about to use the engine, has the turn.
+    fn arrive(&self) {}
+
+    /// Gives up the turn, and returns with the next.
+    fn pause(&self, pause: Pause);
+
+    /// The rank has finalized, and needs no more turns.
+    fn leave(&self) {}
+
+    /// How many threads could be inside MPI at once, if that is known.
+    fn threads(&self) -> Option<u32>;
+}
+
+pub(crate) struct Station {
+    pub rank: Rank,
+    pub setup: Arc<Setup>,
+    mailbox: Mailbox,
+    state: Mutex<State>,
+}
+
+struct State {
+    clock: Clock,
+    chooser: Chooser,
+    inbox: VecDeque<Inbound>,
+    done: Debriefing,
+    digest: Digest,
+    /// The current call has had to sleep.
+    has_slept: bool,
+    /// One thread has changed the engine while others sleep.
+    must_wake: bool,
+    has_finalized: bool,
+}
+
+impl Station {
+    pub fn new(rank: Rank, setup: Arc<Setup>) -> Arc<Self> {
+        let schedule = &setup.schedule;
+        let state = State {
+            clock: Clock::new(rank, schedule.pacing),
+            chooser: Chooser::new(rank, &schedule.choices, schedule.steering),
+            inbox: VecDeque::new(),
+            done: Debriefing::default(),
+            digest: Digest::default(),
+            has_slept: false,
+            must_wake: false,
+            has_finalized: false,
+        };
+        Arc::new(Self { rank, setup, mailbox: Mailbox::default(), state: Mutex::new(state) })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn build_process(self: &Arc<Self>, seat: Arc<dyn Seat>) -> Arc<Process> {
+        let Setup { schedule, placement, .. } = &*self.setup;
+        let paths = schedule.paths;
+        let fabric = |kind| {
+            let (placement, mailbox) = (placement.clone(), self.mailbox.clone());
+            let fabric = SimFabric::new(kind, self.rank, schedule.hardware, placement, mailbox);
+            Backend::Boxed(Box::new(if paths.shm { fabric } else { fabric.with_loopback() }))
+        };
+        let kinds = [
+            paths.shm.then_some(FabricKind::Shm),
+            paths.verbs.then_some(FabricKind::Verbs),
+            paths.tcp.then_some(FabricKind::Tcp),
+        ];
+        let fabrics = kinds.into_iter().flatten().map(fabric).collect();
+        let mut engine = Engine::new(schedule.config_of(self.rank), fabrics);
+        let placement = placement.clone();
+        engine.set_placement(move |rank| placement[rank.index()]);
+        engine.set_schedule(Box::new(Observer(self.clone())));
+        engine.set_surroundings(Box::new(SimSurroundings::new(self, seat.clone())));
+        Process::new(engine, Box::new(SimHost { station: self.clone(), seat }))
+    }
+
+    /// As in production, each host's first rank proves the path to the next host's.
+    pub fn start_up(&self, process: &Process) {
+        let leaders = &self.setup.leaders;
+        let mut call = process.enter("MPI_Init");
+        if let (Ok(place), 2..) = (leaders.binary_search(&self.rank), leaders.len()) {
+            let proof = call.prove_path(leaders[(place + 1) % leaders.len()]);
+            call.wait_for(proof);
+        }
+        self.lock().done.phase = Some(Phase::Running);
+    }
+
+    /// Begins a turn, and empties `briefing`.
+    pub fn brief(&self, briefing: &mut Briefing) {
+        let mut state = self.lock();
+        state.clock.begin_turn(briefing.now, !briefing.notices.is_empty());
+        state.inbox.extend(briefing.control.drain(..));
+        self.mailbox.set_now(state.clock.now);
+        if !briefing.notices.is_empty() {
+            self.mailbox.deliver(briefing.notices.drain(..));
+        }
+    }
+
+    /// Ends a turn. `debriefing` must be empty, and its room is used again.
+    pub fn debrief(&self, pause: Pause, debriefing: &mut Debriefing) {
+        let state = &mut *self.lock();
+        std::mem::swap(&mut state.done, debriefing);
+        self.mailbox.collect(&mut debriefing.commands);
+        debriefing.rolled.append(&mut state.chooser.rolled);
+        debriefing.pause = match std::mem::take(&mut state.must_wake) {
+            true => pause.with(Pause::Listens { until: 0 }),
+            false => pause,
+        };
+        debriefing.clock = state.clock.now;
+        debriefing.digest = state.digest.0;
+        debriefing.futile_polls = state.clock.futile_polls;
+    }
+
+    /// Takes a turn as the helper thread.
+    pub fn help(process: &Process) -> Pause {
+        let until = match process.help() {
+            Helped::Progress => 0,
+            Helped::Idle { deadline: Some(deadline) } => deadline.0,
+            Helped::Idle { deadline: None } | Helped::NotNeeded => NEVER,
+        };
+        Pause::Listens { until }
+    }
+
+    /// Reads registered memory as the card would, after what the card wrote before.
+    pub fn read(&self, unread: &mut Vec<Notice>, place: Place, len: usize) -> Option<Vec<u8>> {
+        self.mailbox.deliver(unread.drain(..));
+        self.mailbox.read(place, len)
+    }
+
+    pub fn examine(&self, process: &Process) -> Option<Examination> {
+        let (snapshot, counters) = process.inspect(|it| (it.snapshot(), it.counters()))?;
+        Some(Examination { snapshot, counters, narrowed: self.lock().chooser.narrowed.clone() })
+    }
+
+    pub fn now(&self) -> u64 {
+        self.lock().clock.now
+    }
+
+    /// Which of `threads` runs first in this turn.
+    pub fn first_thread(&self, threads: usize) -> usize {
+        self.setup.schedule.pacing.first_thread(self.rank, self.now(), threads)
+    }
+
+    pub fn has_finalized(&self) -> bool {
+        self.lock().has_finalized
+    }
+
+    /// Notes something that the job should hear of when the turn ends.
+    pub fn note(&self, note: impl FnOnce(&mut Debriefing)) {
+        note(&mut self.lock().done);
+    }
+
+    fn trace(&self, state: &mut State, what: What) {
+        if self.setup.record == Record::Everything {
+            state.done.entries.push(Entry { at: state.clock.now, rank: self.rank, what });
+        }
+    }
+}

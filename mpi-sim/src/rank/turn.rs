@@ -1,0 +1,122 @@
+//! What the job and a rank tell each other at the start and the end of a turn.
+
+use crate::{Decision, Entry, Record, Schedule};
+use fabric_sim::{Command, Notice, Phase, Placement};
+use fabric_trait::Rank;
+use mpi_core::diagnosis::Snapshot;
+use mpi_core::report::Report;
+use mpi_core::{Cause, ControlMessage, Counters};
+use mpi_runtime::Inbound;
+use serde::{Deserialize, Serialize};
+
+pub(crate) const NEVER: u64 = u64::MAX;
+
+/// What all ranks of a run share.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub schedule: Schedule,
+    pub record: Record,
+    pub placement: Placement,
+    /// Each host's first rank, in order.
+    pub leaders: Vec<Rank>,
+}
+
+impl Setup {
+    pub fn new(schedule: &Schedule, record: Record) -> Self {
+        let mut hosts = rustc_hash::FxHashSet::default();
+        let ranks = (0..).map(Rank).zip(&schedule.placement);
+        let leaders = ranks.filter(|(_, host)| hosts.insert(**host)).map(|(rank, _)| rank);
+        Self {
+            leaders: leaders.collect(),
+            placement: schedule.placement.as_slice().into(),
+            schedule: schedule.clone(),
+            record,
+        }
+    }
+
+    pub fn host_name(&self, rank: Rank) -> String {
+        format!("node{}", self.placement[rank.index()])
+    }
+
+    pub fn who(&self, rank: Rank) -> String {
+        format!("rank {rank} on {}", self.host_name(rank))
+    }
+}
+
+/// What has happened to a rank since its last turn.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Briefing {
+    pub now: u64,
+    pub notices: Vec<Notice>,
+    pub control: Vec<Inbound>,
+}
+
+/// Why a turn ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Pause {
+    /// The rank is outside MPI, where only its helper thread hears news.
+    Computes { until: u64 },
+    /// The rank polls or sleeps, and news wakes it sooner.
+    Listens { until: u64 },
+    #[default]
+    Finalized,
+    /// The rank ends the job.
+    Fails { status: u8 },
+}
+
+impl Pause {
+    /// The pause of a rank with two threads that pause so.
+    pub fn with(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Fails { .. }, _) | (_, Self::Finalized) => self,
+            (_, Self::Fails { .. }) | (Self::Finalized, _) => other,
+            (Self::Computes { until }, Self::Computes { until: other }) => {
+                Self::Computes { until: until.min(other) }
+            }
+            (
+                Self::Computes { until } | Self::Listens { until },
+                Self::Computes { until: other } | Self::Listens { until: other },
+            ) => Self::Listens { until: until.min(other) },
+        }
+    }
+
+    /// Whether a thread that paused so takes part in its rank's turn at `now`.
+    pub fn is_over(self, now: u64) -> bool {
+        !matches!(self, Self::Computes { until } if until > now)
+    }
+}
+
+/// What a rank did in a turn.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Debriefing {
+    pub pause: Pause,
+    pub clock: u64,
+    /// Set when the rank enters another.
+    pub phase: Option<Phase>,
+    pub commands: Vec<Command>,
+    pub control: Vec<(Rank, ControlMessage)>,
+    pub reports: Vec<Report>,
+    pub rolled: Vec<Decision>,
+    pub matches: Vec<Decision>,
+    pub links_lost: Vec<Cause>,
+    pub entries: Vec<Entry>,
+    pub digest: u64,
+    /// The program got further, or may have: it did more than wait or poll in vain.
+    pub moved: bool,
+    /// The program made a new call, so an earlier one has returned.
+    pub called: bool,
+    /// The program's polls in a row that have found nothing.
+    pub futile_polls: u64,
+    pub inexact: bool,
+    /// Set when the rank finalizes.
+    pub counters: Option<Box<Counters>>,
+}
+
+/// A rank's state at the end of a run that failed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Examination {
+    pub snapshot: Snapshot,
+    pub counters: Counters,
+    /// Receives that wait for the source that the schedule forced on them.
+    pub narrowed: Vec<Decision>,
+}

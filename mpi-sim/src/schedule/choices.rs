@@ -1,0 +1,214 @@
+//! The choices that MPI leaves open: forcing them, and rolling for them.
+
+use super::draw::pick;
+use fabric_sim::mix;
+use fabric_trait::Rank;
+use mpi_core::{Choice, Event};
+use rand::Rng;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// MPI demands that a loop of tests succeed in the end.
+const MOST_WITHHELD_IN_A_ROW: u32 = 3;
+
+/// One choice of one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Forced {
+    pub rank: Rank,
+    pub choice: Decision,
+}
+
+/// Each `number` counts, from 0, the rank's choices of that kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Decision {
+    /// A receive for any source takes only this one, a rank of its communicator.
+    Source { number: u32, source: u32 },
+    /// A standard send waits for its receive.
+    Unbuffered { to: Rank, message: u32 },
+    /// A call such as `MPI_Waitany` returns this request, if it is complete.
+    Any { number: u32, index: u32 },
+    /// A test or probe that could succeed does not.
+    Withheld { number: u32 },
+    /// A collective waits for every rank to enter it. This holds for all ranks.
+    Synchronised { context: u64, number: u32 },
+}
+
+impl Decision {
+    /// Splits it into what was asked, with the answer left blank, and the answer.
+    fn split(self) -> (Self, u32) {
+        match self {
+            Self::Source { number, source } => (Self::Source { number, source: 0 }, source),
+            Self::Any { number, index } => (Self::Any { number, index: 0 }, index),
+            Self::Unbuffered { .. } | Self::Withheld { .. } => (self, 0),
+            Self::Synchronised { .. } => (self, 1),
+        }
+    }
+
+    pub(crate) fn is_for_all(self) -> bool {
+        matches!(self, Self::Synchronised { .. })
+    }
+
+    pub(crate) fn kind(self) -> &'static str {
+        match self {
+            Self::Source { .. } => "wildcard source",
+            Self::Unbuffered { .. } => "send not buffered",
+            Self::Any { .. } => "request out of order",
+            Self::Withheld { .. } => "test withheld",
+            Self::Synchronised { .. } => "collective synchronised",
+        }
+    }
+}
+
+impl fmt::Display for Forced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rank = self.rank;
+        match self.choice {
+            Decision::Source { number, source } => {
+                write!(f, "rank {rank}'s MPI_ANY_SOURCE receive {number} takes source {source}")
+            }
+            Decision::Unbuffered { to, message } => {
+                write!(f, "rank {rank}'s message {message} to rank {to} is not buffered")
+            }
+            Decision::Any { number, index } => {
+                write!(f, "rank {rank}'s wait {number} for any request returns index {index}")
+            }
+            Decision::Withheld { number } => {
+                write!(f, "rank {rank}'s test {number} of those that could succeed does not")
+            }
+            Decision::Synchronised { context, number } => {
+                write!(f, "collective {number} of context {context} waits for all of its ranks")
+            }
+        }
+    }
+}
+
+/// How often, in percent, each kind of choice goes the unusual way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Steering {
+    pub key: u32,
+    /// A wildcard, or a wait for any request, takes one at random of those that are ready.
+    pub reordered: u8,
+    pub unbuffered: u8,
+    pub withheld: u8,
+    pub synchronised: u8,
+}
+
+impl Steering {
+    pub(super) fn draw(rng: &mut impl Rng) -> Self {
+        Self {
+            key: rng.random(),
+            reordered: pick(rng, &[0, 50, 100, 100]),
+            unbuffered: pick(rng, &[0, 0, 0, 10, 50, 100]),
+            withheld: pick(rng, &[0, 0, 10, 50]),
+            synchronised: pick(rng, &[0, 0, 30, 100]),
+        }
+    }
+}
+
+/// Answers one rank's choices.
+pub(crate) struct Chooser {
+    rank: Rank,
+    forced: FxHashMap<Decision, u32>,
+    steering: Steering,
+    anys: u32,
+    admissions: u32,
+    withheld_in_a_row: u32,
+    /// What was rolled and went the unusual way, since this was last emptied.
+    pub rolled: Vec<Decision>,
+    /// Receives that were narrowed to a source by force, and have not matched.
+    pub narrowed: Vec<Decision>,
+}
+
+impl Chooser {
+    pub fn new<'a>(
+        rank: Rank,
+        forced: impl IntoIterator<Item = &'a Forced>,
+        steering: Option<Steering>,
+    ) -> Self {
+        let own = forced.into_iter().filter(|it| it.rank == rank || it.choice.is_for_all());
+        Self {
+            rank,
+            forced: own.map(|forced| forced.choice.split()).collect(),
+            steering: steering.unwrap_or_default(),
+            anys: 0,
+            admissions: 0,
+            withheld_in_a_row: 0,
+            rolled: Vec::new(),
+            narrowed: Vec::new(),
+        }
+    }
+
+    /// A random number, in `percent` of places.
+    fn roll(&self, percent: u8, place: [u64; 3]) -> Option<usize> {
+        let roll = mix(self.steering.key.into(), place);
+        (roll % 100 < percent.into()).then_some((roll >> 32) as usize)
+    }
+
+    /// One of `ready` that is not the first.
+    fn reorder(&self, ready: &[u32], place: [u64; 3]) -> Option<u32> {
+        let at = self.roll(self.steering.reordered, place)?.checked_rem(ready.len())?;
+        (at > 0).then(|| ready[at])
+    }
+
+    /// What is asked, and what the dice answer.
+    fn consider(&mut self, choice: Choice<'_>) -> (Decision, Option<Decision>) {
+        let (rank, steering) = (self.rank.0 as u64, self.steering);
+        let next = |counter: &mut u32| std::mem::replace(counter, counter.wrapping_add(1));
+        match choice {
+            Choice::Source { number, waiting } => {
+                let source = self.reorder(waiting, [0, rank, number.into()]);
+                let with = |source| Decision::Source { number, source };
+                (with(0), source.map(with))
+            }
+            Choice::Any { complete } => {
+                let number = next(&mut self.anys);
+                let index = self.reorder(complete, [1, rank, number.into()]);
+                let with = |index| Decision::Any { number, index };
+                (with(0), index.map(with))
+            }
+            Choice::Buffer { to, message } => {
+                let asked = Decision::Unbuffered { to, message };
+                let place = [2, rank << 32 | to.0 as u64, message.into()];
+                (asked, self.roll(steering.unbuffered, place).and(Some(asked)))
+            }
+            Choice::Admit => {
+                let number = next(&mut self.admissions);
+                let roll = self.roll(steering.withheld, [3, rank, number.into()]);
+                let withholds = roll.is_some() && self.withheld_in_a_row < MOST_WITHHELD_IN_A_ROW;
+                self.withheld_in_a_row = if withholds { self.withheld_in_a_row + 1 } else { 0 };
+                let asked = Decision::Withheld { number };
+                (asked, withholds.then_some(asked))
+            }
+            Choice::Synchronise { context, number } => {
+                let asked = Decision::Synchronised { context, number };
+                let roll = self.roll(steering.synchronised, [4, context, number.into()]);
+                (asked, roll.and(Some(asked)))
+            }
+        }
+    }
+}
+
+impl mpi_core::Schedule for Chooser {
+    fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
+        let (asked, rolled) = self.consider(choice);
+        let Some(&answer) = self.forced.get(&asked) else {
+            self.rolled.extend(rolled);
+            return rolled.map(|decision| decision.split().1);
+        };
+        if let Decision::Source { number, .. } = asked {
+            self.narrowed.push(Decision::Source { number, source: answer });
+        }
+        Some(answer)
+    }
+
+    fn observe(&mut self, event: &Event) {
+        if let Event::WildcardMatched { number, source } = *event {
+            self.narrowed.retain(|narrowed| *narrowed != Decision::Source { number, source });
+        }
+    }
+}

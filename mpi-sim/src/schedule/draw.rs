@@ -1,0 +1,83 @@
+//! From one seed to a whole schedule.
+
+use super::{Pacing, Paths, Schedule, Steering};
+use fabric_sim::{Dice, Hardware, Timing};
+use fabric_trait::fault::FaultList;
+use mpi_core::Config;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+const MOST_ON_A_HOST: u32 = 64;
+
+pub(super) fn pick<T: Copy>(rng: &mut impl Rng, values: &[T]) -> T {
+    *values.choose(rng).expect("the list is not empty")
+}
+
+impl Schedule {
+    /// Lets `seed` decide everything, and switch on some of `faults`.
+    pub fn draw(seed: u64, ranks: u32, faults: &FaultList) -> Self {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        // The rest take production's short cuts, which checks and steering would close.
+        let checks = rng.random_ratio(3, 4);
+        let steering = Steering::draw(rng);
+        Self {
+            seed,
+            placement: placement(rng, ranks),
+            paths: paths(rng),
+            config: config(rng, checks),
+            hardware: Hardware::draw(rng),
+            timing: Timing::draw(rng),
+            pacing: Pacing::draw(rng),
+            steering: checks.then_some(steering),
+            dice: Dice::draw(rng, faults),
+            ..Self::calm(0)
+        }
+    }
+}
+
+fn placement(rng: &mut impl Rng, ranks: u32) -> Vec<u32> {
+    // Most faults need a network, so one host is rare.
+    let most = if rng.random_ratio(1, 8) { ranks } else { ranks.div_ceil(2) };
+    let least = if most == ranks { most } else { 1 };
+    let on_a_host = rng.random_range(least..=most).clamp(1, MOST_ON_A_HOST);
+    let (hosts, in_blocks) = (ranks.div_ceil(on_a_host), rng.random_ratio(2, 3));
+    (0..ranks).map(|rank| if in_blocks { rank / on_a_host } else { rank % hosts }).collect()
+}
+
+fn paths(rng: &mut impl Rng) -> Paths {
+    let shm = rng.random_ratio(7, 8);
+    match rng.random_range(0..10) {
+        0 => Paths { shm, ..Paths::TCP },
+        1..5 => Paths { shm, ..Paths::VERBS },
+        _ => Paths { shm, ..Paths::AUTO },
+    }
+}
+
+fn config(rng: &mut impl Rng, checks: bool) -> Config {
+    let usual = Config::default();
+    let mut often = |usual: usize, others: &[usize]| match rng.random() {
+        true => usual,
+        false => pick(rng, others),
+    };
+    Config {
+        eager_limit: often(usual.eager_limit, &[0, 64, 1024, 4096]),
+        read_threshold: often(usual.read_threshold, &[1, 256, 1 << 16]),
+        copy_threshold: often(usual.copy_threshold, &[1, 256, 4096]),
+        split_threshold: often(usual.split_threshold, &[2, 1024, 1 << 20]),
+        transfer_chunk: often(usual.transfer_chunk, &[4096, 30_000, 1 << 16]),
+        unexpected_budget: often(usual.unexpected_budget, &[0, 256, 8192, 1 << 20]),
+        send_budget: often(usual.send_budget, &[0, 256, 8192, 1 << 20]),
+        window: often(usual.window as usize, &[1, 2, 4, 16]) as u32,
+        first_sequence: near_wrap(rng, 64),
+        first_epoch: near_wrap(rng, 4) as u16,
+        checks,
+        ..usual
+    }
+}
+
+/// A counter's first value, which is often a few short of wrapping, with a sign or without.
+fn near_wrap(rng: &mut impl Rng, within: u32) -> u32 {
+    let short = rng.random_range(1..=within);
+    pick(rng, &[0, short.wrapping_neg(), short.wrapping_neg(), (1 << 31) - short])
+}

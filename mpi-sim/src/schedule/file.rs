@@ -1,0 +1,160 @@
+//! A schedule on disk, with all that a replay needs and all that it is checked against.
+
+use super::Schedule;
+use crate::Outcome;
+use crate::steps::{self, Step};
+use mpi_core::report::{Report, Verdict};
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+const FORMAT: &str = "keel-schedule";
+const LARGEST: u64 = 256 << 20;
+
+/// A saved run. Every later Keel reads the files of every earlier one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ScheduleFile {
+    format: String,
+    version: u32,
+    /// The version of Keel that wrote it.
+    pub keel: String,
+    /// The program and its arguments. A Rust closure has none.
+    pub command: Vec<String>,
+    /// Where the program was run.
+    pub folder: PathBuf,
+    /// What rank 0 read as its standard input.
+    #[serde(default)]
+    pub input: Option<PathBuf>,
+    pub verdict: Verdict,
+    pub summary: String,
+    /// In hexadecimal.
+    pub digest: String,
+    pub inexact: bool,
+    pub schedule: Schedule,
+    /// For each rank, some of the calls and sends that it made.
+    steps: Vec<Vec<Step>>,
+}
+
+/// What must be read before the rest can be judged.
+#[derive(Deserialize)]
+struct Heading {
+    format: Option<String>,
+    version: Option<u32>,
+}
+
+impl ScheduleFile {
+    pub const VERSION: u32 = 1;
+
+    /// For a replay to say where it diverges, `outcome` must have a trace.
+    pub fn new(outcome: &Outcome) -> Self {
+        Self {
+            format: FORMAT.to_owned(),
+            version: Self::VERSION,
+            keel: env!("CARGO_PKG_VERSION").to_owned(),
+            command: Vec::new(),
+            folder: PathBuf::new(),
+            input: None,
+            verdict: outcome.verdict(),
+            summary: outcome.report.summary.clone(),
+            digest: format!("{:016x}", outcome.digest),
+            inexact: outcome.inexact,
+            schedule: outcome.schedule.clone(),
+            steps: outcome.steps.clone(),
+        }
+    }
+
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Report> {
+        let path = path.as_ref();
+        Self::parse(path).map_err(|cause| {
+            let summary = format!("cannot read the schedule in {}: {cause}", path.display());
+            Report::new(Verdict::Misconfigured, summary)
+                .advice("`keel sim --save FILE` writes a schedule file.")
+        })
+    }
+
+    fn parse(path: &Path) -> Result<Self, String> {
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|it| it.take(LARGEST + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| error.to_string())? as u64 > LARGEST {
+            return Err(format!("it is longer than {} MiB", LARGEST >> 20));
+        }
+        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            return Err(format!("it is not {} text", encoding.name()));
+        } else if text.trim().is_empty() {
+            return Err("it is empty".to_owned());
+        }
+        let damaged = |error: serde_json::Error| match error.is_eof() {
+            true => format!("it is cut short, at line {}", error.line()),
+            false => format!("it is damaged: {error}"),
+        };
+        match serde_json::from_str::<Heading>(&text).map_err(damaged)? {
+            Heading { format, .. } if format.as_deref() != Some(FORMAT) => {
+                return Err(format!("it lacks the line \"format\": \"{FORMAT}\""));
+            }
+            Heading { version: Some(version), .. } if version != Self::VERSION => {
+                let known = Self::VERSION;
+                return Err(format!("it has version {version}, and this Keel reads {known}"));
+            }
+            Heading { .. } => {}
+        }
+        let file: Self = serde_json::from_str(&text).map_err(damaged)?;
+        file.schedule.check()?;
+        let (ranks, listed) = (file.schedule.placement.len(), file.steps.len());
+        if listed != 0 && listed != ranks {
+            return Err(format!("it places {ranks} ranks, and has the steps of {listed}"));
+        }
+        Ok(file)
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Report> {
+        let path = path.as_ref();
+        let text = serde_json::to_string_pretty(self).map_err(std::io::Error::other);
+        text.and_then(|text| std::fs::write(path, text + "\n")).map_err(|error| {
+            let summary = format!("cannot write the schedule to {}: {error}", path.display());
+            Report::new(Verdict::Misconfigured, summary)
+        })
+    }
+
+    /// Holds a replay, recorded in full, against this file. If it took another course, its verdict
+    /// becomes `diverged`. If only its timing differs, as under another Keel, it gets a warning.
+    pub fn judge(&self, replay: &mut Outcome) {
+        if replay.verdict() == Verdict::Misconfigured && self.verdict != Verdict::Misconfigured {
+            return;
+        }
+        let same_digest = format!("{:016x}", replay.digest).eq_ignore_ascii_case(&self.digest);
+        let same_verdict = replay.verdict() == self.verdict;
+        if same_digest && same_verdict {
+            return;
+        }
+        let missed = (self.schedule.faults.iter())
+            .find(|fault| !replay.fired.iter().any(|fired| fired.fault == **fault));
+        let place = steps::first_difference(&self.steps, &replay.steps)
+            .or_else(|| missed.map(|fault| format!("a fault never fired: {fault}")))
+            .or_else(|| (!same_verdict).then(|| "the ranks did the same, to another end".into()));
+        let Some(place) = place else {
+            return replay.notices.push(Report::warning(format!(
+                "the calls, sends, faults and verdict are those that Keel {} saved, but the \
+                 timing is not: the digest was {}",
+                self.keel, self.digest
+            )));
+        };
+        let Report { verdict, summary, .. } = &replay.report;
+        let cause = match self.inexact || replay.inexact {
+            true => "The program's threads, or waits outside MPI, made the run inexact.",
+            false => {
+                "The program, its input or Keel has changed, or the program depends on a real \
+                 clock, random numbers or threads of its own."
+            }
+        };
+        replay.report = Report::new(Verdict::Diverged, place)
+            .evidence(format!("the saved run: {}: {}", self.verdict, self.summary))
+            .evidence(format!("this run: {verdict}: {summary}"))
+            .advice(cause)
+            .advice("To test a program that was mended, search again with `keel sim`.");
+        replay.status = 1;
+    }
+}

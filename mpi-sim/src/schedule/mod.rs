@@ -1,0 +1,140 @@
+//! Everything that decides one run, as plain data.
+
+mod choices;
+mod draw;
+mod file;
+mod pacing;
+mod words;
+
+pub(crate) use choices::Chooser;
+pub use choices::{Decision, Forced, Steering};
+pub use file::ScheduleFile;
+pub use pacing::Pacing;
+
+use fabric_sim::{Dice, Hardware, Timing};
+use fabric_trait::Rank;
+use fabric_trait::fault::Fault;
+use mpi_core::Config;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// Decides one run. Start from [`Schedule::calm`] or [`Schedule::draw`], and change any field.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Schedule {
+    /// The seed that it was drawn from. It has no effect on the run.
+    pub seed: u64,
+    /// Faults at places that are known beforehand.
+    pub faults: Vec<Fault>,
+    /// Choices that MPI leaves open, and that do not go the usual way.
+    pub choices: Vec<Forced>,
+    /// The host of each rank.
+    pub placement: Vec<u32>,
+    pub paths: Paths,
+    /// Every rank's thresholds and timers. Its rank and size are not used.
+    pub config: Config,
+    pub hardware: Hardware,
+    pub timing: Timing,
+    pub pacing: Pacing,
+    /// Rolls for more faults as the job runs.
+    #[serde(default)]
+    pub dice: Option<Dice>,
+    /// Rolls for more choices as the job runs.
+    #[serde(default)]
+    pub steering: Option<Steering>,
+    /// The source that each wildcard receive took. The simulator's timing repeats them by itself;
+    /// on a real fabric they are forced.
+    #[serde(default)]
+    pub matches: Vec<Forced>,
+}
+
+/// The fabrics that every rank has. Without shared memory, a host's ranks use the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Paths {
+    pub shm: bool,
+    pub verbs: bool,
+    pub tcp: bool,
+}
+
+impl Paths {
+    /// As under `--fabric auto` on hosts with RDMA.
+    pub const AUTO: Self = Self { shm: true, verbs: true, tcp: true };
+    /// As under `--fabric verbs`: there is nothing to fall back to.
+    pub const VERBS: Self = Self { shm: true, verbs: true, tcp: false };
+    /// As under `--fabric tcp`.
+    pub const TCP: Self = Self { shm: false, verbs: false, tcp: true };
+}
+
+impl Schedule {
+    /// The most ranks. Each takes two of the 65,530 mappings that Linux allows a process.
+    pub const MOST_RANKS: u32 = 30_000;
+
+    /// One rank on each host, production's thresholds, even timing and no faults. The costly
+    /// checks are on.
+    pub fn calm(ranks: u32) -> Self {
+        Self {
+            seed: 0,
+            faults: Vec::new(),
+            choices: Vec::new(),
+            placement: (0..ranks).collect(),
+            paths: Paths::AUTO,
+            config: Config { checks: true, ..Config::default() },
+            hardware: Hardware::default(),
+            timing: Timing::default(),
+            pacing: Pacing::default(),
+            dice: None,
+            steering: None,
+            matches: Vec::new(),
+        }
+    }
+
+    pub fn ranks(&self) -> u32 {
+        self.placement.len() as u32
+    }
+
+    pub fn config_of(&self, rank: Rank) -> Config {
+        Config { rank, size: self.ranks(), ..self.config.clone() }
+    }
+
+    /// Makes a rank on a real fabric take this schedule's choices and matches.
+    pub fn forcer(&self, rank: Rank) -> Box<dyn mpi_core::Schedule> {
+        let forced = self.choices.iter().chain(&self.matches);
+        Box::new(Chooser::new(rank, forced, self.steering))
+    }
+
+    /// Whether any choice may be forced. Every rank must agree on it, or their collectives differ.
+    pub(crate) fn steers(&self) -> bool {
+        self.config.checks || self.steering.is_some() || !self.choices.is_empty()
+    }
+
+    /// Names the first value that no run could have.
+    pub fn check(&self) -> Result<(), String> {
+        let (ranks, config) = (self.ranks(), &self.config);
+        if !(1..=Self::MOST_RANKS).contains(&ranks) {
+            return Err(format!("a job has 1 to {} ranks, not {ranks}", Self::MOST_RANKS));
+        }
+        let faulted = self.faults.iter().flat_map(|fault| [fault.from, fault.to]);
+        let forced = self.choices.iter().chain(&self.matches).map(|forced| forced.rank);
+        if let Some(rank) = faulted.chain(forced).find(|rank| rank.0 >= ranks) {
+            return Err(format!("a fault or choice names rank {rank}, in a job of {ranks}"));
+        }
+        let timers = [
+            ("ack_delay", config.ack_delay),
+            ("nudge_after", config.nudge_after),
+            ("silence", config.silence),
+            ("probe_timeout", config.probe_timeout),
+            ("control_retry", config.control_retry),
+            ("max_backoff", config.max_backoff),
+            ("return_interval", config.return_interval),
+            ("path_deadline", config.path_deadline),
+            ("stall_warning", config.stall_warning),
+        ];
+        let allowed = Duration::from_micros(1)..=Duration::from_secs(86_400);
+        if let Some((name, time)) = timers.iter().find(|(_, time)| !allowed.contains(time)) {
+            return Err(format!("{name} is {time:?}, and must be from a microsecond to a day"));
+        }
+        self.hardware.check()
+    }
+}

@@ -1,0 +1,121 @@
+//! Many seeds, until one fails.
+
+use crate::shrink::{explain, shrink};
+use crate::{Coverage, Outcome, Record, Schedule, Subject};
+use fabric_trait::fault::FaultKind;
+use mpi_core::report::Verdict;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Which seeds to try, and what to do with the first that fails.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Search {
+    pub seeds: Range<u64>,
+    /// How many schedules run at once. The seed that is found does not depend on it.
+    pub jobs: usize,
+    /// No seed but the first is started after this much real time.
+    pub budget: Option<Duration>,
+    /// How long a failure may be shrunk. With `None` it is left as it is.
+    pub shrink: Option<Duration>,
+    /// Whether a run passes if a fatal fault ends it with the right verdict.
+    pub expect_fatal: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Findings {
+    /// How many were run, not counting those that shrank a failure.
+    pub schedules: u64,
+    /// The sum of their digests.
+    pub digest: u64,
+    /// How often each fault fired.
+    pub faults: BTreeMap<FaultKind, u64>,
+    pub coverage: Coverage,
+    /// How many were inexact.
+    pub inexact: u64,
+    /// The lowest seed that failed, recorded in full.
+    pub failure: Option<Outcome>,
+}
+
+impl Findings {
+    /// Counts a run, whatever its verdict.
+    pub fn count(&mut self, outcome: &Outcome) {
+        self.schedules += 1;
+        self.digest = self.digest.wrapping_add(outcome.digest);
+        self.inexact += outcome.inexact as u64;
+        self.coverage.add(&outcome.coverage);
+        for fired in &outcome.fired {
+            *self.faults.entry(fired.fault.effect.kind()).or_default() += 1;
+        }
+    }
+}
+
+impl Search {
+    pub fn new(seeds: Range<u64>) -> Self {
+        let shrink = Some(Duration::from_secs(60));
+        Self { seeds, jobs: 1, budget: None, shrink, expect_fatal: false }
+    }
+
+    pub fn passes(&self, outcome: &Outcome) -> bool {
+        outcome.verdict() == Verdict::Ok || self.expect_fatal && outcome.is_right()
+    }
+
+    /// Runs the schedule that `draw` gives for each seed. Each job makes one `subject`.
+    pub fn run<S: Subject>(
+        &self,
+        draw: impl Fn(u64) -> Schedule + Sync,
+        subject: impl Fn() -> S + Sync,
+    ) -> Findings {
+        let mut findings = self.scan(draw, &subject);
+        findings.failure = findings.failure.map(|failure| self.refine(&mut subject(), failure));
+        findings
+    }
+
+    /// The first half of [`Search::run`], which leaves a failure as it finds it.
+    pub fn scan<S: Subject>(
+        &self,
+        draw: impl Fn(u64) -> Schedule + Sync,
+        subject: impl Fn() -> S + Sync,
+    ) -> Findings {
+        let began = Instant::now();
+        let seeds = Mutex::new(self.seeds.clone());
+        let lowest_failure = AtomicU64::new(u64::MAX);
+        let findings = Mutex::new(Findings::default());
+        let next_seed = || {
+            let seed = seeds.lock().unwrap_or_else(PoisonError::into_inner).next()?;
+            let has_time = self.budget.is_none_or(|budget| began.elapsed() < budget);
+            (seed < lowest_failure.load(Relaxed) && (has_time || seed == self.seeds.start))
+                .then_some(seed)
+        };
+        let work = || {
+            let mut subject = subject();
+            while let Some(seed) = next_seed() {
+                let outcome = subject.run(&Schedule { seed, ..draw(seed) }, Record::Verdict);
+                let mut findings = findings.lock().unwrap_or_else(PoisonError::into_inner);
+                findings.count(&outcome);
+                if !self.passes(&outcome) && seed < lowest_failure.fetch_min(seed, Relaxed) {
+                    findings.failure = Some(outcome);
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            (1..self.jobs).for_each(|_| drop(scope.spawn(work)));
+            work();
+        });
+        findings.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The second half: shrinks a failure if that is wanted, and records it in full.
+    pub fn refine(&self, subject: &mut impl Subject, failure: Outcome) -> Outcome {
+        match self.shrink {
+            _ if failure.verdict() == Verdict::Misconfigured => failure,
+            Some(budget) => shrink(subject, failure, budget),
+            None => explain(subject, failure),
+        }
+    }
+}
