@@ -194,13 +194,17 @@ impl<'a> Call<'a> {
         let (name, mut known) = (self.name, None);
         let mut quiet_since = began;
         loop {
-            let quiet = process.now() - quiet_since;
+            let now = process.now();
+            // Other ranks' messages may keep a rank busy whose own wait will never end.
+            if now - began >= process.pace.sleep_after {
+                let id = *known.get_or_insert_with(|| self.begin_wait(name, wait, began));
+                self.keep_waiting(id);
+            }
+            let quiet = now - quiet_since;
             let stirred = if quiet < process.pace.sleep_after {
                 self.give_way();
                 false
             } else {
-                let id = *known.get_or_insert_with(|| self.begin_wait(name, wait, began));
-                self.keep_waiting(id);
                 self.sleep(quiet)
             };
             if is_over(self) {

@@ -182,7 +182,7 @@ pub struct Agreement {
     pub operation: Option<Operation>,
     /// The bytes of the data, or of one rank's block. `None` where ranks may differ.
     pub bytes: Option<u64>,
-    /// Stands for what else must agree, such as the type signature of a reduction, or is 0.
+    /// The type signature of the data, under the costly checks. 0 fits any.
     pub details: u32,
 }
 
@@ -198,7 +198,7 @@ impl Agreement {
         const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
         let operation = self.operation.map_or(0, |operation| operation as u64 + 1);
         let root = self.root.map_or(0, |root| u64::from(root) + 1);
-        let sizes = self.bytes.unwrap_or(u64::MAX) ^ u64::from(self.details) << 32;
+        let sizes = self.bytes.unwrap_or(u64::MAX);
         let mixed = sizes.wrapping_mul(MIX) ^ (root << 16 | operation << 8 | self.kind as u64);
         (mixed.wrapping_mul(MIX) >> 32) as u32 | 1
     }

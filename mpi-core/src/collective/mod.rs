@@ -66,7 +66,10 @@ impl<F: Fabric> Engine<F> {
         persistent: Option<PersistentTag>,
     ) -> Result<RequestId> {
         let mut reducer = None;
-        let agreement = collective.checked(comm, self.config().checks, &mut reducer)?;
+        let mut agreement = collective.checked(comm, self.config().checks, &mut reducer)?;
+        if self.config().checks {
+            agreement.note_types(collective, comm)?;
+        }
         let tag = persistent.map_or_else(|| comm.next_tag(), |tag| tag.0);
         let context = comm.collective_context();
         let choice = Choice::Synchronise { context: context.0, number: tag as u32 };

@@ -127,6 +127,9 @@ impl<F: Fabric> Engine<F> {
         let is_collective = call.agreement.kind.is_collective();
         if is_collective {
             self.watch.recent_calls.record(call);
+            if self.observed {
+                self.note_collective_site();
+            }
         }
         let slot = self.collectives.free.pop().unwrap_or_else(|| self.collectives.grow(call));
         let mut running = self.collectives.take(slot);
@@ -172,13 +175,23 @@ impl<F: Fabric> Engine<F> {
         self.on_collective_part(work.slot, Status::default());
     }
 
+    #[inline]
+    fn signature(&self, running: &Running, data: &Buffer) -> u32 {
+        let signature = running.signature(data);
+        if self.config().checks {
+            running.call.agreement.with_types(signature, data)
+        } else {
+            signature
+        }
+    }
+
     /// Takes steps until one must wait. Returns whether the plan is complete.
     fn advance(&mut self, slot: u32, running: &mut Running) -> bool {
         let owner = Owner::Parent(Parent::Collective(slot));
         while let Some(step) = running.plan.steps.pop_front() {
             match step {
                 Step::Send(to, data) => {
-                    let (envelope, signature) = (running.envelope, running.signature(&data));
+                    let (envelope, signature) = (running.envelope, self.signature(running, &data));
                     let send = self.start_send(
                         Outbound { to, envelope, signature },
                         data,
@@ -190,7 +203,7 @@ impl<F: Fabric> Engine<F> {
                 Step::Receive(from, data) => {
                     let Envelope { context, tag, .. } = running.envelope;
                     let pattern = Pattern::new(context, Some(from.0), Some(tag));
-                    self.start_receive(pattern, running.signature(&data), data, owner);
+                    self.start_receive(pattern, self.signature(running, &data), data, owner);
                     running.parts += 1;
                 }
                 Step::Wait if running.parts > 0 => return false,

@@ -56,7 +56,6 @@ pub(super) fn awaited_ranks<F: Fabric>(engine: &Engine<F>) -> FxHashMap<u32, Vec
 impl<F: Fabric> Engine<F> {
     /// Under the costly checks, follows [`RecentCalls::record`].
     #[cold]
-    #[expect(dead_code)]
     pub(crate) fn note_collective_site(&mut self) {
         let site = self.watch.call_site();
         self.watch.recent_calls.set_last_site(site);

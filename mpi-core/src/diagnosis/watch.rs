@@ -142,7 +142,7 @@ impl<F: Fabric> Engine<F> {
         WaitId(number)
     }
 
-    /// The waiting thread calls this before each sleep, so that a long wait gets its source line.
+    /// The waiting thread calls this now and then, so that a long wait gets its source line.
     pub fn keep_waiting(&mut self, WaitId(number): WaitId) {
         let now = self.now();
         let is_due = |waiter: &Waiter| {

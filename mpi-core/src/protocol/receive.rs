@@ -2,7 +2,7 @@
 
 use super::rendezvous::Fetch;
 use super::wire::{self, Announcement, Header, Piece};
-use crate::diagnosis::Use;
+use crate::diagnosis::{Use, one_is_untyped};
 use crate::request::{Operation, Owner};
 use crate::{
     Buffer, Choice, Communicator, Engine, Envelope, Error, ErrorClass, Event, Pattern, RequestId,
@@ -279,7 +279,11 @@ impl<F: Fabric> Engine<F> {
         if let Some(number) = receive.wildcard {
             self.journal.record(Event::WildcardMatched { number, source: envelope.source });
         }
-        sent == 0 || expected == 0 || sent == expected
+        let has_types = self.config().checks && envelope.context.is_collective();
+        sent == 0
+            || expected == 0
+            || sent == expected
+            || has_types && one_is_untyped(sent, expected)
     }
 }
 
