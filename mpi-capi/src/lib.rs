@@ -17,15 +17,19 @@
 
 mod argument;
 mod attribute;
+mod collective;
 mod communicator;
 mod datatype;
 mod environment;
 mod error;
 mod exports;
 mod fortran;
+mod group;
 mod handle;
+mod hints;
 mod info;
 mod lifecycle;
+mod op;
 mod point_to_point;
 mod request;
 mod state;

@@ -109,7 +109,7 @@ impl<'a> Call<'a> {
     }
 
     /// A program that polls lets others run, under a schedule or where cores are short.
-    fn offer_turn(&mut self) {
+    pub(crate) fn offer_turn(&mut self) {
         let process = self.process;
         if process.pace.scheduled {
             self.unlocked(|| process.host.take_turn(Turn::Fruitless));

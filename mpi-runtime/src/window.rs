@@ -73,7 +73,7 @@ impl Call<'_> {
         };
         let own = parts.iter().find(|(rank, _)| *rank == comm.rank());
         let exposed = own.map(|&(_, base)| Exposed { base, size, unit });
-        // SAFETY: the caller's memory, or a block that only `free_window` releases.
+        // SAFETY: the caller's memory, or a block that only `release_window` releases.
         let (id, request) = unsafe { self.open_window(comm.clone(), exposed) };
         for (rank, base) in parts {
             // SAFETY: as above.
@@ -83,14 +83,29 @@ impl Call<'_> {
         Ok(Window { id, comm, base: exposed.map_or(null_mut(), |own| own.base), block })
     }
 
-    /// # Safety
-    /// If it succeeds, neither the window nor memory that was allocated for it may be used again.
-    pub unsafe fn free_window(&mut self, window: &Window) -> Result<()> {
+    /// Returns once no rank uses the window any more.
+    pub fn leave_window(&mut self, window: &Window) -> Result<()> {
         let request = self.start_closing(window.id)?;
-        self.finish(request)?;
+        self.finish(request)
+    }
+
+    /// # Safety
+    /// It must have been left. Neither it nor memory that was allocated for it may be used again.
+    pub unsafe fn release_window(&mut self, window: &Window) {
         self.close_window(window.id);
         // SAFETY: no rank uses the window any more.
         window.block.inspect(|block| unsafe { block.release() });
+    }
+
+    /// As [`Call::finish`], but it serves other ranks even if there is nothing to wait for: a
+    /// program may loop on a flush until one of their accesses arrives.
+    #[inline]
+    pub fn finish_synchronising(&mut self, request: RequestId) -> Result<()> {
+        if request != RequestId::DONE {
+            return self.finish(request);
+        }
+        self.poll();
+        self.offer_turn();
         Ok(())
     }
 

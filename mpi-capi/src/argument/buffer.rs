@@ -70,7 +70,7 @@ impl Address {
         if bytes > 0 && self.is_in_place() {
             return fail!(Buffer, "MPI_IN_PLACE is not allowed for this buffer");
         }
-        if bytes > 0 && self.0.is_null() && lowest < FIRST_PAGE {
+        if bytes > 0 && self.0.wrapping_offset(lowest).addr().cast_signed() < FIRST_PAGE {
             return fail!(Buffer, "the buffer is a null pointer, but its count is {count}");
         }
         // SAFETY: rule 1.

@@ -1,11 +1,20 @@
 //! Communicators' handles.
 
+pub mod cartesian;
+pub mod constructors;
+pub mod graph;
+pub mod properties;
+
+use crate::argument::{Array, natural};
 use crate::attribute::Attributes;
-use crate::constants::{MPI_COMM_NULL, MPI_COMM_SELF, MPI_COMM_WORLD};
-use crate::error::Handling;
+use crate::constants::{MPI_COMM_NULL, MPI_COMM_SELF, MPI_COMM_WORLD, MPI_UNDEFINED};
+use crate::error::{Handling, Result};
 use crate::handle::{Object, Table};
-use crate::state::process;
-use mpi_core::{Communicator, ErrorClass};
+use crate::hints::Hints;
+use crate::state::{enter, process};
+use mpi_core::{Communicator, ErrorClass, Pending};
+use mpi_runtime::Call;
+use std::cell::Cell;
 use std::sync::Arc;
 
 pub static TABLE: Table<Comm> = Table::new();
@@ -14,11 +23,12 @@ pub struct Comm {
     pub core: Arc<Communicator>,
     pub handling: Handling,
     pub attributes: Attributes,
+    hints: Hints,
 }
 
 impl Comm {
     pub fn new(core: Arc<Communicator>, handling: Handling) -> Self {
-        Self { core, handling, attributes: Attributes::default() }
+        Self { core, handling, attributes: Attributes::default(), hints: Hints::of_communicator() }
     }
 }
 
@@ -36,4 +46,35 @@ impl Object for Comm {
             (MPI_COMM_SELF, comm(Communicator::only(me))),
         ]
     }
+}
+
+#[inline(always)]
+pub fn get(comm: i32) -> Result<&'static Communicator> {
+    Ok(&TABLE.get(comm)?.core)
+}
+
+/// Runs the constructor that `start` starts. What it makes inherits the error handler of `parent`.
+fn make(
+    name: &'static str,
+    parent: i32,
+    new: &Cell<i32>,
+    start: impl FnOnce(&mut Call, &Communicator) -> Result<Pending>,
+) -> Result {
+    let (parent, mut call) = (TABLE.get(parent)?, enter(name));
+    let pending = start(&mut call, &parent.core)?;
+    call.finish(pending.request)?;
+    let made = pending.take().map(|core| TABLE.insert(Comm::new(core, parent.handling.clone())));
+    new.set(made.transpose()?.unwrap_or(MPI_COMM_NULL));
+    Ok(())
+}
+
+/// This process's rank in a topology of `ranks`. Keel never reorders them.
+fn place_among(comm: &Communicator, ranks: u32) -> i32 {
+    if comm.rank() < ranks { comm.rank() as i32 } else { MPI_UNDEFINED }
+}
+
+/// Stores as many values as there is room for.
+fn write_up_to(array: Array<i32>, room: i32, values: impl IntoIterator<Item = u32>) -> Result {
+    let room = natural(room, ErrorClass::Arg, "the length of an array")?;
+    array.write(&values.into_iter().take(room).map(u32::cast_signed).collect::<Vec<_>>())
 }

@@ -1,5 +1,15 @@
 //! Datatypes' handles.
 
+pub mod constructors;
+pub mod contents;
+mod kept;
+pub mod packing;
+pub mod precision;
+pub mod properties;
+
+pub use kept::Kept;
+
+use crate::argument::Width;
 use crate::attribute::Attributes;
 use crate::constants::{DATATYPE_NAMES, MPI_DATATYPE_NULL};
 use crate::error::{Result, fail};
@@ -12,9 +22,33 @@ pub static TABLE: Table<Type> = Table::new();
 
 pub struct Type {
     pub core: Datatype,
-    pub is_committed: AtomicBool,
-    pub name: Mutex<String>,
+    origin: Origin,
+    is_committed: AtomicBool,
+    name: Mutex<String>,
     pub attributes: Attributes,
+}
+
+/// How a datatype came to be.
+#[derive(Clone)]
+enum Origin {
+    Named,
+    /// From one of the `MPI_Type_create_f90` calls.
+    Precision {
+        combiner: i32,
+        arguments: Vec<i32>,
+    },
+    /// The other arguments are in the core's recipe.
+    Constructed {
+        width: Width,
+        olds: Vec<Kept>,
+    },
+}
+
+impl Type {
+    fn new(core: Datatype, origin: Origin, is_committed: bool) -> Self {
+        let (name, attributes) = Default::default();
+        Self { core, origin, is_committed: is_committed.into(), name, attributes }
+    }
 }
 
 impl Object for Type {
@@ -25,9 +59,8 @@ impl Object for Type {
 
     fn predefined() -> Vec<(i32, Self)> {
         let object = |&basic: &Basic| {
-            let (core, name) = (basic.into(), Mutex::new(basic.name().to_owned()));
-            let (is_committed, attributes) = (AtomicBool::new(true), Attributes::default());
-            Some((handle_of(basic)?, Self { core, is_committed, name, attributes }))
+            let name = Mutex::new(basic.name().to_owned());
+            Some((handle_of(basic)?, Self { name, ..Self::new(basic.into(), Origin::Named, true) }))
         };
         Basic::ALL.iter().filter_map(object).collect()
     }

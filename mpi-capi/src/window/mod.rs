@@ -1,11 +1,17 @@
 //! Windows' handles.
 
+pub mod access;
+pub mod management;
+pub mod synchronisation;
+
 use crate::attribute::Attributes;
 use crate::constants::MPI_WIN_NULL;
-use crate::error::Handling;
+use crate::error::{Handling, Result};
 use crate::handle::{Object, Table};
-use mpi_core::ErrorClass;
+use crate::hints::Hints;
+use mpi_core::{ErrorClass, WindowId};
 use mpi_runtime::Window;
+use std::sync::Mutex;
 
 pub static TABLE: Table<Win> = Table::new();
 
@@ -13,6 +19,8 @@ pub struct Win {
     pub core: Window,
     pub handling: Handling,
     pub attributes: Attributes,
+    hints: Hints,
+    name: Mutex<String>,
     /// The predefined attributes, which C reads through pointers to these.
     pub size: isize,
     pub unit: i32,
@@ -24,4 +32,9 @@ impl Object for Win {
     const NULL_NAME: &str = "MPI_WIN_NULL";
     const NOUN: &str = "window";
     const CLASS: ErrorClass = ErrorClass::Win;
+}
+
+#[inline(always)]
+fn id_of(win: i32) -> Result<WindowId> {
+    Ok(TABLE.get(win)?.core.id)
 }

@@ -1,40 +1,39 @@
 //! A collective's working memory.
 
 use crate::Buffer;
-use std::mem::MaybeUninit;
 
-#[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "only reached through pointers")] [u8; 64]);
+const LINE: usize = 64;
 
 /// Blocks that are handed out in turn. A collective that is called again asks for the same sizes
 /// in the same order, and so finds them ready.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    blocks: Vec<Vec<MaybeUninit<Line>>>,
+    blocks: Vec<Vec<u8>>,
     taken: usize,
     bytes: usize,
 }
 
 impl Scratch {
-    /// The memory is valid until `reset`, and must be written before it is read.
+    /// The memory is valid until `reset`. It holds zeros, or what an earlier collective left.
     #[inline]
     pub fn take(&mut self, len: usize) -> Buffer {
-        let lines = len.div_ceil(size_of::<Line>());
-        if self.blocks.get(self.taken).is_none_or(|block| block.capacity() < lines) {
-            self.grow(lines);
+        let room = len + LINE;
+        if self.blocks.get(self.taken).is_none_or(|block| block.len() < room) {
+            self.grow(room);
         }
-        let start = self.blocks[self.taken].as_mut_ptr().cast();
+        let start = self.blocks[self.taken].as_mut_ptr();
+        let start = start.wrapping_add(start.addr().wrapping_neg() % LINE);
         self.taken += 1;
         // SAFETY: the block has room, and stays until the collective that uses it is complete.
         unsafe { Buffer::contiguous(start, len) }
     }
 
     #[cold]
-    fn grow(&mut self, lines: usize) {
+    fn grow(&mut self, room: usize) {
         self.blocks.resize_with(self.blocks.len().max(self.taken + 1), Vec::new);
         let block = &mut self.blocks[self.taken];
-        self.bytes += (lines - block.capacity()) * size_of::<Line>();
-        *block = Vec::with_capacity(lines);
+        self.bytes += room - block.len();
+        *block = vec![0; room];
     }
 
     /// Takes everything back, and frees it if it is more than `keep` bytes.

@@ -61,30 +61,28 @@ impl Buffer {
     }
 
     /// `to` must be [`Buffer::external_len`] long. Integers too wide for it lose their high bits.
-    pub fn pack_external(&self, to: &mut [u8]) {
-        let packed = self.to_vec();
+    pub fn pack_external(&self, to: &Buffer) {
         for_each_scalar(&self.datatype(), self.count(), |scalar, native, external| {
             let mut bytes = [0; 16];
-            bytes[..native.len()].copy_from_slice(&packed[native]);
+            self.pack(native.start, &mut bytes[..native.len()]);
             let value = u128::from_le_bytes(bytes);
             let value = if is_x87(scalar) { widen(value) } else { value };
             let skipped = 16 - external.len();
-            to[external].copy_from_slice(&value.to_be_bytes()[skipped..]);
+            to.unpack(external.start, &value.to_be_bytes()[skipped..]);
         });
     }
 
     /// `from` must be [`Buffer::external_len`] long.
-    pub fn unpack_external(&self, from: &[u8]) {
-        let mut packed = vec![0; self.len()];
+    pub fn unpack_external(&self, from: &Buffer) {
         for_each_scalar(&self.datatype(), self.count(), |scalar, native, external| {
-            let is_negative = scalar == Scalar::I64 && from[external.start] >= 0x80;
-            let mut bytes = [if is_negative { 0xff } else { 0 }; 16];
-            bytes[16 - external.len()..].copy_from_slice(&from[external]);
+            let (mut bytes, skipped) = ([0; 16], 16 - external.len());
+            from.pack(external.start, &mut bytes[skipped..]);
+            if scalar == Scalar::I64 && bytes[skipped] >= 0x80 {
+                bytes[..skipped].fill(0xff);
+            }
             let value = u128::from_be_bytes(bytes);
             let value = if is_x87(scalar) { narrow(value) } else { value };
-            let len = native.len();
-            packed[native].copy_from_slice(&value.to_le_bytes()[..len]);
+            self.unpack(native.start, &value.to_le_bytes()[..native.len()]);
         });
-        self.unpack(0, &packed);
     }
 }

@@ -1,0 +1,108 @@
+//! Collectives. One function serves a call's blocking, non-blocking and persistent forms: it turns
+//! the arguments that are significant on this rank into a [`Collective`], which its [`Form`] runs.
+
+mod blocks;
+pub mod movement;
+pub mod neighbourhood;
+pub mod reduction;
+
+use crate::argument::Address;
+use crate::constants::{MPI_PROC_NULL, MPI_ROOT};
+use crate::error::{Result, Scope, fail};
+use crate::state::enter;
+use crate::{communicator, info, request};
+use mpi_core::{Buffer, Collective, Communicator, Root};
+use std::cell::Cell;
+
+/// The name of the call, and the arguments that its form adds.
+#[derive(Clone, Copy)]
+pub enum Form<'a> {
+    Blocking(&'static str),
+    Immediate(&'static str, &'a Cell<i32>),
+    Persistent(&'static str, i32, &'a Cell<i32>),
+}
+
+impl Form<'_> {
+    #[inline(always)]
+    fn run(self, comm: i32, describe: impl FnOnce(&Communicator) -> Result<Collective>) -> Result {
+        let core = communicator::get(comm)?;
+        let collective = describe(core)?;
+        match self {
+            Self::Blocking(name) => Ok(enter(name).blocking_collective(core, &collective)?),
+            Self::Immediate(name, request) => {
+                start(name, comm, &collective).map(|made| request.set(made))
+            }
+            Self::Persistent(_, info, request) => {
+                persist(comm, info, collective).map(|made| request.set(made))
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn start(name: &'static str, comm: i32, collective: &Collective) -> Result<i32> {
+    let mut call = enter(name);
+    let id = call.collective(communicator::get(comm)?, collective)?;
+    request::plain(&mut call, id, Scope::Comm(comm))
+}
+
+#[inline(never)]
+fn persist(comm: i32, info: i32, collective: Collective) -> Result<i32> {
+    info::hints(info)?;
+    let core = communicator::TABLE.get(comm)?.core.clone();
+    collective.check(&core)?;
+    let tag = core.reserve_persistent();
+    request::persistent(Scope::Comm(comm), move |call| {
+        Ok(call.persistent_collective(&core, &collective, tag)?)
+    })
+}
+
+/// Which of a rooted collective's arguments are significant on this rank.
+#[derive(Clone, Copy)]
+struct Role {
+    root: Root,
+    /// Those of the root.
+    is_root: bool,
+    /// Those that describe one rank's share.
+    has_share: bool,
+}
+
+impl Role {
+    #[inline]
+    fn of(comm: &Communicator, root: i32) -> Result<Self> {
+        let (root, is_root, has_share) = match root {
+            0.. if (root as u32) < comm.remote_size() => {
+                (Root::Rank(root as u32), !comm.is_inter() && root as u32 == comm.rank(), true)
+            }
+            MPI_ROOT if comm.is_inter() => (Root::Here, true, false),
+            MPI_PROC_NULL if comm.is_inter() => (Root::Elsewhere, false, false),
+            _ => return fail!(Root, "the root {root} is not among {} ranks", comm.remote_size()),
+        };
+        Ok(Self { root, is_root, has_share })
+    }
+}
+
+/// Arguments that are not significant may hold anything, so they are not looked at.
+#[inline(always)]
+fn when<T: Default>(is_significant: bool, read: impl FnOnce() -> Result<T>) -> Result<T> {
+    if is_significant { read() } else { Ok(T::default()) }
+}
+
+/// `None` for `MPI_IN_PLACE`.
+#[inline(always)]
+fn unless_in_place<T>(address: Address, read: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    if address.is_in_place() { Ok(None) } else { read().map(Some) }
+}
+
+/// Refuses one piece of memory as both input and output (MPI 4.1, section 2.3).
+#[inline(always)]
+pub fn require_distinct(one: Option<&Buffer>, other: &Buffer) -> Result {
+    let start = |buffer: &Buffer| buffer.as_contiguous().filter(|_| !buffer.is_empty());
+    if one.and_then(start).is_some_and(|one| Some(one) == start(other)) {
+        return fail!(
+            Buffer,
+            "the send and receive buffers are the same; use MPI_IN_PLACE for that"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! The collectives that combine data.
+
+use super::{Form, Role, blocks, require_distinct, unless_in_place, when};
+use crate::argument::{Address, Integers, natural};
+use crate::error::Result;
+use crate::op;
+use mpi_core::{Buffer, Collective, ErrorClass, Operation};
+
+/// The input and the output. With no result for this rank, `recvbuf` matters only in place.
+#[inline(always)]
+fn operands(
+    [sendbuf, recvbuf]: [Address; 2],
+    count: i64,
+    datatype: i32,
+    gets_result: bool,
+) -> Result<(Option<Buffer>, Buffer)> {
+    let send = unless_in_place(sendbuf, || sendbuf.buffer(count, datatype))?;
+    let receive = when(gets_result || send.is_none(), || recvbuf.buffer(count, datatype))?;
+    require_distinct(send.as_ref(), &receive)?;
+    Ok((send, receive))
+}
+
+#[inline]
+pub fn reduce(
+    form: Form,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: i32,
+    op: i32,
+    root: i32,
+    comm: i32,
+) -> Result {
+    form.run(comm, |comm| {
+        let Role { root, is_root, has_share } = Role::of(comm, root)?;
+        let (send, receive) = if has_share {
+            operands([sendbuf, recvbuf], count, datatype, is_root)?
+        } else {
+            (None, when(is_root, || recvbuf.buffer(count, datatype))?)
+        };
+        let op =
+            if is_root || has_share { op::bound(op, datatype)? } else { Operation::NoOp.into() };
+        Ok(Collective::Reduce { send, receive, op, root })
+    })
+}
+
+#[inline]
+pub fn allreduce(
+    form: Form,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: i32,
+    op: i32,
+    comm: i32,
+) -> Result {
+    form.run(comm, |_| {
+        let (send, receive) = operands([sendbuf, recvbuf], count, datatype, true)?;
+        Ok(Collective::Allreduce { send, receive, op: op::bound(op, datatype)? })
+    })
+}
+
+pub fn scan(
+    form: Form,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: i32,
+    op: i32,
+    comm: i32,
+) -> Result {
+    form.run(comm, |_| {
+        let (send, receive) = operands([sendbuf, recvbuf], count, datatype, true)?;
+        Ok(Collective::Scan { send, receive, op: op::bound(op, datatype)? })
+    })
+}
+
+pub fn exscan(
+    form: Form,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: i32,
+    op: i32,
+    comm: i32,
+) -> Result {
+    form.run(comm, |comm| {
+        let (send, receive) = operands([sendbuf, recvbuf], count, datatype, comm.rank() > 0)?;
+        Ok(Collective::Exscan { send, receive, op: op::bound(op, datatype)? })
+    })
+}
+
+pub fn reduce_scatter_block(
+    form: Form,
+    sendbuf: Address,
+    recvbuf: Address,
+    count: i64,
+    datatype: i32,
+    op: i32,
+    comm: i32,
+) -> Result {
+    form.run(comm, |comm| {
+        let whole = |start| blocks::together(start, count, datatype, comm.size() as usize);
+        let send = unless_in_place(sendbuf, || whole(sendbuf))?;
+        let receive =
+            if send.is_some() { recvbuf.buffer(count, datatype)? } else { whole(recvbuf)? };
+        require_distinct(send.as_ref(), &receive)?;
+        Ok(Collective::ReduceScatterBlock { send, receive, op: op::bound(op, datatype)? })
+    })
+}
+
+pub fn reduce_scatter(
+    form: Form,
+    sendbuf: Address,
+    recvbuf: Address,
+    recvcounts: Integers,
+    datatype: i32,
+    op: i32,
+    comm: i32,
+) -> Result {
+    form.run(comm, |comm| {
+        let given = recvcounts.read(comm.size() as usize)?;
+        let counts = given.iter().map(|&count| natural(count, ErrorClass::Count, "a count"));
+        let counts = counts.collect::<Result<_>>()?;
+        let total = given.iter().copied().fold(0, i64::saturating_add);
+        let send = unless_in_place(sendbuf, || sendbuf.buffer(total, datatype))?;
+        let count = if send.is_some() { given[comm.rank() as usize] } else { total };
+        let receive = recvbuf.buffer(count, datatype)?;
+        require_distinct(send.as_ref(), &receive)?;
+        Ok(Collective::ReduceScatter { send, receive, op: op::bound(op, datatype)?, counts })
+    })
+}

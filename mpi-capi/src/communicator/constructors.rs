@@ -1,0 +1,123 @@
+//! Making and freeing communicators.
+
+use super::{Comm, TABLE, get, make};
+use crate::constants::*;
+use crate::error::{Result, Scope, fail};
+use crate::state::enter;
+use crate::{group, info, request};
+use mpi_core::{Collective, RequestId};
+use std::cell::Cell;
+
+/// Starts the copy, and gives it a handle with the attributes that their callbacks choose.
+fn start_duplicate(name: &'static str, comm: i32, info: i32, new: &Cell<i32>) -> Result<RequestId> {
+    let old = TABLE.get(comm)?;
+    info::hints(info)?;
+    new.set(MPI_COMM_NULL);
+    let (core, id) = enter(name).duplicate(&old.core);
+    let handle = TABLE.insert(Comm::new(core, old.handling.clone()))?;
+    let copy = TABLE.get(handle)?;
+    let filled =
+        copy.hints.update(info).and_then(|()| old.attributes.copy_to(comm, &copy.attributes));
+    if let Err(failure) = filled {
+        // The other ranks' copies may succeed, and need this one's messages.
+        enter(name).detach(id);
+        // The first failure is the one to tell.
+        _ = copy.attributes.clear(handle);
+        return TABLE.remove(handle).and(Err(failure));
+    }
+    new.set(handle);
+    Ok(id)
+}
+
+fn duplicate(name: &'static str, comm: i32, info: i32, new: &Cell<i32>) -> Result {
+    let id = start_duplicate(name, comm, info, new)?;
+    Ok(enter(name).finish(id)?)
+}
+
+fn duplicate_later(
+    name: &'static str,
+    comm: i32,
+    info: i32,
+    [new, request]: [&Cell<i32>; 2],
+) -> Result {
+    let id = start_duplicate(name, comm, info, new)?;
+    request::plain(&mut enter(name), id, Scope::Comm(comm)).map(|made| request.set(made))
+}
+
+pub fn comm_dup(comm: i32, new: &Cell<i32>) -> Result {
+    duplicate("MPI_Comm_dup", comm, MPI_INFO_NULL, new)
+}
+
+pub fn comm_dup_with_info(comm: i32, info: i32, new: &Cell<i32>) -> Result {
+    duplicate("MPI_Comm_dup_with_info", comm, info, new)
+}
+
+pub fn comm_idup(comm: i32, new: &Cell<i32>, request: &Cell<i32>) -> Result {
+    duplicate_later("MPI_Comm_idup", comm, MPI_INFO_NULL, [new, request])
+}
+
+pub fn comm_idup_with_info(comm: i32, info: i32, new: &Cell<i32>, request: &Cell<i32>) -> Result {
+    duplicate_later("MPI_Comm_idup_with_info", comm, info, [new, request])
+}
+
+pub fn comm_create(comm: i32, group: i32, new: &Cell<i32>) -> Result {
+    make("MPI_Comm_create", comm, new, |call, comm| Ok(call.create(comm, group::get(group)?)?))
+}
+
+pub fn comm_create_group(comm: i32, group: i32, tag: i32, new: &Cell<i32>) -> Result {
+    make("MPI_Comm_create_group", comm, new, |call, comm| {
+        Ok(call.create_group(comm, group::get(group)?, tag)?)
+    })
+}
+
+pub fn comm_split(comm: i32, colour: i32, key: i32, new: &Cell<i32>) -> Result {
+    let colour = (colour != MPI_UNDEFINED).then_some(colour);
+    make("MPI_Comm_split", comm, new, |call, comm| Ok(call.split(comm, colour, key)?))
+}
+
+pub fn comm_split_type(comm: i32, split_type: i32, key: i32, info: i32, new: &Cell<i32>) -> Result {
+    make("MPI_Comm_split_type", comm, new, |call, comm| {
+        let hints = info::hints(info)?;
+        // The host is the only hardware that Keel tells apart.
+        let takes_part = match split_type {
+            MPI_COMM_TYPE_SHARED => true,
+            MPI_COMM_TYPE_HW_GUIDED => hints
+                .iter()
+                .any(|(key, value)| key == "mpi_hw_resource_type" && value == "mpi_shared_memory"),
+            MPI_COMM_TYPE_HW_UNGUIDED | MPI_UNDEFINED => false,
+            _ => return fail!(Arg, "{split_type} is no type of split"),
+        };
+        Ok(call.split_by_host(comm, takes_part, key)?)
+    })
+}
+
+pub fn intercomm_create(
+    local: i32,
+    leader: i32,
+    peers: i32,
+    remote_leader: i32,
+    tag: i32,
+    new: &Cell<i32>,
+) -> Result {
+    make("MPI_Intercomm_create", local, new, |call, local| {
+        let peers = (leader as u32 == local.rank()).then(|| get(peers)).transpose()?;
+        let bridge = peers.map(|peers| (peers, remote_leader as u32));
+        Ok(call.create_inter(local, leader as u32, bridge, tag)?)
+    })
+}
+
+pub fn intercomm_merge(comm: i32, high: bool, new: &Cell<i32>) -> Result {
+    make("MPI_Intercomm_merge", comm, new, |call, comm| Ok(call.merge(comm, high)?))
+}
+
+pub fn comm_free(comm: &Cell<i32>) -> Result {
+    let handle = comm.get();
+    TABLE.require_made(handle)?.attributes.clear(handle)?;
+    TABLE.remove(handle).map(|_| comm.set(MPI_COMM_NULL))
+}
+
+pub fn comm_disconnect(comm: &Cell<i32>) -> Result {
+    let core = &TABLE.require_made(comm.get())?.core;
+    enter("MPI_Comm_disconnect").blocking_collective(core, &Collective::Barrier)?;
+    comm_free(comm)
+}

@@ -1,0 +1,63 @@
+//! What a communicator says of itself.
+
+use super::{TABLE, get};
+use crate::argument::TextOut;
+use crate::constants::MPI_MAX_OBJECT_NAME;
+use crate::error::{Result, fail};
+use crate::group;
+use mpi_core::Communicator;
+use std::cell::Cell;
+
+fn get_inter(comm: i32) -> Result<&'static Communicator> {
+    let comm = get(comm)?;
+    if comm.is_inter() {
+        Ok(comm)
+    } else {
+        fail!(Comm, "only an inter-communicator has a remote group")
+    }
+}
+
+pub fn comm_size(comm: i32, size: &Cell<i32>) -> Result {
+    get(comm).map(|comm| size.set(comm.size() as i32))
+}
+
+pub fn comm_rank(comm: i32, rank: &Cell<i32>) -> Result {
+    get(comm).map(|comm| rank.set(comm.rank() as i32))
+}
+
+pub fn comm_group(comm: i32, group: &Cell<i32>) -> Result {
+    group::give(get(comm)?.group().clone(), group)
+}
+
+pub fn comm_compare(one: i32, other: i32, result: &Cell<i32>) -> Result {
+    result.set(group::code_of(get(one)?.compare(get(other)?)));
+    Ok(())
+}
+
+pub fn comm_test_inter(comm: i32, flag: &Cell<i32>) -> Result {
+    get(comm).map(|comm| flag.set(comm.is_inter().into()))
+}
+
+pub fn comm_remote_size(comm: i32, size: &Cell<i32>) -> Result {
+    get_inter(comm).map(|comm| size.set(comm.remote_size() as i32))
+}
+
+pub fn comm_remote_group(comm: i32, group: &Cell<i32>) -> Result {
+    group::give(get_inter(comm)?.remote_group().clone(), group)
+}
+
+pub fn comm_get_name(comm: i32, name: TextOut, len: &Cell<i32>) -> Result {
+    name.set(&get(comm)?.name(), MPI_MAX_OBJECT_NAME).map(|stored| len.set(stored))
+}
+
+pub fn comm_set_name(comm: i32, name: &str) -> Result {
+    get(comm).map(|comm| comm.set_name(name))
+}
+
+pub fn comm_get_info(comm: i32, info: &Cell<i32>) -> Result {
+    TABLE.get(comm)?.hints.to_info().map(|made| info.set(made))
+}
+
+pub fn comm_set_info(comm: i32, info: i32) -> Result {
+    TABLE.get(comm)?.hints.update(info)
+}

@@ -1,0 +1,168 @@
+//! Making, describing and freeing windows.
+
+use super::{TABLE, Win, id_of};
+use crate::argument::{Address, IntegerOut, TextOut, natural};
+use crate::constants::*;
+use crate::error::{Result, fail};
+use crate::hints::Hints;
+use crate::state::{enter, lock};
+use crate::{communicator, group};
+use mpi_core::ErrorClass;
+use mpi_runtime::WindowMemory;
+use std::cell::Cell;
+
+/// Returns where this rank's part starts.
+fn create(
+    name: &'static str,
+    memory: WindowMemory,
+    [size, unit]: [i64; 2],
+    info: i32,
+    comm: i32,
+    win: &Cell<i32>,
+) -> Result<usize> {
+    let (comm, hints) = (communicator::get(comm)?, Hints::of_window());
+    let bytes = natural(size, ErrorClass::Size, "the size")?;
+    let Ok(unit @ 1..) = i32::try_from(unit) else {
+        return fail!(Disp, "the displacement unit is {unit}, but must be from 1 to {}", i32::MAX);
+    };
+    hints.update(info)?;
+    let flavor = match memory {
+        WindowMemory::Given(base) => require_memory(base, bytes).and(Ok(MPI_WIN_FLAVOR_CREATE))?,
+        WindowMemory::Allocated => MPI_WIN_FLAVOR_ALLOCATE,
+        WindowMemory::Shared => MPI_WIN_FLAVOR_SHARED,
+        WindowMemory::Dynamic => MPI_WIN_FLAVOR_DYNAMIC,
+    };
+    // SAFETY: rule 1.
+    let core = unsafe { enter(name).create_window(comm, memory, bytes, unit as usize) }?;
+    let (base, size) = (core.base.expose_provenance(), size as isize);
+    let (handling, attributes, name) = Default::default();
+    win.set(TABLE.insert(Win { core, handling, attributes, hints, name, size, unit, flavor })?);
+    Ok(base)
+}
+
+fn require_memory(base: *mut u8, size: usize) -> Result {
+    if size > 0 && base.is_null() {
+        return fail!(Arg, "the base is a null pointer, but the size is {size}");
+    }
+    Ok(())
+}
+
+pub fn win_create(
+    base: Address,
+    size: i64,
+    unit: i64,
+    info: i32,
+    comm: i32,
+    win: &Cell<i32>,
+) -> Result {
+    create("MPI_Win_create", WindowMemory::Given(base.pointer()), [size, unit], info, comm, win)
+        .map(drop)
+}
+
+pub fn win_allocate(
+    size: i64,
+    unit: i64,
+    info: i32,
+    comm: i32,
+    base: &Cell<usize>,
+    win: &Cell<i32>,
+) -> Result {
+    base.set(create("MPI_Win_allocate", WindowMemory::Allocated, [size, unit], info, comm, win)?);
+    Ok(())
+}
+
+pub fn win_allocate_shared(
+    size: i64,
+    unit: i64,
+    info: i32,
+    comm: i32,
+    base: &Cell<usize>,
+    win: &Cell<i32>,
+) -> Result {
+    base.set(create(
+        "MPI_Win_allocate_shared",
+        WindowMemory::Shared,
+        [size, unit],
+        info,
+        comm,
+        win,
+    )?);
+    Ok(())
+}
+
+pub fn win_create_dynamic(info: i32, comm: i32, win: &Cell<i32>) -> Result {
+    create("MPI_Win_create_dynamic", WindowMemory::Dynamic, [0, 1], info, comm, win).map(drop)
+}
+
+pub fn win_shared_query(
+    win: i32,
+    rank: i32,
+    size: IntegerOut,
+    unit: IntegerOut,
+    base: &Cell<usize>,
+) -> Result {
+    let (win, mut call) = (TABLE.get(win)?, enter("MPI_Win_shared_query"));
+    if win.flavor == MPI_WIN_FLAVOR_DYNAMIC {
+        return fail!(RmaFlavor, "a dynamic window has no memory to share");
+    }
+    let mut part_of = |rank| call.exposed(win.core.id, rank);
+    let rank = if rank == MPI_PROC_NULL {
+        let mut ranks = 0..win.core.comm.size();
+        ranks
+            .find(|&rank| part_of(rank).is_ok_and(|it| it.size > 0 && !it.base.is_null()))
+            .unwrap_or(0)
+    } else {
+        rank as u32
+    };
+    let part = part_of(rank)?;
+    base.set(part.base.expose_provenance());
+    size.set(if part.base.is_null() { 0 } else { part.size })?;
+    unit.set(part.unit)
+}
+
+pub fn win_attach(win: i32, base: Address, size: i64) -> Result {
+    let (id, size) = (id_of(win)?, natural(size, ErrorClass::Size, "the size")?);
+    require_memory(base.pointer(), size)?;
+    // SAFETY: rule 1.
+    Ok(unsafe { enter("MPI_Win_attach").attach_memory(id, base.pointer(), size) }?)
+}
+
+pub fn win_detach(win: i32, base: Address) -> Result {
+    Ok(enter("MPI_Win_detach").detach_memory(id_of(win)?, base.pointer())?)
+}
+
+pub fn win_free(win: &Cell<i32>) -> Result {
+    let handle = win.get();
+    let object = TABLE.get(handle)?;
+    enter("MPI_Win_free").leave_window(&object.core)?;
+    // Only now, since a callback may free the window's memory.
+    object.attributes.clear(handle)?;
+    let object = TABLE.remove(handle)?;
+    // SAFETY: every rank has left it, and its handle is gone.
+    unsafe { enter("MPI_Win_free").release_window(&object.core) };
+    win.set(MPI_WIN_NULL);
+    Ok(())
+}
+
+pub fn win_get_group(win: i32, group: &Cell<i32>) -> Result {
+    group::give(TABLE.get(win)?.core.comm.group().clone(), group)
+}
+
+pub fn win_get_name(win: i32, name: TextOut, len: &Cell<i32>) -> Result {
+    name.set(&lock(&TABLE.get(win)?.name), MPI_MAX_OBJECT_NAME).map(|stored| len.set(stored))
+}
+
+pub fn win_set_name(win: i32, name: &str) -> Result {
+    let win = TABLE.get(win)?;
+    name.clone_into(&mut lock(&win.name));
+    win.core.comm.set_name(&format!("the window {name}"));
+    Ok(())
+}
+
+pub fn win_get_info(win: i32, info: &Cell<i32>) -> Result {
+    TABLE.get(win)?.hints.to_info().map(|made| info.set(made))
+}
+
+pub fn win_set_info(win: i32, info: i32) -> Result {
+    TABLE.get(win)?.hints.update(info)
+}

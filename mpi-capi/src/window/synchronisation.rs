@@ -1,0 +1,133 @@
+//! Fences, post-start epochs, locks and flushes.
+
+use super::id_of;
+use crate::constants::*;
+use crate::error::{Result, fail};
+use crate::group;
+use crate::state::enter;
+use mpi_core::{Lock, RequestId, Wait, WindowId};
+use mpi_runtime::Call;
+use std::cell::Cell;
+use std::sync::atomic::{Ordering, fence};
+
+#[inline(always)]
+fn synchronise(
+    name: &'static str,
+    win: i32,
+    start: impl FnOnce(&mut Call, WindowId) -> mpi_core::Result<RequestId>,
+) -> Result {
+    let (id, mut call) = (id_of(win)?, enter(name));
+    let request = start(&mut call, id)?;
+    Ok(call.finish_synchronising(request)?)
+}
+
+/// The same for a call that names one target, which may be `MPI_PROC_NULL`.
+#[inline(always)]
+fn synchronise_with(
+    name: &'static str,
+    rank: i32,
+    win: i32,
+    start: impl FnOnce(&mut Call, WindowId, u32) -> mpi_core::Result<RequestId>,
+) -> Result {
+    synchronise(name, win, |call, id| match rank {
+        MPI_PROC_NULL => Ok(RequestId::DONE),
+        _ => start(call, id, rank as u32),
+    })
+}
+
+fn check_assertions(given: i32, allowed: i32) -> Result {
+    if given & !allowed != 0 {
+        return fail!(Assert, "the assertion {given} has bits that this call does not take");
+    }
+    Ok(())
+}
+
+pub fn win_fence(assertions: i32, win: i32) -> Result {
+    let allowed = MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
+    check_assertions(assertions, allowed)?;
+    synchronise("MPI_Win_fence", win, |call, id| {
+        call.fence(id, assertions & MPI_MODE_NOSUCCEED == 0)
+    })
+}
+
+pub fn win_post(group: i32, assertions: i32, win: i32) -> Result {
+    check_assertions(assertions, MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT)?;
+    Ok(enter("MPI_Win_post").post(id_of(win)?, group::get(group)?)?)
+}
+
+pub fn win_start(group: i32, assertions: i32, win: i32) -> Result {
+    check_assertions(assertions, MPI_MODE_NOCHECK)?;
+    let group = group::get(group)?;
+    synchronise("MPI_Win_start", win, |call, id| call.start_epoch(id, group))
+}
+
+pub fn win_complete(win: i32) -> Result {
+    synchronise("MPI_Win_complete", win, |call, id| call.complete_epoch(id))
+}
+
+pub fn win_wait(win: i32) -> Result {
+    synchronise("MPI_Win_wait", win, |call, id| {
+        call.exposure(id).inspect(|_| call.end_exposure(id))
+    })
+}
+
+pub fn win_test(win: i32, flag: &Cell<i32>) -> Result {
+    let (id, mut call) = (id_of(win)?, enter("MPI_Win_test"));
+    let request = call.exposure(id)?;
+    let is_over = call.test(Wait::All(&[request]));
+    flag.set(is_over.into());
+    if is_over {
+        call.end_exposure(id);
+        call.finish(request)?;
+    }
+    Ok(())
+}
+
+pub fn win_lock(kind: i32, rank: i32, assertions: i32, win: i32) -> Result {
+    check_assertions(assertions, MPI_MODE_NOCHECK)?;
+    let lock = match kind {
+        MPI_LOCK_EXCLUSIVE | MPI_LOCK_SHARED if assertions != 0 => Lock::Assumed,
+        MPI_LOCK_EXCLUSIVE => Lock::Exclusive,
+        MPI_LOCK_SHARED => Lock::Shared,
+        _ => return fail!(LockType, "{kind} is neither MPI_LOCK_EXCLUSIVE nor MPI_LOCK_SHARED"),
+    };
+    synchronise_with("MPI_Win_lock", rank, win, |call, id, rank| call.lock(id, rank, lock))
+}
+
+pub fn win_unlock(rank: i32, win: i32) -> Result {
+    synchronise_with("MPI_Win_unlock", rank, win, |call, id, rank| call.unlock(id, rank))
+}
+
+pub fn win_lock_all(assertions: i32, win: i32) -> Result {
+    check_assertions(assertions, MPI_MODE_NOCHECK)?;
+    synchronise("MPI_Win_lock_all", win, |call, id| call.lock_all(id, assertions != 0))
+}
+
+pub fn win_unlock_all(win: i32) -> Result {
+    synchronise("MPI_Win_unlock_all", win, |call, id| call.unlock_all(id))
+}
+
+pub fn win_flush(rank: i32, win: i32) -> Result {
+    synchronise_with("MPI_Win_flush", rank, win, |call, id, rank| {
+        call.flush_window(id, Some(rank), false)
+    })
+}
+
+pub fn win_flush_all(win: i32) -> Result {
+    synchronise("MPI_Win_flush_all", win, |call, id| call.flush_window(id, None, false))
+}
+
+pub fn win_flush_local(rank: i32, win: i32) -> Result {
+    synchronise_with("MPI_Win_flush_local", rank, win, |call, id, rank| {
+        call.flush_window(id, Some(rank), true)
+    })
+}
+
+pub fn win_flush_local_all(win: i32) -> Result {
+    synchronise("MPI_Win_flush_local_all", win, |call, id| call.flush_window(id, None, true))
+}
+
+pub fn win_sync(win: i32) -> Result {
+    fence(Ordering::SeqCst);
+    synchronise("MPI_Win_sync", win, |_, _| Ok(RequestId::DONE))
+}
