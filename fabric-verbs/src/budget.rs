@@ -33,6 +33,11 @@ impl Budget {
         }
     }
 
+    /// A second port carries no frames, and only a few reads to each peer.
+    pub fn for_reads_only() -> Self {
+        Self { completion_queue: 1023, ..Self::within(Some(0)) }
+    }
+
     pub fn is_reduced(&self) -> bool {
         *self != Self::within(None)
     }
@@ -56,13 +61,12 @@ pub fn is_exempt() -> bool {
         .is_some_and(|mask| mask >> CAP_IPC_LOCK & 1 == 1)
 }
 
+pub const LIFT_THE_LIMIT: &str = "set memlock to unlimited in /etc/security/limits.conf, and \
+                                  LimitMEMLOCK=infinity for services such as slurmd";
+
 /// Names the limit and says how to lift it.
 pub fn limit_advice(limit: u64) -> String {
-    format!(
-        "the limit on locked memory (ulimit -l) is {} KiB; set memlock to unlimited in \
-         /etc/security/limits.conf, and LimitMEMLOCK=infinity for services such as slurmd",
-        limit >> 10
-    )
+    format!("the limit on locked memory (ulimit -l) is {} KiB; {LIFT_THE_LIMIT}", limit >> 10)
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! It may use every other crate of Keel. Each subcommand is one module; read `launch/mod.rs` first.
 
 mod compiler;
+mod doctor;
 mod info;
 mod installation;
 mod launch;
@@ -34,6 +35,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Shows what each rank of a live job waits for.
     Status(status::Args),
+    /// Checks hosts and the paths between them, and says how to mend what it finds.
+    Doctor(Box<doctor::Args>),
     /// Prints the version, the build and the settings in force.
     Info(info::Args),
     /// Starts and serves one host's ranks for `keel run`.
@@ -74,6 +77,7 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::run(*args),
         Command::Agent(args) => launch::agent::run(args),
         Command::Status(args) => status::run(args),
+        Command::Doctor(args) => doctor::run(*args),
         Command::Info(args) => info::run(args),
         Command::Manuals(args) => manuals::run(args),
     }

@@ -9,7 +9,7 @@ use std::os::fd::RawFd;
 pub enum Backend {
     Shm(Box<Shm>),
     #[cfg(feature = "verbs")]
-    Verbs(Box<fabric_verbs::Verbs>),
+    Verbs(Box<fabric_verbs::Striped<fabric_verbs::Verbs>>),
     Tcp(Box<fabric_tcp::Tcp>),
     /// The simulator, or a real fabric under a fault plan.
     Boxed(Box<dyn Fabric + Send>),

@@ -46,7 +46,7 @@ fn current_numa_node() -> Option<u32> {
 
 impl Device {
     /// `ibverbs` opens only a device whose first port is up, and keeps the context to itself.
-    fn open(name: &CStr) -> io::Result<Self> {
+    pub fn open(name: &CStr) -> io::Result<Self> {
         let mut count = 0;
         // SAFETY: the list holds `count` devices until it is freed, and a context outlives it.
         let context = unsafe {

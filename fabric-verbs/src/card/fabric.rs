@@ -1,17 +1,18 @@
 //! The [`Fabric`]: a reliable-connected queue pair for each peer, on one shared receive queue and
-//! one completion queue. `start.rs` builds it and `progress.rs` polls it.
+//! one completion queue. `start.rs` builds it, `posts.rs` feeds it and `progress.rs` polls it.
 
+use super::alarms::Alarms;
 use super::device::Device;
-use super::link::{Link, Room};
+use super::link::{Link, Purpose, Room};
 use super::memory::Registrations;
 use super::owned::Owned;
 use super::path::{self, Address, Recipe};
-use super::pool::Pool;
-use super::progress::Alarms;
+use super::pool::{Pool, RingMemory};
 use super::queues::Queues;
 use crate::budget::{self, Budget, FRAME_SIZE};
-use crate::counters;
 use crate::discovery::{Gid, LinkLayer, Port, offered_gids};
+use crate::ring::{Rings, Staging};
+use crate::{RingUse, counters};
 use fabric_trait::*;
 use ibverbs_sys::*;
 use rustc_hash::FxHashMap;
@@ -28,7 +29,10 @@ pub struct Verbs {
     pub(super) peers_by_queue_pair: FxHashMap<u32, Rank>,
     pub(super) room: Room,
     /// Where an inline frame is written. The post copies it into the work request.
-    pub(super) staging: [u64; MAX_INLINE.div_ceil(8)],
+    pub(super) staging: Staging,
+    /// Frames taken from rings since the completion queue was last polled.
+    pub(super) ring_run: u8,
+    pub(super) ring_writes: u64,
     /// The slot of the frame last polled.
     pub(super) held: Option<u16>,
     /// Events that did not come from the completion queue.
@@ -46,6 +50,7 @@ pub struct Verbs {
     pub(super) warnings: Vec<String>,
     pub(super) queues: Queues,
     pub(super) registrations: Registrations,
+    pub(super) rings: Rings<RingMemory>,
     pub(super) pool: Pool,
     pub(super) alarms: Alarms,
     pub(super) domain: Owned<ibv_pd>,
@@ -69,6 +74,16 @@ impl Verbs {
     /// How often the device was asked to register a user's buffer.
     pub fn registrations_made(&self) -> u64 {
         self.registrations.made
+    }
+
+    /// The frames that were written to peers' rings.
+    pub fn ring_writes(&self) -> u64 {
+        self.ring_writes
+    }
+
+    /// Whether the card places the writes of the link to `peer` in order, which rings need.
+    pub fn writes_in_order(&self, peer: Rank) -> bool {
+        self.links.get(peer).is_some_and(|link| path::writes_in_order(&link.pair))
     }
 
     fn open_link(&mut self, peer: Rank) -> io::Result<Endpoint> {
@@ -100,25 +115,6 @@ impl Verbs {
         self.peers_by_queue_pair.insert(address.queue_pair, peer);
         self.links.insert(peer, Link::new(peer, pair, address, post_send));
         Ok(endpoint)
-    }
-
-    /// # Safety
-    /// As for [`Link::post`].
-    #[inline]
-    unsafe fn submit(
-        &mut self,
-        peer: Rank,
-        mut request: ibv_send_wr,
-        slot: Option<u16>,
-        work: Work,
-    ) {
-        let link = self.links.get_mut(peer).expect("it had room");
-        // SAFETY: the caller's promise.
-        let status = unsafe { link.post(&mut request, slot, work, &mut self.room) };
-        if status != 0 {
-            link.capacity = 0;
-            self.events.push_back(Event::Broken { peer, error: LinkError::Device(status as u32) });
-        }
     }
 }
 
@@ -154,6 +150,11 @@ impl Fabric for Verbs {
         let gid = self.recipe.connect(&link.pair, &link.address, &theirs, mtu);
         self.gid_in_use = Some(gid.map_err(|error| failure(error.to_string()))?);
         link.capacity = self.profile.send_queue;
+        let rings = self.recipe.settings.rings;
+        let in_order = rings != RingUse::Never && path::writes_in_order(&link.pair);
+        if in_order || rings == RingUse::Always {
+            link.lane.allow_ring(in_order);
+        }
         Ok(())
     }
 
@@ -166,43 +167,21 @@ impl Fabric for Verbs {
         let _ = path::halt(&link.pair);
         self.queues.drain();
         link.destroy(&mut self.room);
+        self.rings.forget(peer);
         self.queues.forget(queue_pair, &self.pool);
         self.events.retain(|event| !matches!(event, Event::Broken { peer: of, .. } if *of == peer));
         self.reset_if_slots_run_out();
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, peer: Rank, len: usize) -> Result<&mut [u8], Full> {
-        if !self.links.get(peer).is_some_and(|link| link.has_room(&self.room)) {
-            return Err(Full);
-        }
-        if len <= self.profile.inline_size {
-            return Ok(&mut bytemuck::cast_slice_mut(&mut self.staging)[..len]);
-        }
-        let slot = *self.room.free_slots.last().ok_or(Full)?;
-        // SAFETY: the slot is free, so by rule 2 the card is done with it.
-        Ok(unsafe { self.pool.slot(slot, len).as_mut() })
+        self.reserve_frame(peer, len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, peer: Rank, len: usize, work: Work) {
-        let (mut entry, slot, send_flags) = if len <= self.profile.inline_size {
-            let addr = self.staging.as_ptr().expose_provenance() as u64;
-            (ibv_sge { addr, length: len as u32, lkey: 0 }, None, ibv_send_flags::IBV_SEND_INLINE.0)
-        } else {
-            let slot = self.room.free_slots.pop().expect("a slot was reserved");
-            (self.pool.entry(slot, len), Some(slot), 0)
-        };
-        let opcode = ibv_wr_opcode::IBV_WR_SEND;
-        let request = ibv_send_wr {
-            sg_list: &mut entry,
-            num_sge: 1,
-            opcode,
-            send_flags,
-            ..Default::default()
-        };
-        // SAFETY: `reserve` found room, and the link now holds the slot.
-        unsafe { self.submit(peer, request, slot, work) }
+        let purpose = if work.signalled { Purpose::Awaited } else { Purpose::Unsignalled };
+        self.post_frame(peer, len, work.id, purpose);
     }
 
     unsafe fn register(
@@ -223,28 +202,11 @@ impl Fabric for Verbs {
     }
 
     unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
-        if !self.links.get(peer).is_some_and(|link| link.has_room(&self.room)) {
-            return Err(Full);
-        }
-        let mut entry = ibv_sge {
-            addr: transfer.local.expose_provenance() as u64,
-            length: transfer.len as u32,
-            lkey: self.registrations.local_key(transfer.handle),
-        };
-        let opcode = match transfer.direction {
-            Direction::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
-            Direction::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
-        };
-        let mut request =
-            ibv_send_wr { sg_list: &mut entry, num_sge: 1, opcode, ..Default::default() };
-        request.wr.rdma.remote_addr = transfer.remote.address;
-        request.wr.rdma.rkey = transfer.remote.key as u32;
-        // SAFETY: there is room, and the caller's promise is rule 2.
-        unsafe { self.submit(peer, request, None, Work { signalled: true, ..work }) };
-        Ok(())
+        // SAFETY: the caller's promise.
+        unsafe { self.post_transfer(peer, transfer, work.id) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
         self.next_event()
     }
@@ -260,6 +222,8 @@ impl Fabric for Verbs {
         self.registrations.drop_unmapped();
         self.hear_alarms();
         self.queues.arm();
+        self.alarms.wake_after(self.rings.before_sleep());
+        self.post_notes();
     }
 
     fn wake_fd(&self) -> Option<RawFd> {
@@ -274,6 +238,9 @@ impl Fabric for Verbs {
         let best = offered_gids(&self.port.gids, self.recipe.settings.gid_index).first().copied();
         if let Some(gid) = self.gid_in_use.or(best) {
             words += &format!(", {gid}");
+        }
+        if self.ring_writes > 0 {
+            words += &format!(", {} frames written to rings", self.ring_writes);
         }
         let counters = counters::trouble(&self.port.device, self.port.number);
         let counters: Vec<_> =

@@ -2,7 +2,8 @@
 
 use super::owned::Owned;
 use super::path::Address;
-use fabric_trait::{Rank, Work, WorkId};
+use crate::ring::Lane;
+use fabric_trait::{Rank, WorkId};
 use ibverbs_sys::*;
 use std::ffi::c_int;
 use std::ptr;
@@ -33,14 +34,24 @@ impl Room {
 #[derive(Clone, Copy)]
 pub struct Posted {
     pub id: WorkId,
+    pub purpose: Purpose,
+    /// The send slot that it holds.
+    pub slot: Option<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Unsignalled,
     /// The engine asked for its completion.
-    pub awaited: bool,
-    slot: Option<u16>,
+    Awaited,
+    /// The fabric's own, of which the engine knows nothing. It too is signalled.
+    Note,
 }
 
 pub struct Link {
     pub pair: Owned<ibv_qp>,
     pub address: Address,
+    pub lane: Lane,
     /// A frame has come, so one may have been landing when the link closed.
     pub has_received: bool,
     post_send: PostSend,
@@ -54,15 +65,23 @@ pub struct Link {
     pub capacity: u32,
 }
 
+impl AsMut<Lane> for Link {
+    #[inline]
+    fn as_mut(&mut self) -> &mut Lane {
+        &mut self.lane
+    }
+}
+
 impl Link {
     pub fn new(peer: Rank, pair: Owned<ibv_qp>, address: Address, post_send: PostSend) -> Self {
         Self {
             pair,
             address,
+            lane: Lane::default(),
             has_received: false,
             post_send,
             peer_bits: u64::from(peer.0) << 32,
-            posted: [Posted { id: WorkId(0), awaited: false, slot: None }; MAX_SEND_QUEUE],
+            posted: [Posted { id: WorkId(0), purpose: Purpose::Note, slot: None }; MAX_SEND_QUEUE],
             oldest: 0,
             next: 0,
             capacity: 0,
@@ -74,27 +93,25 @@ impl Link {
         self.next.wrapping_sub(self.oldest) < self.capacity && room.free_entries > 0
     }
 
-    /// Posts `request`, which holds the send slot `slot` if any. Returns the card's error number.
+    /// Returns the card's error number.
     ///
     /// # Safety
     /// The link must have room, and the request's memory must obey rule 2.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(
         &mut self,
         request: &mut ibv_send_wr,
-        slot: Option<u16>,
-        work: Work,
+        posted: Posted,
         room: &mut Room,
     ) -> c_int {
-        self.posted[self.next as usize % MAX_SEND_QUEUE] =
-            Posted { id: work.id, awaited: work.signalled, slot };
+        self.posted[self.next as usize % MAX_SEND_QUEUE] = posted;
         request.wr_id = self.peer_bits | u64::from(self.next);
         self.next = self.next.wrapping_add(1);
         room.free_entries -= 1;
-        if work.signalled
+        if posted.purpose != Purpose::Unsignalled
             || self.next.wrapping_sub(self.oldest) == self.capacity
             || room.free_entries <= room.scarce_entries
-            || slot.is_some() && room.free_slots.len() <= room.scarce_slots
+            || posted.slot.is_some() && room.free_slots.len() <= room.scarce_slots
         {
             request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
         }

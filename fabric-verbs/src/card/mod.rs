@@ -6,6 +6,7 @@
 //! 2. A slot or user's buffer that was posted is left alone until its completion has been polled,
 //!    or the queue that holds it is destroyed.
 
+mod alarms;
 mod device;
 mod fabric;
 mod link;
@@ -13,6 +14,7 @@ mod memory;
 mod owned;
 mod path;
 mod pool;
+mod posts;
 mod progress;
 mod queues;
 mod start;

@@ -10,6 +10,9 @@ use std::io;
 
 /// With 7, both kinds of retry may go on for ever.
 const RETRIES: u8 = 6;
+/// Told of no more than these, mlx5 makes a send queue a quarter of the size.
+const OPERATIONS: u32 =
+    IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
 
 /// One end of a link, as its peer needs to know it.
 #[derive(Serialize, Deserialize)]
@@ -43,7 +46,7 @@ impl Recipe {
         domain: &Owned<ibv_pd>,
         queues: &Queues,
     ) -> io::Result<(Owned<ibv_qp>, u32)> {
-        let mut wanted = ibv_qp_init_attr {
+        let mut wanted = ibv_qp_init_attr_ex {
             send_cq: queues.completions.as_ptr(),
             recv_cq: queues.completions.as_ptr(),
             srq: queues.receives.as_ptr(),
@@ -54,11 +57,19 @@ impl Recipe {
                 ..Default::default()
             },
             qp_type: ibv_qp_type::IBV_QPT_RC,
+            comp_mask: IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+            pd: domain.as_ptr(),
+            send_ops_flags: OPERATIONS.into(),
             ..Default::default()
         };
-        // SAFETY: rule 1.
-        let pair =
-            unsafe { Owned::new(ibv_create_qp(domain.as_ptr(), &mut wanted), ibv_destroy_qp) }?;
+        // SAFETY: rule 1, and the classic attributes are the start of the extended.
+        let pair = unsafe {
+            let mut pair = create_extended(domain.context, &mut wanted);
+            if pair.is_null() {
+                pair = ibv_create_qp(domain.as_ptr(), (&raw mut wanted).cast());
+            }
+            Owned::new(pair, ibv_destroy_qp)?
+        };
         let access =
             ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
         let attributes = ibv_qp_attr {
@@ -141,6 +152,38 @@ impl Recipe {
         modify(pair, ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_RTS, ..attributes }, &to_send)?;
         Ok(our_gid)
     }
+}
+
+/// `ibv_create_qp_ex`, which `verbs.h` has only inline. Null where the provider lacks it.
+///
+/// # Safety
+/// The context, and the objects that `wanted` names, must be alive.
+unsafe fn create_extended(
+    context: *mut ibv_context,
+    wanted: &mut ibv_qp_init_attr_ex,
+) -> *mut ibv_qp {
+    type Create = unsafe extern "C" fn(*mut ibv_context, *mut ibv_qp_init_attr_ex) -> *mut ibv_qp;
+    /// The end of `verbs_context`, which lies just before an extended context and grows downwards.
+    #[repr(C)]
+    struct Extension {
+        create_qp_ex: Option<Create>,
+        others: [u64; 5],
+        size: usize,
+    }
+    // SAFETY: an extended context has that before it, and `size` says whether it is long enough.
+    unsafe {
+        let extension = context.cast::<Extension>().wrapping_sub(1);
+        let is_there = (*context).abi_compat.addr() == usize::MAX
+            && (*extension).size >= size_of::<Extension>() + size_of::<ibv_context>();
+        let create = is_there.then(|| (*extension).create_qp_ex).flatten();
+        create.map_or(std::ptr::null_mut(), |create| create(context, wanted))
+    }
+}
+
+/// Whether a peer's write is seen from its first byte to its last. Only a connected pair can tell.
+pub fn writes_in_order(pair: &Owned<ibv_qp>) -> bool {
+    // SAFETY: rule 1.
+    unsafe { ibv_query_qp_data_in_order(pair.as_ptr(), ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) == 1 }
 }
 
 /// Makes the card stop answering for a queue pair, and flush its work.

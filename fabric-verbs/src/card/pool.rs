@@ -1,16 +1,23 @@
-//! The registered slots that frames are sent from and land in.
+//! The registered memory that frames are sent from and land in.
 
 use super::owned::Owned;
 use crate::budget::{Budget, FRAME_SIZE};
+use crate::ring::{Memory, Place, RING_WORDS, RINGS};
 use ibverbs_sys::*;
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use std::ffi::c_void;
 use std::io;
 use std::num::NonZero;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Receive slots come first, then send slots.
-pub struct Pool {
+pub struct Pool(Pinned);
+
+/// The rings that busy peers write to.
+pub struct RingMemory(Pinned);
+
+struct Pinned {
     registration: Owned<ibv_mr>,
     pages: Pages,
 }
@@ -20,13 +27,11 @@ struct Pages {
     len: usize,
 }
 
-impl Pool {
-    pub fn new(domain: &Owned<ibv_pd>, budget: Budget) -> io::Result<Self> {
-        let len = NonZero::new(budget.pool_bytes()).expect("a budget has slots");
-        let (protection, access) = (
-            ProtFlags::PROT_READ | ProtFlags::PROT_WRITE,
-            ibv_access_flags::IBV_ACCESS_LOCAL_WRITE,
-        );
+impl Pinned {
+    fn new(domain: &Owned<ibv_pd>, len: usize, access: ibv_access_flags) -> io::Result<Self> {
+        let len = NonZero::new(len).expect("it has slots");
+        let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let access = access | ibv_access_flags::IBV_ACCESS_LOCAL_WRITE;
         // SAFETY: the mapping is new and nothing else uses it; and rule 1.
         unsafe {
             let start = mman::mmap_anonymous(None, len, protection, MapFlags::MAP_PRIVATE)?;
@@ -38,19 +43,53 @@ impl Pool {
             Ok(Self { registration: Owned::new(registration, ibv_dereg_mr)?, pages })
         }
     }
+}
+
+impl RingMemory {
+    /// Without relaxed ordering, under which no card promises to place a write in order.
+    pub fn new(domain: &Owned<ibv_pd>) -> io::Result<Self> {
+        let access = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
+        Pinned::new(domain, 8 * RINGS * RING_WORDS, access).map(Self)
+    }
+
+    #[inline]
+    fn words(&self) -> &[AtomicU64; RINGS * RING_WORDS] {
+        // SAFETY: that is the mapping's size, it starts on a page, and this process uses it only
+        // through these atomics.
+        unsafe { self.0.pages.start.cast().as_ref() }
+    }
+}
+
+impl Memory for RingMemory {
+    #[inline]
+    fn load(&self, word: usize) -> u64 {
+        self.words()[word].load(Ordering::Acquire)
+    }
+
+    fn clear(&self, ring: usize) -> Place {
+        let words = &self.words()[ring * RING_WORDS..][..RING_WORDS];
+        words.iter().for_each(|word| word.store(0, Ordering::Release));
+        Place { address: words.as_ptr().expose_provenance() as u64, key: self.0.registration.rkey }
+    }
+}
+
+impl Pool {
+    pub fn new(domain: &Owned<ibv_pd>, budget: Budget) -> io::Result<Self> {
+        Pinned::new(domain, budget.pool_bytes(), ibv_access_flags(0)).map(Self)
+    }
 
     #[inline]
     pub fn slot(&self, slot: u16, len: usize) -> NonNull<[u8]> {
         let offset = usize::from(slot) * FRAME_SIZE;
-        assert!(len <= FRAME_SIZE && offset < self.pages.len);
+        assert!(len <= FRAME_SIZE && offset < self.0.pages.len);
         // SAFETY: just checked to be inside the mapping.
-        NonNull::slice_from_raw_parts(unsafe { self.pages.start.cast().add(offset) }, len)
+        NonNull::slice_from_raw_parts(unsafe { self.0.pages.start.cast().add(offset) }, len)
     }
 
     #[inline]
     pub fn entry(&self, slot: u16, len: usize) -> ibv_sge {
         let addr = self.slot(slot, len).as_ptr().expose_provenance() as u64;
-        ibv_sge { addr, length: len as u32, lkey: self.registration.lkey }
+        ibv_sge { addr, length: len as u32, lkey: self.0.registration.lkey }
     }
 }
 

@@ -1,114 +1,138 @@
 //! Turns completions and the device's asynchronous events into the engine's events.
 
-use super::device::Device;
 use super::fabric::Verbs;
-use super::owned::Owned;
+use super::link::Purpose;
 use super::queues::{Queues, RECEIVE};
+use crate::ring::Arrival;
 use fabric_trait::{Event, Frame, LinkError, Rank};
 use ibverbs_sys::*;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use nix::sys::epoll::{EpollEvent, EpollTimeout};
+use std::os::fd::{BorrowedFd, RawFd};
 use std::{io, ptr};
 
 /// Hearing asynchronous events takes a system call, so a rank that spins does it seldom.
 const EMPTY_POLLS_PER_HEARING: u32 = 1 << 14;
-
-/// The two descriptors that wake a sleeper, behind one.
-pub struct Alarms {
-    both: Epoll,
-    pub channel: Owned<ibv_comp_channel>,
-    empty_polls: u32,
-}
-
-impl Alarms {
-    pub fn new(device: &Device) -> io::Result<Self> {
-        let context = device.context.as_ptr();
-        // SAFETY: rule 1.
-        let channel =
-            unsafe { Owned::new(ibv_create_comp_channel(context), ibv_destroy_comp_channel) }?;
-        let both = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        for fd in [channel.fd, device.context.async_fd] {
-            // SAFETY: by rule 1, their owners are alive.
-            let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
-            fcntl(borrowed, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-            both.add(borrowed, EpollEvent::new(EpollFlags::EPOLLIN, fd as u64))?;
-        }
-        Ok(Self { both, channel, empty_polls: 0 })
-    }
-
-    pub fn fd(&self) -> RawFd {
-        self.both.0.as_raw_fd()
-    }
-}
+/// The frames that rings may give before the completion queue has its turn.
+const LONGEST_RING_RUN: u8 = 16;
 
 impl Verbs {
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_event(&mut self) -> Option<Event> {
+        if self.ring_run < LONGEST_RING_RUN
+            && let Some((peer, len)) = self.rings.poll(&mut self.links)
+        {
+            self.ring_run += 1;
+            return Some(Event::Received { peer, frame: Frame(self.rings.frame(len).into()) });
+        }
         while let Some(completion) = self.queues.next_completion() {
             let event = match completion.wr_id() & RECEIVE {
                 0 => self.on_sent(&completion),
                 _ => self.on_received(&completion),
             };
             if event.is_some() {
+                self.ring_run = 0;
                 return event;
             }
         }
         self.alarms.empty_polls = self.alarms.empty_polls.wrapping_add(1);
+        let is_quiet = std::mem::take(&mut self.ring_run) < LONGEST_RING_RUN
+            && !self.alarms.empty_polls.is_multiple_of(EMPTY_POLLS_PER_HEARING)
+            && !self.queues.failed
+            && self.rings.notes.is_empty()
+            && self.events.is_empty();
+        if is_quiet { None } else { self.next_rare_event() }
+    }
+
+    #[inline(never)]
+    fn next_rare_event(&mut self) -> Option<Event> {
         if self.alarms.empty_polls.is_multiple_of(EMPTY_POLLS_PER_HEARING) {
-            self.hear_alarms();
+            self.hear(self.device.context.async_fd);
         }
         if self.queues.failed {
             self.ask_for_reset();
         }
-        self.events.pop_front()
+        self.post_notes();
+        self.events.pop_front().or_else(|| {
+            let (peer, len) = self.rings.poll(&mut self.links)?;
+            Some(Event::Received { peer, frame: Frame(self.rings.frame(len).into()) })
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_received(&mut self, completion: &ibv_wc) -> Option<Event> {
-        let slot = self.queues.filled(completion);
-        match (self.peers_by_queue_pair.get(&completion.qp_num), completion.error()) {
-            (Some(&peer), None) => {
-                self.links.get_mut(peer)?.has_received = true;
-                (self.held, self.unchecked_closes) = (Some(slot), 0);
-                Some(Event::Received { peer, frame: Frame(self.pool.slot(slot, completion.len())) })
+        let (Some(&peer), true) =
+            (self.peers_by_queue_pair.get(&completion.qp_num), completion.is_valid())
+        else {
+            return self.on_failed_receive(completion);
+        };
+        let link = self.links.get_mut(peer)?;
+        (link.has_received, self.unchecked_closes) = (true, 0);
+        let frame = self.pool.slot(completion.wr_id() as u16, completion.len());
+        // SAFETY: its completion has been polled, so by rule 2 the card is done with the slot.
+        let bytes = unsafe { frame.as_ref() };
+        match self.rings.on_send(peer, &mut link.lane, completion.imm_data, bytes) {
+            Arrival::Frame => {
+                self.held = Some(self.queues.filled(completion));
+                Some(Event::Received { peer, frame: Frame(frame) })
             }
-            (peer, failure) => {
-                self.queues.give_back(slot, &self.pool);
-                let error = link_error(failure?.0);
-                (error != LinkError::Flushed).then_some(Event::Broken { peer: *peer?, error })
+            Arrival::Behind(len) => {
+                self.queues.put_back();
+                Some(Event::Received { peer, frame: Frame(self.rings.frame(len).into()) })
+            }
+            Arrival::Note => {
+                self.discard(completion);
+                None
             }
         }
     }
 
+    #[cold]
+    fn discard(&mut self, completion: &ibv_wc) {
+        let slot = self.queues.filled(completion);
+        self.queues.give_back(slot, &self.pool);
+    }
+
+    #[cold]
+    fn on_failed_receive(&mut self, completion: &ibv_wc) -> Option<Event> {
+        self.discard(completion);
+        let peer = *self.peers_by_queue_pair.get(&completion.qp_num)?;
+        let error = link_error(completion.error()?.0);
+        (error != LinkError::Flushed).then_some(Event::Broken { peer, error })
+    }
+
+    #[inline(never)]
     fn on_sent(&mut self, completion: &ibv_wc) -> Option<Event> {
         let peer = Rank((completion.wr_id() >> 32) as u32);
         let posted = self.links.get_mut(peer)?.complete(completion.wr_id(), &mut self.room)?;
         let result = completion.error().map_or(Ok(()), |(status, _)| Err(link_error(status)));
-        (posted.awaited || result.is_err()).then_some(Event::Completed {
-            peer,
-            id: posted.id,
-            result,
-        })
+        match (posted.purpose, result) {
+            (Purpose::Note | Purpose::Unsignalled, Ok(())) => None,
+            (Purpose::Note, Err(error)) => Some(Event::Broken { peer, error }),
+            _ => Some(Event::Completed { peer, id: posted.id, result }),
+        }
     }
 
     /// Clears the wake-up, and queues what the device has to say.
     #[cold]
     pub(super) fn hear_alarms(&mut self) {
-        let mut ready = [EpollEvent::empty(); 2];
-        let count = self.alarms.both.wait(&mut ready, EpollTimeout::ZERO).unwrap_or(0);
-        for fd in ready[..count].iter().map(|event| event.data() as RawFd) {
-            if fd == self.alarms.channel.fd {
-                self.acknowledge_notices();
-            } else {
-                self.hear_device();
-            }
-            // The descriptor of a device that was removed stays readable for ever.
-            if io::Error::last_os_error().raw_os_error() == Some(libc::EIO) {
-                // SAFETY: by rule 1, its owner is alive.
-                let _ = self.alarms.both.delete(unsafe { BorrowedFd::borrow_raw(fd) });
-                self.queues.failed = true;
-            }
+        let mut ready = [EpollEvent::empty(); 3];
+        let count = self.alarms.all.wait(&mut ready, EpollTimeout::ZERO).unwrap_or(0);
+        ready[..count].iter().for_each(|event| self.hear(event.data() as RawFd));
+    }
+
+    fn hear(&mut self, fd: RawFd) {
+        if fd == self.alarms.channel.fd {
+            self.acknowledge_notices();
+        } else if fd == self.device.context.async_fd {
+            self.hear_device();
+        } else {
+            return;
+        }
+        // The descriptor of a device that was removed stays readable for ever.
+        if io::Error::last_os_error().raw_os_error() == Some(libc::EIO) {
+            // SAFETY: by rule 1, its owner is alive.
+            let _ = self.alarms.all.delete(unsafe { BorrowedFd::borrow_raw(fd) });
+            self.queues.failed = true;
         }
     }
 

@@ -95,6 +95,11 @@ impl Queues {
         Some(completion)
     }
 
+    /// Has the last completion come again.
+    pub fn put_back(&mut self) {
+        self.next -= 1;
+    }
+
     /// Takes every completion from the card. No slot is posted meanwhile, so it ends.
     pub fn drain(&mut self) {
         self.polled.reserve(BATCH);

@@ -1,19 +1,21 @@
 //! Chooses a port and builds what its links share.
 
+use super::alarms::Alarms;
 use super::device::{Device, open_all};
 use super::fabric::{MAX_INLINE, Verbs, blame_lock_limit};
 use super::link::Room;
 use super::memory::Registrations;
 use super::owned::Owned;
 use super::path::Recipe;
-use super::pool::Pool;
-use super::progress::Alarms;
+use super::pool::{Pool, RingMemory};
 use super::queues::Queues;
 use crate::budget::{self, Budget, FRAME_SIZE};
-use crate::discovery::{Port, choose_port, partition_index};
-use crate::{OpenError, Settings};
+use crate::discovery::{Port, Survey, choose_port, choose_second_port, partition_index};
+use crate::ring::Rings;
+use crate::{OpenError, RingUse, Settings, Striped};
 use fabric_trait::{FabricKind, Profile};
 use ibverbs_sys::*;
+use std::ffi::CString;
 use std::io;
 
 /// Codes for 5 ms and 41 ms. A few slots run out often, and six retries must outlast a rank that
@@ -22,15 +24,47 @@ const NOT_READY_TIMER: u8 = 18;
 const PATIENT_NOT_READY_TIMER: u8 = 24;
 /// `IBV_QPF_GRH_REQUIRED`, which a virtual function's port sets.
 const GLOBAL_ROUTE_REQUIRED: u8 = 1;
+/// Under a lock limit that leaves less than this for slots, none of it goes to rings.
+const POOL_FOR_RINGS: usize = 1 << 20;
 
 impl Verbs {
+    /// The best port alone.
     pub fn new(settings: &Settings) -> Result<Self, OpenError> {
+        Self::first_port(settings).map(|(first, _)| first)
+    }
+
+    /// The best port, and a second for large reads where the host has one.
+    pub fn striped(settings: &Settings) -> Result<Striped<Self>, OpenError> {
+        let (first, survey) = Self::first_port(settings)?;
+        // A buffer counts against the lock limit once for each port.
+        let port = choose_second_port(&survey, settings, &first.port)
+            .filter(|_| !first.budget.is_reduced());
+        let second = port.and_then(|port| {
+            let device = Device::open(&CString::new(port.device.as_str()).ok()?).ok()?;
+            let settings = Settings { rings: RingUse::Never, ..first.recipe.settings.clone() };
+            Self::on_port(device, port, settings, Some(&first)).ok()
+        });
+        Ok(Striped::new(first, second))
+    }
+
+    fn first_port(settings: &Settings) -> Result<(Self, Survey), OpenError> {
         settings.check()?;
         let forks_by_copying = make_fork_safe();
         let (survey, devices) = open_all();
         let port = choose_port(&survey, settings)?;
         let device =
             devices.into_iter().find(|it| it.name == port.device).expect("it was surveyed");
+        let registration_cache = settings.registration_cache && forks_by_copying;
+        let settings = Settings { registration_cache, ..settings.clone() };
+        Ok((Self::on_port(device, port, settings, None)?, survey))
+    }
+
+    fn on_port(
+        device: Device,
+        port: &Port,
+        settings: Settings,
+        first: Option<&Self>,
+    ) -> Result<Self, OpenError> {
         let unusable = |error| {
             OpenError::Unusable(format!("{port} cannot be set up: {}", blame_lock_limit(error)))
         };
@@ -40,21 +74,28 @@ impl Verbs {
             }
             None => 0,
         };
-        let registration_cache = settings.registration_cache && forks_by_copying;
-        let settings = Settings { registration_cache, ..settings.clone() };
-        Self::build(device, port.clone(), partition, settings).map_err(unusable)
+        Self::build(device, port.clone(), partition, settings, first).map_err(unusable)
     }
 
     fn build(
         device: Device,
         port: Port,
         partition_index: u16,
-        settings: Settings,
+        mut settings: Settings,
+        first: Option<&Self>,
     ) -> io::Result<Self> {
         // SAFETY: rule 1.
         let domain = unsafe { Owned::new(ibv_alloc_pd(device.context.as_ptr()), ibv_dealloc_pd) }?;
         let alarms = Alarms::new(&device)?;
-        let (pool, budget) = largest_pool(&domain)?;
+        let (pool, budget) = match first {
+            Some(_) => (Pool::new(&domain, Budget::for_reads_only())?, Budget::for_reads_only()),
+            None => largest_pool(&domain)?,
+        };
+        let wants_rings = settings.rings != RingUse::Never && budget.pool_bytes() >= POOL_FOR_RINGS;
+        let ring_memory = wants_rings.then(|| RingMemory::new(&domain).ok()).flatten();
+        if ring_memory.is_none() {
+            settings.rings = RingUse::Never;
+        }
         let queues = Queues::new(&device, &domain, &alarms.channel, &pool, budget, None)?;
         let attributes = device.port_attributes(port.number)?;
         let mut recipe = Recipe {
@@ -79,6 +120,8 @@ impl Verbs {
             peers_by_queue_pair: Default::default(),
             room: Room::new(send_slots.collect(), entries),
             staging: Default::default(),
+            ring_run: 0,
+            ring_writes: 0,
             held: None,
             events: Default::default(),
             unchecked_closes: 0,
@@ -93,7 +136,11 @@ impl Verbs {
                 max_transfer: attributes.max_msg_sz.min(1 << 30) as usize,
                 mtu: port.mtu.min(recipe.settings.mtu.unwrap_or(u32::MAX)),
             },
-            registrations: Registrations::new(recipe.settings.registration_cache),
+            registrations: match first {
+                Some(first) => first.registrations.for_second_port(),
+                None => Registrations::new(recipe.settings.registration_cache),
+            },
+            rings: Rings::new(ring_memory),
             recipe,
             budget,
             port,

@@ -4,7 +4,7 @@ mod choice;
 #[cfg(test)]
 mod tests;
 
-pub use choice::{choose_port, offered_gids, pair_gids, partition_index};
+pub use choice::{choose_port, choose_second_port, offered_gids, pair_gids, partition_index};
 
 use serde::{Deserialize, Serialize};
 use std::fmt;

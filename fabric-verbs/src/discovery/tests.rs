@@ -151,3 +151,27 @@ fn a_partition_is_found_with_or_without_its_membership_bit() {
     let words = partition_index(&table, 0).unwrap_err().to_string();
     assert!(words.ends_with("it is in 0x7fff, 0x0012, 0x8012"), "{words}");
 }
+
+#[test]
+fn a_second_port_must_be_up_allowed_and_the_equal_of_the_first() {
+    let first = roce("mlx5_0", ADDRESSED);
+    let second = |others: &[Port], settings: &Settings| {
+        let ports = [std::slice::from_ref(&first), others].concat();
+        let survey = Survey { ports, ..Survey::default() };
+        choose_second_port(&survey, settings, &first).map(Port::to_string)
+    };
+    let (equal, default) = (roce("mlx5_2", ADDRESSED), Settings::default);
+    let far = Port { numa_node: Some(1), ..roce("mlx5_1", ADDRESSED) };
+    assert_eq!(second(&[far, equal.clone()], &default()).unwrap(), "mlx5_2 port 1");
+    let unequal = [
+        Port { gigabits: 25, ..equal.clone() },
+        Port { state: PortState::Down, ..equal.clone() },
+        roce("mlx5_3", &["fe80::2"]),
+        infiniband("mlx5_4"),
+    ];
+    assert_eq!(second(&unequal, &default()), None);
+    let named = Settings { device: Some("mlx5_0".into()), ..default() };
+    for settings in [named, Settings { striping: false, ..default() }] {
+        assert_eq!(second(std::slice::from_ref(&equal), &settings), None);
+    }
+}

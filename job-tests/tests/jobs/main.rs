@@ -2,6 +2,7 @@
 
 mod build_systems;
 mod cluster;
+mod doctor;
 mod lab;
 mod launcher;
 mod manual;

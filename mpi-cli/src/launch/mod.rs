@@ -115,7 +115,6 @@ impl Job {
     }
 
     /// Each host that has ranks, with how many.
-    #[allow(dead_code)]
     pub fn hosts(&self) -> Vec<(String, u32)> {
         self.placement.ranks_by_host()
     }
@@ -125,11 +124,16 @@ impl Job {
         self.variables.insert(name.into(), value.into());
     }
 
+    /// The settings that all ranks get.
+    pub fn settings(&self) -> Result<Settings, Report> {
+        Settings::from_variables(env::vars_os().chain(self.variables.clone()))
+    }
+
     /// Runs the job to its end. An error means that nothing was started.
     pub fn run(mut self) -> anyhow::Result<Ending> {
         crate::installation::Installation::find()?;
         // Refuses a bad value once, not once for each rank.
-        let settings = Settings::from_variables(env::vars_os().chain(self.variables.clone()))?;
+        let settings = self.settings()?;
         if self.flags.verbose {
             self.set_variable("KEEL_VERBOSE", "1");
         }

@@ -34,6 +34,24 @@ impl Settings {
         Ok(settings)
     }
 
+    /// The RDMA settings of the rank whose place on its host is `local_rank`.
+    pub fn for_verbs(&self, local_rank: u32) -> fabric_verbs::Settings {
+        fabric_verbs::Settings {
+            device: self.device.clone(),
+            port: self.port,
+            gid_index: self.gid_index,
+            service_level: self.service_level,
+            partition_key: self.partition_key,
+            traffic_class: self.traffic_class,
+            timeout: self.ack_timeout,
+            mtu: self.mtu,
+            registration_cache: self.registration_cache,
+            rings: self.rdma_rings,
+            striping: self.striping,
+            local_rank,
+        }
+    }
+
     /// A warning for each variable in the environment that looks like a setting and is none.
     pub fn misspellings() -> Vec<Report> {
         std::env::vars_os().filter_map(|(name, _)| misspelling(&name.to_string_lossy())).collect()

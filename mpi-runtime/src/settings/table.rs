@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::value::{
-    FabricChoice, Parsed, bytes, deadline, fabric, mtu, name, number, or_auto, switch, time,
+    FabricChoice, Parsed, bytes, deadline, fabric, mtu, name, number, or_auto, ring_use, switch,
+    time,
 };
 
 /// A row of the table.
@@ -104,6 +105,12 @@ settings! {
         "The largest RDMA packet. `auto` is the port's, lowered if a path drops large packets."
         "KEEL_REGISTRATION_CACHE" = "on", registration_cache: bool = switch,
         "Whether a buffer stays registered with the card between messages, where that is safe."
+        "KEEL_RDMA_RINGS" = "auto", rdma_rings: fabric_verbs::RingUse = ring_use,
+        "Whether busy peers write small messages into rings that the receiver polls. `auto` does so \
+         where the card promises to place writes in order, `off` never, and `force` on any card, \
+         with checksums."
+        "KEEL_STRIPING" = "on", striping: bool = switch,
+        "Whether large messages also use a second port that is as fast as the first."
     }
     "Looking inside" {
         "KEEL_VERBOSE" = "off", verbose: bool = switch,

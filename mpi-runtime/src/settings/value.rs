@@ -49,6 +49,16 @@ pub(super) fn switch(text: &str) -> Parsed<bool> {
     }
 }
 
+pub(super) fn ring_use(text: &str) -> Parsed<fabric_verbs::RingUse> {
+    use fabric_verbs::RingUse::{Always, Never, WhereSafe};
+    match (text.to_ascii_lowercase().as_str(), switch(text)) {
+        ("auto", _) | (_, Ok(true)) => Ok(WhereSafe),
+        ("force", _) => Ok(Always),
+        (_, Ok(false)) => Ok(Never),
+        _ => Err("auto, off or force".to_owned()),
+    }
+}
+
 /// A decimal or `0x` hexadecimal number in `range`.
 pub(super) fn number<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&str) -> Parsed<T> {
     move |text| {

@@ -61,18 +61,7 @@ impl Phases<'_> {
                 self.uplink.tell(&warning);
             }
         };
-        let opened = open_verbs(&fabric_verbs::Settings {
-            device: settings.device.clone(),
-            port: settings.port,
-            gid_index: settings.gid_index,
-            service_level: settings.service_level,
-            partition_key: settings.partition_key,
-            traffic_class: settings.traffic_class,
-            timeout: settings.ack_timeout,
-            mtu: settings.mtu,
-            registration_cache: settings.registration_cache,
-            local_rank,
-        });
+        let opened = open_verbs(&settings.for_verbs(local_rank));
         let auto = settings.fabric == FabricChoice::Auto;
         match opened {
             Ok((backend, warnings)) => {
@@ -100,8 +89,8 @@ impl Phases<'_> {
 
 #[cfg(feature = "verbs")]
 fn open_verbs(settings: &fabric_verbs::Settings) -> Result<(Backend, Vec<String>), OpenError> {
-    let verbs = fabric_verbs::Verbs::new(settings)?;
-    let warnings = verbs.warnings().to_vec();
+    let verbs = fabric_verbs::Verbs::striped(settings)?;
+    let warnings = verbs.first().warnings().to_vec();
     Ok((Backend::Verbs(Box::new(verbs)), warnings))
 }
 

@@ -11,11 +11,12 @@ pub use monitor::check_cache;
 use super::owned::Owned;
 use fabric_trait::{Access, Region, RemoteAddress};
 use ibverbs_sys::*;
-use monitor::Monitor;
+use monitor::{Listener, Monitor};
 use slab::Slab;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 /// The most registrations that are kept while no message uses them.
 const MAX_IDLE: usize = 1024;
@@ -37,7 +38,9 @@ pub struct Registrations {
     idle: BTreeMap<u64, usize>,
     uses: u64,
     /// It starts with the first registration, as many jobs make none.
-    wants_monitor: bool,
+    listener: Arc<OnceLock<Option<Listener>>>,
+    /// Which of the listener's logs is this port's.
+    log: usize,
     monitor: Option<Monitor>,
     /// The registrations that the device was asked for.
     pub made: u64,
@@ -46,7 +49,12 @@ pub struct Registrations {
 impl Registrations {
     pub fn new(cache: bool) -> Self {
         let (entries, by_start, idle) = Default::default();
-        Self { entries, by_start, idle, uses: 0, wants_monitor: cache, monitor: None, made: 0 }
+        let listener = Arc::new(if cache { OnceLock::new() } else { None.into() });
+        Self { entries, by_start, idle, uses: 0, listener, log: 0, monitor: None, made: 0 }
+    }
+
+    pub fn for_second_port(&self) -> Self {
+        Self { listener: Arc::clone(&self.listener), log: 1, ..Self::new(false) }
     }
 
     /// # Safety
@@ -58,8 +66,9 @@ impl Registrations {
         len: usize,
         access: Access,
     ) -> io::Result<Region> {
-        if std::mem::take(&mut self.wants_monitor) {
-            self.monitor = Monitor::start().ok();
+        if self.monitor.is_none() {
+            let listener = self.listener.get_or_init(|| Listener::start().ok());
+            self.monitor = listener.as_ref().map(|listener| listener.monitor(self.log));
         }
         let range = start.addr()..start.addr() + len;
         let is_current = self.monitor.as_ref().is_some_and(Monitor::is_current);

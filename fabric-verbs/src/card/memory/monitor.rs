@@ -37,11 +37,16 @@ struct Shared {
     events: OwnedFd,
     /// Held from before an event is read until it is logged, so that whoever locks it after an
     /// `munmap` has returned finds that event.
-    log: Mutex<Log>,
+    logs: Mutex<[Log; 2]>,
 }
+
+/// A mapping can have only one watcher, so a rank's two ports share this and have a log each.
+#[derive(Clone)]
+pub struct Listener(Arc<Shared>);
 
 pub struct Monitor {
     shared: Arc<Shared>,
+    log: usize,
     /// Extents that are watched if they are private and anonymous, and otherwise cannot be.
     known: Vec<Extent>,
 }
@@ -68,10 +73,10 @@ fn subscribe() -> io::Result<OwnedFd> {
     }
 }
 
-impl Monitor {
+impl Listener {
     pub fn start() -> io::Result<Self> {
-        let log = Mutex::new(Log { ranges: [(0, 0); REMEMBERED], len: 0 });
-        let shared = Arc::new(Shared { events: subscribe()?, log });
+        let logs = Mutex::new([Log { ranges: [(0, 0); REMEMBERED], len: 0 }; 2]);
+        let shared = Arc::new(Shared { events: subscribe()?, logs });
         let (listener, running) = (Arc::clone(&shared), Arc::new(std::sync::Barrier::new(2)));
         let started = Arc::clone(&running);
         let signals = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
@@ -84,9 +89,15 @@ impl Monitor {
         spawned?;
         // A thread allocates as it starts, so nothing may be watched before then.
         running.wait();
-        Ok(Self { shared, known: Vec::new() })
+        Ok(Self(shared))
     }
 
+    pub fn monitor(&self, log: usize) -> Monitor {
+        Monitor { shared: Arc::clone(&self.0), log, known: Vec::new() }
+    }
+}
+
+impl Monitor {
     /// False while another thread has unmapped memory and its event is not yet read. The address
     /// may already be in use again.
     pub fn is_current(&self) -> bool {
@@ -117,7 +128,7 @@ impl Monitor {
 
     pub fn take_unmapped(&mut self) -> Vec<Range<usize>> {
         let log = {
-            let mut log = self.shared.lock();
+            let log = &mut self.shared.lock()[self.log];
             if log.len == 0 {
                 return Vec::new();
             }
@@ -134,22 +145,23 @@ impl Monitor {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Log> {
-        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, [Log; 2]> {
+        self.logs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn listen(&self) {
         loop {
             let _ =
                 poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
-            let mut log = self.lock();
+            let mut logs = self.lock();
+            let mut add = |start, end| logs.iter_mut().for_each(|log| log.add(start, end));
             let mut message = [0_usize; 4];
             match nix::unistd::read(&self.events, bytemuck::bytes_of_mut(&mut message)) {
                 Ok(_) if bytemuck::bytes_of(&message)[0] == EVENT_REMAP => {
                     let [_, from, _to, len] = message;
-                    log.add(from, from + len);
+                    add(from, from + len);
                 }
-                Ok(_) => log.add(message[1], message[2]),
+                Ok(_) => add(message[1], message[2]),
                 Err(Errno::EAGAIN | Errno::EINTR) => {}
                 Err(_) => return,
             }

@@ -3,7 +3,7 @@
 //! A boot is slow, so the first test that needs the lab boots it for all that were selected. There
 //! this same binary runs each of them in a process of its own, and they report back.
 
-use job_tests::{Run, have, repository, scratch, skip};
+use job_tests::{Run, compile, have, prefix, repository, scratch, skip};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +13,8 @@ use std::{env, fs};
 
 /// Set inside the lab, to the folder of compiled programs.
 const INSIDE: &str = "JOB_TESTS_INSIDE_LAB";
+const PROGRAMS: [&str; 3] =
+    ["examples/checked_traffic.c", "examples/threads_large.c", "job-tests/programs/steady.c"];
 const SECONDS_PER_TEST: usize = 300;
 const MARK: &str = "@lab ";
 
@@ -40,6 +42,11 @@ pub fn on_a_device(test: impl FnOnce()) {
     if has_device() { test() } else { in_lab(test) }
 }
 
+/// One of [`PROGRAMS`]. Nothing can be compiled inside the lab.
+pub fn program(name: &str) -> PathBuf {
+    Path::new(&env::var_os(INSIDE).expect("this runs in the lab")).join(name)
+}
+
 fn has_device() -> bool {
     fabric_verbs::survey().ports.iter().any(|port| port.defect().is_none())
 }
@@ -58,20 +65,22 @@ struct Results {
 fn boot() -> Results {
     let (binary, folder) = (env::current_exe().unwrap(), scratch());
     let tests = selected_tests(&binary);
+    for program in PROGRAMS.map(compile) {
+        fs::copy(&program, folder.path().join(program.file_name().unwrap())).unwrap();
+    }
     let script = folder.path().join("script");
     let body = r#"
         for test in $tests; do
           echo "@lab begin"
           "$binary" --exact "$test" --include-ignored --nocapture 2>&1 | cat
           echo "@lab ${PIPESTATUS[0]} $test"
+          # A test that failed may have left its fault in place.
+          tc qdisc del dev eth0 clsact 2>/dev/null
         done"#;
     let quoted = |path: &Path| shell_words::quote(path.to_str().unwrap()).into_owned();
     let (binary, programs, names) = (quoted(&binary), quoted(folder.path()), tests.join(" "));
-    fs::write(
-        &script,
-        format!("export {INSIDE}={programs}\nbinary={binary} tests='{names}'{body}"),
-    )
-    .unwrap();
+    let exports = format!("export {INSIDE}={programs} JOB_TESTS_PREFIX={}", quoted(prefix()));
+    fs::write(&script, format!("{exports}\nbinary={binary} tests='{names}'{body}")).unwrap();
 
     let seconds = SECONDS_PER_TEST * (tests.len() + 1);
     let running = Command::new(lab()).arg(script).arg(seconds.to_string()).start();

@@ -3,3 +3,8 @@
 mod boot;
 mod cache;
 mod card;
+mod field;
+mod job;
+mod network;
+mod settings;
+mod short_cuts;
