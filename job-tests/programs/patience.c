@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static int rank, ranks, seconds, value;
@@ -16,6 +17,41 @@ static void late_sender(void) {
   if (rank == 0) sleep(seconds);
   else receive_from(MPI_ANY_SOURCE);
   if (rank + 1 < ranks) send_to(rank + 1);
+}
+
+/* The last rank computes, with no system call, while the others wait in a collective. */
+static void long_computation(void) {
+  for (time_t end = time(NULL) + seconds; rank == ranks - 1 && time(NULL) <= end;) continue;
+  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+}
+
+/* Rank 0 holds a lock that the others want, and is slow to let go of it. */
+static void slow_lock_holder(void) {
+  MPI_Win window;
+  MPI_Win_create(&value, sizeof value, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+  if (rank > 0) MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window);
+  if (rank == 0) MPI_Barrier(MPI_COMM_WORLD), sleep(seconds);
+  MPI_Win_unlock(1, window);
+  MPI_Win_free(&window);
+}
+
+/* Rank 0 waits for a line of input, with a receive pending and a message unmatched. */
+static void held_by_input(void) {
+  MPI_Request request;
+  int reply;
+  if (rank == 0) {
+    MPI_Irecv(&reply, 1, MPI_INT, 1, 4, MPI_COMM_WORLD, &request);
+    MPI_Probe(1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    puts("ready"), fflush(stdout), getchar();
+    for (int dest = 1; dest < ranks; dest++) send_to(dest);
+    receive_from(1);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    return;
+  }
+  if (rank == 1) send_to(0);
+  receive_from(0);
+  if (rank == 1) MPI_Send(&rank, 1, MPI_INT, 0, 4, MPI_COMM_WORLD);
 }
 
 static void *send_later(void *unused) {
@@ -45,10 +81,16 @@ static void poll_then_give_up(void) {
 /* Wrong: the last two ranks wait for each other, while the others work and write to them. */
 static void cycle_among_workers(void) {
   if (rank >= ranks - 2) return receive_from(2 * ranks - 3 - rank);
-  printf("rank %d works\n", rank);
-  fflush(stdout);
-  for (double end = MPI_Wtime() + seconds; MPI_Wtime() < end; usleep(20000))
+  for (double end = MPI_Wtime() + seconds; MPI_Wtime() < end; usleep(200))
     MPI_Send(&rank, 1, MPI_INT, ranks - 1, 5, MPI_COMM_WORLD);
+  puts("the work is done");
+}
+
+/* Wrong: two ranks wait for each other, once rank 0 has had a line of input. */
+static void cycle_after_input(void) {
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 0) puts("ready"), fflush(stdout), getchar();
+  receive_from(1 - rank);
 }
 
 static void *receive_in_vain(void *unused) {
@@ -72,6 +114,10 @@ int main(int argc, char **argv) {
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   seconds = atoi(argv[2]);
   if (!strcmp(argv[1], "late_sender")) late_sender();
+  else if (!strcmp(argv[1], "long_computation")) long_computation();
+  else if (!strcmp(argv[1], "slow_lock_holder")) slow_lock_holder();
+  else if (!strcmp(argv[1], "held_by_input")) held_by_input();
+  else if (!strcmp(argv[1], "cycle_after_input")) cycle_after_input();
   else if (!strcmp(argv[1], "late_thread")) late_thread();
   else if (!strcmp(argv[1], "poll_then_give_up")) poll_then_give_up();
   else if (!strcmp(argv[1], "cycle_among_workers")) cycle_among_workers();

@@ -5,6 +5,8 @@
 //! `job/mod.rs` first, which gives the ranks their turns, then `rank/mod.rs`, which is one rank's
 //! side of a turn. Times are virtual nanoseconds since the start of the job.
 
+pub mod picture;
+
 mod closure;
 mod coverage;
 mod job;

@@ -27,6 +27,14 @@ pub struct Trace {
 
 impl Trace {
     pub const MOST_ENTRIES: usize = 1 << 20;
+
+    pub(crate) fn host_name(&self, rank: Rank) -> String {
+        host_name(self.placement[rank.index()])
+    }
+}
+
+pub(crate) fn host_name(host: u32) -> String {
+    format!("node{host}")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

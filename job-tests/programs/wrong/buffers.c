@@ -32,6 +32,19 @@ static void change_send_buffer(int count) {
 static void small_send_buffer_changed(void) { change_send_buffer(1); }
 static void large_send_buffer_changed(void) { change_send_buffer(LARGE); }
 
+static void persistent_send_buffer_changed(void) {
+  MPI_Request request;
+  if (rank == 0) MPI_Send_init(data, 4, MPI_INT, 1, 0, WORLD, &request);
+  else MPI_Recv_init(data, 4, MPI_INT, 0, 0, WORLD, &request);
+  for (int round = 0; round < 2; round++) {
+    MPI_Start(&request);
+    if (wrong && rank == 0) data[0]++;
+    MPI_Wait(&request, IGNORE);
+    data[0]++;
+  }
+  MPI_Request_free(&request);
+}
+
 /* Rank 1 receives `count` items of `type` at `data` and `offset` ints further on. */
 static void receive_twice(MPI_Datatype type, int count, int offset) {
   MPI_Request requests[2];
@@ -91,6 +104,7 @@ int main(int argc, char **argv) {
   static const struct test_case cases[] = {
       CASE(ints_received_as_floats), CASE(struct_fields_in_another_order),
       CASE(small_send_buffer_changed), CASE(large_send_buffer_changed), CASE(receives_overlap),
+      CASE(persistent_send_buffer_changed),
       CASE(strided_receives_overlap), CASE(receive_into_a_buffer_being_sent),
       CASE(send_request_leaked), CASE(receive_request_leaked),
       CASE(buffered_message_never_received), CASE(last_message_never_received), {0}};

@@ -25,6 +25,19 @@ static void different_counts(void) { MPI_Bcast(in, odd() ? 8 : 4, MPI_INT, 0, WO
 static void different_types(void) { MPI_Bcast(in, 4, odd() ? MPI_FLOAT : MPI_INT, 0, WORLD); }
 static void gather_of_a_short_piece(void) { MPI_Gather(in, odd() ? 1 : 2, MPI_INT, out, 2, MPI_INT, 0, WORLD); }
 
+static void gatherv_of_a_long_piece(void) {
+  int counts[3] = {1, 2, 3}, places[3] = {0, 8, 16};
+  MPI_Gatherv(in, counts[rank] + odd(), MPI_INT, out, counts, places, MPI_INT, 0, WORLD);
+}
+
+static void scatter_to_another_type(void) { MPI_Scatter(in, 2, MPI_INT, out, 2, odd() ? MPI_FLOAT : MPI_INT, 0, WORLD); }
+
+/* Packed data may meet any type, so only the counts can be wrong. */
+static void packed_bcast_of_another_size(void) {
+  if (rank == 1) MPI_Bcast(in, wrong ? 12 : 16, MPI_PACKED, 0, WORLD);
+  else MPI_Bcast(in, 4, MPI_INT, 0, WORLD);
+}
+
 static void one_rank_skips_the_barrier(void) {
   if (!odd()) MPI_Barrier(WORLD);
 }
@@ -63,7 +76,8 @@ int main(int argc, char **argv) {
       CASE(bcast_against_barrier), CASE(collectives_in_another_order),
       CASE(each_thinks_it_is_the_root), CASE(each_thinks_the_other_is_the_root),
       CASE(reduce_to_different_roots), CASE(different_operations), CASE(different_counts),
-      CASE(different_types), CASE(gather_of_a_short_piece), CASE(one_rank_skips_the_barrier),
+      CASE(different_types), CASE(gather_of_a_short_piece), CASE(gatherv_of_a_long_piece),
+      CASE(scatter_to_another_type), CASE(packed_bcast_of_another_size), CASE(one_rank_skips_the_barrier),
       CASE(receive_before_the_barrier), CASE(bcast_is_assumed_not_to_wait),
       CASE(communicators_in_another_order), CASE(ibarrier_that_one_never_starts), {0}};
   return run_case(argc, argv, cases);

@@ -61,6 +61,16 @@ static void wrong_communicator(void) {
   MPI_Comm_free(&copy);
 }
 
+/* For 4 ranks. The communicator's name is for the tests of reports, where it must stay text. */
+static void cycle_in_half_of_the_world(void) {
+  MPI_Comm half;
+  MPI_Comm_split(WORLD, rank / 2, rank, &half);
+  MPI_Comm_set_name(half, "</script><img src=x>\033[2J");
+  if (rank == 0 || (rank == 2 && !wrong)) MPI_Send(&rank, 1, MPI_INT, 1, 0, half);
+  else MPI_Recv(&value, 1, MPI_INT, 1 - rank % 2, 0, half, IGNORE);
+  MPI_Comm_free(&half);
+}
+
 static void one_receive_too_many(void) {
   if (rank > 0) send_to(0, 0);
   for (int at = wrong ? 0 : 1; rank == 0 && at < ranks; at++) receive_from(MPI_ANY_SOURCE, 0);
@@ -140,6 +150,7 @@ int main(int argc, char **argv) {
       CASE(both_receive_first), CASE(both_send_first), CASE(ring_of_large_sends),
       CASE(synchronous_send_to_self), CASE(tags_received_in_reverse), CASE(wrong_tag),
       CASE(wrong_source), CASE(wrong_destination), CASE(wrong_communicator),
+      CASE(cycle_in_half_of_the_world),
       CASE(one_receive_too_many), CASE(wildcard_takes_a_later_receives_message),
       CASE(wildcards_mix_two_phases), CASE(waitany_order_is_assumed), CASE(one_probe_is_trusted),
       CASE(probe_for_a_message_already_taken), CASE(wait_before_the_send),

@@ -71,9 +71,21 @@ static void lock_held_across_a_receive(void) {
   MPI_Win_free(&window);
 }
 
+static void locks_taken_in_another_order(void) {
+  int first = wrong ? rank : 0;
+  open_window();
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, first, 0, window);
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1 - first, 0, window);
+  put(1 - rank);
+  MPI_Win_unlock(1 - first, window);
+  MPI_Win_unlock(first, window);
+  MPI_Win_free(&window);
+}
+
 int main(int argc, char **argv) {
   static const struct test_case cases[] = {
       CASE(receive_before_the_fence), CASE(both_start_before_they_post),
-      CASE(both_wait_before_they_complete), CASE(lock_held_across_a_receive), {0}};
+      CASE(both_wait_before_they_complete), CASE(lock_held_across_a_receive),
+      CASE(locks_taken_in_another_order), {0}};
   return run_case(argc, argv, cases);
 }

@@ -35,7 +35,7 @@ impl Setup {
     }
 
     pub fn host_name(&self, rank: Rank) -> String {
-        format!("node{}", self.placement[rank.index()])
+        crate::trace::host_name(self.placement[rank.index()])
     }
 
     pub fn who(&self, rank: Rank) -> String {
