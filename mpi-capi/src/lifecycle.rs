@@ -6,7 +6,7 @@ use crate::point_to_point::buffered;
 use crate::state::{self, is_running, process, started};
 use crate::{communicator, environment, info};
 use mpi_core::report::{Report, Verdict};
-use mpi_runtime::{Process, Start, ThreadLevel};
+use mpi_runtime::{Start, ThreadLevel};
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::thread::{self, ThreadId};
@@ -29,7 +29,7 @@ pub fn init_thread(required: i32, provided: &Cell<i32>) -> Result {
     }
     error::end_job_on_panic();
     // On an error the user has been told, and the launcher is ending the job.
-    let process = Process::start(Start { thread_level: LEVELS[level as usize] })
+    let process = mpi_sim::start(Start { thread_level: LEVELS[level as usize] })
         .unwrap_or_else(|_| std::process::exit(1));
     environment::hand_over_clock();
     state::begin(process);

@@ -3,10 +3,12 @@
 use super::natural;
 use crate::datatype;
 use crate::error::{Result, fail};
-use mpi_core::{Basic, Buffer, Datatype, ErrorClass};
+use mpi_core::{Buffer, Datatype, ErrorClass};
 
 /// No object lies below this address, so data that would is a null pointer's.
 const FIRST_PAGE: isize = 4096;
+/// Below this, no count of a predefined datatype overflows.
+const PLAIN_COUNTS: u64 = 1 << 56;
 
 /// A buffer argument, which may be `MPI_BOTTOM` or `MPI_IN_PLACE`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,21 +40,19 @@ impl Address {
     /// Checks the triple. The datatype must be committed, and this must not be `MPI_IN_PLACE`.
     #[inline(always)]
     pub fn buffer(self, count: i64, datatype: i32) -> Result<Buffer> {
-        match self.plain(count, datatype) {
+        match datatype::dense(datatype) {
             // SAFETY: rule 1.
-            Some(plain) => {
-                Ok(unsafe { Buffer::typed(self.0, count as usize, &plain.basic.into()) })
-            }
-            None => self.any_buffer(count, datatype),
+            Some((basic, _)) if count.cast_unsigned() < PLAIN_COUNTS && self.is_plain() => unsafe {
+                Ok(Buffer::typed(self.0, count as usize, &basic.into()))
+            },
+            _ => self.any_buffer(count, datatype),
         }
     }
 
-    /// The short way, for a predefined datatype with no gaps and arguments that are plainly right.
+    /// Whether it is neither null nor `MPI_IN_PLACE`.
     #[inline(always)]
-    pub fn plain(self, count: i64, datatype: i32) -> Option<Elements> {
-        let (basic, size) = datatype::dense(datatype)?;
-        let is_plain = count.cast_unsigned() < 1 << 56 && self.0.addr().cast_signed() > 0;
-        is_plain.then(|| Elements { basic, start: self.0, len: count as usize * size })
+    fn is_plain(self) -> bool {
+        self.0.addr().cast_signed() > 0
     }
 
     #[inline(never)]
@@ -75,20 +75,5 @@ impl Address {
         }
         // SAFETY: rule 1.
         Ok(unsafe { Buffer::typed(self.0, count, datatype) })
-    }
-}
-
-/// Elements of a predefined datatype that lie side by side.
-pub struct Elements {
-    basic: Basic,
-    start: *mut u8,
-    len: usize,
-}
-
-impl Elements {
-    #[inline(always)]
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: rule 1, and the address is not null.
-        unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 }

@@ -40,9 +40,10 @@ pub fn recv(
 ) -> Result {
     let comm = communicator(comm)?;
     let (from, buffer) = (Source::new(comm, source, tag)?, buf.buffer(count, datatype)?);
-    let mut call = enter("MPI_Recv");
-    let id = from.receive(&mut call, comm, buffer);
-    status.deliver(call.wait_for(id))
+    status.deliver(match from.pattern(comm) {
+        Some(it) => enter("MPI_Recv").blocking_receive(comm, it.source(), it.tag(), buffer),
+        None => status_of_nobody(),
+    })
 }
 
 #[inline(always)]

@@ -5,18 +5,15 @@ use crate::argument::Address;
 use crate::error::{Result, Scope};
 use crate::request;
 use crate::state::enter;
-use mpi_core::{Communicator, RequestId, SendMode};
-use mpi_runtime::Call;
+use mpi_core::{Buffer, Communicator, SendMode};
 use std::cell::Cell;
 
-/// The arguments of a send, with all but its data checked.
-#[derive(Clone, Copy)]
+/// The checked arguments of a send.
 struct Outgoing {
-    buf: Address,
-    count: i64,
-    datatype: i32,
+    data: Buffer,
     to: Destination,
     comm: &'static Communicator,
+    scope: Scope,
 }
 
 impl Outgoing {
@@ -29,59 +26,47 @@ impl Outgoing {
         tag: i32,
         comm: i32,
     ) -> Result<Self> {
-        let comm = communicator(comm)?;
-        Ok(Self { buf, count, datatype, to: Destination::new(comm, dest, tag)?, comm })
+        let (scope, comm) = (Scope::Comm(comm), communicator(comm)?);
+        let to = Destination::new(comm, dest, tag)?;
+        Ok(Self { data: buf.buffer(count, datatype)?, to, comm, scope })
     }
 
-    /// Returns whether it has gone.
     #[inline(always)]
-    fn try_at_once(self, call: &mut Call) -> bool {
-        let (Some(data), Some(rank)) = (self.buf.plain(self.count, self.datatype), self.to.rank)
-        else {
-            return false;
-        };
-        call.try_send(self.comm, rank, self.to.tag, data.bytes())
+    fn complete(self, name: &'static str, mode: SendMode) -> Result {
+        let Some(rank) = self.to.rank else { return Ok(()) };
+        let ended = enter(name).blocking_send(self.comm, rank, self.to.tag, self.data, mode);
+        ended.error.map_or(Ok(()), |error| Err(error.into()))
     }
 
-    #[inline(never)]
-    fn start(self, call: &mut Call, mode: SendMode) -> Result<RequestId> {
-        Ok(self.to.send(call, self.comm, self.buf.buffer(self.count, self.datatype)?, mode))
+    #[inline(always)]
+    fn start(self, name: &'static str, mode: SendMode, request: &Cell<i32>) -> Result {
+        let mut call = enter(name);
+        let id = self.to.send(&mut call, self.comm, self.data, mode);
+        request::plain(&mut call, id, self.scope).map(|handle| request.set(handle))
     }
 
-    #[inline(never)]
-    fn complete(self, call: &mut Call, mode: SendMode) -> Result {
-        let id = self.start(call, mode)?;
-        request::wait(call, id).map(drop)
-    }
-
-    fn copy(self, call: &mut Call) -> Result {
-        buffered::send(call, self.comm, self.to, &self.buf.buffer(self.count, self.datatype)?)
+    fn copy(self, name: &'static str) -> Result {
+        buffered::send(&mut enter(name), self.comm, self.to, &self.data)
     }
 }
 
 #[inline(always)]
 pub fn send(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
-    let outgoing = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
-    let mut call = enter("MPI_Send");
-    if outgoing.try_at_once(&mut call) {
-        return Ok(());
-    }
-    outgoing.complete(&mut call, SendMode::Standard)
+    Outgoing::new(buf, count, datatype, dest, tag, comm)?.complete("MPI_Send", SendMode::Standard)
 }
 
 pub fn ssend(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
-    let outgoing = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
-    outgoing.complete(&mut enter("MPI_Ssend"), SendMode::Synchronous)
+    Outgoing::new(buf, count, datatype, dest, tag, comm)?
+        .complete("MPI_Ssend", SendMode::Synchronous)
 }
 
 /// A standard send does all that a ready one promises.
 pub fn rsend(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
-    let outgoing = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
-    outgoing.complete(&mut enter("MPI_Rsend"), SendMode::Standard)
+    Outgoing::new(buf, count, datatype, dest, tag, comm)?.complete("MPI_Rsend", SendMode::Standard)
 }
 
 pub fn bsend(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.copy(&mut enter("MPI_Bsend"))
+    Outgoing::new(buf, count, datatype, dest, tag, comm)?.copy("MPI_Bsend")
 }
 
 #[inline(always)]
@@ -94,14 +79,11 @@ pub fn isend(
     comm: i32,
     request: &Cell<i32>,
 ) -> Result {
-    let outgoing = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
-    let mut call = enter("MPI_Isend");
-    if outgoing.try_at_once(&mut call) {
-        request.set(request::DONE);
-        return Ok(());
-    }
-    let id = outgoing.start(&mut call, SendMode::Standard)?;
-    request::plain(&mut call, id, Scope::Comm(comm)).map(|handle| request.set(handle))
+    Outgoing::new(buf, count, datatype, dest, tag, comm)?.start(
+        "MPI_Isend",
+        SendMode::Standard,
+        request,
+    )
 }
 
 pub fn issend(
@@ -113,10 +95,11 @@ pub fn issend(
     comm: i32,
     request: &Cell<i32>,
 ) -> Result {
-    let outgoing = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
-    let mut call = enter("MPI_Issend");
-    let id = outgoing.start(&mut call, SendMode::Synchronous)?;
-    request::plain(&mut call, id, Scope::Comm(comm)).map(|handle| request.set(handle))
+    Outgoing::new(buf, count, datatype, dest, tag, comm)?.start(
+        "MPI_Issend",
+        SendMode::Synchronous,
+        request,
+    )
 }
 
 pub fn ibsend(
@@ -128,6 +111,7 @@ pub fn ibsend(
     comm: i32,
     request: &Cell<i32>,
 ) -> Result {
-    let outgoing = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
-    outgoing.copy(&mut enter("MPI_Ibsend")).map(|()| request.set(request::DONE))
+    Outgoing::new(buf, count, datatype, dest, tag, comm)?.copy("MPI_Ibsend")?;
+    request.set(request::DONE);
+    Ok(())
 }

@@ -1,0 +1,184 @@
+/* Every kind of send, receive and request, round a ring of any number of ranks. */
+#include "check.h"
+
+enum { LARGE = 40000 };
+static int rank, ranks, next, previous, out[LARGE], in[LARGE];
+
+static void fill(int count) {
+  for (int i = 0; i < count; i++) out[i] = rank * LARGE + i, in[i] = -1;
+}
+
+static void check_received(const MPI_Status *status, int tag, int count) {
+  CHECK(status->MPI_SOURCE == previous && status->MPI_TAG == tag);
+  CHECK(count_of(status, MPI_INT) == count);
+  for (int i = 0; i < count; i++) CHECK(in[i] == previous * LARGE + i);
+}
+
+typedef int blocking(const void *, int, MPI_Datatype, int, int, MPI_Comm);
+typedef int with_request(const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *);
+
+static void every_mode(int count) {
+  blocking *sends[] = {MPI_Send, MPI_Ssend, MPI_Rsend, MPI_Bsend};
+  with_request *starts[] = {MPI_Isend, MPI_Issend, MPI_Irsend, MPI_Ibsend};
+  with_request *inits[] = {MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, MPI_Bsend_init};
+  static char space[4 * (sizeof out + MPI_BSEND_OVERHEAD)];
+  void *detached;
+  int size;
+  for (int mode = 0; mode < 4; mode++) {
+    MPI_Request requests[3];
+    MPI_Status statuses[2];
+    MPI_Buffer_attach(space, sizeof space);
+    MPI_Recv_init(in, LARGE, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &requests[0]);
+    inits[mode](out, count, MPI_INT, next, mode, WORLD, &requests[2]);
+    for (int form = 0; form < 4; form++) {
+      fill(count);
+      MPI_Start(&requests[0]);
+      MPI_Barrier(WORLD);
+      requests[1] = form < 2 ? MPI_REQUEST_NULL : requests[2];
+      if (form == 0) sends[mode](out, count, MPI_INT, next, mode, WORLD);
+      if (form == 1) starts[mode](out, count, MPI_INT, next, mode, WORLD, &requests[1]);
+      if (form >= 2) MPI_Startall(1, &requests[1]);
+      MPI_Waitall(2, requests, statuses);
+      check_received(&statuses[0], mode, count);
+      CHECK((requests[1] == MPI_REQUEST_NULL) == (form < 2));
+    }
+    MPI_Wait(&requests[0], statuses);
+    CHECK(statuses[0].MPI_SOURCE == MPI_ANY_SOURCE && count_of(statuses, MPI_INT) == 0);
+    MPI_Request_free(&requests[0]);
+    MPI_Request_free(&requests[2]);
+    MPI_Buffer_detach(&detached, &size);
+    CHECK(detached == space && size == sizeof space);
+  }
+}
+
+static void exchanges(int count) {
+  MPI_Request request;
+  MPI_Status status;
+  int index;
+  fill(count);
+  MPI_Isendrecv(out, count, MPI_INT, next, 5, in, LARGE, MPI_INT, previous, 5, WORLD, &request);
+  MPI_Waitany(1, &request, &index, &status);
+  check_received(&status, 5, count);
+  memcpy(in, out, sizeof in);
+  MPI_Sendrecv_replace(in, count, MPI_INT, next, 6, previous, 6, WORLD, &status);
+  check_received(&status, 6, count);
+  memcpy(in, out, sizeof in);
+  MPI_Isendrecv_replace(in, count, MPI_INT, next, 7, previous, 7, WORLD, &request);
+  MPI_Wait(&request, &status);
+  check_received(&status, 7, count);
+}
+
+static void a_matched_probe_hides_its_message(int count) {
+  MPI_Request request;
+  MPI_Message message;
+  MPI_Status status;
+  int found;
+  fill(count);
+  MPI_Isend(out, count, MPI_INT, next, 8, WORLD, &request);
+  MPI_Probe(MPI_ANY_SOURCE, 8, WORLD, &status);
+  CHECK(count_of(&status, MPI_INT) == count);
+  do MPI_Improbe(previous, 8, WORLD, &found, &message, &status);
+  while (!found);
+  MPI_Iprobe(previous, 8, WORLD, &found, &status);
+  CHECK(!found);
+  MPI_Mrecv(in, count, MPI_INT, &message, &status);
+  check_received(&status, 8, count);
+  CHECK(message == MPI_MESSAGE_NULL);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  MPI_Barrier(WORLD);
+}
+
+static void nobody_answers_at_once(void) {
+  MPI_Request request;
+  MPI_Message message;
+  MPI_Status status;
+  MPI_Ssend(out, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD);
+  MPI_Mprobe(MPI_PROC_NULL, 0, WORLD, &message, &status);
+  CHECK(message == MPI_MESSAGE_NO_PROC);
+  MPI_Imrecv(in, 1, MPI_INT, &message, &request);
+  MPI_Wait(&request, &status);
+  CHECK(status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG);
+  CHECK(count_of(&status, MPI_INT) == 0);
+}
+
+static void unmatched_operations_are_cancelled(void) {
+  MPI_Request requests[2];
+  MPI_Status statuses[2];
+  int flag;
+  MPI_Irecv(in, 1, MPI_INT, previous, 9, WORLD, &requests[0]);
+  MPI_Issend(out, LARGE, MPI_INT, next, 10, WORLD, &requests[1]);
+  MPI_Testall(2, requests, &flag, statuses);
+  CHECK(!flag);
+  for (int i = 0; i < 2; i++) MPI_Cancel(&requests[i]);
+  MPI_Waitall(2, requests, statuses);
+  for (int i = 0; i < 2; i++) MPI_Test_cancelled(&statuses[i], &flag), CHECK(flag);
+  MPI_Barrier(WORLD);
+}
+
+static void each_request_completes_once(void) {
+  enum { MANY = 200 };
+  MPI_Request requests[MANY];
+  MPI_Status statuses[MANY];
+  int indices[MANY], seen = 0, count, flag;
+  for (int i = 0; i < MANY; i++) MPI_Irecv(&in[i], 1, MPI_INT, previous, i, WORLD, &requests[i]);
+  for (int i = MANY; i--;) MPI_Send(&i, 1, MPI_INT, next, i, WORLD);
+  for (int turn = 0; seen < MANY; turn++, seen += count) {
+    count = 1;
+    if (turn < 20) MPI_Waitany(MANY, requests, indices, statuses);
+    else if (turn < 40) MPI_Testany(MANY, requests, indices, &count, statuses);
+    else if (turn % 2) MPI_Waitsome(MANY, requests, &count, indices, statuses);
+    else MPI_Testsome(MANY, requests, &count, indices, statuses);
+    for (int i = 0; i < count; i++) {
+      CHECK(statuses[i].MPI_TAG == indices[i] && in[indices[i]] == indices[i]);
+      in[indices[i]] = -1;
+    }
+  }
+  MPI_Waitsome(MANY, requests, &count, indices, statuses);
+  MPI_Testany(MANY, requests, indices, &flag, statuses);
+  CHECK(seen == MANY && count == MPI_UNDEFINED && flag && indices[0] == MPI_UNDEFINED);
+}
+
+static int on_query(void *log, MPI_Status *status) {
+  strcat(log, "q");
+  return MPI_Status_set_elements(status, MPI_INT, 3);
+}
+static int on_free(void *log) { return strcat(log, "f"), MPI_SUCCESS; }
+static int on_cancel(void *log, int done) { return strcat(log, done ? "C" : "c"), MPI_SUCCESS; }
+
+static void generalised_requests_call_back_in_order(void) {
+  char log[16] = "";
+  MPI_Request request, copy;
+  MPI_Status status;
+  int flag;
+  MPI_Grequest_start(on_query, on_free, on_cancel, log, &request);
+  MPI_Test(&request, &flag, &status);
+  CHECK(!flag);
+  MPI_Cancel(&request);
+  MPI_Grequest_complete(request);
+  MPI_Request_get_status(request, &flag, &status);
+  MPI_Wait(&request, &status);
+  CHECK(flag && count_of(&status, MPI_INT) == 3 && !strcmp(log, "cqqf"));
+  MPI_Grequest_start(on_query, on_free, on_cancel, log, &request);
+  copy = request;
+  MPI_Request_free(&request);
+  CHECK(!strcmp(log, "cqqf"));
+  MPI_Grequest_complete(copy);
+  CHECK(!strcmp(log, "cqqff"));
+}
+
+int main(int argc, char **argv) {
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(WORLD, &rank);
+  MPI_Comm_size(WORLD, &ranks);
+  next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
+  for (int count = 0; count <= LARGE; count = count ? count * 200 : 1) {
+    every_mode(count);
+    exchanges(count);
+    a_matched_probe_hides_its_message(count);
+  }
+  nobody_answers_at_once();
+  unmatched_operations_are_cancelled();
+  each_request_completes_once();
+  generalised_requests_call_back_in_order();
+  return finish();
+}
