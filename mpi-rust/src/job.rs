@@ -11,7 +11,7 @@ use crate::element::Slice;
 use crate::{Communicator, Error, Result, Shape};
 use mpi_core::report::{Report, Verdict};
 use mpi_core::{Buffer, Datatype, RequestId};
-use mpi_runtime::{Call, Process, Start};
+use mpi_runtime::{Call, Process, Start, ThreadLevel};
 use rustc_hash::FxHashMap;
 use std::any::Any;
 use std::mem::MaybeUninit;
@@ -27,18 +27,28 @@ const PANICKED: i32 = 101;
 /// If `rank` returns an error or panics, Keel reports it and ends the whole job, since the other
 /// ranks would wait for this one. The only error returned is [`Error::Start`].
 pub fn run<T>(rank: impl FnOnce(&Communicator<'_>) -> Result<T>) -> Result<T> {
-    Ok(run_on(start()?, rank))
+    Ok(run_on(start(ThreadLevel::Funneled)?, false, rank))
 }
 
-fn start() -> Result<Arc<Process>> {
-    Process::start(Start::default()).map_err(|report| Error::Start(report.summary))
+/// As [`run`], for a rank that uses [`Communicator::threads`].
+///
+/// While the process has any other thread, Keel cannot prove that it is in a deadlock, and reports
+/// a stall instead.
+pub fn run_threaded<T>(rank: impl FnOnce(&Communicator<'_>) -> Result<T>) -> Result<T> {
+    Ok(run_on(start(ThreadLevel::Multiple)?, true, rank))
 }
 
-/// As [`run`], on a process that has started. It is for Keel's own tests, and may change.
-#[doc(hidden)]
-pub fn run_on<T>(process: Arc<Process>, rank: impl FnOnce(&Communicator<'_>) -> Result<T>) -> T {
+fn start(thread_level: ThreadLevel) -> Result<Arc<Process>> {
+    mpi_sim::start(Start { thread_level }).map_err(|report| Error::Start(report.summary))
+}
+
+pub(crate) fn run_on<T>(
+    process: Arc<Process>,
+    is_threaded: bool,
+    rank: impl FnOnce(&Communicator<'_>) -> Result<T>,
+) -> T {
     let (mut rank, mut value) = (Some(rank), None);
-    Job::live(process, &mut |world| {
+    Job::live(process, is_threaded, &mut |world| {
         value = rank.take().map(|rank| rank(world)).transpose()?;
         Ok(())
     });
@@ -47,6 +57,7 @@ pub fn run_on<T>(process: Arc<Process>, rank: impl FnOnce(&Communicator<'_>) -> 
 
 pub(crate) struct Job {
     pub process: Arc<Process>,
+    pub is_threaded: bool,
     /// By the address of their shapes.
     datatypes: Mutex<FxHashMap<usize, Datatype>>,
     buffered: Mutex<Buffered>,
@@ -64,16 +75,26 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Job {
-    fn live(process: Arc<Process>, rank: &mut dyn FnMut(&Communicator<'_>) -> Result<()>) {
-        let job = Self { process, datatypes: Mutex::default(), buffered: Mutex::default() };
-        if let Err(error) = job.guard(|| rank(&Communicator::world(&job))) {
-            job.fail(Some(format!("returned an error: {error}")), 1);
-        }
+    fn live(
+        process: Arc<Process>,
+        is_threaded: bool,
+        rank: &mut dyn FnMut(&Communicator<'_>) -> Result<()>,
+    ) {
+        let job =
+            Self { process, is_threaded, datatypes: Mutex::default(), buffered: Mutex::default() };
+        job.succeed(|| rank(&Communicator::world(&job)));
         let buffered = std::mem::take(&mut lock(&job.buffered).sends);
         for &(request, _) in &buffered {
             job.call("MPI_Buffer_detach", |call| call.wait_for(request));
         }
         job.process.finalize();
+    }
+
+    /// Ends the job unless `work` succeeds.
+    pub fn succeed(&self, work: impl FnOnce() -> Result<()>) {
+        if let Err(error) = self.guard(work) {
+            self.fail(Some(format!("returned an error: {error}")), 1);
+        }
     }
 
     /// Makes one MPI call.
@@ -84,7 +105,7 @@ impl Job {
 
     /// Rule 3.
     #[inline(always)]
-    pub fn guard<T>(&self, work: impl FnOnce() -> T) -> T {
+    fn guard<T>(&self, work: impl FnOnce() -> T) -> T {
         catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| self.on_panic(panic))
     }
 

@@ -1,0 +1,108 @@
+//! Runs the scenarios and generated programs outside `cargo test`.
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Parser;
+use indicatif::ProgressBar;
+use model_tests::generated::program::Program;
+use model_tests::generated::{Generator, play};
+use model_tests::scenarios::{self, Scenario};
+use mpi_core::Bug;
+use mpi_sim::{Findings, Outcome, Record, ScheduleFile};
+use std::path::{Path, PathBuf};
+
+/// Keel's protocol tests, as real jobs and as long searches.
+#[derive(Parser)]
+enum Command {
+    /// Lists each scenario with its ranks and the verdict that it must end in
+    List,
+    /// Is one rank of a scenario, with no faults of its own. Start it with mpiexec
+    Run { name: String },
+    /// Simulates a scenario, and writes its schedule for `keel replay`
+    Save { name: String, file: PathBuf },
+    /// Is one rank of a generated program. A schedule file holds this command
+    Play { json: String },
+    /// Simulates generated programs until one fails, and prints what they reached
+    Search {
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+        #[arg(long, default_value_t = 1000)]
+        seeds: u64,
+        /// Plants a bug, which only a debug build can do
+        #[arg(long, value_name = "BUG", value_parser = find_bug)]
+        plant: Option<Bug>,
+        /// Writes the schedule of a failure, shrunk, for `keel replay`
+        #[arg(long, value_name = "FILE")]
+        save: Option<PathBuf>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::List => {
+            for Scenario { name, schedule, verdict, .. } in scenarios::all() {
+                println!("{name:<36} {:>2} {verdict}", schedule.ranks());
+            }
+        }
+        Command::Run { name } => {
+            let scenario = find(&name)?;
+            let ranks = scenario.schedule.ranks();
+            keel::run_threaded(|world| match world.size() == ranks {
+                true => (scenario.rank)(world),
+                false => Err(keel::Error::other(format!("{name} needs {ranks} ranks"))),
+            })?;
+        }
+        Command::Save { name, file } => {
+            let scenario = find(&name)?;
+            let outcome = scenario.simulate(Record::Everything);
+            scenario.judge(&outcome).map_err(|why| anyhow!(why))?;
+            save(&outcome, ["run".into(), name], &file)?;
+        }
+        Command::Play { json } => {
+            let program: Program = serde_json::from_str(&json).context("reading the program")?;
+            keel::run(|world| play(&program, world, None))?;
+        }
+        Command::Search { first, seeds, plant, save } => search(first, seeds, plant, save)?,
+    }
+    Ok(())
+}
+
+fn find(name: &str) -> Result<Scenario> {
+    let found = scenarios::all().into_iter().find(|scenario| scenario.name == name);
+    found.with_context(|| format!("no scenario is called {name:?}; `scenarios list` names them"))
+}
+
+fn find_bug(name: &str) -> Result<Bug> {
+    let names: Vec<_> = Bug::ALL.iter().map(|&(_, name, _)| name).collect();
+    match Bug::ALL.iter().find(|&&(_, known, _)| known == name) {
+        Some(&(bug, ..)) => Ok(bug),
+        None if names.is_empty() => bail!("a release build has no bugs to plant"),
+        None => bail!("the bugs are: {}", names.join(", ")),
+    }
+}
+
+fn search(first: u64, seeds: u64, plant: Option<Bug>, file: Option<PathBuf>) -> Result<()> {
+    let (generator, mut findings) = (Generator::new(plant), Findings::default());
+    for seed in ProgressBar::new(seeds).wrap_iter(first..first.saturating_add(seeds)) {
+        let outcome = generator.run_seed(seed);
+        findings.count(&outcome);
+        if outcome.is_right() {
+            continue;
+        }
+        let (program, outcome) = generator.shrink(seed);
+        let json = serde_json::to_string(&program)?;
+        eprintln!("{}\n  {}\n  {json}", outcome.report, outcome.schedule.describe().join("\n  "));
+        file.map_or(Ok(()), |file| save(&outcome, ["play".into(), json], &file))?;
+        bail!("seed {seed} failed");
+    }
+    print!("{}", findings.coverage);
+    println!("{} seeds, no failure, digest {:016x}", findings.schedules, findings.digest);
+    Ok(())
+}
+
+fn save(outcome: &Outcome, arguments: [String; 2], path: &Path) -> Result<()> {
+    let mut file = ScheduleFile::new(outcome);
+    let program = std::env::current_exe()?.to_string_lossy().into_owned();
+    file.command = [program].into_iter().chain(arguments).collect();
+    file.folder = std::env::current_dir()?;
+    Ok(file.write(path)?)
+}

@@ -1,0 +1,111 @@
+//! Generated programs under generated faults. One seed gives one [`Case`].
+
+pub mod model;
+pub mod program;
+
+mod player;
+mod strategy;
+
+pub use player::play;
+use program::Program;
+
+use fabric_trait::fault::{Fault, FaultKind, FaultList};
+use mpi_core::Bug;
+use mpi_sim::{Outcome, Record, Schedule, Subject};
+use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+/// One seed in this many may meet faults that no job survives.
+const FATAL_ODDS: u64 = 16;
+const MOST_SHRINKING_STEPS: u32 = 3000;
+const SHRINKING_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    /// Decides the hosts, thresholds, timing and choices.
+    seed: u64,
+    pub program: Program,
+    /// Faults aimed at the program's messages. With none, the seed rolls for them post by post.
+    plan: Option<Vec<Fault>>,
+}
+
+impl Case {
+    pub fn schedule(&self, planted: Option<Bug>) -> Schedule {
+        let faults = match &self.plan {
+            Some(_) => FaultList::none(),
+            None if self.seed % FATAL_ODDS == FATAL_ODDS - 1 => FaultList::of(FaultKind::ALL),
+            None => FaultList::all(),
+        };
+        let mut schedule = Schedule::draw(self.seed, self.program.ranks, &faults);
+        schedule.faults = self.plan.clone().unwrap_or_default();
+        schedule.config.planted = planted;
+        schedule
+    }
+}
+
+impl Subject for Program {
+    fn run(&mut self, schedule: &Schedule, record: Record) -> Outcome {
+        let progress: Vec<_> = (0..self.ranks).map(|_| AtomicUsize::new(0)).collect();
+        keel::subject(&|world| play(self, world, Some(&progress))).run(schedule, record)
+    }
+}
+
+/// Draws and runs cases. As a [`Subject`] it runs the program of the schedule's seed.
+pub struct Generator {
+    cases: BoxedStrategy<Case>,
+    planted: Option<Bug>,
+}
+
+impl Generator {
+    pub fn new(planted: Option<Bug>) -> Self {
+        Self { cases: strategy::cases().boxed(), planted }
+    }
+
+    pub fn case(&self, seed: u64) -> Case {
+        Case { seed, ..self.tree(seed).current() }
+    }
+
+    pub fn run_seed(&self, seed: u64) -> Outcome {
+        self.run_case(self.case(seed))
+    }
+
+    /// Shrinks the program of a seed that fails, and then its schedule.
+    pub fn shrink(&self, seed: u64) -> (Program, Outcome) {
+        let mut tree = self.tree(seed);
+        let mut best = (self.case(seed).program, self.run_seed(seed));
+        let mut still_fails = true;
+        for _ in 0..MOST_SHRINKING_STEPS {
+            if !if still_fails { tree.simplify() } else { tree.complicate() || tree.simplify() } {
+                break;
+            }
+            let case = Case { seed, ..tree.current() };
+            let outcome = self.run_case(case.clone());
+            still_fails = !outcome.is_right() && outcome.verdict() == best.1.verdict();
+            if still_fails {
+                best = (case.program, outcome);
+            }
+        }
+        let outcome = mpi_sim::shrink(&mut best.0, best.1, SHRINKING_TIME);
+        (best.0, outcome)
+    }
+
+    fn run_case(&self, mut case: Case) -> Outcome {
+        let schedule = case.schedule(self.planted);
+        case.program.run(&schedule, Record::Verdict)
+    }
+
+    fn tree(&self, seed: u64) -> Box<dyn ValueTree<Value = Case>> {
+        let rng = TestRng::from_seed(RngAlgorithm::XorShift, &crate::noise(seed, 16));
+        let config = Config { failure_persistence: None, ..Config::default() };
+        let tree = self.cases.new_tree(&mut TestRunner::new_with_rng(config, rng));
+        tree.expect("no strategy here rejects a value")
+    }
+}
+
+impl Subject for Generator {
+    fn run(&mut self, schedule: &Schedule, record: Record) -> Outcome {
+        self.case(schedule.seed).program.run(schedule, record)
+    }
+}

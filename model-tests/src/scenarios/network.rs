@@ -1,0 +1,126 @@
+//! What else a network does to a job.
+
+use super::{Scenario, Traffic};
+use fabric_trait::fault::{Effect, Span};
+use fabric_trait::{Label, Step};
+use keel::Verdict;
+use std::time::Duration;
+
+pub const OUTAGE_SECONDS: [u64; 4] = [1, 4, 15, 30];
+
+pub(super) fn all() -> Vec<Scenario> {
+    let mut all = Vec::from(OUTAGE_SECONDS.map(outage));
+    all.extend([repeated_outages(), outage_in_recovery(), outage_in_a_read(), outage_for_all()]);
+    all.extend([partition(), port_flap(), loss(), large_frames_dropped(), pulled_cable()]);
+    all.extend([credit_starvation(), lost_receive(), overrun(), fall_back_and_return()]);
+    all.extend([paused_rank(), dead_path(), dead_rank(), dead_host()]);
+    all
+}
+
+fn pair(name: impl Into<String>) -> Scenario {
+    Scenario::new(name, 2, Traffic::MIXED.rank())
+}
+
+/// Two ranks meet `effect` in their eleventh round.
+fn hit(name: impl Into<String>, effect: Effect) -> Scenario {
+    pair(name).at(10, Step::Eager, effect)
+}
+
+fn out_for(seconds: u64) -> Effect {
+    Effect::Outage { span: Span::seconds(seconds) }
+}
+
+pub fn outage(seconds: u64) -> Scenario {
+    hit(format!("outage-{seconds}s"), out_for(seconds))
+}
+
+pub fn repeated_outages() -> Scenario {
+    hit("repeated-outages", out_for(2)).at(20, Step::Eager, out_for(1)).at(
+        30,
+        Step::Eager,
+        out_for(3),
+    )
+}
+
+/// The link breaks, the path fails under the next one's probe, and the resent frame fails too.
+pub fn outage_in_recovery() -> Scenario {
+    let broken = Effect::RetryExceeded { delivered: false, both_told: false };
+    hit("outage-in-recovery", broken)
+        .with_fault(Some(Label { message: 0, step: Step::Probe, attempt: 1 }), out_for(2))
+        .with_fault(Some(Label { message: 10, step: Step::Eager, attempt: 1 }), out_for(2))
+}
+
+pub fn outage_in_a_read() -> Scenario {
+    pair("outage-in-a-read").at(14, Step::Read, out_for(2))
+}
+
+/// Four ranks on each host, whose links all break together.
+pub fn outage_for_all() -> Scenario {
+    Scenario::new("outage-for-all", 8, Traffic::MIXED.rank()).at(10, Step::Eager, out_for(2))
+}
+
+pub fn partition() -> Scenario {
+    hit("partition", Effect::Partition { span: Span::seconds(3) })
+}
+
+pub fn port_flap() -> Scenario {
+    hit("port-flap", Effect::PortFlap { span: Span::seconds(2) })
+}
+
+pub fn loss() -> Scenario {
+    hit("loss", Effect::Loss { percent: 10, span: Span::seconds(10) })
+}
+
+/// A switch passes Ethernet's usual frames, and the ports are set for jumbo ones.
+pub fn large_frames_dropped() -> Scenario {
+    let effect = Effect::LargeFramesDropped { above: 1500, span: Span::Forever };
+    pair("large-frames-dropped").from_the_start(effect)
+}
+
+pub fn pulled_cable() -> Scenario {
+    hit("pulled-cable", Effect::PulledCable { span: Span::seconds(10) })
+}
+
+pub fn credit_starvation() -> Scenario {
+    let mut scenario =
+        hit("credit-starvation", Effect::CreditStarvation { span: Span::seconds(2) });
+    scenario.schedule.config.window = 1;
+    scenario
+}
+
+pub fn lost_receive() -> Scenario {
+    hit("lost-receive", Effect::LostReceive)
+}
+
+pub fn overrun() -> Scenario {
+    hit("overrun", Effect::Overrun)
+}
+
+/// RDMA is out for long enough that TCP takes over, and the job outlasts it.
+pub fn fall_back_and_return() -> Scenario {
+    let traffic = Traffic { rest: Duration::from_millis(600), ..Traffic::MIXED };
+    Scenario::new("fall-back-and-return", 2, traffic.rank())
+        .at(5, Step::Eager, out_for(12))
+        .with_tcp()
+}
+
+/// As under a debugger, for longer than a path may be silent.
+pub fn paused_rank() -> Scenario {
+    let mut scenario = hit("paused-rank", Effect::PausedRank { span: Span::seconds(20) });
+    scenario.schedule.config.path_deadline = Duration::from_secs(10);
+    scenario
+}
+
+pub fn dead_path() -> Scenario {
+    let mut scenario = hit("dead-path", Effect::Outage { span: Span::Forever });
+    scenario.schedule.config.path_deadline = Duration::from_secs(10);
+    scenario.ending_in(Verdict::Unreachable)
+}
+
+pub fn dead_rank() -> Scenario {
+    hit("dead-rank", Effect::DeadRank).ending_in(Verdict::RankFailed)
+}
+
+pub fn dead_host() -> Scenario {
+    hit("dead-host", Effect::DeadHost).ending_in(Verdict::Unreachable)
+}

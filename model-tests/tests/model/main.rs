@@ -1,0 +1,9 @@
+//! The tests that run on the simulator, in one binary.
+
+mod field;
+mod floods;
+mod generated;
+mod heap;
+mod network;
+mod outcomes;
+mod rust_api;
