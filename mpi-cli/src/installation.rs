@@ -42,7 +42,6 @@ impl Installation {
     }
 
     /// The variables that give Keel's library to `command`, started from this process.
-    #[allow(dead_code)]
     pub fn library_variables(&self, command: &[OsString]) -> Vec<(OsString, OsString)> {
         let path = env::var_os("PATH");
         let program =

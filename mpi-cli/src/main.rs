@@ -9,7 +9,9 @@ mod info;
 mod installation;
 mod launch;
 mod manuals;
+mod replay;
 mod run;
+mod simulate;
 mod status;
 
 use std::env;
@@ -33,6 +35,8 @@ struct Keel {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Args>),
+    Sim(Box<simulate::Args>),
+    Replay(Box<replay::Args>),
     /// Shows what each rank of a live job waits for.
     Status(status::Args),
     /// Checks hosts and the paths between them, and says how to mend what it finds.
@@ -75,6 +79,8 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     };
     match Keel::parse_from(words).command {
         Command::Run(args) => run::run(*args),
+        Command::Sim(args) => simulate::run(*args),
+        Command::Replay(args) => replay::run(*args),
         Command::Agent(args) => launch::agent::run(args),
         Command::Status(args) => status::run(args),
         Command::Doctor(args) => doctor::run(*args),

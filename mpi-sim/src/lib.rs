@@ -9,8 +9,10 @@ pub mod picture;
 
 mod closure;
 mod coverage;
+mod guest;
 mod job;
 mod outcome;
+mod program;
 mod rank;
 mod regressions;
 mod schedule;
@@ -19,11 +21,13 @@ mod shrink;
 mod start;
 mod steps;
 mod trace;
+mod wire;
 
 pub use closure::{Closure, concurrently, run};
 pub use coverage::Coverage;
 pub use fabric_sim::{Dice, Fired, Hardware, Phase, Timing};
 pub use outcome::{Outcome, Record, Subject};
+pub use program::{Launch, Program};
 pub use schedule::{Decision, Forced, Pacing, Paths, Schedule, ScheduleFile, Steering};
 pub use search::{Findings, Search};
 pub use shrink::shrink;

@@ -21,7 +21,7 @@ const FUTILE_POLLS: u64 = 1_000_000;
 const IDLE_TURNS: (u64, u64) = (4_000_000, 100_000);
 /// How long a job runs on after a deadlock is reported: in time, and in turns.
 const TRIAL: (u64, u64) = (5_000_000_000, 10_000);
-const TURNS_PER_LOOK_AT_REAL_TIME: u64 = 1024;
+const TURNS_PER_LOOK_AT_REAL_TIME: u64 = 16;
 const KEELS_FAULT: &str =
     "This is a fault in Keel, not in the program. Please report it with the schedule.";
 
@@ -31,8 +31,8 @@ pub(super) struct Judge {
     turns: u64,
     /// When a rank last got further, and in which turn.
     moved: (u64, u64),
-    /// The turn of the last move as of the last look, and since when that has been so.
-    real_time: (u64, Instant),
+    /// Since when, in real time, no rank has got further. It is noted at the next look.
+    still_since: Option<Instant>,
     /// The time and turn until which a reported deadlock is tried.
     trial: Option<(u64, u64)>,
     /// Why the run failed, as it stood then.
@@ -55,7 +55,7 @@ impl Judge {
             running: ranks,
             turns: 0,
             moved: (0, 0),
-            real_time: (0, Instant::now()),
+            still_since: None,
             trial: None,
             evidence: None,
         }
@@ -87,7 +87,9 @@ impl<R: Ranks> Job<'_, R> {
         let (judge, done, now) = (&mut self.judge, &mut self.debriefing, self.network.now());
         judge.turns += 1;
         let (pause, moved) = (done.pause, std::mem::take(&mut done.moved));
-        if moved || pause == Pause::Finalized {
+        let is_outside = std::mem::take(&mut done.is_outside);
+        judge.still_since.take_if(|_| moved);
+        if moved || is_outside || pause == Pause::Finalized {
             let until = if let Pause::Computes { until } = pause { until } else { now };
             judge.moved = (judge.moved.0.max(until), judge.turns);
         }
@@ -109,11 +111,11 @@ impl<R: Ranks> Job<'_, R> {
         }
         self.judge.running -= (pause == Pause::Finalized) as u32;
         if self.judge.failure.is_none() {
-            self.watch_progress();
+            self.watch_progress(is_outside);
         }
     }
 
-    fn watch_progress(&mut self) {
+    fn watch_progress(&mut self, is_outside: bool) {
         let (judge, now) = (&mut self.judge, self.network.now());
         let limit = STANDSTILL + self.setup.schedule.config.path_deadline.as_nanos() as u64;
         let idle_turns = judge.turns - judge.moved.1;
@@ -126,15 +128,12 @@ impl<R: Ranks> Job<'_, R> {
         {
             return self.judge_standstill();
         }
-        // A turn in which the program does nothing but poll may take long in real time.
-        if judge.turns.is_multiple_of(TURNS_PER_LOOK_AT_REAL_TIME) || idle_turns > 1000 {
-            if judge.real_time.0 != judge.moved.1 {
-                judge.real_time = (judge.moved.1, Instant::now());
-            } else if judge.real_time.1.elapsed() > self.ranks.patience() {
-                self.ledger.inexact = true;
-                let cause = format!("no rank got further in {:?}", self.ranks.patience());
-                self.fail_as_stalled(cause + " of real time");
-            }
+        if (is_outside || judge.turns.is_multiple_of(TURNS_PER_LOOK_AT_REAL_TIME))
+            && judge.still_since.get_or_insert_with(Instant::now).elapsed() > self.ranks.patience()
+        {
+            self.ledger.inexact = true;
+            let patience = self.ranks.patience();
+            self.fail_as_stalled(format!("no rank got further in {patience:?} of real time"));
         }
     }
 

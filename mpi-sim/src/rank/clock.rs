@@ -14,6 +14,8 @@ const DEAREST_POLL: u64 = 1_000_000;
 const MOST_POLLS_IN_A_TURN: u64 = 64;
 /// The engine itself looks at the time fewer times in a row than this.
 const FREE_READINGS: u64 = 16;
+/// Longer than faults that can be survived hold a rank up.
+const LONG_WAIT: u64 = 60_000_000_000;
 
 pub(super) struct Clock {
     rank: Rank,
@@ -29,6 +31,7 @@ pub(super) struct Clock {
     /// Polls in vain since the program last got further, and since the rank last had news.
     pub futile_polls: u64,
     quiet_polls: u64,
+    progress_at: u64,
     polls_this_turn: u64,
 }
 
@@ -46,6 +49,7 @@ impl Clock {
             long_absences: 0,
             futile_polls: 0,
             quiet_polls: 0,
+            progress_at: 0,
             polls_this_turn: 0,
         }
     }
@@ -74,7 +78,11 @@ impl Clock {
     }
 
     pub fn note_progress(&mut self) {
-        (self.futile_polls, self.quiet_polls) = (0, 0);
+        (self.futile_polls, self.quiet_polls, self.progress_at) = (0, 0, self.now);
+    }
+
+    pub fn is_waiting_long(&self) -> bool {
+        self.now - self.progress_at > LONG_WAIT
     }
 
     pub fn enter_call(&mut self) -> Option<Pause> {

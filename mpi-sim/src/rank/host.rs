@@ -97,6 +97,10 @@ impl Host for SimHost {
         self.station.setup.host_name(self.station.rank)
     }
 
+    fn is_forked(&self) -> bool {
+        self.seat.is_forked()
+    }
+
     fn on_finalize_begun(&self) {
         self.station.note(|done| done.phase = Some(Phase::Finalize));
     }

@@ -31,6 +31,11 @@ pub(crate) trait Seat: Send + Sync {
 
     /// How many threads could be inside MPI at once, if that is known.
     fn threads(&self) -> Option<u32>;
+
+    /// Whether this process is only a child that the rank forked.
+    fn is_forked(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Station {
@@ -160,6 +165,11 @@ impl Station {
     /// Which of `threads` runs first in this turn.
     pub fn first_thread(&self, threads: usize) -> usize {
         self.setup.schedule.pacing.first_thread(self.rank, self.now(), threads)
+    }
+
+    /// Whether the program has got no further for a long time.
+    pub fn is_waiting_long(&self) -> bool {
+        self.lock().clock.is_waiting_long()
     }
 
     pub fn has_finalized(&self) -> bool {

@@ -107,6 +107,8 @@ pub(crate) struct Debriefing {
     pub called: bool,
     /// The program's polls in a row that have found nothing.
     pub futile_polls: u64,
+    /// A thread is outside MPI for a time that only the real clock can tell.
+    pub is_outside: bool,
     pub inexact: bool,
     /// Set when the rank finalizes.
     pub counters: Option<Box<Counters>>,

@@ -1,0 +1,72 @@
+//! `keel replay`: runs a saved schedule again, and holds the run against the saved one.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use fabric_trait::Rank;
+use mpi_core::report::Verdict;
+use mpi_sim::{Findings, Program, Record, ScheduleFile, Subject};
+
+use crate::simulate::{self, Telling};
+
+/// Runs a saved schedule again.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file written by `keel sim --save`
+    file: PathBuf,
+
+    /// What carries messages
+    #[arg(long, default_value = "sim", value_parser = ["sim"])]
+    fabric: String,
+
+    /// Runs this rank under gdb, which also stops it where a failing job ends
+    #[arg(long, value_name = "RANK")]
+    gdb: Option<u32>,
+
+    /// The words to put before that rank's command
+    #[arg(long, value_name = "COMMAND", default_value = "gdb -q --args", requires = "gdb")]
+    debugger: String,
+
+    #[command(flatten)]
+    telling: Telling,
+
+    /// A command to run here in place of the saved one, as when the program has moved
+    #[arg(value_name = "PROGRAM", last = true)]
+    command: Vec<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.telling.guard(None, || {
+        let mut file = ScheduleFile::read(&args.file)?;
+        if !args.command.is_empty() {
+            (file.command, file.folder) = (args.command.clone(), std::env::current_dir()?);
+        }
+        ensure!(
+            !file.command.is_empty(),
+            "{:?} is the schedule of a Rust closure; name a program after `--`",
+            args.file
+        );
+        simulate(&args, &file)
+    })
+}
+
+fn simulate(args: &Args, file: &ScheduleFile) -> anyhow::Result<ExitCode> {
+    let mut launch = simulate::launch(&file.command, &file.folder)?;
+    (launch.input, launch.patience) = (file.input.clone(), args.telling.timeout);
+    if let Some(rank) = args.gdb {
+        let ranks = file.schedule.ranks();
+        ensure!(rank < ranks, "--gdb {rank} names no rank: the schedule has {ranks}");
+        let words = shell_words::split(&args.debugger).context("cannot read --debugger")?;
+        launch.debugged = Some((Rank(rank), words.into_iter().map(Into::into).collect()));
+    }
+    let mut outcome = Program::new(launch).run(&file.schedule, Record::Everything);
+    file.judge(&mut outcome);
+    let mut findings = Findings::default();
+    findings.count(&outcome);
+    let report = match outcome.verdict() {
+        Verdict::Ok => outcome.report.clone(),
+        _ => simulate::explain(&outcome),
+    };
+    args.telling.tell(&file.command, report, file.schedule.seed, &findings, Some(&outcome))
+}

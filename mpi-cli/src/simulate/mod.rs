@@ -1,0 +1,223 @@
+//! `keel sim`: runs a program under many schedules, and stops at the first that fails.
+
+mod telling;
+
+pub use telling::{Telling, explain};
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use fabric_trait::fault::FaultList;
+use indicatif::{ProgressBar, ProgressStyle};
+use mpi_core::report::{Report, Verdict, count};
+use mpi_sim::{
+    Findings, Launch, Outcome, Paths, Program, Record, Schedule, ScheduleFile, Search, Subject,
+};
+
+use crate::installation::{Installation, find_program};
+
+const BAR: &str = "{wide_bar} {pos}/{len} schedules, {per_sec}";
+const USUAL_SEEDS: u64 = 100;
+
+/// Runs a program on simulated hosts under many schedules, and stops at the first that fails.
+#[derive(clap::Args)]
+#[command(after_long_help = fault_table())]
+pub struct Args {
+    /// The number of ranks
+    #[arg(short = 'n', long = "np", value_name = "RANKS", value_parser = clap::value_parser!(u32).range(1..=Schedule::MOST_RANKS.into()))]
+    ranks: u32,
+
+    /// How many seeds to try [default: 100, or as many as --budget allows]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: Option<u64>,
+
+    /// The first of them
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    first_seed: u64,
+
+    /// Runs this seed alone, and shows the program's output
+    #[arg(long, value_name = "S", conflicts_with_all = ["seeds", "first_seed"])]
+    seed: Option<u64>,
+
+    /// The faults that seeds may switch on: none, all, or names with commas
+    #[arg(long, value_name = "LIST", default_value = "all")]
+    faults: FaultList,
+
+    /// Passes a run that a fatal fault ends with the right verdict
+    #[arg(long)]
+    expect_fatal: bool,
+
+    /// The fabrics to imitate [default: each seed picks]
+    #[arg(long, value_parser = ["auto", "shm", "tcp", "verbs"])]
+    fabric: Option<String>,
+
+    /// How many schedules to run at once
+    #[arg(short, long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    jobs: u16,
+
+    /// Starts no seed after this much time, such as 30s or 2h
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    budget: Option<Duration>,
+
+    /// Leaves a failing schedule as it was found
+    #[arg(long)]
+    no_shrink: bool,
+
+    /// Starts the program anew for each schedule, rather than forking it in MPI_Init
+    #[arg(long)]
+    no_fork: bool,
+
+    /// A file for rank 0's standard input, which is otherwise empty
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+
+    /// Writes the failing schedule, or that of --seed, for `keel replay`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
+    #[command(flatten)]
+    telling: Telling,
+
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+fn fault_table() -> String {
+    let rows = fabric_trait::fault::FaultKind::ALL.iter().map(|kind| {
+        let fatal = if kind.survivable() { "" } else { " (not in `all`)" };
+        format!("\n  {kind:21} {}{fatal}", kind.meaning())
+    });
+    format!("Faults:{}", rows.collect::<String>())
+}
+
+/// How to start `command` in `folder`, with this installation's library.
+pub fn launch(command: &[String], folder: &Path) -> anyhow::Result<Launch> {
+    let mut words: Vec<_> = command.iter().map(OsString::from).collect();
+    let name = words.first().context("no program is named")?;
+    ensure!(folder.is_dir(), "the folder {} is missing", folder.display());
+    let program = find_program(name, std::env::var_os("PATH").as_deref(), folder);
+    words[0] = program.with_context(|| format!("there is no program {name:?}"))?.into();
+    let variables = Installation::find()?.library_variables(&words);
+    let mut launch = Launch::new(words);
+    (launch.folder, launch.variables) = (Some(folder.to_owned()), variables);
+    Ok(launch)
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.telling.guard(args.save.as_deref(), || simulate(&args))
+}
+
+fn simulate(args: &Args) -> anyhow::Result<ExitCode> {
+    let folder = std::env::current_dir().context("cannot find the current folder")?;
+    let mut launch = launch(&args.command, &folder)?;
+    launch.input = args.input.as_ref().map(|input| folder.join(input));
+    (launch.forks, launch.patience) = (!args.no_fork, args.telling.timeout);
+    let first = args.seed.unwrap_or(args.first_seed);
+    let unbounded = args.budget.map(|_| u64::MAX);
+    let seeds = args.seed.map(|_| 1).or(args.seeds).or(unbounded).unwrap_or(USUAL_SEEDS);
+    let mut search = Search::new(first..first.saturating_add(seeds));
+    (search.jobs, search.budget) = (args.jobs.into(), args.budget);
+    search.expect_fatal = args.expect_fatal;
+    search.shrink = search.shrink.filter(|_| !args.no_shrink);
+
+    let began = Instant::now();
+    let (findings, outcome) = if seeds == 1 {
+        let mut findings = Findings::default();
+        let outcome = Program::new(launch.clone()).run(&args.draw(first), Record::Everything);
+        findings.count(&outcome);
+        launch.shows_output = false;
+        (findings, Some(outcome))
+    } else {
+        ensure!(!search.seeds.is_empty(), "no seed comes after {first}");
+        let mut findings = scan(args, &search, &launch);
+        let failure = findings.failure.take();
+        (findings, failure)
+    };
+    let summary = format!(
+        "{} of {} passed in {:.1?}",
+        count(findings.schedules, "schedule"),
+        count(args.ranks.into(), "rank"),
+        began.elapsed()
+    );
+    let (mut report, mut outcome) = (Report::new(Verdict::Ok, summary), outcome);
+    if let Some(failure) = outcome.take_if(|outcome| !search.passes(outcome)) {
+        let failure = match seeds == 1 && args.no_shrink {
+            true => failure,
+            false => search.refine(&mut Program::new(launch.clone()), failure),
+        };
+        report = explain(&failure);
+        if failure.verdict() != Verdict::Misconfigured {
+            report.advice.push(format!("To replay it: {}", args.replay_command(&failure)));
+        }
+        outcome = Some(failure);
+    }
+    match (&args.save, &outcome) {
+        (Some(path), Some(outcome)) => {
+            let mut file = ScheduleFile::new(outcome);
+            (file.command, file.folder, file.input) = (args.command.clone(), folder, launch.input);
+            file.write(path)?;
+        }
+        (Some(_), None) => report.advice.push("No schedule failed, so none is saved.".to_owned()),
+        (None, _) => {}
+    }
+    args.telling.tell(&args.command, report, first, &findings, outcome.as_ref())
+}
+
+fn scan(args: &Args, search: &Search, launch: &Launch) -> Findings {
+    let bar = ProgressBar::no_length();
+    bar.set_style(ProgressStyle::with_template(BAR).expect("the template is valid"));
+    match args.budget.filter(|_| args.seeds.is_none()) {
+        Some(_) => bar.set_style(
+            ProgressStyle::with_template("{spinner} {pos} schedules in {elapsed}")
+                .expect("the template is valid"),
+        ),
+        None => bar.set_length(search.seeds.end - search.seeds.start),
+    }
+    let draw = |seed| {
+        bar.inc(1);
+        args.draw(seed)
+    };
+    let findings = search.scan(draw, || Program::new(launch.clone()));
+    bar.finish_and_clear();
+    findings
+}
+
+impl Args {
+    fn draw(&self, seed: u64) -> Schedule {
+        let mut schedule = Schedule::draw(seed, self.ranks, &self.faults);
+        match self.fabric.as_deref() {
+            Some("tcp") => schedule.paths = Paths::TCP,
+            Some("verbs") => schedule.paths = Paths::VERBS,
+            Some("shm") => {
+                schedule.paths = Paths::AUTO;
+                schedule.placement.fill(0);
+            }
+            Some(_) => schedule.paths = Paths::AUTO,
+            None => {}
+        }
+        schedule
+    }
+
+    fn replay_command(&self, failure: &Outcome) -> String {
+        let text = |path: &PathBuf| path.to_string_lossy().into_owned();
+        if let Some(file) = &self.save {
+            let file = text(file);
+            let lead = if file.starts_with('-') { "./" } else { "" };
+            return shell_words::join(["keel", "replay", &format!("{lead}{file}")]);
+        }
+        let flags = [
+            ("-n", Some(self.ranks.to_string())),
+            ("--seed", Some(failure.schedule.seed.to_string())),
+            ("--faults", (self.faults != FaultList::all()).then(|| self.faults.to_string())),
+            ("--fabric", self.fabric.clone()),
+            ("--input", self.input.as_ref().map(text)),
+        ];
+        let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
+        let words = flags.flatten().chain(self.no_shrink.then(|| "--no-shrink".to_owned()));
+        format!("keel sim {}", shell_words::join(words.chain(self.command.iter().cloned())))
+    }
+}

@@ -1,0 +1,163 @@
+//! What `keel sim` and `keel replay` say and write when they are done.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use fabric_trait::fault::FaultKind;
+use mpi_core::report::{Report, Verdict, count};
+use mpi_sim::{Findings, Outcome};
+use serde::Serialize;
+
+const NOTICES_SHOWN: usize = 20;
+
+/// The flags that the two share.
+#[derive(clap::Args)]
+pub struct Telling {
+    /// Also writes the verdict to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+
+    /// Draws the run, or the one that failed, as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Writes it as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    perfetto: Option<PathBuf>,
+
+    /// Lists the faults, choices and states of recovery that were reached
+    #[arg(long)]
+    coverage: bool,
+
+    /// Gives a run up once no rank has got further for this much real time
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+}
+
+/// The JSON of `--report`.
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    status: u8,
+    notices: &'a [Report],
+    /// The seed that failed, or else the first.
+    seed: u64,
+    schedules: u64,
+    digest: String,
+    faults: BTreeMap<FaultKind, u64>,
+    inexact: bool,
+    coverage: BTreeMap<&'a str, u64>,
+}
+
+/// The report of a run that failed, with what it took.
+pub fn explain(failure: &Outcome) -> Report {
+    let mut report = failure.report.clone();
+    if !matches!(report.verdict, Verdict::Misconfigured | Verdict::Diverged) {
+        report.evidence.extend(failure.schedule.describe());
+    }
+    report
+}
+
+impl Telling {
+    /// Does `work`, but first makes sure of the files' folders, since a bad path must not come to
+    /// light after hours. An error becomes the verdict `misconfigured`.
+    pub fn guard(
+        &self,
+        save: Option<&Path>,
+        work: impl FnOnce() -> anyhow::Result<ExitCode>,
+    ) -> anyhow::Result<ExitCode> {
+        let own = [&self.report, &self.html, &self.perfetto].map(Option::as_deref);
+        for path in own.into_iter().chain([save]).flatten() {
+            let existed = path.symlink_metadata().is_ok();
+            let opened = fs::OpenOptions::new().create(true).append(true).open(path);
+            opened.with_context(|| format!("cannot write to {path:?}"))?;
+            ensure!(existed || fs::remove_file(path).is_ok(), "cannot write to {path:?}");
+        }
+        work().or_else(|error| {
+            let misconfigured = |error| Report::new(Verdict::Misconfigured, format!("{error:#}"));
+            let report = error.downcast().unwrap_or_else(misconfigured);
+            self.tell(&[], report, 0, &Findings::default(), None)
+        })
+    }
+
+    /// `outcome` is the run that failed, or the only one.
+    pub fn tell(
+        &self,
+        command: &[String],
+        mut report: Report,
+        first_seed: u64,
+        findings: &Findings,
+        outcome: Option<&Outcome>,
+    ) -> anyhow::Result<ExitCode> {
+        let notices = outcome.map_or(&[][..], |outcome| &outcome.notices);
+        notices.iter().take(NOTICES_SHOWN).for_each(|notice| eprintln!("{notice}"));
+        let digest = format!("{:016x}", outcome.map_or(findings.digest, |it| it.digest));
+        let inexact = outcome.map_or(findings.inexact > 0, |outcome| outcome.inexact);
+        if report.verdict == Verdict::Ok {
+            let fired = findings.faults.iter().map(|(kind, times)| format!("{kind} {times}"));
+            let fired = Some(fired.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty());
+            report.evidence.push(format!("faults fired: {}", fired.as_deref().unwrap_or("none")));
+        }
+        if report.verdict != Verdict::Misconfigured {
+            let searched = match findings.schedules {
+                2.. if report.verdict != Verdict::Ok => {
+                    format!(", found after {}", count(findings.schedules, "schedule"))
+                }
+                _ => String::new(),
+            };
+            report.evidence.push(format!("digest: {digest}{searched}"));
+        }
+        if inexact {
+            report.evidence.push(
+                "inexact: the program's threads, or waits outside MPI, gave real time a say, so \
+                 the same seed may run differently"
+                    .to_owned(),
+            );
+        }
+        if self.coverage {
+            eprint!("{}", findings.coverage);
+        }
+        let trace = outcome.and_then(|outcome| outcome.trace.as_ref());
+        if trace.is_none() && (self.html.is_some() || self.perfetto.is_some()) {
+            report.advice.push("There is no one run to draw. Pick one with --seed.".to_owned());
+        }
+        eprintln!("{report}");
+        let title = shell_words::join(command);
+        if let Some(trace) = trace {
+            write(&self.html, || Ok(mpi_sim::picture::html(&title, &report, trace)))?;
+            write(&self.perfetto, || Ok(mpi_sim::picture::perfetto(&title, &report, trace)))?;
+        }
+        let status = match report.verdict {
+            Verdict::Ok => 0,
+            _ => outcome.map_or(1, |outcome| outcome.status),
+        };
+        let mut faults: BTreeMap<_, _> = FaultKind::ALL.iter().map(|kind| (*kind, 0)).collect();
+        faults.extend(&findings.faults);
+        let json = Json {
+            report: &report,
+            seed: outcome.map_or(first_seed, |outcome| outcome.schedule.seed),
+            schedules: findings.schedules,
+            coverage: findings.coverage.iter().collect(),
+            status,
+            notices,
+            digest,
+            faults,
+            inexact,
+        };
+        write(&self.report, || Ok(serde_json::to_string_pretty(&json)? + "\n"))?;
+        Ok(status.into())
+    }
+}
+
+fn write(
+    path: &Option<PathBuf>,
+    text: impl FnOnce() -> anyhow::Result<String>,
+) -> anyhow::Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    fs::write(path, text()?).with_context(|| format!("cannot write to {path:?}"))
+}

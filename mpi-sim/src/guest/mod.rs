@@ -1,0 +1,133 @@
+//! An unmodified program's side of `keel sim`: one process, which runs only in its rank's turns.
+//!
+//! `server.rs` starts it, and `baton.rs` shares its turns among its threads.
+
+mod baton;
+mod server;
+mod tasks;
+
+use crate::rank::Station;
+use crate::rank::turn::{Debriefing, Pause};
+use crate::wire::{Order, Reply, SOCKET_VARIABLE, Wire};
+use baton::Table;
+use fabric_trait::Rank;
+use mpi_core::report::{Report, Verdict};
+use mpi_runtime::{Process, Start, ThreadLevel};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use serde_bytes::ByteBuf;
+use std::os::fd::FromRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::{env, fs, io};
+
+struct Guest {
+    station: Arc<Station>,
+    process: OnceLock<Arc<Process>>,
+    wire: Mutex<Wire>,
+    table: Mutex<Table>,
+    /// Signalled when the baton changes hands.
+    passed: Condvar,
+    /// Signalled when a thread comes to wait for it.
+    arrived: Condvar,
+    thread_multiple: bool,
+    pid: u32,
+}
+
+/// The socket to `keel sim`, if that started this process. It is given once.
+pub(crate) fn socket() -> Option<UnixStream> {
+    static CLAIMED: AtomicBool = AtomicBool::new(false);
+    let value = env::var(SOCKET_VARIABLE).ok()?;
+    let (descriptor, inode) = value.split_once(':')?;
+    let descriptor = descriptor.parse().ok()?;
+    let found = fs::metadata(format!("/proc/self/fd/{descriptor}")).ok()?.ino();
+    // SAFETY: it is open, it is the socket that was made for this, and it is claimed once.
+    (inode.parse() == Ok(found) && !CLAIMED.swap(true, Ordering::Relaxed))
+        .then(|| unsafe { UnixStream::from_raw_fd(descriptor) })
+}
+
+pub(crate) fn join(socket: UnixStream, start: Start) -> Result<Arc<Process>, Report> {
+    try_join(socket, start).map_err(|error| {
+        let report = Report::new(Verdict::Exhausted, format!("cannot join `keel sim`: {error}"));
+        eprintln!("{report}");
+        report
+    })
+}
+
+fn try_join(socket: UnixStream, start: Start) -> io::Result<Arc<Process>> {
+    fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    let mut wire = Wire::new(socket);
+    let (setup, rank, mut briefing) = server::await_start(&mut wire)?;
+    let station = Station::new(Rank(rank), setup);
+    let guest = Arc::new(Guest {
+        station: station.clone(),
+        process: OnceLock::new(),
+        wire: Mutex::new(wire),
+        table: Mutex::new(Table::new()),
+        passed: Condvar::new(),
+        arrived: Condvar::new(),
+        thread_multiple: start.thread_level == ThreadLevel::Multiple,
+        pid: std::process::id(),
+    });
+    let process = guest.process.get_or_init(|| station.build_process(guest.clone())).clone();
+    guest.spawn_usher()?;
+    station.brief(&mut briefing);
+    station.start_up(&process);
+    Ok(process)
+}
+
+/// Ends the process with none of the program's own handlers, which may call MPI.
+fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+impl Guest {
+    fn process(&self) -> &Process {
+        self.process.get().expect("it is set before the first turn")
+    }
+
+    fn end_turn(&self, pause: Pause) -> Reply {
+        let mut debriefing = Box::<Debriefing>::default();
+        self.station.debrief(pause, &mut debriefing);
+        Reply::Turn(debriefing)
+    }
+
+    /// Ends the rank's turn, and serves the job until the next.
+    fn await_turn(&self, pause: Pause) {
+        let (station, process) = (&self.station, self.process());
+        let mut wire = self.wire.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reply = self.end_turn(pause);
+        loop {
+            let sent = wire.send(&reply);
+            if pause == Pause::Finalized {
+                return;
+            }
+            reply = match sent.and_then(|()| wire.receive(|| Ok(()))) {
+                Ok(Order::Resume(mut briefing)) => return station.brief(&mut briefing),
+                Ok(Order::Help(mut briefing)) => {
+                    station.brief(&mut briefing);
+                    self.end_turn(Station::help(process))
+                }
+                Ok(Order::Read { mut unread, place, len }) => {
+                    Reply::Bytes(station.read(&mut unread, place, len).map(ByteBuf::from))
+                }
+                Ok(Order::Examine) => Reply::Examined(station.examine(process).map(Box::new)),
+                Ok(Order::Quit { trap }) => quit(trap),
+                Ok(Order::Start { .. }) | Err(_) => exit(1),
+            };
+        }
+    }
+}
+
+fn quit(trap: bool) -> ! {
+    // SAFETY: neither call has preconditions. If a flush blocks, `keel sim` kills the process.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        if trap {
+            libc::raise(libc::SIGTRAP);
+        }
+    }
+    exit(1)
+}

@@ -1,0 +1,178 @@
+//! An unmodified program as a job: every rank is a process, and they run one at a time.
+
+mod process;
+
+use crate::job::{self, Ranks};
+use crate::rank::turn::{Briefing, Debriefing, Examination, Pause, Setup};
+use crate::wire::{Order, Reply};
+use crate::{Outcome, Record, Schedule, Subject};
+use fabric_sim::{Memories, Notice, Place};
+use fabric_trait::Rank;
+use mpi_core::report::{Report, Verdict};
+use process::{Failure, RankProcess, Stage};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How to start each rank of a [`Program`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The program, which must use Keel's library, and its arguments.
+    pub command: Vec<OsString>,
+    pub folder: Option<PathBuf>,
+    pub variables: Vec<(OsString, OsString)>,
+    /// A file for rank 0's standard input. Other ranks have none.
+    pub input: Option<PathBuf>,
+    /// Whether the program's output passes through in runs that record everything. In other runs
+    /// it never does.
+    pub shows_output: bool,
+    /// Whether those other runs may use copies of processes that wait in `MPI_Init`.
+    pub forks: bool,
+    /// How much real time may pass while no rank gets further.
+    pub patience: Duration,
+    /// A rank that runs under a debugger when everything is recorded, and the words to put before
+    /// its command.
+    pub debugged: Option<(Rank, Vec<OsString>)>,
+}
+
+impl Launch {
+    pub fn new(command: Vec<OsString>) -> Self {
+        Self {
+            command,
+            folder: None,
+            variables: Vec::new(),
+            input: None,
+            shows_output: true,
+            forks: true,
+            patience: Duration::from_secs(300),
+            debugged: None,
+        }
+    }
+}
+
+/// Dropping it ends its processes, as does the end of the thread that ran it.
+pub struct Program {
+    launch: Launch,
+    /// Processes that wait in `MPI_Init` to be copied, by rank.
+    servers: Vec<Option<RankProcess>>,
+}
+
+impl Program {
+    pub fn new(launch: Launch) -> Self {
+        Self { launch, servers: Vec::new() }
+    }
+}
+
+impl Subject for Program {
+    fn run(&mut self, schedule: &Schedule, record: Record) -> Outcome {
+        if let Err(cause) = schedule.check() {
+            return Outcome::new(schedule, Report::new(Verdict::Misconfigured, cause));
+        }
+        // A run that is recorded in full is of the program as it really starts.
+        let mut servers = std::mem::take(&mut self.servers);
+        servers.truncate(if record == Record::Verdict { usize::MAX } else { 0 });
+        let process = |rank: u32| match servers.get_mut(rank as usize).and_then(Option::take) {
+            Some(server) => Ok(server),
+            None => RankProcess::spawn(&self.launch, Rank(rank), record),
+        };
+        let processes = match (0..schedule.ranks()).map(process).collect() {
+            Ok(processes) => processes,
+            Err(report) => return Outcome::new(schedule, report),
+        };
+        let setup = Arc::new(Setup::new(schedule, record));
+        let is_debugged = self.launch.debugged.is_some() && record == Record::Everything;
+        let patience = if is_debugged { Duration::MAX } else { self.launch.patience };
+        let mut ranks = Processes { setup: setup.clone(), processes, patience, failure: None };
+        let outcome = job::run(&setup, &mut ranks);
+        // One at a time, so that their last output comes in order.
+        self.servers = ranks.processes.into_iter().map(RankProcess::dismiss).collect();
+        outcome
+    }
+}
+
+struct Processes {
+    setup: Arc<Setup>,
+    processes: Vec<RankProcess>,
+    patience: Duration,
+    /// What went wrong outside a turn, and is told with the next.
+    failure: Option<(Report, u8)>,
+}
+
+impl Processes {
+    fn ask(&mut self, rank: Rank, order: &Order) -> Option<Reply> {
+        let process = &mut self.processes[rank.index()];
+        let stage = process.stage;
+        let reply = (stage == Stage::Running).then(|| process.ask(order, self.patience))?;
+        reply.map_err(|failure| self.fail(rank, stage, failure)).ok()
+    }
+
+    fn fail(&mut self, rank: Rank, stage: Stage, failure: Failure) {
+        self.failure.get_or_insert_with(|| failure.report(&self.setup.who(rank), stage));
+    }
+
+    fn take_turn(&mut self, rank: Rank, order: &Order, debriefing: &mut Debriefing) {
+        if let Some(Reply::Turn(done)) = self.ask(rank, order) {
+            *debriefing = *done;
+        }
+        if let Some((report, status)) = self.failure.take() {
+            debriefing.inexact |= report.verdict == Verdict::Stalled;
+            debriefing.reports.push(report);
+            debriefing.pause = Pause::Fails { status };
+        } else if debriefing.pause == Pause::Finalized {
+            self.processes[rank.index()].stage = Stage::Finalized;
+        }
+    }
+}
+
+impl Ranks for Processes {
+    fn resume(&mut self, rank: Rank, briefing: &mut Briefing, debriefing: &mut Debriefing) {
+        let (process, briefing) = (&mut self.processes[rank.index()], std::mem::take(briefing));
+        let order = if process.stage == Stage::Unstarted {
+            let greeted = process.greet(self.patience);
+            let fork = greeted.map_err(|failure| self.fail(rank, Stage::Unstarted, failure));
+            Order::Start { setup: self.setup.clone(), rank: rank.0, fork: fork == Ok(true), briefing }
+        } else {
+            Order::Resume(briefing)
+        };
+        self.take_turn(rank, &order, debriefing);
+    }
+
+    fn help(&mut self, rank: Rank, briefing: &mut Briefing, debriefing: &mut Debriefing) {
+        self.take_turn(rank, &Order::Help(std::mem::take(briefing)), debriefing);
+    }
+
+    fn examine(&mut self, rank: Rank) -> Option<Examination> {
+        let Reply::Examined(examination) = self.ask(rank, &Order::Examine)? else { return None };
+        examination.map(|examination| *examination)
+    }
+
+    fn late_failure(&mut self) -> Option<(Report, u8)> {
+        for rank in (0..self.processes.len() as u32).map(Rank) {
+            match self.processes[rank.index()].await_end(self.patience) {
+                Failure::Ended(status) if status.success() => {}
+                failure => self.fail(rank, Stage::Finalized, failure),
+            }
+        }
+        self.failure.take()
+    }
+
+    fn patience(&self) -> Duration {
+        self.patience
+    }
+}
+
+impl Memories for Processes {
+    fn read(
+        &mut self,
+        rank: Rank,
+        unread: &mut Vec<Notice>,
+        place: Place,
+        len: usize,
+    ) -> Option<Vec<u8>> {
+        let order = Order::Read { unread: std::mem::take(unread), place, len };
+        let Reply::Bytes(bytes) = self.ask(rank, &order)? else { return None };
+        bytes.map(|bytes| bytes.into_vec())
+    }
+}

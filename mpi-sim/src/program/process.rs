@@ -1,0 +1,245 @@
+//! One rank's process: starting it, speaking to it, and how it ends.
+
+use super::Launch;
+use crate::Record;
+use crate::wire::{Hello, Order, Reply, SOCKET_VARIABLE, VERSION, Wire};
+use fabric_trait::Rank;
+use mpi_core::report::{Report, Verdict};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde::de::DeserializeOwned;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+/// How often a silent process is looked at, in case a child of its own keeps its socket open.
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// How long a process has to end once its job has.
+const TIME_TO_QUIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// It has not come to `MPI_Init`, or waits there.
+    Unstarted,
+    Running,
+    Finalized,
+    /// It, or its copy, has ended.
+    Ended,
+    /// It did not answer as it should.
+    Lost,
+}
+
+pub(super) enum Failure {
+    Ended(ExitStatus),
+    Silent(Duration),
+    Garbled,
+    OtherVersion(String),
+}
+
+pub(super) struct RankProcess {
+    child: Child,
+    wire: Wire,
+    pub stage: Stage,
+    /// The process that called `MPI_Init`. Under a script or a debugger it is not the child.
+    pid: Option<u32>,
+    forks: bool,
+    is_debugged: bool,
+}
+
+impl RankProcess {
+    pub fn spawn(launch: &Launch, rank: Rank, record: Record) -> Result<Self, Report> {
+        let debugger = launch.debugged.as_ref().filter(|it| it.0 == rank);
+        let debugger = debugger.filter(|_| record == Record::Everything).map(|it| &it.1);
+        let words: Vec<_> = debugger.into_iter().flatten().chain(&launch.command).collect();
+        let misconfigured = |summary| Report::new(Verdict::Misconfigured, summary);
+        let (program, arguments) =
+            words.split_first().ok_or_else(|| misconfigured("no program is named".to_owned()))?;
+        let mut command = Command::new(program);
+        command.args(arguments).envs(launch.variables.iter().cloned());
+        launch.folder.iter().for_each(|folder| _ = command.current_dir(folder));
+        command.stdin(match &launch.input {
+            _ if debugger.is_some() => Stdio::inherit(),
+            Some(input) if rank == Rank(0) => Stdio::from(File::open(input).map_err(|error| {
+                misconfigured(format!("cannot read the input {}: {error}", input.display()))
+            })?),
+            _ => Stdio::null(),
+        });
+        if !launch.shows_output || record != Record::Everything {
+            command.stdout(Stdio::null()).stderr(Stdio::null());
+        }
+        let (child, socket) = start(command, launch.patience).map_err(|error| {
+            let summary = format!("cannot start {program:?} as rank {rank}: {error}");
+            match error.raw_os_error() {
+                Some(libc::EMFILE | libc::EAGAIN | libc::ENOMEM) => {
+                    Report::new(Verdict::Exhausted, summary)
+                        .advice("Each rank takes a descriptor and two processes: see `ulimit -a`.")
+                }
+                _ => misconfigured(summary),
+            }
+        })?;
+        Ok(Self {
+            child,
+            wire: Wire::new(socket),
+            stage: Stage::Unstarted,
+            pid: None,
+            forks: launch.forks && record == Record::Verdict,
+            is_debugged: debugger.is_some(),
+        })
+    }
+
+    /// Waits until it is in `MPI_Init`, and returns whether it is to fork.
+    pub fn greet(&mut self, patience: Duration) -> Result<bool, Failure> {
+        if self.pid.is_none() {
+            let Hello { version, pid, can_fork } = self.receive(patience)?;
+            self.pid = Some(pid);
+            // A script may do more once the program ends, or change its status.
+            self.forks &= can_fork && pid == self.child.id();
+            if version != VERSION {
+                self.stage = Stage::Lost;
+                return Err(Failure::OtherVersion(version));
+            }
+        }
+        self.stage = Stage::Running;
+        Ok(self.forks)
+    }
+
+    pub fn ask(&mut self, order: &Order, patience: Duration) -> Result<Reply, Failure> {
+        // If it has gone, reading says how.
+        let _ = self.wire.send(order);
+        self.next_reply(patience)
+    }
+
+    fn next_reply(&mut self, patience: Duration) -> Result<Reply, Failure> {
+        match self.receive(patience)? {
+            Reply::Ended(status) => {
+                self.stage = Stage::Ended;
+                Err(Failure::Ended(ExitStatus::from_raw(status)))
+            }
+            reply => Ok(reply),
+        }
+    }
+
+    pub fn await_end(&mut self, patience: Duration) -> Failure {
+        self.next_reply(patience).err().unwrap_or_else(|| {
+            self.stage = Stage::Lost;
+            Failure::Garbled
+        })
+    }
+
+    fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<T, Failure> {
+        let (child, mut waited) = (&mut self.child, Duration::ZERO);
+        let error = match self.wire.receive(|| {
+            waited += LOOK_EVERY;
+            match child.try_wait()? {
+                None if waited < patience => Ok(()),
+                _ => Err(ErrorKind::TimedOut.into()),
+            }
+        }) {
+            Ok(message) => return Ok(message),
+            Err(error) => error.kind(),
+        };
+        (self.stage, self.forks) = (Stage::Lost, false);
+        if error == ErrorKind::InvalidData {
+            return Err(Failure::Garbled);
+        }
+        let (began, mut nap) = (Instant::now(), Duration::from_micros(50));
+        loop {
+            if let Ok(Some(status)) = self.child.try_wait() {
+                self.stage = Stage::Ended;
+                return Err(Failure::Ended(status));
+            } else if error == ErrorKind::TimedOut || began.elapsed() >= patience {
+                return Err(Failure::Silent(patience));
+            }
+            std::thread::sleep(nap);
+            nap = (nap * 2).min(LOOK_EVERY);
+        }
+    }
+
+    /// Ends its part in a job, and keeps it if it can serve another.
+    pub fn dismiss(mut self) -> Option<Self> {
+        if self.stage == Stage::Running {
+            let _ = self.wire.send(&Order::Quit { trap: self.is_debugged });
+        }
+        if matches!(self.stage, Stage::Running | Stage::Finalized) {
+            self.await_end(if self.is_debugged { Duration::MAX } else { TIME_TO_QUIT });
+        }
+        let serves = self.forks && matches!(self.stage, Stage::Unstarted | Stage::Ended);
+        serves.then(|| {
+            self.stage = Stage::Unstarted;
+            self
+        })
+    }
+}
+
+impl Drop for RankProcess {
+    fn drop(&mut self) {
+        // While the script that started it lives, its number is most unlikely to be another's.
+        if let (Stage::Lost, Some(pid), Ok(None)) = (self.stage, self.pid, self.child.try_wait()) {
+            let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn start(mut command: Command, patience: Duration) -> io::Result<(Child, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_read_timeout(Some(LOOK_EVERY))?;
+    ours.set_write_timeout(Some(patience.max(LOOK_EVERY)))?;
+    let (descriptor, inode) = (theirs.as_raw_fd(), nix::sys::stat::fstat(&theirs)?.st_ino);
+    command.env(SOCKET_VARIABLE, format!("{descriptor}:{inode}"));
+    let keep_open = move || {
+        // SAFETY: the descriptor is open until `spawn` returns.
+        nix::errno::Errno::result(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;
+        Ok(set_pdeathsig(Signal::SIGKILL)?)
+    };
+    // SAFETY: the closure only makes system calls.
+    Ok((unsafe { command.pre_exec(keep_open) }.spawn()?, ours))
+}
+
+impl Failure {
+    /// The report, and the status that a launcher would exit with.
+    pub fn report(self, who: &str, stage: Stage) -> (Report, u8) {
+        let when = match stage {
+            Stage::Unstarted => " before MPI_Init",
+            Stage::Finalized => " after MPI_Finalize",
+            _ => "",
+        };
+        let report = |verdict, what: String| Report::new(verdict, format!("{who} {what}"));
+        let status = match self {
+            Self::Ended(status) => status,
+            Self::Silent(time) => {
+                let report = report(Verdict::Stalled, format!("was silent for {time:?}{when}"));
+                return (report.advice("If it is only slow, raise --timeout."), 1);
+            }
+            Self::Garbled => {
+                let report = report(Verdict::Misconfigured, "wrote nonsense to `keel sim`".into());
+                return (report.advice("It has another build of Keel, or misuses descriptors."), 1);
+            }
+            Self::OtherVersion(version) => {
+                let what = format!("has Keel {version}, and the simulator is {VERSION}");
+                return (report(Verdict::Misconfigured, what), 1);
+            }
+        };
+        match (status.signal(), status.code().unwrap_or(1)) {
+            (Some(number), _) => {
+                let name = Signal::try_from(number).map(|signal| format!(" ({signal})"));
+                let what = format!("was killed by signal {number}{}{when}", name.unwrap_or_default());
+                (report(Verdict::RankFailed, what), 128 + number as u8)
+            }
+            (None, 0) if stage == Stage::Unstarted => {
+                let report = report(Verdict::Misconfigured, "never called Keel's MPI_Init".into());
+                (report.advice("Build it with Keel's mpicc, or for MPICH as a shared library."), 1)
+            }
+            (None, code) => {
+                let when = if when.is_empty() { " without calling MPI_Finalize" } else { when };
+                (report(Verdict::RankFailed, format!("exited with status {code}{when}")), code as u8)
+            }
+        }
+    }
+}
