@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::fs;
 
-/// How far up the stack the program's own frame is looked for.
-const FRAMES: usize = 24;
+/// How far up the stack the program's own frames are looked for.
+const FRAMES: usize = 40;
 /// The most distinct stacks that are remembered. Later ones get no source line.
 const STACKS: usize = 4096;
 /// Functions of these crates stand between a Rust program and its wait.
@@ -61,7 +61,23 @@ impl Surroundings for ThisProcess {
         // SAFETY: `getauxval` has no preconditions.
         let program = object_of(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
         let outside = stack.iter().filter(|&&frame| keel == program || object_of(frame) != keel);
-        outside.copied().find_map(place)?
+        // Nor is the C library's read, whose frames only start the thread.
+        let c_library =
+            object_of(libc::getauxval as *const () as usize).filter(|&it| Some(it) != program);
+        let outside =
+            outside.take_while(|&&frame| c_library.is_none() || object_of(frame) != c_library);
+        let mut places = outside.flat_map(|&frame| places(frame));
+        // Most programs call MPI through a wrapper or a library, so the caller's line says more.
+        let call = match places.next()? {
+            Place::Line(line) => Some(line),
+            Place::Function(name) => Some(format!("in {name}")),
+            Place::Unknown => None,
+        };
+        let caller = places.find_map(|place| match place {
+            Place::Line(line) => Some(format!("from {line}")),
+            _ => None,
+        });
+        [call, caller].into_iter().flatten().reduce(|call, caller| format!("{call}, {caller}"))
     }
 
     fn threads(&self) -> Option<u32> {
@@ -87,21 +103,29 @@ fn object_of(address: usize) -> Option<usize> {
     }
 }
 
-/// `None` if the frame is Keel's own. Otherwise its source line, or failing that its function.
-fn place(frame: usize) -> Option<Option<String>> {
-    let (mut resolved, mut found) = (false, None);
+/// The most that is known of where a call was made.
+enum Place {
+    Line(String),
+    Function(String),
+    Unknown,
+}
+
+/// The program's calls in one frame, innermost first: several where they were inlined, and none if
+/// the frame is Keel's own.
+fn places(frame: usize) -> Vec<Place> {
+    let (mut resolved, mut places) = (false, Vec::new());
     backtrace::resolve(frame as *mut c_void, |symbol| {
         resolved = true;
         let name = symbol.name().map(|name| format!("{name:#}"));
-        if found.is_some() || name.as_deref().is_some_and(is_own) || is_own_file(symbol) {
+        if name.as_deref().is_some_and(is_own) || is_own_file(symbol) {
             return;
         }
-        let file = symbol.filename().and_then(|path| path.file_name());
-        let line = file.zip(symbol.lineno());
-        let line = line.map(|(file, line)| format!("{}:{line}", file.to_string_lossy()));
-        found = Some(line.or(name.map(|name| format!("in {name}"))));
+        let line = symbol.filename().and_then(|path| path.file_name()).zip(symbol.lineno());
+        let line =
+            line.map(|(file, line)| Place::Line(format!("{}:{line}", file.to_string_lossy())));
+        places.push(line.or(name.map(Place::Function)).unwrap_or(Place::Unknown));
     });
-    if resolved { found } else { Some(None) }
+    if resolved { places } else { vec![Place::Unknown] }
 }
 
 fn is_own(function: &str) -> bool {

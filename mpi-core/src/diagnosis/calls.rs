@@ -1,7 +1,7 @@
 //! Calls as the program wrote them, in rows where like ranks share a line.
 
 use super::{Action, Activity, CollectiveCall, Lingering, Need, Operation, Snapshot, Written};
-use crate::report::{self, count};
+use crate::report::{self, Inert, count};
 use crate::{Basic, Datatype};
 use fabric_trait::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -241,10 +241,14 @@ pub(super) fn table(rows: &[Row], first: &[Rank]) -> Vec<String> {
     let who: Vec<_> = groups.iter().map(|group| whereabouts(&group.2)).collect();
     let who_width = who.iter().map(|who| who.chars().count()).max().unwrap_or(0).min(40);
     let sited = groups.iter().filter(|group| group.1.is_some());
-    let call_width = sited.map(|group| group.0.chars().count()).max().unwrap_or(0).min(72);
+    let width = |call: &str| Inert(call).to_string().chars().count();
+    let call_width = sited.map(|group| width(&group.0)).max().unwrap_or(0).min(72);
     let mut lines: Vec<_> = (who.iter().zip(&groups))
         .map(|(who, (call, site, _))| match site {
-            Some(site) => format!("{who:who_width$}  {call:call_width$}  {site}"),
+            Some(site) => {
+                let gap = " ".repeat(call_width.saturating_sub(width(call)));
+                format!("{who:who_width$}  {call}{gap}  {site}")
+            }
             None => format!("{who:who_width$}  {call}"),
         })
         .collect();

@@ -2,14 +2,14 @@
 
 use super::watch::Waiter;
 use super::{
-    Action, Activity, Detail, Limit, Lingering, Members, Need, Operation, PeerState, Sample, Scope,
-    Snapshot, Unmatched,
+    Action, Activity, Arrival, Detail, Limit, Lingering, Members, Need, Operation, PeerState,
+    Sample, Scope, Snapshot,
 };
 use crate::composite::Composite;
 use crate::protocol::{Receive, Send};
 use crate::report::count;
 use crate::request::{Operation as State, Owner};
-use crate::{Context, Engine, LinkPhase, Pattern, RequestId, SendMode};
+use crate::{Context, Engine, Event, LinkPhase, Pattern, RequestId, SendMode};
 use fabric_trait::{Fabric, Rank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -63,6 +63,7 @@ impl<F: Fabric> Engine<F> {
         if detail >= Detail::Counts {
             snapshot.peers = self.peer_states();
             snapshot.unmatched = self.unmatched();
+            snapshot.received = self.recent_events().filter_map(received).collect();
             snapshot.collectives = describer.recent_collectives(detail);
         }
         if detail == Detail::Everything {
@@ -106,15 +107,15 @@ impl<F: Fabric> Engine<F> {
     }
 
     /// The oldest few with different envelopes.
-    pub(super) fn unmatched(&self) -> Sample<Unmatched> {
-        let mut sample = Sample::<Unmatched>::default();
+    pub(super) fn unmatched(&self) -> Sample<Arrival> {
+        let mut sample = Sample::<Arrival>::default();
         for (envelope, arrived) in self.unexpected.iter().filter(|it| !it.0.context.is_collective())
         {
             let (from, context, tag) = (arrived.arrival.from, envelope.context.0, envelope.tag);
             let is_alike =
-                |seen: &Unmatched| (seen.from, seen.context, seen.tag) == (from, context, tag);
+                |seen: &Arrival| (seen.from, seen.context, seen.tag) == (from, context, tag);
             if sample.items.len() < SAMPLE && !sample.items.iter().any(is_alike) {
-                sample.items.push(Unmatched {
+                sample.items.push(Arrival {
                     from,
                     message: arrived.arrival.message,
                     context,
@@ -126,6 +127,11 @@ impl<F: Fabric> Engine<F> {
         }
         sample
     }
+}
+
+fn received(event: Event) -> Option<Arrival> {
+    let Event::Matched { from, message, context, tag, len } = event else { return None };
+    Some(Arrival { from, message, context: context.0, tag, bytes: len as u64 })
 }
 
 /// Keeps the first few operations, and after them each that adds to the wait graph.

@@ -5,7 +5,7 @@ use super::calls::basic_with_signature;
 use super::capture::Describer;
 use super::loans::{Loan, Use, digest};
 use super::mismatch::ADVICE;
-use super::{Objection, SendCall, Written};
+use super::{About, Objection, SendCall, Written};
 use crate::protocol::Arrival;
 use crate::report::{self, Report, Verdict, count};
 use crate::request::Owner;
@@ -93,7 +93,7 @@ impl<F: Fabric> Engine<F> {
         }
         let stray = self.unexpected.iter().find(|(envelope, _)| envelope.context.is_collective());
         if let Some((envelope, arrival)) = stray.map(|(envelope, it)| (envelope, it.arrival)) {
-            self.object_to_collective(envelope, arrival);
+            self.object_to_collective(envelope, arrival, None);
         } else if self.config().checks && self.barrier.is_over() {
             let unmatched = self.unmatched();
             let mut report =
@@ -112,7 +112,8 @@ impl<F: Fabric> Engine<F> {
     #[cold]
     pub(crate) fn on_mismatch(&mut self, id: RequestId, envelope: Envelope, arrival: Arrival) {
         if envelope.context.is_collective() {
-            return self.object_to_collective(envelope, arrival);
+            let expected = self.requests.receive_mut(id).map(|receive| receive.buffer.len() as u64);
+            return self.object_to_collective(envelope, arrival, expected);
         }
         let (rank, Arrival { from, message, len, signature }) = (self.config().rank, arrival);
         let data = basic_with_signature(signature, len);
@@ -126,10 +127,16 @@ impl<F: Fabric> Engine<F> {
         report
             .evidence
             .extend(receive.iter().map(|receive| format!("rank {rank} has a {receive}")));
-        self.object(Objection { report, message: receive.map(|it| (from, message, it)) });
+        self.object(Objection { report, from, about: About::Message { number: message, receive } });
     }
 
-    fn object_to_collective(&mut self, envelope: Envelope, Arrival { from, len, .. }: Arrival) {
+    fn object_to_collective(
+        &mut self,
+        envelope: Envelope,
+        arrival: Arrival,
+        expected: Option<u64>,
+    ) {
+        let (from, bytes) = (arrival.from, arrival.len as u64);
         let (rank, on) = (self.config().rank, self.name_of(envelope.context));
         let own = (self.watch.recent_calls.iter())
             .find(|(own, _)| (own.context, own.tag) == (envelope.context, envelope.tag));
@@ -142,13 +149,21 @@ impl<F: Fabric> Engine<F> {
             None if self.finalize.is_some() => format!("rank {rank} is in MPI_Finalize"),
             None => format!("rank {rank} is in an earlier call"),
         };
-        let (pair, bytes) = (report::ranks([rank, from]), count(len as u64, "byte"));
+        let pair = report::ranks([rank, from]);
         let report =
             Report::new(Verdict::Mismatch, format!("{pair} disagree on a collective call on {on}"))
                 .evidence(own)
-                .evidence(format!("rank {from} sent it {bytes} that it does not expect"))
+                .evidence(format!(
+                    "rank {from} sent it {} of a call that does not fit",
+                    count(bytes, "byte")
+                ))
                 .advice(ADVICE);
-        self.object(Objection { report, message: None });
+        let (context, number) = (envelope.context.0, envelope.tag.cast_unsigned());
+        self.object(Objection {
+            report,
+            from,
+            about: About::Part { context, number, bytes, expected },
+        });
     }
 
     pub(super) fn recent_sends(&self) -> Vec<SendCall> {

@@ -1,8 +1,9 @@
 //! Ranks that disagree on a collective call, or on the type of a message.
 
 use super::calls::{Row, table};
-use super::{CollectiveCall, Objection, Operation, Snapshot};
-use crate::report::{self, Report, Verdict};
+use super::{About, Activity, CollectiveCall, Objection, Operation, Snapshot};
+use crate::report::{self, Report, Verdict, count};
+use fabric_trait::Rank;
 use std::collections::BTreeMap;
 
 type Caller<'a> = (&'a Snapshot, &'a CollectiveCall);
@@ -29,19 +30,69 @@ impl CollectiveCall {
 
 /// The report for the first rank with an objection, with what the others can add to it.
 pub(super) fn objection(snapshots: &[&Snapshot]) -> Option<Report> {
-    let (receiver, Objection { report, message }) =
+    let (receiver, objection) =
         snapshots.iter().find_map(|&one| Some((one, one.objection.as_ref()?)))?;
-    let Some((from, number, receive)) = message else {
-        return Some(collective_mismatch(snapshots).unwrap_or_else(|| report.clone()));
-    };
-    let mut report = report.clone();
-    if let Some(sender) = snapshots.iter().find(|one| one.rank == *from)
-        && let Some(send) = sender.send(receiver.rank, *number)
-    {
-        report.evidence =
-            table(&[Row::written(sender, send), Row::written(receiver, receive)], &[]);
+    Some(explain(snapshots, receiver, objection).unwrap_or_else(|| objection.report.clone()))
+}
+
+fn explain(snapshots: &[&Snapshot], receiver: &Snapshot, objection: &Objection) -> Option<Report> {
+    let (from, to) = (objection.from, receiver.rank);
+    let sender = snapshots.iter().find(|one| one.rank == from);
+    match objection.about {
+        About::Message { number, ref receive } => {
+            let send = Row::written(sender?, sender?.send(to, number)?);
+            let mut report = objection.report.clone();
+            report.evidence = table(&[send, Row::written(receiver, receive.as_ref()?)], &[]);
+            Some(report)
+        }
+        About::Part { context, number, bytes, expected } => {
+            collective_mismatch(snapshots).or_else(|| {
+                let is_this = |call: &&CollectiveCall| {
+                    call.place.is_some_and(|it| (it.0, it.2) == (context, number))
+                };
+                let call = sender?.collective_calls().find(is_this)?;
+                let Some(expected) = expected else { return skipped(snapshots, receiver, call) };
+                let callers = callers_of(snapshots, call);
+                callers.iter().find(|caller| caller.0.rank == to)?;
+                let matter = if bytes == expected { "the type" } else { "the size" };
+                let sends = format!("rank {from} sends {} to rank {to}", count(bytes, "byte"));
+                Some(disagreement(&callers, [from, to], matter).evidence(match bytes == expected {
+                    true => format!("{sends}, which takes them as another type"),
+                    false => format!("{sends}, which expects {expected}"),
+                }))
+            })
+        }
     }
+}
+
+/// The report for a rank that has gone into `MPI_Finalize` without making `call`, if it has.
+pub(super) fn skipped(
+    snapshots: &[&Snapshot],
+    leaver: &Snapshot,
+    call: &CollectiveCall,
+) -> Option<Report> {
+    let (context, _, number) = call.place.filter(|_| leaver.activity == Activity::Finalizing)?;
+    // A call on a communicator that has been freed since has no place.
+    let may_be_it = |own: &CollectiveCall| {
+        own.place.map_or(own.call == call.call, |it| it.0 == context && it.2 >= number)
+    };
+    if leaver.collective_calls().any(may_be_it) {
+        return None;
+    }
+    let (rank, name, on) = (leaver.rank, &call.call, &call.communicator);
+    let summary = format!("rank {rank} is in MPI_Finalize and has not called {name} on {on}");
+    let mut report = Report::new(Verdict::Mismatch, summary).advice(ADVICE);
+    let mut rows: Vec<_> = callers_of(snapshots, call).iter().map(row).collect();
+    rows.extend(Row::of_rank(leaver));
+    report.evidence = table(&rows, &[rank]);
     Some(report)
+}
+
+fn callers_of<'a>(snapshots: &[&'a Snapshot], call: &CollectiveCall) -> Vec<Caller<'a>> {
+    let caller = |&one: &&'a Snapshot| {
+        Some((one, one.collective_calls().find(|it| it.place == call.place)?))
+    };
+    snapshots.iter().filter_map(caller).collect()
 }
 
 /// Reports the earliest collective call on which the snapshots disagree.
@@ -59,22 +110,22 @@ pub(super) fn collective_mismatch(snapshots: &[&Snapshot]) -> Option<Report> {
     calls.values().find_map(|callers| {
         let (first, call) = callers[0];
         let (other, matter) = callers.iter().find_map(|one| Some((one.0, call.quarrel(one.1)?)))?;
-        let pair = [first.rank, other.rank];
-        let of = if callers.iter().all(|one| one.1.call == call.call) {
-            format!(" of {}", call.call)
-        } else {
-            String::new()
-        };
-        let summary =
-            format!("{} disagree on {matter}{of} on {}", report::ranks(pair), call.communicator);
-        let mut report = Report::new(Verdict::Mismatch, summary).advice(ADVICE);
-        report.evidence = table(&callers.iter().map(row).collect::<Vec<_>>(), &pair);
-        Some(report)
+        Some(disagreement(callers, [first.rank, other.rank], matter))
     })
 }
 
-pub(super) const ADVICE: &str = "All ranks of a communicator must make the same collective calls in \
-    the same order, with the same root and operation, and data of the same type and size.";
+fn disagreement(callers: &[Caller], pair: [Rank; 2], matter: &str) -> Report {
+    let CollectiveCall { call, communicator, .. } = callers[0].1;
+    let is_shared = callers.iter().all(|one| one.1.call == *call);
+    let of = if is_shared { format!(" of {call}") } else { String::new() };
+    let summary = format!("{} disagree on {matter}{of} on {communicator}", report::ranks(pair));
+    let mut report = Report::new(Verdict::Mismatch, summary).advice(ADVICE);
+    report.evidence = table(&callers.iter().map(row).collect::<Vec<_>>(), &pair);
+    report
+}
+
+pub(super) const ADVICE: &str =
+    "All ranks must make the same collective calls in the same order, with arguments that agree.";
 
 fn row<'a>(&(snapshot, call): &Caller<'a>) -> Row<'a> {
     let is_this = |it: &Operation| it.action.collective().is_some_and(|it| it.place == call.place);

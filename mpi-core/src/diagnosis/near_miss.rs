@@ -1,7 +1,7 @@
 //! Messages that almost match a receive that is stuck, and those that do.
 
 use super::graph::WaitGraph;
-use super::{Action, Need, Operation, Snapshot, Unmatched};
+use super::{Action, Arrival, Need, Operation, Snapshot};
 use fabric_trait::Rank;
 use rustc_hash::FxHashMap;
 
@@ -29,7 +29,7 @@ struct Wanted<'a> {
 }
 
 impl Wanted<'_> {
-    fn differences(&self, message: &Unmatched) -> Differences {
+    fn differences(&self, message: &Arrival) -> Differences {
         Differences {
             source: match self.senders {
                 Need::Rank(rank) => *rank != message.from,
@@ -53,7 +53,7 @@ fn wanted<'a>(graph: &WaitGraph<'a>, rank: Rank) -> impl Iterator<Item = Wanted<
 pub(super) fn overlooked_match(graph: &WaitGraph, stuck: &[&Snapshot]) -> Option<String> {
     stuck.iter().find_map(|snapshot| {
         let mut messages = snapshot.unmatched.items.iter();
-        let Unmatched { from, tag, .. } = messages.find(|message| {
+        let Arrival { from, tag, .. } = messages.find(|message| {
             wanted(graph, snapshot.rank).any(|receive| receive.differences(message) == NONE)
         })?;
         let rank = snapshot.rank;
@@ -98,7 +98,7 @@ pub(super) fn near_misses(graph: &WaitGraph, stuck: &[&Snapshot]) -> Vec<String>
 }
 
 /// "rank 1 sent tag 7", with the source line if that is known.
-fn sent(graph: &WaitGraph, to: Rank, &Unmatched { from, message, tag, .. }: &Unmatched) -> String {
+fn sent(graph: &WaitGraph, to: Rank, &Arrival { from, message, tag, .. }: &Arrival) -> String {
     let site = graph.snapshot(from).and_then(|sender| sender.send(to, message)?.site.as_ref());
     format!(
         "rank {from} sent tag {tag}{}",
@@ -118,7 +118,13 @@ fn held_here(graph: &WaitGraph, snapshot: &Snapshot, receive: &Wanted) -> Option
         ));
     }
     if let (Some((sent, _)), Need::Rank(wanted)) = (differing(SOURCE), receive.senders) {
-        return Some(format!("{sent}; rank {rank} waits for rank {wanted}. Is the source right?"));
+        let question = match snapshot.received.iter().any(|it| receive.differences(it) == NONE) {
+            true => {
+                format!("Did an earlier receive with MPI_ANY_SOURCE take rank {wanted}'s message?")
+            }
+            false => "Is the source right?".to_owned(),
+        };
+        return Some(format!("{sent}; rank {rank} waits for rank {wanted}. {question}"));
     }
     let (sent, _) = differing(COMMUNICATOR)?;
     let name = &receive.operation.scope.name;

@@ -3,9 +3,9 @@
 use super::calls::{Row, table};
 use super::capture::UNNAMED;
 use super::graph::WaitGraph;
-use super::mismatch::{collective_mismatch, objection};
+use super::mismatch::{collective_mismatch, objection, skipped};
 use super::near_miss::{near_misses, overlooked_match};
-use super::{Action, Activity, Limit, Snapshot};
+use super::{Action, Activity, Limit, Need, Snapshot};
 use crate::report::{self, Report, Verdict};
 use fabric_trait::Rank;
 
@@ -38,23 +38,42 @@ pub fn prove(snapshots: &[Snapshot]) -> Option<Finding> {
         report.evidence = waits(&graph, &cycle);
         report
     } else {
-        collective_mismatch(&graph.snapshots).unwrap_or_else(|| deadlock(&graph, &stuck, &cycle))
+        collective_mismatch(&graph.snapshots)
+            .or_else(|| skipped_collective(&graph, &cycle))
+            .unwrap_or_else(|| deadlock(&graph, &stuck, &cycle))
     };
     Some(Finding { report, stuck: stuck.iter().map(|one| one.rank).collect(), cycle })
+}
+
+fn skipped_collective(graph: &WaitGraph, cycle: &[Rank]) -> Option<Report> {
+    let &[waiter, leaver] = cycle else { return None };
+    skipped(&graph.snapshots, graph.snapshot(leaver)?, graph.stuck_in(waiter)?.action.collective()?)
+}
+
+/// Whether a wildcard is what `rank` is stuck in.
+fn takes_any_source(graph: &WaitGraph, rank: Rank) -> bool {
+    graph.stuck_in(rank).is_some_and(|it| matches!(it.action, Action::Receive { source: None, .. }))
 }
 
 fn deadlock(graph: &WaitGraph, stuck: &[&Snapshot], cycle: &[Rank]) -> Report {
     let who = match *cycle {
         [only] => format!("rank {only} waits for itself"),
+        [waiter, leaver] if !graph.is_stuck(leaver) && takes_any_source(graph, waiter) => {
+            format!("rank {waiter} waits for any source, but all are in MPI_Finalize")
+        }
         [waiter, leaver] if !graph.is_stuck(leaver) => {
             format!("rank {waiter} waits for rank {leaver}, which is in MPI_Finalize")
         }
         [_, _] => format!("{} wait for each other", report::ranks(cycle.iter().copied())),
         _ => format!("{} wait for each other in a cycle", report::ranks(cycle.iter().copied())),
     };
-    let mut report = Report::new(Verdict::Deadlock, format!("{who}, and no message is in flight"));
+    let others_run = graph.snapshots.iter().any(|one| one.activity == Activity::Running);
+    let between = if others_run { " between them" } else { "" };
+    let mut report =
+        Report::new(Verdict::Deadlock, format!("{who}, and no message is in flight{between}"));
     report.evidence = waits(graph, cycle);
     let has_unnamed = report.evidence.iter().any(|line| line.contains(UNNAMED));
+    report.evidence.extend(lock_holder(graph, cycle));
     report.evidence.push(format!("cycle: {}", arrows(cycle)));
     let misses = near_misses(graph, stuck);
     if misses.is_empty() {
@@ -73,7 +92,11 @@ fn deadlock(graph: &WaitGraph, stuck: &[&Snapshot], cycle: &[Rank]) -> Report {
 
 /// Whether a wait is placed by its function, for want of debug information.
 fn lacks_line(snapshot: &Snapshot) -> bool {
-    snapshot.waits.iter().filter_map(|wait| wait.site.as_ref()).any(|site| site.starts_with("in "))
+    snapshot
+        .waits
+        .iter()
+        .filter_map(|wait| wait.site.as_ref())
+        .any(|site| site.starts_with("in ") && !site.contains(", from "))
 }
 
 /// The table of the ranks that are stuck or wait for those in `MPI_Finalize`.
@@ -86,6 +109,13 @@ fn waits(graph: &WaitGraph, cycle: &[Rank]) -> Vec<String> {
         lines.push(format!("{ranks} can still go on, but cannot end these waits"));
     }
     lines
+}
+
+fn lock_holder(graph: &WaitGraph, cycle: &[Rank]) -> Option<String> {
+    cycle.iter().zip(cycle.iter().cycle().skip(1)).find_map(|(&waiter, holder)| {
+        let is_held = matches!(graph.hopeless(waiter).next()?.1, Need::Release(_));
+        is_held.then(|| format!("rank {holder} holds the lock that rank {waiter} waits for"))
+    })
 }
 
 fn arrows(cycle: &[Rank]) -> String {
@@ -127,11 +157,10 @@ fn advice(graph: &WaitGraph, cycle: &[Rank]) -> String {
     } else if let Some(leaver) = leaver {
         if sends {
             format!("Rank {leaver} never receives this message.")
+        } else if takes_any_source(graph, cycle[0]) {
+            "There are more receives than sends. Count both.".to_owned()
         } else {
-            format!(
-                "Rank {leaver} never sent this message, or an earlier receive took it, as one \
-                 with MPI_ANY_SOURCE or MPI_ANY_TAG may."
-            )
+            format!("Rank {leaver} never sent this message, or an earlier receive took it.")
         }
     } else if sends {
         "A send may wait for its receive. Post the receive first, or use MPI_Sendrecv.".to_owned()

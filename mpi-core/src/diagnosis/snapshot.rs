@@ -20,7 +20,9 @@ pub struct Snapshot {
     /// Unfinished operations that no wait names.
     pub pending: Sample<Operation>,
     /// Messages that arrived and that no receive has taken.
-    pub unmatched: Sample<Unmatched>,
+    pub unmatched: Sample<Arrival>,
+    /// The messages that receives took last.
+    pub received: Vec<Arrival>,
     /// In rank order. A rank that is not here has exchanged nothing with this one.
     pub peers: Vec<PeerState>,
     /// The collective calls made last, oldest first.
@@ -39,8 +41,17 @@ pub struct Snapshot {
 pub struct Objection {
     /// What the rank can say without the others' help.
     pub report: Report,
-    /// For a point-to-point message, its sender and number, and the receive that it met.
-    pub message: Option<(Rank, u32, Written)>,
+    pub from: Rank,
+    pub about: About,
+}
+
+/// The message that a rank objects to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum About {
+    /// One of the program's, by its number, and the receive that it met.
+    Message { number: u32, receive: Option<Written> },
+    /// Part of a collective, of `bytes` where `expected` were, if any were.
+    Part { context: u64, number: u32, bytes: u64, expected: Option<u64> },
 }
 
 /// A call in words, and its source line.
@@ -193,9 +204,9 @@ pub struct CollectiveCall {
     pub site: Option<String>,
 }
 
-/// The envelope of a point-to-point message that waits for a receive.
+/// The envelope of a point-to-point message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unmatched {
+pub struct Arrival {
     pub from: Rank,
     pub message: u32,
     pub context: u64,
@@ -244,6 +255,7 @@ impl Snapshot {
             waits: Vec::new(),
             pending: Sample::default(),
             unmatched: Sample::default(),
+            received: Vec::new(),
             peers: Vec::new(),
             collectives: Vec::new(),
             locks: Vec::new(),

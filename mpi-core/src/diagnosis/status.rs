@@ -2,7 +2,7 @@
 
 use super::calls::{Row, table, whereabouts};
 use super::graph::WaitGraph;
-use super::{Activity, Finding, Need, PeerState, Snapshot, Unmatched, prove};
+use super::{Activity, Arrival, Finding, Need, PeerState, Snapshot, prove};
 use crate::report::{self, Report, Verdict, count};
 use fabric_trait::Rank;
 
@@ -66,10 +66,7 @@ fn futile_polling(snapshots: &[Snapshot]) -> Option<Report> {
         return None;
     }
     report.verdict = Verdict::Stalled;
-    report.summary = format!(
-        "polling by {} can never succeed, and no message is in flight",
-        report::ranks(pollers)
-    );
+    report.summary = format!("polling by {} can never succeed", report::ranks(pollers));
     Some(report)
 }
 
@@ -163,7 +160,7 @@ fn details(snapshot: &Snapshot, most: usize) -> Vec<String> {
         list(&format!("waits{age}"), 0, &mut std::iter::once(wait.to_string()));
     }
     list("pending", pending.total, &mut pending.items.iter().map(ToString::to_string));
-    let message = |message: &Unmatched| {
+    let message = |message: &Arrival| {
         format!("from rank {}: tag {}, {}", message.from, message.tag, count(message.bytes, "byte"))
     };
     list("unmatched", unmatched.total, &mut unmatched.items.iter().map(message));

@@ -80,10 +80,10 @@ fn the_json_report_keeps_every_field_of_version_1() {
 #[test]
 fn near_misses_and_limits_are_named() {
     expect(&[
-        (3, "waits/wrong_source", &["rank 1 sent tag 0; rank 0 waits for rank 2"]),
+        (3, "waits/wrong_source", &["rank 1 sent tag 0; rank 0 waits for rank 2", "waits.c:7, from waits.c:"]),
         (3, "waits/wrong_destination", &["rank 1 sent tag 0 to rank 2; rank 0 waits for it"]),
         (2, "waits/wrong_communicator", &["rank 0 sent tag 0 on another communicator"]),
-        (3, "waits/one_receive_too_many", &["source=MPI_ANY_SOURCE", "which is in MPI_Finalize"]),
+        (3, "waits/one_receive_too_many", &["source=MPI_ANY_SOURCE", "but all are in MPI_Finalize"]),
         (1, "waits/synchronous_send_to_self", &["rank 0 waits for itself", "MPI_Ssend(dest=0"]),
         (2, "waits/probe_for_a_message_already_taken", &["MPI_Probe(source=1, tag=0"]),
         (2, "waits/ring_of_large_sends", &["262144 bytes", "KEEL_EAGER_LIMIT"]),
@@ -112,19 +112,19 @@ fn ranks_that_disagree_on_a_collective_get_mismatch() {
         (2, "collectives/each_thinks_it_is_the_root", &["mismatch: ", "the root of MPI_Bcast"]),
         (6, "collectives/different_operations", &["mismatch: ", "ranks 0, 2-5 on", "MPI_MAX"]),
         (2, "collectives/different_counts", &["the size of MPI_Bcast", "16 bytes", "32 bytes"]),
-        (3, "collectives/gatherv_of_a_long_piece", &["mismatch: ", "MPI_Gatherv", "12 bytes"]),
+        (3, "collectives/gatherv_of_a_long_piece", &["mismatch: ", "the size of MPI_Gatherv", "12 bytes to rank 0, which expects 8"]),
     ]);
 }
 
 #[test]
 fn deadlocks_in_collectives_and_windows_are_reported() {
     expect(&[
-        (6, "collectives/one_rank_skips_the_barrier", &["Rank 1 has not reached this MPI_Barrier"]),
+        (6, "collectives/one_rank_skips_the_barrier", &["mismatch: rank 1 is in MPI_Finalize and has not called MPI_Barrier"]),
         (6, "collectives/receive_before_the_barrier", &["ranks 0 and 1 wait for each other"]),
         (2, "windows/receive_before_the_fence", &["Rank 0 has not reached this MPI_Win_fence"]),
         (2, "windows/both_start_before_they_post", &["deadlock: ", "MPI_Win_post by rank 1"]),
         (2, "windows/both_wait_before_they_complete", &["deadlock: ", "MPI_Win_complete by rank 1"]),
-        (3, "windows/lock_held_across_a_receive", &["ranks 0 and 1 wait", "the lock of rank 2"]),
+        (3, "windows/lock_held_across_a_receive", &["ranks 0 and 1 wait", "the lock of rank 2", "rank 0 holds the lock"]),
     ]);
 }
 

@@ -50,7 +50,7 @@ fn waits_that_never_end_are_caught_and_their_twins_pass() {
         ("wrong_communicator", 2, "deadlock", "on another communicator"),
         ("cycle_in_half_of_the_world", 4, "deadlock", "source=1 [world 3]"),
         ("one_receive_too_many", 3, "deadlock", "source=MPI_ANY_SOURCE"),
-        ("wildcard_takes_a_later_receives_message", 3, "deadlock", "MPI_Recv(source=2"),
+        ("wildcard_takes_a_later_receives_message", 3, "deadlock", "Did an earlier receive with MPI_ANY_SOURCE"),
         ("wildcards_mix_two_phases", 3, "deadlock", "tag=1"),
         ("waitany_order_is_assumed", 3, "deadlock", "MPI_Recv(source=0"),
         ("one_probe_is_trusted", 2, "deadlock", "MPI_Wait for send(dest=0"),
@@ -76,11 +76,11 @@ fn collectives_that_disagree_are_caught_and_their_twins_pass() {
         ("gatherv_of_a_long_piece", 3, "mismatch", "12 bytes"),
         ("scatter_to_another_type", 3, "mismatch", "the type of MPI_Scatter"),
         ("packed_bcast_of_another_size", 3, "mismatch", "the size of MPI_Bcast"),
-        ("one_rank_skips_the_barrier", 3, "deadlock", "Rank 1 has not reached this MPI_Barrier"),
+        ("one_rank_skips_the_barrier", 3, "mismatch", "has not called MPI_Barrier"),
         ("receive_before_the_barrier", 3, "deadlock", "Rank 0 has not reached this MPI_Barrier"),
         ("bcast_is_assumed_not_to_wait", 2, "deadlock", "Rank 1 has not reached this MPI_Bcast"),
         ("communicators_in_another_order", 2, "deadlock", "an unnamed communicator of 2 ranks"),
-        ("ibarrier_that_one_never_starts", 2, "deadlock", "MPI_Wait for MPI_Barrier"),
+        ("ibarrier_that_one_never_starts", 2, "mismatch", "has not called MPI_Barrier"),
     ]);
 }
 

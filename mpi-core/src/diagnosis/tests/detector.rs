@@ -143,7 +143,11 @@ fn many_objections_make_one_report_that_names_the_odd_rank_out() {
         };
         vec![call]
     };
-    let objection = Objection { report: Report::new(Verdict::Mismatch, "alone"), message: None };
+    let objection = Objection {
+        report: Report::new(Verdict::Mismatch, "alone"),
+        from: Rank(77),
+        about: About::Part { context: 1, number: 0, bytes: 4, expected: Some(4) },
+    };
     let job = (0..300).fold(job(), |job, rank| {
         job.receives(0, 0).with(|one| {
             one.collectives = calling(u32::from(rank == 77));

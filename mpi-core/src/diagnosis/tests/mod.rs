@@ -68,7 +68,7 @@ impl Job {
     }
 
     fn holding(self, from: u32, context: u64, tag: i32) -> Self {
-        let message = Unmatched { from: Rank(from), message: 0, context, tag, bytes: 4 };
+        let message = Arrival { from: Rank(from), message: 0, context, tag, bytes: 4 };
         self.with(|rank| rank.unmatched = [message].into_iter().collect())
     }
 
