@@ -12,8 +12,12 @@ pub const MAX_ADDRESSES: usize = 8;
 pub fn local_addresses(interface: Option<&str>) -> Result<Vec<IpAddr>, FabricError> {
     let entries = nix::ifaddrs::getifaddrs()
         .map_err(|error| FabricError::new("listing network interfaces", error))?;
-    let table: Vec<_> = entries
-        .filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING))
+    let mut up: Vec<_> =
+        entries.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP)).collect();
+    // One with no carrier comes last, but it may have one by the time it is called.
+    up.sort_by_key(|entry| !entry.flags.contains(InterfaceFlags::IFF_RUNNING));
+    let table: Vec<_> = up
+        .into_iter()
         .filter_map(|entry| {
             let address = entry.address?;
             let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));

@@ -1,6 +1,7 @@
 /* Usage: fate WHAT. The last rank does WHAT, and the others wait for a message from it.
- * WHAT is: gate (send it once the file $GATE exists), crash, exit, return, abort, late-status, or
- * none, where every rank just prints its place. Rank 0 prints "started" once all are past MPI_Init. */
+ * WHAT is: gate (send it once the file $GATE exists), crash, exit, return, abort, late-status,
+ * at-exit (all finalize in an exit handler), or none, where every rank just prints its place.
+ * Rank 0 prints "started" once all are past MPI_Init. */
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,10 +9,13 @@
 #include <string.h>
 #include <unistd.h>
 
+static void finalize(void) { MPI_Finalize(); }
+
 int main(int argc, char **argv) {
   int rank, ranks, sum, length, *program, is_set;
   char host[MPI_MAX_PROCESSOR_NAME], library[MPI_MAX_LIBRARY_VERSION_STRING];
   const char *what = argv[1];
+  if (!strcmp(what, "at-exit")) return atexit(finalize), MPI_Init(&argc, &argv);
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);

@@ -35,7 +35,9 @@ int main(int argc, char **argv) {
   for (int at = 0; rank == 0 && at < count * (ranks - 1); at++) {
     MPI_Status status;
     int last = count - 1 - at / (ranks - 1);
-    if (slow && at % 1000 == 0) usleep(5000);
+    /* Looking for another message lets the flood in. */
+    for (int look = 0, found; slow && at % 2000 == 0 && look < 200; look++, usleep(50))
+      MPI_Iprobe(MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
     MPI_Recv(message, bytes, MPI_BYTE, MPI_ANY_SOURCE, reversed ? last : 0, MPI_COMM_WORLD, &status);
     assert(*message == (reversed ? last : taken[status.MPI_SOURCE]++));
   }

@@ -11,6 +11,7 @@ mod blocking;
 mod call;
 mod control;
 mod descriptors;
+mod desertion;
 #[cfg(test)]
 mod fuzz;
 mod helper;

@@ -53,6 +53,11 @@ impl Uplink {
         }
     }
 
+    /// Whether a launcher still expects this process to finalize.
+    pub fn is_in_a_job(&self) -> bool {
+        !self.is_forked() && self.lock().is_some()
+    }
+
     pub fn is_under_keel_run(&self) -> bool {
         self.lock().as_ref().is_some_and(|launcher| launcher.is_keel())
     }
@@ -65,6 +70,7 @@ impl Uplink {
 
     /// Asks the launcher to end every rank.
     pub fn end_job(&self, status: i32) {
+        flush_c_output();
         if !self.is_forked()
             && let Some(launcher) = self.lock().as_mut()
         {
@@ -79,7 +85,6 @@ impl Uplink {
     pub fn abort(&self, status: i32) -> ! {
         // Only eight bits of a status survive, and a failure must not turn into a success.
         let status = if status != 0 && status & 0xff == 0 { 1 } else { status };
-        flush_c_output();
         self.end_job(status);
         // SAFETY: it has no preconditions. Unlike `exit`, it runs no handler that could call MPI.
         unsafe { libc::_exit(status) }

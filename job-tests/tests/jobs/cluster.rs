@@ -40,7 +40,8 @@ fn check_reports_status_and_recovery(cluster: &Cluster, launcher: &str) {
     }
 
     // Resets every connection between the two ranks. `ss` lists each socket that it destroys.
-    let reset = r#"ss -Htnp state established | awk '/"fate"/ { print $3 }' | xargs -rn1 ss -HK state established src"#;
+    // Ranks also inherit Hydra's own connection.
+    let reset = r#"ss -Htnp state established | awk '/"fate"/ && !/hydra/ { print $3 }' | xargs -rn1 ss -HK state established src"#;
     cluster.shell("n1", reset).run().succeeds().stdout_has("198.51.100.1");
     std::fs::write(gate, "").unwrap();
     job.finish().succeeds().stdout_has("finished");
@@ -144,10 +145,10 @@ fn the_control_interface_is_the_only_one_used() {
 #[test]
 fn under_srun_the_ranks_themselves_notice_a_death_and_a_silent_host() {
     let Some(cluster) = Cluster::with_slurm() else { return };
-    for what in ["crash", "return"] {
+    for (what, words) in [("crash", "ended without"), ("return", "exited with status 0 without")] {
         let outcome =
             run(&cluster, &format!(r#"srun --mpi=pmi2 -N 2 "$1" {what}"#), &fate_program());
-        outcome.fails().stderr_has("keel: rank-failed: rank 1 on n1 ended without MPI_Finalize");
+        outcome.fails().stderr_has(&format!("keel: rank-failed: rank 1 on n1 {words}"));
     }
     let line = r#"KEEL_PATH_DEADLINE=4s srun --mpi=pmi2 -N 2 "$1" gate"#;
     let job = cluster.shell("n0", line).arg(fate_program()).start();

@@ -58,6 +58,11 @@ pub(crate) enum Health {
     Alive,
     /// Its host lives, and it no longer listens.
     Gone,
+    /// It has never answered, and every address refuses. A firewall looks the same as a death.
+    Refused {
+        time: Duration,
+        attempts: Vec<String>,
+    },
     Silent {
         time: Duration,
         ever_reached: bool,

@@ -32,6 +32,8 @@ pub(super) enum Reach {
     Alive,
     /// Its kernel says that nobody listens there any more.
     Gone,
+    /// Something says so, at addresses where the peer has never been found.
+    RefusedSince(Instant),
     SilentSince(Instant),
 }
 
@@ -154,7 +156,8 @@ impl Route {
         if paths.iter().flat_map(|path| &path.call).any(|call| call.stage != Stage::Connecting) {
             Reach::Alive
         } else if !paths.is_empty() && paths.iter().all(refused) {
-            Reach::Gone
+            let is_certain = self.was_ever_reached() || paths[0].address.is_unix();
+            if is_certain { Reach::Gone } else { Reach::RefusedSince(self.last_alive) }
         } else {
             Reach::SilentSince(self.last_alive)
         }

@@ -83,6 +83,9 @@ impl Switchboard {
         Some(match route.reach() {
             Reach::Alive => Health::Alive,
             Reach::Gone => Health::Gone,
+            Reach::RefusedSince(since) => {
+                Health::Refused { time: since.elapsed(), attempts: route.attempts() }
+            }
             Reach::SilentSince(since) => {
                 let ever_reached = route.was_ever_reached();
                 let unnoticed = if ever_reached { TCP_PATIENCE } else { Duration::ZERO };
@@ -114,7 +117,8 @@ impl Switchboard {
 
     /// Whether the kernel holds every frame whose peer is still there.
     pub fn is_flushed(&self) -> bool {
-        self.routes.values().all(|route| route.is_flushed() || route.reach() == Reach::Gone)
+        let is_away = |route: &Route| matches!(route.reach(), Reach::Gone | Reach::RefusedSince(_));
+        self.routes.values().all(|route| route.is_flushed() || is_away(route))
     }
 
     /// How long a peer has been out of reach for want of a file descriptor.

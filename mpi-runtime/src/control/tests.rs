@@ -130,11 +130,23 @@ fn idle_strangers_are_bounded_and_keep_no_rank_out() {
 
 #[test]
 fn a_stopped_peer_is_alive_and_a_closed_one_is_gone() {
-    let [watcher, stopped] = pair(over_tcp);
+    let mut both = pair(over_tcp);
+    both[0].switchboard.send(Rank(1), &"hello");
+    turn_until(&mut both, |ends| !ends[1].heard.is_empty());
+    let [watcher, stopped] = both;
     let mut ends = [watcher];
     turn_until(&mut ends, |[end]| end.switchboard.watch(Rank(1)) == Some(Health::Alive));
     drop(stopped);
     turn_until(&mut ends, |[end]| end.switchboard.watch(Rank(1)) == Some(Health::Gone));
+}
+
+#[test]
+fn a_refusal_where_the_peer_was_never_found_is_not_taken_for_its_death() {
+    let [watcher, absent] = pair(over_tcp);
+    drop(absent);
+    turn_until(&mut [watcher], |[end]| {
+        matches!(end.switchboard.watch(Rank(1)), Some(Health::Refused { .. }))
+    });
 }
 
 proptest! {

@@ -23,6 +23,8 @@ const FAREWELL_GRACE: Duration = Duration::from_secs(10);
 /// How long a peer may stay out of reach for want of a descriptor.
 const SHORTAGE_GRACE: Duration = Duration::from_secs(10);
 const WARN_OF_NO_ANSWER_AFTER: Duration = Duration::from_secs(5);
+const CHECK_THE_WAY: &str =
+    "Check for a firewall between the hosts, or set KEEL_CONTROL_INTERFACE.";
 
 pub(crate) struct Lookout {
     pub(super) uplink: Arc<Uplink>,
@@ -86,25 +88,46 @@ impl Lookout {
         }
         let Some(ward) = self.ward else { return };
         match switchboard.watch(ward) {
-            Some(Health::Gone) if self.reports_deaths => {
-                let may_have_finished = stage != Stage::Running && self.ward_is_remote;
-                let grace = if may_have_finished { FAREWELL_GRACE } else { DEATH_GRACE };
-                if now >= *self.gone_since.get_or_insert(now) + grace {
-                    let summary = format!("{} ended without MPI_Finalize", self.name(ward));
-                    let report = Report::new(Verdict::RankFailed, summary)
-                        .evidence(format!(
-                            "its host is up, and {} finds it gone",
-                            self.uplink.who()
-                        ))
-                        .advice("The launcher's own message may give its exit status or signal.");
-                    self.uplink.fail(&report);
-                }
+            Some(Health::Gone) if self.reports_deaths => self.on_absence(ward, stage, now, None),
+            Some(Health::Refused { attempts, .. }) if self.reports_deaths => {
+                self.on_absence(ward, stage, now, Some(attempts));
+            }
+            Some(Health::Refused { time, attempts }) => {
+                self.on_silence(ward, time, false, attempts)
             }
             Some(Health::Silent { time, ever_reached, attempts }) if self.ward_is_remote => {
                 self.on_silence(ward, time, ever_reached, attempts);
             }
             _ => self.gone_since = None,
         }
+    }
+
+    /// `refusals` are given where the ward has never answered.
+    fn on_absence(
+        &mut self,
+        ward: Rank,
+        stage: Stage,
+        now: Instant,
+        refusals: Option<Vec<String>>,
+    ) {
+        let may_have_finished = stage != Stage::Running && self.ward_is_remote;
+        let grace = if may_have_finished { FAREWELL_GRACE } else { DEATH_GRACE };
+        if now < *self.gone_since.get_or_insert(now) + grace {
+            return;
+        }
+        let (who, ward) = (self.uplink.who(), self.name(ward));
+        let summary = format!("{ward} ended without MPI_Finalize");
+        let report = match refusals {
+            None => Report::new(Verdict::RankFailed, summary)
+                .evidence(format!("its host is up, and {who} finds it gone")),
+            Some(refusals) => {
+                let summary = format!("{summary}, or {who} is kept from reaching it");
+                let report = Report::new(Verdict::RankFailed, summary).advice(CHECK_THE_WAY);
+                refusals.into_iter().fold(report, Report::evidence)
+            }
+        };
+        self.uplink
+            .fail(&report.advice("The launcher's own message may give its exit status or signal."));
     }
 
     fn on_silence(
@@ -132,7 +155,7 @@ impl Lookout {
         report = report.advice(if ever_reached {
             "Check that the host is up, and its cable and switch port."
         } else {
-            "Check for a firewall between the hosts, or set KEEL_CONTROL_INTERFACE."
+            CHECK_THE_WAY
         });
         if time >= deadline {
             self.uplink.fail(&report.advice(format!("{setting} sets how long Keel waits.")));
@@ -147,7 +170,7 @@ impl Lookout {
         report.evidence.extend(match switchboard.watch(deadline.peer) {
             Some(Health::Alive) => vec!["its host answers over TCP".to_owned()],
             Some(Health::Gone) => vec!["its host is up, and the rank has gone".to_owned()],
-            Some(Health::Silent { attempts, .. }) => attempts,
+            Some(Health::Silent { attempts, .. } | Health::Refused { attempts, .. }) => attempts,
             None => Vec::new(),
         });
         self.uplink.fail(&report)

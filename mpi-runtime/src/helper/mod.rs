@@ -146,7 +146,8 @@ impl Helper {
         }
         self.lookout.look(&mut self.switchboard, stage, now);
         self.last_peers.retain(|&peer| {
-            let has_left = self.switchboard.watch(peer) == Some(Health::Gone);
+            let has_left =
+                matches!(self.switchboard.watch(peer), Some(Health::Gone | Health::Refused { .. }));
             if has_left {
                 self.mailroom.deliver(Inbound::PeerLeft(peer));
             }

@@ -195,6 +195,9 @@ fn join(
             call.wait_for(proof);
         });
     }
+    if !uplink.is_under_keel_run() {
+        crate::desertion::watch(uplink.clone());
+    }
     phases.enter(Phase::Running);
     Ok(process)
 }

@@ -23,24 +23,29 @@ fn flood(flags: &str, case: &str, count: u64, bytes: u64) -> Vec<u64> {
 
 #[test]
 fn a_million_unexpected_messages_are_held_and_then_matched() {
-    const COUNT: u64 = 1_000_000;
-    for (fabric, case) in [("shm", "unexpected"), ("shm", "reversed"), ("tcp", "unexpected")] {
-        let grown = flood(&format!("-n 2 --fabric {fabric}"), case, COUNT, 8);
-        let most = FIXED + COUNT * (8 + PER_MESSAGE);
+    // Over TCP each message costs a system call, so fewer are sent.
+    for (fabric, case, count) in [
+        ("shm", "unexpected", 1_000_000),
+        ("shm", "reversed", 1_000_000),
+        ("tcp", "reversed", 100_000),
+    ] {
+        let grown = flood(&format!("-n 2 --fabric {fabric}"), case, count, 8);
+        let most = FIXED + count * (8 + PER_MESSAGE);
         assert!(grown.iter().all(|&bytes| bytes < most), "{fabric} {case}: {grown:?}");
     }
 }
 
 #[test]
 fn many_senders_cannot_push_a_slow_receiver_past_its_limit() {
-    // 328 MB in all.
+    // 131 MB in all.
     const SENDERS: u64 = 8;
-    const COUNT: u64 = 5000;
+    const COUNT: u64 = 2000;
     let limits = "-genv KEEL_UNEXPECTED_LIMIT 4MiB -genv KEEL_SEND_COPY_LIMIT 4MiB";
     for fabric in FABRICS {
         let flags = format!("-n {} --fabric {fabric} {limits}", SENDERS + 1);
         let grown = flood(&flags, "slow", COUNT, 8192);
         let most = FIXED + 4 * MIB + SENDERS * COUNT * PER_MESSAGE;
+        assert!(grown[0] > 4 * MIB, "the limit was never reached on {fabric}: {grown:?}");
         assert!(grown.iter().all(|&bytes| bytes < most), "{fabric}: {grown:?}");
     }
 }

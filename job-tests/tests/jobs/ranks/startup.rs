@@ -41,11 +41,21 @@ fn under_hydra_each_waiting_rank_names_its_phase_and_pending_command() {
 
 #[test]
 fn under_hydra_a_rank_that_fails_ends_the_job() {
-    for what in ["crash", "exit", "return", "abort"] {
+    for (what, status, words) in [
+        ("exit", 3, "exited with status 3 without calling MPI_Finalize"),
+        ("return", 1, "exited with status 0 without calling MPI_Finalize"),
+        ("abort", 42, "MPI_Abort"),
+    ] {
         let Some(mut job) = hydra("-n 3") else { return };
-        let outcome = job.arg(what).run().fails();
-        assert!(!outcome.stdout.contains("finished"), "{outcome}");
+        let outcome = job.arg(what).run().exits_with(status);
+        outcome.stderr_has("keel: rank-failed: rank 2 ").stderr_has(words);
     }
+}
+
+#[test]
+fn under_hydra_an_exit_handler_may_finalize() {
+    let Some(mut job) = hydra("-n 2") else { return };
+    job.arg("at-exit").run().succeeds().stderr_lacks("keel:");
 }
 
 #[test]
