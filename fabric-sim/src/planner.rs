@@ -124,7 +124,7 @@ impl Planner {
     /// Sets off the faults that need no post. `site` is where a random one would be.
     pub(crate) fn at_start(&mut self, site: Site) -> Vec<usize> {
         self.roll(site);
-        let standing = |fault: &Fault| fault.at.is_none() && !needs_a_post(fault.effect);
+        let standing = |fault: &Fault| fault.at.is_none() && !fault.effect.needs_a_post();
         let found: Vec<_> = (0..self.plan.len()).filter(|at| standing(&self.plan[*at])).collect();
         self.waiting.retain(|_, waiting| {
             waiting.retain(|index| !standing(&self.plan[*index]));
@@ -141,7 +141,7 @@ impl Planner {
         let mut found = Vec::new();
         for key in [(site.from, site.to, None), (site.from, site.to, site.label)] {
             let Some(waiting) = self.waiting.get_mut(&key) else { continue };
-            let applies = |index: &mut usize| can_hit(self.plan[*index].effect.kind(), site.path);
+            let applies = |index: &mut usize| self.plan[*index].effect.kind().can_hit(site.path);
             found.extend(waiting.extract_if(.., applies));
             if waiting.is_empty() {
                 self.waiting.remove(&key);
@@ -168,12 +168,12 @@ impl Planner {
             return;
         }
         let mut rng = ChaCha8Rng::seed_from_u64(draw);
-        let kinds: Vec<_> = dice.kinds.iter().filter(|kind| can_hit(**kind, site.path)).collect();
+        let kinds: Vec<_> = dice.kinds.iter().filter(|kind| kind.can_hit(site.path)).collect();
         let Some(kind) = kinds.choose(&mut rng) else { return };
         let allowance = if site.starting { START_UP_ALLOWANCE } else { ALLOWANCE };
         let effect =
             draw_effect(&mut rng, **kind, site.label, allowance.saturating_sub(self.spent));
-        if site.label.is_none() && needs_a_post(effect) {
+        if site.label.is_none() && effect.needs_a_post() {
             return;
         }
         if let Some(Span::Micros(micros)) = effect.span() {
@@ -218,31 +218,5 @@ fn draw_effect(rng: &mut impl Rng, kind: FaultKind, label: Option<Label>, longes
         FaultKind::DeadPath => Effect::Outage { span: Span::Forever },
         FaultKind::DeadRank => Effect::DeadRank,
         FaultKind::DeadHost => Effect::DeadHost,
-    }
-}
-
-fn needs_a_post(effect: Effect) -> bool {
-    matches!(
-        effect,
-        Effect::RetryExceeded { .. }
-            | Effect::LostCompletion
-            | Effect::LostReceive
-            | Effect::LateCompletion { .. }
-            | Effect::Overrun
-            | Effect::CreditStarvation { .. }
-            | Effect::ConnectionReset
-    )
-}
-
-/// Whether a post on `path` can set off a fault of this kind.
-fn can_hit(kind: FaultKind, path: FabricKind) -> bool {
-    match kind {
-        FaultKind::SlowRank | FaultKind::PausedRank | FaultKind::DeadRank => true,
-        FaultKind::PulledCable
-        | FaultKind::DeadHost
-        | FaultKind::SlowControl
-        | FaultKind::BrokenControl => path != FabricKind::Shm,
-        FaultKind::ConnectionReset => path == FabricKind::Tcp,
-        _ => path == FabricKind::Verbs,
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-/// Drivers name their counters freely, so these are parts of names.
+/// Drivers name their counters freely, so these are how words in their names start.
 const TROUBLE: [&str; 15] = [
     "err",
     "discard",
@@ -32,7 +32,7 @@ fn trouble_in(port: &Path) -> Vec<(String, u64)> {
     let mut counters: Vec<_> = (folders.into_iter().flatten().flatten().flatten())
         .filter_map(|file| {
             let name = file.file_name().into_string().ok()?;
-            TROUBLE.iter().find(|part| name.contains(*part))?;
+            TROUBLE.iter().find(|part| format!("_{name}").contains(&format!("_{part}")))?;
             let count = fs::read_to_string(file.path()).ok()?.trim().parse().ok()?;
             (count > 0).then_some((name, count))
         })
@@ -55,6 +55,7 @@ mod tests {
             ("counters/link_downed", "N/A (no PMA)\n"),
             ("hw_counters/local_ack_timeout_err", "6\n"),
             ("hw_counters/np_cnp_sent", "3\n"),
+            ("hw_counters/ack_deferred", "10\n"),
             ("hw_counters/lifespan", "10\n"),
         ] {
             let file = port.path().join(name);

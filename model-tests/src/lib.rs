@@ -4,6 +4,7 @@
 //! [`scenarios`] are failures from the field, and their kin. The binary `scenarios` runs both as
 //! real jobs, and searches many seeds. `docs/protocol-testing.md` has the commands.
 
+pub mod acceptance;
 pub mod generated;
 pub mod scenarios;
 

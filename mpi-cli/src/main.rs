@@ -10,6 +10,7 @@ mod installation;
 mod launch;
 mod manuals;
 mod replay;
+mod rerun;
 mod run;
 mod simulate;
 mod status;

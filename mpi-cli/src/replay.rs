@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use fabric_trait::Rank;
+use fabric_trait::{FabricKind, Rank};
 use mpi_core::report::Verdict;
 use mpi_sim::{Findings, Program, Record, ScheduleFile, Subject};
 
+use crate::launch::Flags;
+use crate::rerun;
 use crate::simulate::{self, Telling};
 
 /// Runs a saved schedule again.
@@ -16,8 +18,8 @@ pub struct Args {
     /// A file written by `keel sim --save`
     file: PathBuf,
 
-    /// What carries messages
-    #[arg(long, default_value = "sim", value_parser = ["sim"])]
+    /// What carries messages. All but sim run a real job, which takes the launch flags
+    #[arg(long, default_value = "sim", value_parser = ["sim", "shm", "tcp", "verbs"])]
     fabric: String,
 
     /// Runs this rank under gdb, which also stops it where a failing job ends
@@ -34,6 +36,9 @@ pub struct Args {
     /// A command to run here in place of the saved one, as when the program has moved
     #[arg(value_name = "PROGRAM", last = true)]
     command: Vec<String>,
+
+    #[command(flatten)]
+    launch: Flags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -47,13 +52,28 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             "{:?} is the schedule of a Rust closure; name a program after `--`",
             args.file
         );
-        simulate(&args, &file)
+        let fabric = match args.fabric.as_str() {
+            "shm" => FabricKind::Shm,
+            "tcp" => FabricKind::Tcp,
+            "verbs" => FabricKind::Verbs,
+            _ => return simulate(&args, &file),
+        };
+        ensure!(
+            args.gdb.is_none() && !args.telling.needs_the_simulator(),
+            "--gdb, --html, --perfetto and --coverage need --fabric sim"
+        );
+        rerun::run(&file, &args.file, fabric, args.launch.clone(), args.telling.report.as_deref())
     })
 }
 
 fn simulate(args: &Args, file: &ScheduleFile) -> anyhow::Result<ExitCode> {
+    let section = &args.launch.section;
+    ensure!(
+        section.hosts.is_empty() && section.hostfile.is_none(),
+        "the simulator uses no hosts; add --fabric verbs or --fabric tcp"
+    );
     let mut launch = simulate::launch(&file.command, &file.folder)?;
-    (launch.input, launch.patience) = (file.input.clone(), args.telling.timeout);
+    (launch.input, launch.patience) = (file.input.clone(), args.telling.patience);
     if let Some(rank) = args.gdb {
         let ranks = file.schedule.ranks();
         ensure!(rank < ranks, "--gdb {rank} names no rank: the schedule has {ranks}");

@@ -57,7 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let misconfigured = |error| Report::new(Verdict::Misconfigured, format!("{error:#}"));
         let report = error.downcast().unwrap_or_else(misconfigured);
         eprintln!("{report}");
-        Ending { report, status: 1, notices: Vec::new() }
+        Ending { report, status: 1, notices: Vec::new(), marks: Vec::new() }
     });
     if let Some(mut file) = file {
         writeln!(file, "{}", serde_json::to_string_pretty(&ending)?).with_context(unwritable)?;

@@ -36,7 +36,7 @@ pub use host::{Host, Inbound, Pace, Turn};
 pub use lock::{BiasedLock, Guard};
 pub use process::{Engine, Helped, Process};
 pub use settings::{FabricChoice, Setting, Settings};
-pub use startup::{Start, ThreadLevel};
+pub use startup::{Parts, Start, ThreadLevel};
 pub use surroundings::ThisProcess;
 pub use window::{Window, WindowMemory};
 

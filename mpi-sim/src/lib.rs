@@ -15,6 +15,7 @@ mod outcome;
 mod program;
 mod rank;
 mod regressions;
+pub mod rerun;
 mod schedule;
 mod search;
 mod shrink;

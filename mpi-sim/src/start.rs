@@ -9,5 +9,5 @@ pub fn start(start: Start) -> Result<Arc<Process>, Report> {
     if let Some(socket) = crate::guest::socket() {
         return crate::guest::join(socket, start);
     }
-    Process::start(start)
+    crate::rerun::start(start).unwrap_or_else(|| Process::start(start))
 }

@@ -30,13 +30,24 @@ pub(crate) struct Hello {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     /// The first turn. With `fork`, a copy takes it, and the process waits for the next job.
-    Start { setup: Arc<Setup>, rank: u32, fork: bool, briefing: Briefing },
+    Start {
+        setup: Arc<Setup>,
+        rank: u32,
+        fork: bool,
+        briefing: Briefing,
+    },
     Resume(Briefing),
     Help(Briefing),
-    Read { unread: Vec<Notice>, place: Place, len: usize },
+    Read {
+        unread: Vec<Notice>,
+        place: Place,
+        len: usize,
+    },
     Examine,
     /// The job has ended. With `trap`, a debugger is to stop the rank first.
-    Quit { trap: bool },
+    Quit {
+        trap: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -46,6 +46,13 @@ enum Task {
         #[command(flatten)]
         build: Build,
     },
+    /// Runs every fault scenario on real hosts, as a test of their cards and network.
+    #[command(disable_help_flag = true)]
+    Accept {
+        /// Launch flags, such as `-hosts a,b`; `--help` lists what may come before them.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Compares a release build with the other MPI libraries.
     #[command(disable_help_flag = true)]
     Bench {
@@ -66,18 +73,26 @@ fn main() -> anyhow::Result<()> {
         Task::Dist { output, build } => {
             dist::run(&shell, &build, &path::absolute(output.unwrap_or(target().join("dist")))?)
         }
+        Task::Accept { arguments } => {
+            let keel = install_release(&shell)?.join("bin/keel");
+            cmd!(shell, "cargo build --release -p model-tests --features verbs --bin scenarios")
+                .run()?;
+            let scenarios = target().join("release/scenarios");
+            Ok(cmd!(shell, "{scenarios} accept --keel {keel} {arguments...}").run()?)
+        }
         Task::Bench { arguments } => {
-            let prefix = target().join("keel");
-            install::run(
-                &shell,
-                &Build { profile: "release".into(), without_verbs: false, no_build: false },
-                &prefix,
-            )?;
+            let prefix = install_release(&shell)?;
             cmd!(shell, "cargo build --quiet -p benches --bin benches").run()?;
             let benches = target().join("debug/benches");
             Ok(cmd!(shell, "{benches} --prefix {prefix} {arguments...}").run()?)
         }
     }
+}
+
+fn install_release(shell: &Shell) -> anyhow::Result<PathBuf> {
+    let build = Build { profile: "release".into(), without_verbs: false, no_build: false };
+    let prefix = target().join("keel");
+    install::run(shell, &build, &prefix).map(|()| prefix)
 }
 
 fn test(shell: &Shell, arguments: &[OsString]) -> anyhow::Result<()> {

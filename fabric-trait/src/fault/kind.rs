@@ -1,5 +1,6 @@
 //! The table of faults: their names for `--faults`, and which of them a job can survive.
 
+use crate::FabricKind;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
@@ -53,6 +54,20 @@ faults! {
     DeadPath "dead-path" false "RDMA between two hosts stops for good";
     DeadRank "dead-rank" false "A rank is killed";
     DeadHost "dead-host" false "A host stops answering for good";
+}
+
+impl FaultKind {
+    /// Whether a post on `path` can set off a fault of this kind.
+    pub fn can_hit(self, path: FabricKind) -> bool {
+        match self {
+            Self::SlowRank | Self::PausedRank | Self::DeadRank => true,
+            Self::PulledCable | Self::DeadHost | Self::SlowControl | Self::BrokenControl => {
+                path != FabricKind::Shm
+            }
+            Self::ConnectionReset => path == FabricKind::Tcp,
+            _ => path == FabricKind::Verbs,
+        }
+    }
 }
 
 impl fmt::Display for FaultKind {

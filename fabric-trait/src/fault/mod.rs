@@ -128,6 +128,20 @@ impl Effect {
         }
     }
 
+    /// Whether it happens to one post or link, and so cannot be there from the start of a job.
+    pub fn needs_a_post(self) -> bool {
+        matches!(
+            self,
+            Self::RetryExceeded { .. }
+                | Self::LostCompletion
+                | Self::LostReceive
+                | Self::LateCompletion { .. }
+                | Self::Overrun
+                | Self::CreditStarvation { .. }
+                | Self::ConnectionReset
+        )
+    }
+
     pub fn kind(self) -> FaultKind {
         match self {
             Self::PortFlap { span: Span::Forever }

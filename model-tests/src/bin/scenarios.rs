@@ -1,14 +1,15 @@
 //! Runs the scenarios and generated programs outside `cargo test`.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
 use indicatif::ProgressBar;
+use model_tests::acceptance::{Acceptance, played_by_this_program};
 use model_tests::generated::program::Program;
 use model_tests::generated::{Generator, play};
 use model_tests::scenarios::{self, Scenario};
 use mpi_core::Bug;
-use mpi_sim::{Findings, Outcome, Record, ScheduleFile};
-use std::path::{Path, PathBuf};
+use mpi_sim::Findings;
+use std::path::PathBuf;
 
 /// Keel's protocol tests, as real jobs and as long searches.
 #[derive(Parser)]
@@ -19,6 +20,8 @@ enum Command {
     Run { name: String },
     /// Simulates a scenario, and writes its schedule for `keel replay`
     Save { name: String, file: PathBuf },
+    /// Replays every scenario on real hosts. `cargo xtask accept` builds and runs this
+    Accept(Acceptance),
     /// Is one rank of a generated program. A schedule file holds this command
     Play { json: String },
     /// Simulates generated programs until one fails, and prints what they reached
@@ -51,12 +54,8 @@ fn main() -> Result<()> {
                 false => Err(keel::Error::other(format!("{name} needs {ranks} ranks"))),
             })?;
         }
-        Command::Save { name, file } => {
-            let scenario = find(&name)?;
-            let outcome = scenario.simulate(Record::Everything);
-            scenario.judge(&outcome).map_err(|why| anyhow!(why))?;
-            save(&outcome, ["run".into(), name], &file)?;
-        }
+        Command::Save { name, file } => find(&name)?.schedule_file()?.write(file)?,
+        Command::Accept(acceptance) => acceptance.run()?,
         Command::Play { json } => {
             let program: Program = serde_json::from_str(&json).context("reading the program")?;
             keel::run(|world| play(&program, world, None))?;
@@ -91,18 +90,12 @@ fn search(first: u64, seeds: u64, plant: Option<Bug>, file: Option<PathBuf>) -> 
         let (program, outcome) = generator.shrink(seed);
         let json = serde_json::to_string(&program)?;
         eprintln!("{}\n  {}\n  {json}", outcome.report, outcome.schedule.describe().join("\n  "));
-        file.map_or(Ok(()), |file| save(&outcome, ["play".into(), json], &file))?;
+        if let Some(file) = file {
+            played_by_this_program(&outcome, ["play".into(), json])?.write(file)?;
+        }
         bail!("seed {seed} failed");
     }
     print!("{}", findings.coverage);
     println!("{} seeds, no failure, digest {:016x}", findings.schedules, findings.digest);
     Ok(())
-}
-
-fn save(outcome: &Outcome, arguments: [String; 2], path: &Path) -> Result<()> {
-    let mut file = ScheduleFile::new(outcome);
-    let program = std::env::current_exe()?.to_string_lossy().into_owned();
-    file.command = [program].into_iter().chain(arguments).collect();
-    file.folder = std::env::current_dir()?;
-    Ok(file.write(path)?)
 }

@@ -46,6 +46,9 @@ pub struct Ending {
     pub status: u8,
     /// The first warnings, stalls and survived faults.
     pub notices: Vec<Report>,
+    /// What the ranks of a replay told of its faults and choices.
+    #[serde(skip)]
+    pub marks: Vec<mpi_sim::rerun::Mark>,
 }
 
 /// A job that is ready to start.
@@ -111,6 +114,16 @@ impl Job {
         let folder = section.wdir.as_ref().map_or(here.clone(), |folder| here.join(folder));
         let variables = environment::pairs(&section.env)?;
         self.programs.push(Program { ranks, command, folder: folder.into(), variables });
+        Ok(())
+    }
+
+    /// Places the first program anew, with one rank for each of `hosts`. Those count round and
+    /// round the hosts that have ranks now.
+    pub fn arrange(&mut self, hosts: &[u32]) -> anyhow::Result<()> {
+        let names = std::mem::take(&mut self.placement).hosts;
+        let slot =
+            |&host: &u32| Slots { host: names[host as usize % names.len()].clone(), count: 1 };
+        self.programs[0].ranks = self.placement.place(hosts.iter().map(slot).collect(), None)?;
         Ok(())
     }
 

@@ -115,7 +115,7 @@ fn simulate(args: &Args) -> anyhow::Result<ExitCode> {
     let folder = std::env::current_dir().context("cannot find the current folder")?;
     let mut launch = launch(&args.command, &folder)?;
     launch.input = args.input.as_ref().map(|input| folder.join(input));
-    (launch.forks, launch.patience) = (!args.no_fork, args.telling.timeout);
+    (launch.forks, launch.patience) = (!args.no_fork, args.telling.patience);
     let first = args.seed.unwrap_or(args.first_seed);
     let unbounded = args.budget.map(|_| u64::MAX);
     let seeds = args.seed.map(|_| 1).or(args.seeds).or(unbounded).unwrap_or(USUAL_SEEDS);

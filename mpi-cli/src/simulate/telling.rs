@@ -35,7 +35,7 @@ pub struct Telling {
 
     /// Gives a run up once no rank has got further for this much real time
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
-    pub timeout: Duration,
+    pub patience: Duration,
 }
 
 /// The JSON of `--report`.
@@ -64,6 +64,10 @@ pub fn explain(failure: &Outcome) -> Report {
 }
 
 impl Telling {
+    pub fn needs_the_simulator(&self) -> bool {
+        self.html.is_some() || self.perfetto.is_some() || self.coverage
+    }
+
     /// Does `work`, but first makes sure of the files' folders, since a bad path must not come to
     /// light after hours. An error becomes the verdict `misconfigured`.
     pub fn guard(

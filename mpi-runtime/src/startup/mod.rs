@@ -20,10 +20,11 @@ use socket2::Socket;
 use crate::control::handshake::Secret;
 use crate::control::{Identity, Switchboard};
 use crate::helper::{Helper, Lookout, Mailroom};
+use crate::placement::Placement;
 use crate::pmi::{Launch, Launcher, Pmi1, detect};
 use crate::real_host::RealHost;
 use crate::uplink::{Uplink, print};
-use crate::{Backend, Engine, Process, Settings, ThisProcess, descriptors};
+use crate::{Backend, Engine, Host, Process, Settings, ThisProcess, descriptors};
 use card::{Build, Card, Neighbourly, Terms};
 use cores::Cores;
 use listeners::Listeners;
@@ -47,18 +48,27 @@ pub struct Start {
     pub thread_level: ThreadLevel,
 }
 
+/// What a rank is about to be made of.
+pub struct Parts {
+    pub config: Config,
+    pub fabrics: Vec<Backend>,
+    pub host: Box<dyn Host>,
+}
+
 impl Process {
     /// Joins the job that this process was launched into, or makes a job of one.
     ///
     /// On an error the user has been told and the launcher is ending the job.
     pub fn start(start: Start) -> Result<Arc<Self>, Report> {
-        Self::start_with(start, |_, fabrics| fabrics)
+        Self::start_with(start, None, Ok)
     }
 
     /// As [`Process::start`], with a say in what the engine is made of. A replay uses it.
+    /// `hosts` gives each rank's host, and may split a real host into several.
     pub fn start_with(
         start: Start,
-        adjust: impl FnOnce(&mut Config, Vec<Backend>) -> Vec<Backend>,
+        hosts: Option<&[u32]>,
+        adjust: impl FnOnce(Parts) -> Result<Parts, Report>,
     ) -> Result<Arc<Self>, Report> {
         let settings = Settings::from_env();
         let in_force = settings.clone().unwrap_or_default();
@@ -67,7 +77,7 @@ impl Process {
         let greeting = uplink.ask(|launcher| launcher.greet().map(Some));
         let joined = greeting.map_err(|error| phases.launcher_failed(error)).and_then(|job| {
             let job = job.unwrap_or_else(|| format!("alone-{}", std::process::id()));
-            join(&phases, job, &settings?, start, adjust)
+            join(&phases, job, &settings?, start, hosts, adjust)
         });
         joined.inspect_err(|report| {
             uplink.tell(report);
@@ -114,7 +124,8 @@ fn join(
     job: String,
     settings: &Settings,
     start: Start,
-    adjust: impl FnOnce(&mut Config, Vec<Backend>) -> Vec<Backend>,
+    hosts: Option<&[u32]>,
+    adjust: impl FnOnce(Parts) -> Result<Parts, Report>,
 ) -> Result<Arc<Process>, Report> {
     let uplink = phases.uplink;
     let (rank, size) = (uplink.rank, uplink.size);
@@ -123,7 +134,8 @@ fn join(
     }
 
     phases.enter(Phase::Placement);
-    let placement = phases.find_placement()?;
+    let given = hosts.filter(|hosts| hosts.len() == size as usize).map(Placement::from_hosts);
+    let placement = given.map_or_else(|| phases.find_placement(), Ok)?;
     let (neighbours, leaders) = (placement.neighbours_of(rank), placement.leaders());
 
     phases.enter(Phase::Fabrics);
@@ -161,8 +173,7 @@ fn join(
         fabrics.network.insert(0, Backend::Shm(Box::new(shm)));
     }
 
-    let mut config = configure(rank, size, settings);
-    let fabrics = adjust(&mut config, fabrics.network);
+    let (config, fabrics) = (configure(rank, size, settings), fabrics.network);
     for fabric in &fabrics {
         phases.narrate(|| format!("has {}: {}", fabric.profile().kind, fabric.describe()));
     }
@@ -173,12 +184,13 @@ fn join(
     let mailroom = Mailroom::new(&switchboard).map_err(|error| phases.failed(error))?;
     let crowded = settings.oversubscribed.unwrap_or(crowded);
     let host = RealHost::new(uplink.clone(), mailroom.clone(), &fabrics, settings, crowded);
+    let Parts { config, fabrics, host } = adjust(Parts { config, fabrics, host: Box::new(host) })?;
     let mut engine = Engine::new(config, fabrics);
     let thread_multiple = start.thread_level == ThreadLevel::Multiple;
     engine.set_surroundings(Box::new(ThisProcess::new(uplink.host.clone(), thread_multiple)));
     let lookout = Lookout::new(uplink.clone(), &placement, settings);
     engine.set_placement(move |rank| placement.host_of(rank));
-    let process = Process::new(engine, Box::new(host));
+    let process = Process::new(engine, host);
     let helper = Helper::spawn(process.clone(), switchboard, mailroom.clone(), lookout);
     helper.map_err(|error| phases.failed(format!("starting the helper thread: {error}")))?;
 

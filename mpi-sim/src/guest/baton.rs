@@ -168,13 +168,15 @@ impl Guest {
         let guest = self.clone();
         // The thread inherits the mask, so there is no moment at which it could take a signal.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = std::thread::Builder::new().name(USHER.to_owned()).spawn(move || guest.usher());
+        let thread =
+            std::thread::Builder::new().name(USHER.to_owned()).spawn(move || guest.usher());
         mask.thread_set_mask()?;
         thread.map(drop)
     }
 
     fn usher(&self) {
-        let computed = || ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(Duration::ZERO, Into::into);
+        let computed =
+            || ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(Duration::ZERO, Into::into);
         let mut table = self.table();
         table.usher = Some(tasks::me());
         self.passed.notify_all();
@@ -194,8 +196,12 @@ impl Guest {
             table = self.table();
             slept += if is_asleep { interval } else { Duration::ZERO };
             let has_overstayed = match is_wanted {
-                true => is_asleep || computed() - computed_before > LONGEST_COMPUTATION_WITH_THREADS,
-                false => slept > LONGEST_SLEEP || computed() - computed_before > LONGEST_COMPUTATION,
+                true => {
+                    is_asleep || computed() - computed_before > LONGEST_COMPUTATION_WITH_THREADS
+                }
+                false => {
+                    slept > LONGEST_SLEEP || computed() - computed_before > LONGEST_COMPUTATION
+                }
             };
             if has_overstayed && seen == Some((table.holder, table.activity)) && !table.has_left {
                 self.station.note(|done| done.inexact = true);

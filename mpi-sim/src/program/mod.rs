@@ -132,7 +132,12 @@ impl Ranks for Processes {
         let order = if process.stage == Stage::Unstarted {
             let greeted = process.greet(self.patience);
             let fork = greeted.map_err(|failure| self.fail(rank, Stage::Unstarted, failure));
-            Order::Start { setup: self.setup.clone(), rank: rank.0, fork: fork == Ok(true), briefing }
+            Order::Start {
+                setup: self.setup.clone(),
+                rank: rank.0,
+                fork: fork == Ok(true),
+                briefing,
+            }
         } else {
             Order::Resume(briefing)
         };

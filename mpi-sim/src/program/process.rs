@@ -229,7 +229,8 @@ impl Failure {
         match (status.signal(), status.code().unwrap_or(1)) {
             (Some(number), _) => {
                 let name = Signal::try_from(number).map(|signal| format!(" ({signal})"));
-                let what = format!("was killed by signal {number}{}{when}", name.unwrap_or_default());
+                let what =
+                    format!("was killed by signal {number}{}{when}", name.unwrap_or_default());
                 (report(Verdict::RankFailed, what), 128 + number as u8)
             }
             (None, 0) if stage == Stage::Unstarted => {
@@ -238,7 +239,10 @@ impl Failure {
             }
             (None, code) => {
                 let when = if when.is_empty() { " without calling MPI_Finalize" } else { when };
-                (report(Verdict::RankFailed, format!("exited with status {code}{when}")), code as u8)
+                (
+                    report(Verdict::RankFailed, format!("exited with status {code}{when}")),
+                    code as u8,
+                )
             }
         }
     }

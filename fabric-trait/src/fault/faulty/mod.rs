@@ -7,7 +7,7 @@ mod incoming;
 mod link;
 mod outgoing;
 
-use super::{Effect, Fault};
+use super::{Effect, Fault, FaultKind};
 use crate::{
     Access, Endpoint, Event, Fabric, FabricError, Frame, Full, PeerMap, Profile, Rank, Region,
     Transfer, Work,
@@ -64,7 +64,10 @@ impl<F: Fabric> Faulty<F> {
             profile.frame_size -= PREFIX;
             profile.inline_size = profile.inline_size.saturating_sub(PREFIX);
         }
-        let waiting = (0..plan.len()).filter(|fault| plan[*fault].from == me).collect();
+        let can_have =
+            |fault: Fault| !profile.lossless || fault.effect.kind().can_hit(profile.kind);
+        let waiting =
+            (0..plan.len()).filter(|&at| plan[at].from == me && can_have(plan[at])).collect();
         Self {
             inner,
             profile,
@@ -82,11 +85,31 @@ impl<F: Fabric> Faulty<F> {
         }
     }
 
-    /// Keeps frames and transfers to the sizes under which the plan was made.
-    pub fn limited_to(mut self, frame_size: usize, max_transfer: usize) -> Self {
-        self.profile.frame_size = self.profile.frame_size.min(frame_size);
-        self.profile.inline_size = self.profile.inline_size.min(frame_size);
-        self.profile.max_transfer = self.profile.max_transfer.min(max_transfer);
+    /// Leaves the other kinds of fault to the rank's other fabrics.
+    pub fn only(mut self, is_for_this_fabric: impl Fn(FaultKind) -> bool) -> Self {
+        self.waiting.retain(|&fault| is_for_this_fabric(self.plan[fault].effect.kind()));
+        self
+    }
+
+    /// Keeps frames, transfers and queues to the sizes under which the plan was made.
+    pub fn limited_to(mut self, simulated: Profile) -> Self {
+        let own = &mut self.profile;
+        own.frame_size = own.frame_size.min(simulated.frame_size);
+        own.inline_size = own.inline_size.min(simulated.frame_size);
+        own.max_transfer = own.max_transfer.min(simulated.max_transfer);
+        own.send_queue = own.send_queue.min(simulated.send_queue);
+        own.receive_slots = own.receive_slots.min(simulated.receive_slots);
+        own.mtu = own.mtu.min(simulated.mtu);
+        self
+    }
+
+    /// Sets off the faults that are there from the start of the job.
+    pub fn started(mut self) -> Self {
+        let plan = &self.plan;
+        let stands = |at: &mut usize| plan[*at].at.is_none() && !plan[*at].effect.needs_a_post();
+        for fault in self.waiting.extract_if(.., stands).collect::<Vec<_>>() {
+            self.set_off(fault);
+        }
         self
     }
 

@@ -2,7 +2,7 @@
 
 use super::link::{Lasting, Load, OWN_WORK, Post, Prefix, Ready, State};
 use super::{Faulty, Origin};
-use crate::fault::Effect;
+use crate::fault::{Effect, Fault};
 use crate::{Fabric, FabricKind, Full, LinkError, Rank, Work};
 
 /// How long a card retries before RETRY_EXC, and before RNR_RETRY_EXC.
@@ -23,46 +23,43 @@ impl<F: Fabric> Faulty<F> {
 
     /// Sets off the faults at this post, and returns one that dooms it.
     pub(super) fn set_off_faults(&mut self, peer: Rank, work: Work) -> Option<usize> {
-        let (plan, lossless) = (&self.plan, self.profile.lossless);
+        let plan = &self.plan;
         let here = |fault: &mut usize| {
-            let fault = plan[*fault];
-            let of_rank = matches!(
-                fault.effect,
-                Effect::SlowRank { .. } | Effect::PausedRank { .. } | Effect::DeadRank
-            );
-            fault.to == peer && fault.at.is_none_or(|at| at == work.label) && (of_rank || !lossless)
+            plan[*fault].to == peer && plan[*fault].at.is_none_or(|at| at == work.label)
         };
         let faults: Vec<_> = self.waiting.extract_if(.., here).collect();
-        let mut doom = None;
-        for fault in faults {
-            let effect = self.plan[fault].effect;
-            match effect {
-                Effect::RetryExceeded { .. } | Effect::ConnectionReset => doom = Some(fault),
-                Effect::LostCompletion => self.link(peer).losing.push((fault, None)),
-                Effect::LostReceive | Effect::CreditStarvation { .. } => {
-                    self.link(peer).backlog.push_back(Post::own(Prefix::Play(fault)));
-                }
-                Effect::Overrun => self.overrun(fault),
-                Effect::FailedRegistration { count } => self.refusals = (count, fault),
-                Effect::LateCompletion { .. }
-                | Effect::ReceiverNotReady { .. }
-                | Effect::PortFlap { .. }
-                | Effect::Outage { .. }
-                | Effect::Partition { .. }
-                | Effect::Loss { .. }
-                | Effect::LargeFramesDropped { .. } => self.begin(fault, peer),
-                Effect::PulledCable { .. } | Effect::DeadHost => {
-                    self.begin(fault, peer);
-                    self.witness.set_off(fault, effect);
-                }
-                Effect::SlowRank { .. }
-                | Effect::PausedRank { .. }
-                | Effect::DeadRank
-                | Effect::SlowControl { .. }
-                | Effect::BrokenControl { .. } => self.witness.set_off(fault, effect),
+        faults.into_iter().filter(|&fault| self.set_off(fault)).last()
+    }
+
+    /// Returns whether the fault dooms the post that it is at.
+    pub(super) fn set_off(&mut self, fault: usize) -> bool {
+        let Fault { to: peer, effect, .. } = self.plan[fault];
+        match effect {
+            Effect::RetryExceeded { .. } | Effect::ConnectionReset => return true,
+            Effect::LostCompletion => self.link(peer).losing.push((fault, None)),
+            Effect::LostReceive | Effect::CreditStarvation { .. } => {
+                self.link(peer).backlog.push_back(Post::own(Prefix::Play(fault)));
             }
+            Effect::Overrun => self.overrun(fault),
+            Effect::FailedRegistration { count } => self.refusals = (count, fault),
+            Effect::LateCompletion { .. }
+            | Effect::ReceiverNotReady { .. }
+            | Effect::PortFlap { .. }
+            | Effect::Outage { .. }
+            | Effect::Partition { .. }
+            | Effect::Loss { .. }
+            | Effect::LargeFramesDropped { .. } => self.begin(fault, peer),
+            Effect::PulledCable { .. } | Effect::DeadHost => {
+                self.begin(fault, peer);
+                self.witness.set_off(fault, effect);
+            }
+            Effect::SlowRank { .. }
+            | Effect::PausedRank { .. }
+            | Effect::DeadRank
+            | Effect::SlowControl { .. }
+            | Effect::BrokenControl { .. } => self.witness.set_off(fault, effect),
         }
-        doom
+        false
     }
 
     pub(super) fn begin(&mut self, fault: usize, peer: Rank) {

@@ -15,7 +15,7 @@ use std::{env, fs};
 const INSIDE: &str = "JOB_TESTS_INSIDE_LAB";
 const PROGRAMS: [&str; 3] =
     ["examples/checked_traffic.c", "examples/threads_large.c", "job-tests/programs/steady.c"];
-const SECONDS_PER_TEST: usize = 300;
+const SECONDS_PER_TEST: usize = 800;
 const MARK: &str = "@lab ";
 
 /// Runs `test` on the lab's first host.
@@ -25,7 +25,7 @@ pub fn in_lab(test: impl FnOnce()) {
         return test();
     }
     if !lab().is_file() {
-        return skip("there is no RoCE lab; KEEL_LAB names its command");
+        return skip("there is no RoCE lab; JOB_TESTS_LAB names its command");
     }
     if have(&["qemu-system-x86_64", "dropbear", "busybox", "cpio", "ssh"]) {
         let name = std::thread::current().name().expect("a test's thread has its name").to_owned();
@@ -53,7 +53,7 @@ fn has_device() -> bool {
 
 fn lab() -> PathBuf {
     let beside_checkout = || repository().join("../shared/tools/roce-lab");
-    env::var_os("KEEL_LAB").map_or_else(beside_checkout, PathBuf::from)
+    env::var_os("JOB_TESTS_LAB").map_or_else(beside_checkout, PathBuf::from)
 }
 
 struct Results {
@@ -68,6 +68,7 @@ fn boot() -> Results {
     for program in PROGRAMS.map(compile) {
         fs::copy(&program, folder.path().join(program.file_name().unwrap())).unwrap();
     }
+    super::replay::hunt_planted_bugs(folder.path());
     let script = folder.path().join("script");
     let body = r#"
         for test in $tests; do

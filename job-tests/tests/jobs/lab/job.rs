@@ -53,7 +53,10 @@ impl Steady {
 
 /// Prints what Keel said, for `--nocapture`.
 pub fn shown(outcome: Outcome) -> Outcome {
-    let said = outcome.stderr.lines().filter(|line| !line.contains(": phase "));
+    let said = outcome
+        .stderr
+        .lines()
+        .filter(|line| !line.contains(": phase ") && !line.starts_with("keel: ["));
     said.filter(|line| !line.contains(": counters {")).for_each(|line| println!("{line}"));
     println!("{:?} after {:.1?}", counters(&outcome), outcome.elapsed);
     outcome

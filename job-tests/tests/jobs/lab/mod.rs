@@ -6,5 +6,6 @@ mod card;
 mod field;
 mod job;
 mod network;
+mod replay;
 mod settings;
 mod short_cuts;

@@ -80,6 +80,7 @@ struct Supervisor {
     reader: Sender<()>,
     failure: Option<Failure>,
     notices: Vec<Report>,
+    marks: Vec<mpi_sim::rerun::Mark>,
     said: HashSet<String>,
     all_on_keel: bool,
     owed_flushes: u32,
@@ -120,6 +121,7 @@ pub fn run(plan: Plan, options: Options) -> anyhow::Result<Ending> {
         reader: console::start_reader(sender)?,
         failure: None,
         notices: Vec::new(),
+        marks: Vec::new(),
         said: HashSet::new(),
         all_on_keel: true,
         owed_flushes: 0,
@@ -158,7 +160,7 @@ impl Supervisor {
             Some(Failure { report, status }) => (report, status.unwrap_or(1)),
             None => (words::finished(&self.plan), 0),
         };
-        Ending { report, status, notices: self.notices }
+        Ending { report, status, notices: self.notices, marks: self.marks }
     }
 
     fn on_input(&mut self, input: Input) {

@@ -35,7 +35,10 @@ impl Supervisor {
                 trace(self, "finalize", "is done with MPI");
             }
             News::Reported(report) if report.verdict.ends_job() => self.accuse(report, None),
-            News::Reported(report) => self.notice(report),
+            News::Reported(report) => match mpi_sim::rerun::Mark::in_report(&report) {
+                Some(mark) => self.marks.push(mark),
+                None => self.notice(report),
+            },
             News::Aborted { code } => {
                 // A job that was aborted never passes for one that finished.
                 let status = if code as u8 == 0 { 1 } else { code as u8 };

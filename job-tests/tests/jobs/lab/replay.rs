@@ -1,0 +1,64 @@
+//! Simulated schedules, run again on real verbs.
+
+use super::boot::{in_lab, program};
+use crate::rerun::{replay, scenarios};
+use job_tests::{Outcome, Run, keel};
+use serde_json::Value;
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+const ON_THE_LAB: &str = "--fabric verbs -hosts node0,node1";
+const BUGS: [&str; 3] = ["keep-duplicates", "no-replay", "read-not-repeated"];
+
+/// Finds and shrinks a failure of each bug, outside the lab, where that is quick.
+pub fn hunt_planted_bugs(folder: &Path) {
+    for bug in BUGS {
+        let mut search = scenarios();
+        search.args(["search", "--plant", bug, "--save"]).arg(folder.join(bug)).run().fails();
+    }
+}
+
+fn accept(selection: &[&str]) -> Outcome {
+    let mut command = scenarios();
+    command.args(["accept", "--folder", "/var/tmp/accept", "--keel"]).arg(keel().get_program());
+    command.args(selection).args(["-hosts", "node0,node1"]);
+    let outcome = command.start().finish_within(Duration::from_secs(1500));
+    print!("{}", outcome.stdout);
+    let logs = outcome.stdout.lines().filter_map(|line| line.split_once("; see "));
+    logs.for_each(|(_, log)| print!("{}", fs::read_to_string(log).unwrap()));
+    outcome.succeeds()
+}
+
+#[test]
+fn the_devices_retry_exc_and_a_lost_completion_are_survived_where_the_simulator_had_them() {
+    in_lab(|| {
+        let outcome = accept(&["--only", "retry-exc-delivered,lost-completion-send-eager-56"]);
+        outcome.stdout_has("device").stdout_has("emulated").stdout_has("all 2 scenarios");
+    });
+}
+
+/// The lab takes about a millisecond for each message.
+#[test]
+#[ignore = "long"]
+fn every_scenario_but_the_longest_floods_passes() {
+    in_lab(|| drop(accept(&["--skip", "flood-of-100000"])));
+}
+
+#[test]
+#[ignore = "long"]
+fn planted_bugs_fail_again_and_pass_once_unplanted() {
+    in_lab(|| {
+        for bug in BUGS {
+            let planted = replay(&program(bug), &format!("{ON_THE_LAB} --timeout 30"));
+            println!("{bug}, planted:\n{}", planted.stderr);
+            planted.fails().stderr_has("the job failed on verbs").stderr_lacks("missed");
+
+            let mut file: Value = serde_json::from_slice(&fs::read(program(bug)).unwrap()).unwrap();
+            (file["schedule"]["config"]["planted"], file["verdict"]) = (Value::Null, "ok".into());
+            let mended = Path::new("/var/tmp").join(bug);
+            fs::write(&mended, file.to_string()).unwrap();
+            println!("{bug}, unplanted:\n{}", replay(&mended, ON_THE_LAB).succeeds().stderr);
+        }
+    });
+}

@@ -1,0 +1,85 @@
+//! `keel replay` on the real fabrics that every host has. `lab/replay.rs` has verbs.
+
+use job_tests::{Outcome, Run, compile, keel, repository, scratch};
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+/// The program in `model-tests` that saves, and is a rank of, each scenario.
+pub fn scenarios() -> Command {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        let program = env::current_exe().unwrap().parent().unwrap().with_file_name("scenarios");
+        // Whoever names an installed Keel has built everything.
+        if env::var_os("JOB_TESTS_PREFIX").is_none() || !program.exists() {
+            let build = "build -p model-tests --features verbs --bin scenarios".split(' ');
+            let built = Command::new("cargo").args(build).current_dir(repository()).status();
+            assert!(built.unwrap().success());
+        }
+        program
+    });
+    Command::new(&*PROGRAM)
+}
+
+pub fn replay(file: &Path, flags: &str) -> Outcome {
+    keel().arg("replay").arg(file).args(flags.split(' ')).run()
+}
+
+fn saved(name: &str, folder: &Path) -> PathBuf {
+    let file = folder.join(name);
+    scenarios().args(["save", name]).arg(&file).run().succeeds();
+    file
+}
+
+#[test]
+fn a_hang_that_the_simulator_found_hangs_a_real_job_and_is_proved_there() {
+    let (folder, program) = (scratch(), compile("examples/wildcard_race.c"));
+    let file = folder.path().join("hang");
+    let search = ["sim", "-n", "3", "--faults", "none", "--save"];
+    keel().args(search).arg(&file).arg(program).run().fails().stderr_has("keel: deadlock:");
+    for fabric in ["shm", "tcp"] {
+        let outcome = replay(&file, &format!("--fabric {fabric}")).fails();
+        outcome.stderr_has(&format!("deadlock: the job failed on {fabric} with the verdict"));
+    }
+}
+
+#[test]
+fn a_cards_fault_is_emulated_on_tcp_and_its_miss_on_shared_memory_does_not_pass() {
+    let folder = scratch();
+    let (file, report) = (saved("retry-exc-delivered", folder.path()), folder.path().join("json"));
+    replay(&file, "--fabric tcp").succeeds().stderr_has("emulated: retry-exc (delivered");
+
+    let mut command = keel();
+    command.arg("replay").arg(&file).args(["--fabric", "shm", "--report"]).arg(&report);
+    command.run().fails().stderr_has("keel: diverged:").stderr_has("missed: retry-exc");
+    let json: Value = serde_json::from_slice(&fs::read(report).unwrap()).unwrap();
+    assert_eq!((&json["verdict"], &json["marks"][0]), (&"diverged".into(), &"missed".into()));
+    assert_eq!((&json["faults"]["retry-exc"], &json["job"]["verdict"]), (&0.into(), &"ok".into()));
+}
+
+#[test]
+fn flags_that_contradict_the_schedule_or_the_fabric_are_refused() {
+    let folder = scratch();
+    let file = saved("overrun", folder.path());
+    for (flags, words) in [
+        ("--fabric tcp -n 3", "the schedule is for 2 ranks"),
+        ("--fabric tcp --coverage", "need --fabric sim"),
+        ("-hosts a,b", "the simulator uses no hosts"),
+        ("--fabric verbs -genv KEEL_DEVICE absent", "no device absent"),
+    ] {
+        replay(&file, flags).fails().stderr_has("keel: misconfigured:").stderr_has(words);
+    }
+}
+
+#[test]
+fn the_acceptance_test_passes_scenarios_only_where_their_faults_fire() {
+    let folder = scratch();
+    let accept = |fabric| {
+        let mut command = scenarios();
+        command.args(["accept", "--only", "lost-receive,dead-rank", "--fabric", fabric, "--keel"]);
+        command.arg(keel().get_program()).arg("--folder").arg(folder.path()).run()
+    };
+    accept("tcp").succeeds().stdout_has("all 2 scenarios passed");
+    accept("shm").fails().stdout_has("FAIL  lost-receive").stdout_has("pass  dead-rank");
+}

@@ -1,0 +1,105 @@
+//! A saved schedule on real fabrics: the same faults at the same logical places, the same
+//! thresholds and the same choices. The timing is the machine's own.
+//!
+//! `keel replay` puts [`variables`] in each rank's environment. Ranks send [`Mark`]s back through
+//! the launcher as things happen, and [`judge`] holds those against the schedule.
+
+mod host;
+mod marks;
+mod witness;
+
+pub use marks::{Judgement, Mark, judge};
+
+use crate::{Schedule, ScheduleFile};
+use fabric_trait::fault::Faulty;
+use fabric_trait::{Fabric, FabricKind};
+use host::FaultyHost;
+use mpi_core::report::{Report, Verdict};
+use mpi_runtime::{Backend, Parts, Process, Start};
+use rustc_hash::FxHashMap;
+use std::path::Path;
+use std::sync::Arc;
+use witness::{Forcer, Scene};
+
+const FABRIC: &str = "KEEL_INTERNAL_REPLAY_FABRIC";
+/// The schedule as JSON, or else the path of its file.
+const SCHEDULE: &str = "KEEL_INTERNAL_REPLAY";
+/// Linux allows a variable 128 KiB.
+const LONGEST_VARIABLE: usize = 100_000;
+
+/// What makes a rank follow `schedule`, which was read from `path`. Only for a very long one must
+/// the other hosts be able to read that file.
+pub fn variables(
+    schedule: &Schedule,
+    path: &Path,
+    fabric: FabricKind,
+) -> [(&'static str, String); 3] {
+    let json = serde_json::to_string(schedule).ok().filter(|json| json.len() <= LONGEST_VARIABLE);
+    let path = std::path::absolute(path).unwrap_or(path.into()).to_string_lossy().into_owned();
+    let may_fall_back = fabric == FabricKind::Verbs && schedule.paths.verbs && schedule.paths.tcp;
+    [
+        (SCHEDULE, json.unwrap_or(path)),
+        (FABRIC, fabric.to_string()),
+        ("KEEL_FABRIC", if may_fall_back { "auto".into() } else { fabric.to_string() }),
+    ]
+}
+
+/// The host of each rank, numbered in order of appearance. Several may share a real host, and
+/// their ranks then use the network between them all the same.
+pub fn hosts(schedule: &Schedule, fabric: FabricKind) -> Vec<u32> {
+    let mut numbers = FxHashMap::default();
+    let is_one_host = schedule.placement.iter().all(|&host| host == schedule.placement[0]);
+    let number = |(rank, &host): (u32, &u32)| {
+        let next = numbers.len() as u32;
+        match fabric {
+            FabricKind::Shm => 0,
+            // A real job on one host would open no card.
+            FabricKind::Verbs if is_one_host && !schedule.paths.shm => rank,
+            _ => *numbers.entry(host).or_insert(next),
+        }
+    };
+    (0..).zip(&schedule.placement).map(number).collect()
+}
+
+/// Starts this rank under its schedule, if it was launched by `keel replay`.
+pub(crate) fn start(start: Start) -> Option<Result<Arc<Process>, Report>> {
+    let fabric = serde_json::from_value(std::env::var(FABRIC).ok()?.into()).ok()?;
+    let text = std::env::var(SCHEDULE).ok()?;
+    let read = serde_json::from_str(&text).or_else(|_| Ok(ScheduleFile::read(&text)?.schedule));
+    Some(match read {
+        Ok(schedule) => follow(start, &schedule, fabric),
+        Err(report) => Process::start_with(start, None, |_| Err(report)),
+    })
+}
+
+fn follow(start: Start, schedule: &Schedule, fabric: FabricKind) -> Result<Arc<Process>, Report> {
+    let (hosts, mut stage) = (hosts(schedule, fabric), None);
+    let process = Process::start_with(start, Some(&hosts), |Parts { config, fabrics, host }| {
+        let kind = |backend: &Backend| backend.profile().kind;
+        if hosts.iter().any(|&host| host > 0) && !fabrics.iter().any(|it| kind(it) == fabric) {
+            let summary = format!("{} has no {fabric} fabric to replay on", host.name());
+            return Err(Report::new(Verdict::Misconfigured, summary)
+                .advice("`keel doctor` checks the host, and `--fabric tcp` needs no card."));
+        }
+        let config = schedule.config_of(config.rank);
+        let scene = stage.insert(Scene::new(host, &config, &schedule.faults));
+        let is_used = |it: &Backend| {
+            kind(it) != FabricKind::Shm || fabric == FabricKind::Shm || schedule.paths.shm
+        };
+        let wrap = |backend: Backend| {
+            // The fabric that was asked for stands in for the card too.
+            let (own, witness) = (kind(&backend), Box::new(scene.clone()));
+            let card =
+                if own == fabric && own == FabricKind::Tcp { FabricKind::Verbs } else { own };
+            let faulty = Faulty::new(backend, config.rank, schedule.faults.clone(), witness)
+                .only(|fault| fault.can_hit(own) || fault.can_hit(card))
+                .limited_to(schedule.hardware.profile(own));
+            Backend::Boxed(Box::new(faulty.started()))
+        };
+        let fabrics = fabrics.into_iter().filter(is_used).map(wrap).collect();
+        Ok(Parts { config, fabrics, host: Box::new(FaultyHost(scene.clone())) })
+    })?;
+    let forcer = Forcer::new(schedule, process.rank(), stage.expect("the parts were adjusted"));
+    process.enter("MPI_Init").set_schedule(Box::new(forcer));
+    Ok(process)
+}

@@ -1,0 +1,136 @@
+//! One rank's part in a rerun: the faults of the rank itself, and telling what has happened.
+
+use super::Mark;
+use crate::{Decision, Schedule};
+use fabric_trait::Rank;
+use fabric_trait::fault::{Effect, Fault, Origin, Witness};
+use mpi_core::{Choice, Config, ControlMessage, Event};
+use mpi_runtime::{Host, Inbound};
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// For a mark to reach the launcher before the rank that sent it is killed.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Scene {
+    pub host: Arc<dyn Host>,
+    path_deadline: Duration,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// Each rank's fabrics all set off the same faults, and each must happen once.
+    begun: BTreeSet<usize>,
+    told: BTreeSet<Mark>,
+    /// Faults of the rank and its control channel, each with its end.
+    pub lasting: Vec<(usize, Effect, u64)>,
+    pub unsent: Vec<(Rank, ControlMessage)>,
+    pub unread: VecDeque<Inbound>,
+    /// When the kernel would give up on a peer, had this host really been cut off.
+    pub loses: Option<(u64, Rank)>,
+    plan: Vec<Fault>,
+}
+
+impl Scene {
+    pub fn new(host: Box<dyn Host>, config: &Config, plan: &[Fault]) -> Self {
+        let state = Arc::new(Mutex::new(State { plan: plan.into(), ..State::default() }));
+        Self { host: host.into(), path_deadline: config.path_deadline, state }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn tell(&self, mark: Mark) {
+        if self.state().told.insert(mark) {
+            self.host.report(&mark.report());
+        }
+    }
+}
+
+impl Witness for Scene {
+    fn now(&self) -> u64 {
+        self.host.now().0
+    }
+
+    fn fired(&mut self, fault: usize, origin: Origin) {
+        self.tell(Mark::Fired(fault, origin));
+    }
+
+    fn set_off(&mut self, fault: usize, effect: Effect) {
+        if !self.state().begun.insert(fault) {
+            return;
+        }
+        let now = self.now();
+        let until = effect.span().map_or(now, |span| span.end(now));
+        match effect {
+            Effect::DeadRank => {
+                self.fired(fault, Origin::Emulated);
+                std::thread::sleep(LAST_WORDS);
+                let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
+            }
+            // The engine's lock is held, so the helper thread cannot move messages either.
+            Effect::PausedRank { .. } => {
+                self.fired(fault, Origin::Emulated);
+                std::thread::sleep(Duration::from_nanos(until - now));
+            }
+            Effect::DeadHost | Effect::PulledCable { .. } => {
+                self.fired(fault, Origin::Emulated);
+                let (mut state, deadline) =
+                    (self.state(), now + self.path_deadline.as_nanos() as u64);
+                state.lasting.push((fault, effect, until));
+                if until > deadline {
+                    state.loses = Some((deadline, state.plan[fault].to));
+                }
+            }
+            _ => self.state().lasting.push((fault, effect, until)),
+        }
+    }
+}
+
+/// Forces a schedule's choices and matches, and marks the choices that came up.
+pub struct Forcer {
+    inner: Box<dyn mpi_core::Schedule>,
+    places: FxHashMap<Decision, usize>,
+    steers: bool,
+    scene: Scene,
+}
+
+impl Forcer {
+    pub fn new(schedule: &Schedule, rank: Rank, scene: Scene) -> Self {
+        let choices = schedule.choices.iter().enumerate();
+        let own = choices.filter(|(_, it)| it.rank == rank || it.choice.is_for_all());
+        Self {
+            inner: schedule.forcer(rank),
+            places: own.map(|(at, forced)| (forced.choice, at)).collect(),
+            steers: schedule.steers() || !schedule.matches.is_empty(),
+            scene,
+        }
+    }
+}
+
+impl mpi_core::Schedule for Forcer {
+    fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
+        let answer = self.inner.choose(choice)?;
+        let decision = match choice {
+            Choice::Source { number, .. } => Decision::Source { number, source: answer },
+            Choice::Buffer { to, message } => Decision::Unbuffered { to, message },
+            Choice::Synchronise { context, number } => Decision::Synchronised { context, number },
+            _ => return Some(answer),
+        };
+        self.places.get(&decision).inspect(|&&at| self.scene.tell(Mark::Forced(at)));
+        Some(answer)
+    }
+
+    fn steers(&self) -> bool {
+        self.steers
+    }
+
+    fn observe(&mut self, event: &Event) {
+        self.inner.observe(event);
+    }
+}
