@@ -63,7 +63,7 @@ const LAB: &[Package] = &[
 ];
 
 pub fn for_tests() -> Vec<&'static [Package]> {
-    let has_lab = std::env::var_os("KEEL_LAB").is_some()
+    let has_lab = std::env::var_os("JOB_TESTS_LAB").is_some()
         || crate::repository().join("../shared/tools/roce-lab").exists();
     [Some(TESTS), is_root().then_some(TEST_HOSTS), has_lab.then_some(LAB)]
         .into_iter()

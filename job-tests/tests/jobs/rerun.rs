@@ -1,30 +1,10 @@
 //! `keel replay` on the real fabrics that every host has. `lab/replay.rs` has verbs.
 
-use job_tests::{Outcome, Run, compile, keel, repository, scratch};
+use crate::lab::replay::{replay, scenarios};
+use job_tests::{Run, compile, keel, scratch};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::LazyLock;
-use std::{env, fs};
-
-/// The program in `model-tests` that saves, and is a rank of, each scenario.
-pub fn scenarios() -> Command {
-    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-        let program = env::current_exe().unwrap().parent().unwrap().with_file_name("scenarios");
-        // Whoever names an installed Keel has built everything.
-        if env::var_os("JOB_TESTS_PREFIX").is_none() || !program.exists() {
-            let build = "build -p model-tests --features verbs --bin scenarios".split(' ');
-            let built = Command::new("cargo").args(build).current_dir(repository()).status();
-            assert!(built.unwrap().success());
-        }
-        program
-    });
-    Command::new(&*PROGRAM)
-}
-
-pub fn replay(file: &Path, flags: &str) -> Outcome {
-    keel().arg("replay").arg(file).args(flags.split(' ')).run()
-}
+use std::fs;
 
 fn saved(name: &str, folder: &Path) -> PathBuf {
     let file = folder.join(name);

@@ -6,6 +6,6 @@ mod card;
 mod field;
 mod job;
 mod network;
-mod replay;
+pub mod replay;
 mod settings;
 mod short_cuts;

@@ -1,15 +1,35 @@
 //! Simulated schedules, run again on real verbs.
 
 use super::boot::{in_lab, program};
-use crate::rerun::{replay, scenarios};
-use job_tests::{Outcome, Run, keel};
+use job_tests::{Outcome, Run, keel, repository};
 use serde_json::Value;
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
 use std::time::Duration;
+use std::{env, fs};
 
 const ON_THE_LAB: &str = "--fabric verbs -hosts node0,node1";
 const BUGS: [&str; 3] = ["keep-duplicates", "no-replay", "read-not-repeated"];
+
+/// The program in `model-tests` that saves, and is a rank of, each scenario.
+pub fn scenarios() -> Command {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        let program = env::current_exe().unwrap().parent().unwrap().with_file_name("scenarios");
+        // Whoever names an installed Keel has built everything.
+        if env::var_os("JOB_TESTS_PREFIX").is_none() || !program.exists() {
+            let build = "build -p model-tests --features verbs --bin scenarios".split(' ');
+            let built = Command::new("cargo").args(build).current_dir(repository()).status();
+            assert!(built.unwrap().success());
+        }
+        program
+    });
+    Command::new(&*PROGRAM)
+}
+
+pub fn replay(file: &Path, flags: &str) -> Outcome {
+    keel().arg("replay").arg(file).args(flags.split(' ')).run()
+}
 
 /// Finds and shrinks a failure of each bug, outside the lab, where that is quick.
 pub fn hunt_planted_bugs(folder: &Path) {
