@@ -1,5 +1,6 @@
 //! The tests that run on the simulator, in one binary.
 
+mod breadth;
 mod field;
 mod floods;
 mod generated;

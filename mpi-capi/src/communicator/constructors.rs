@@ -5,7 +5,10 @@ use crate::constants::*;
 use crate::error::{Result, Scope, fail};
 use crate::state::enter;
 use crate::{group, info, request};
-use mpi_core::{Collective, RequestId};
+use crate::error::handlers::comm_set_errhandler;
+use mpi_core::{Collective, Communicator, Pending, RequestId};
+use mpi_runtime::Call;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::cell::Cell;
 
 /// Starts the copy, and gives it a handle with the attributes that their callbacks choose.
@@ -103,6 +106,55 @@ pub fn intercomm_create(
         let peers = (leader as u32 == local.rank()).then(|| get(peers)).transpose()?;
         let bridge = peers.map(|peers| (peers, remote_leader as u32));
         Ok(call.create_inter(local, leader as u32, bridge, tag)?)
+    })
+}
+
+/// Stands for a string among the tags of the world's own constructors.
+fn tag_of(text: &str) -> Result<i32> {
+    if text.len() >= MPI_MAX_STRINGTAG_LEN as usize {
+        return fail!(Arg, "the string tag is longer than MPI_MAX_STRINGTAG_LEN allows");
+    }
+    Ok((BuildHasherDefault::<DefaultHasher>::new().hash_one(text) >> 33) as i32)
+}
+
+/// Runs a constructor that has no parent, and so takes its hints and error handler as arguments.
+fn make_from_groups(
+    name: &'static str,
+    [info, handler]: [i32; 2],
+    new: &Cell<i32>,
+    start: impl FnOnce(&mut Call, &Communicator) -> Result<Pending>,
+) -> Result {
+    info::hints(info)?;
+    make(name, MPI_COMM_WORLD, new, start)?;
+    let Some(made) = TABLE.find(new.get()) else { return Ok(()) };
+    let adopted = made.hints.update(info).and_then(|()| comm_set_errhandler(new.get(), handler));
+    // It has no attributes, so freeing it cannot fail.
+    adopted.inspect_err(|_| _ = comm_free(new))
+}
+
+pub fn comm_create_from_group(group: i32, tag: &str, info: i32, handler: i32, new: &Cell<i32>) -> Result {
+    make_from_groups("MPI_Comm_create_from_group", [info, handler], new, |call, world| {
+        Ok(call.create_group(world, group::get(group)?, tag_of(tag)?)?)
+    })
+}
+
+pub fn intercomm_create_from_groups(local: i32, leader: i32, remote: i32, remote_leader: i32, tag: &str, info: i32, handler: i32, new: &Cell<i32>) -> Result {
+    if local == MPI_GROUP_EMPTY || remote == MPI_GROUP_EMPTY {
+        new.set(MPI_COMM_NULL);
+        return Ok(());
+    }
+    make_from_groups("MPI_Intercomm_create_from_groups", [info, handler], new, |call, world| {
+        let tag = tag_of(tag)?;
+        let pending = call.create_group(world, group::get(local)?, tag)?;
+        call.finish(pending.request)?;
+        let Some(local) = pending.take() else {
+            return fail!(Group, "this process is not in the local group");
+        };
+        let other = match leader as u32 == local.rank() {
+            true => group::get(remote)?.translate(remote_leader, world.group())?,
+            false => None,
+        };
+        Ok(call.create_inter(&local, leader as u32, other.map(|other| (world, other)), tag)?)
     })
 }
 

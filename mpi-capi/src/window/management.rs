@@ -115,8 +115,9 @@ pub fn win_shared_query(
         rank as u32
     };
     let part = part_of(rank)?;
-    base.set(part.base.expose_provenance());
-    size.set(if part.base.is_null() { 0 } else { part.size })?;
+    let is_shared = part.size > 0 && !part.base.is_null();
+    base.set(if is_shared { part.base.expose_provenance() } else { 0 });
+    size.set(if is_shared { part.size } else { 0 })?;
     unit.set(part.unit)
 }
 

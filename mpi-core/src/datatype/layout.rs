@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub plan: Plan,
-    /// Both are `None` for an empty type map.
+    /// Both are `None` for an empty type map. As in MPICH, `MPI_LB` and `MPI_UB` have only their own.
     lower: Option<Bound>,
     upper: Option<Bound>,
     /// Where the data starts and ends.
@@ -58,8 +58,8 @@ impl Layout {
         };
         Self {
             plan,
-            lower: Some(Bound { at: 0, is_set: basic == Basic::Lb }),
-            upper: Some(Bound { at: basic.extent() as isize, is_set: basic == Basic::Ub }),
+            lower: (basic != Basic::Ub).then_some(Bound { at: 0, is_set: basic == Basic::Lb }),
+            upper: (basic != Basic::Lb).then_some(Bound { at: basic.extent() as isize, is_set: basic == Basic::Ub }),
             data: (end > 0).then_some((0, end)),
             alignment: basic.alignment(),
         }
@@ -134,8 +134,11 @@ impl Layout {
 
     fn moved(&self, plan: Plan, low: isize, high: isize) -> Option<Self> {
         let mut moved = Self { plan, alignment: self.alignment, ..Self::default() };
-        if let (Some(lower), Some(upper)) = (self.lower, self.upper) {
-            (moved.lower, moved.upper) = (Some(lower.shift(low)?), Some(upper.shift(high)?));
+        if let Some(lower) = self.lower {
+            moved.lower = Some(lower.shift(low)?);
+        }
+        if let Some(upper) = self.upper {
+            moved.upper = Some(upper.shift(high)?);
         }
         if let Some((start, end)) = self.data {
             moved.data = Some((start.checked_add(low)?, end.checked_add(high)?));

@@ -28,4 +28,6 @@ pub(crate) struct Windows {
     services: Slab<target::Service>,
     /// Where the next order is put together.
     frame: Vec<u8>,
+    /// The room of an earlier accumulate, since fresh memory costs more than the arithmetic.
+    spare: Vec<u8>,
 }

@@ -12,6 +12,8 @@ use crate::{Basic, Buffer, Context, Datatype, Engine, Operation, RequestId, Send
 use fabric_trait::{Fabric, Rank};
 use std::collections::VecDeque;
 
+const MOST_SPARE: usize = 16 << 20;
+
 /// One origin's orders that are not finished.
 #[derive(Default)]
 pub(super) struct Inbound {
@@ -74,6 +76,9 @@ impl<F: Fabric> Engine<F> {
             Stage::Data { layout } => self.perform(duty, &layout, Some(&bytes)),
             Stage::Last => Some(()),
         };
+        if (self.windows.spare.capacity()..=MOST_SPARE).contains(&bytes.capacity()) {
+            self.windows.spare = bytes;
+        }
         let mut finished = 1;
         while let Some(window) = self.window_of(duty)
             && let Some(inbound) = window.inbound.get_mut(&duty.from)
@@ -154,7 +159,8 @@ impl<F: Fabric> Engine<F> {
     }
 
     fn fetch_bytes(&mut self, duty: Duty, stage: Stage, len: usize) -> Option<()> {
-        let mut bytes = vec![0; len];
+        let mut bytes = std::mem::take(&mut self.windows.spare);
+        bytes.resize(len, 0);
         // SAFETY: the service keeps the bytes until the receive is complete.
         let room = unsafe { lend(&mut bytes) };
         self.fetch_into(duty, stage, room, bytes)

@@ -195,6 +195,7 @@ impl<F: Fabric> Engine<F> {
     /// Forgets the window, once the request from [`Engine::start_closing`] is complete.
     pub fn close_window(&mut self, id: WindowId) {
         self.windows.all.remove(id.0 as usize);
+        self.windows.spare = Vec::new();
     }
 
     #[inline]

@@ -46,7 +46,9 @@ impl Search<'_> {
         if left == 1 {
             let smallest = factors.last().filter(|_| slots == 0).unwrap_or(&1);
             let spread = factors.first().unwrap_or(&1) - smallest;
-            if spread < self.spread {
+            // As in MPICH, a tie goes to the grid whose smallest sizes are largest.
+            let is_fuller = || (factors.len(), factors.iter().rev().collect::<Vec<_>>()) > (self.best.len(), self.best.iter().rev().collect());
+            if spread < self.spread || spread == self.spread && is_fuller() {
                 (self.best, self.spread) = (factors.clone(), spread);
             }
             return;
@@ -55,7 +57,7 @@ impl Search<'_> {
         let mean = f64::from(left).powf(1.0 / f64::from(slots.max(1))).round() as i32;
         let most = factors.last().map_or(left, |&last| last.min(left));
         for &factor in self.divisors.iter().take_while(|&&factor| factor <= most) {
-            if factors.first().unwrap_or(&factor) - mean >= self.spread {
+            if factors.first().unwrap_or(&factor) - mean > self.spread {
                 break;
             }
             if left % factor == 0 && factor.saturating_pow(slots) >= left {
@@ -65,4 +67,14 @@ impl Search<'_> {
             }
         }
     }
+}
+
+#[test]
+fn grids_are_as_nearly_square_as_can_be() {
+    let filled = |ranks, mut sizes: Vec<i32>| fill_dimensions(ranks, &mut sizes).map(|()| sizes);
+    assert_eq!(filled(1, vec![0, 0]), Ok(vec![1, 1]));
+    assert_eq!(filled(7, vec![0, 0]), Ok(vec![7, 1]));
+    assert_eq!(filled(24, vec![0, 3, 0]), Ok(vec![4, 3, 2]));
+    assert_eq!(filled(5040, vec![0; 3]), Ok(vec![21, 16, 15]), "20 x 18 x 14 has the same spread");
+    assert_eq!(filled(7, vec![0, 3]).unwrap_err().class, ErrorClass::Dims);
 }

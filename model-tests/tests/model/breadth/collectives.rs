@@ -1,0 +1,102 @@
+//! Random collectives on random communicators.
+
+use super::collective_model::{Case, KINDS};
+use super::communicator_model::Known;
+use super::words::Oracle;
+use fabric_trait::fault::FaultList;
+use mpi_core::report::Verdict;
+use mpi_core::{Basic, Buffer, Collective, Operation, Root};
+use mpi_runtime::Process;
+use mpi_sim::Schedule;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Mutex;
+
+/// Runs some collectives in one of the three forms, and checks them.
+fn play(oracle: Oracle, process: &Process, known: &Known, cases: &[Case]) {
+    let (comm, mut call) = (&*known.comm, process.enter("a collective"));
+    let mut requests = Vec::new();
+    match oracle.below("form", 3) {
+        0 => cases.iter().for_each(|case| call.blocking_collective(comm, &case.call).unwrap()),
+        1 => requests.extend(cases.iter().map(|case| call.collective(comm, &case.call).unwrap())),
+        _ => {
+            // Each rank may start persistent collectives in an order of its own.
+            let mut made: Vec<_> = cases.iter().map(|it| (it, comm.reserve_persistent())).collect();
+            made.rotate_left(oracle.below(known.me(), cases.len()));
+            let start = |(case, tag): (&Case, _)| call.persistent_collective(comm, &case.call, tag);
+            requests.extend(made.into_iter().map(start).map(Result::unwrap));
+        }
+    }
+    requests.into_iter().rev().for_each(|request| call.finish(request).unwrap());
+    cases.iter().for_each(Case::check);
+}
+
+#[test]
+fn collectives_on_random_communicators_agree_with_a_sequential_model() {
+    let seen = Mutex::new(HashSet::new());
+    super::check("collectives", 6, |oracle, process| {
+        let mut known = Known::world(process);
+        for step in (0..4).map(|step| oracle.about(step)) {
+            let draw = |index| Case::draw(step.about(("case", index)), &known);
+            let cases: Vec<_> = (0..=step.below("cases", 3)).map(draw).collect();
+            play(step, process, &known, &cases);
+            seen.lock().unwrap().extend(cases.iter().map(|it| (it.kind, known.comm.is_inter())));
+            let Some(next) = known.derive(step, &mut process.enter("a constructor")) else { break };
+            known = next;
+        }
+    });
+    let seen = seen.into_inner().unwrap();
+    let intra = KINDS.iter().map(|&kind| (kind, false));
+    let mut all = intra.chain(KINDS[..14].iter().map(|&kind| (kind, true)));
+    assert_eq!(all.find(|case| !seen.contains(case)), None, "it was never drawn");
+}
+
+/// The bits of each kind of sum over numbers whose sum depends on their order.
+fn sums(process: &Process) -> Vec<u64> {
+    let (known, mut bits) = (Known::world(process), Vec::new());
+    let ranks = known.local.len();
+    for count in [ranks, 4200 * ranks] {
+        let values = Oracle(1).values(known.me(), count).into_iter();
+        let input: Vec<f64> = values.map(|it| it as i32 as f64 / (it >> 32 | 1) as f64).collect();
+        for kind in 0..4 {
+            let mut data = input.clone();
+            // SAFETY: the data outlives the collective.
+            let receive = unsafe { Buffer::typed(data.as_mut_ptr().cast(), count, &Basic::Double.into()) };
+            let (send, op) = (None, Operation::Sum.into());
+            let collective = match kind {
+                0 => Collective::Allreduce { send, receive, op },
+                1 => Collective::Scan { send, receive, op },
+                2 => Collective::ReduceScatterBlock { send, receive, op },
+                _ => {
+                    let send = (known.me() != 1).then(|| receive.clone());
+                    Collective::Reduce { send, receive, op, root: Root::Rank(1) }
+                }
+            };
+            process.enter("a reduction").blocking_collective(&known.comm, &collective).unwrap();
+            bits.push(Oracle(0).about(data.iter().map(|it| it.to_bits()).collect::<Vec<_>>()).0);
+        }
+    }
+    bits
+}
+
+#[test]
+fn floating_point_sums_have_the_same_bits_whatever_the_timing_and_faults() {
+    let mut faults = 0;
+    for placement in [vec![0; 3], vec![0; 6], vec![0, 1, 2, 3, 4], vec![0, 0, 0, 1, 1, 2, 2]] {
+        let first = RefCell::new(BTreeMap::new());
+        for seed in 0..8 {
+            let mut schedule = Schedule::draw(seed, placement.len() as u32, &FaultList::all());
+            schedule.placement.clone_from(&placement);
+            let outcome = mpi_sim::run(&schedule, |process| {
+                let bits = sums(process);
+                let mut first = first.borrow_mut();
+                assert_eq!(*first.entry(process.rank()).or_insert(bits.clone()), bits);
+                assert!(first.values().all(|other| other[0] == bits[0] && other[4] == bits[4]));
+                Ok(())
+            });
+            assert_eq!(outcome.verdict(), Verdict::Ok, "seed {seed}: {}", outcome.report);
+            faults += outcome.fired.len();
+        }
+    }
+    assert!(faults > 0);
+}

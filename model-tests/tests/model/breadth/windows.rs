@@ -1,0 +1,133 @@
+//! Random one-sided epochs, mutual exclusion, and targets that never call MPI.
+
+use super::communicator_model::{Known, group_of};
+use super::window_model::{Issued, Modelled};
+use super::words::{Oracle, Words, word_every};
+use mpi_core::{Access, Collective, Lock, Operation, RequestId, Result, Target};
+use mpi_runtime::{Call, Process, Window, WindowMemory};
+
+/// Starts a synchronisation, and waits for it.
+pub fn sync(call: &mut Call, start: impl FnOnce(&mut Call) -> Result<RequestId>) {
+    let request = start(call).unwrap();
+    call.finish(request).unwrap();
+}
+
+fn close(call: &mut Call, window: &Window) {
+    call.leave_window(window).unwrap();
+    // SAFETY: it has been left, and is not used again.
+    unsafe { call.release_window(window) };
+}
+
+/// # Safety
+/// The memory must outlive the window.
+pub unsafe fn open(call: &mut Call, world: &Known, memory: &Words) -> Window {
+    let (given, len) = (WindowMemory::Given(memory.start()), memory.all().len());
+    // SAFETY: as the caller promised.
+    unsafe { call.create_window(&world.comm, given, len, 8) }.unwrap()
+}
+
+fn epoch(oracle: Oracle, call: &mut Call, world: &Known, model: &mut Modelled) {
+    let (id, me, all) = (model.window.id, world.me(), &world.local);
+    let touches = |origin: u32, target: u32| oracle.below((origin, target), all.len()) < 2;
+    let targets: Vec<_> = all.iter().copied().filter(|&target| touches(me, target)).collect();
+    let origins: Vec<_> = all.iter().copied().filter(|&origin| touches(origin, me)).collect();
+    for &origin in all.iter().filter(|&&origin| origin != me) {
+        for &target in all.iter().filter(|&&target| touches(origin, target)) {
+            model.access(oracle, [origin, target], None);
+        }
+    }
+    let mut issue = |call: &mut Call, targets: &[u32]| -> Vec<Issued> {
+        targets.iter().flat_map(|&to| model.access(oracle, [me, to], Some(call))).collect()
+    };
+    let finish = |call: &mut Call, issued: Vec<Issued>| {
+        issued.iter().for_each(|access| call.finish(access.request).unwrap());
+        issued.iter().for_each(Issued::check);
+    };
+    let kind = oracle.below("epoch", 4);
+    match kind {
+        0 => {
+            sync(call, |call| call.fence(id, true));
+            let issued = issue(call, &targets);
+            sync(call, |call| call.fence(id, false));
+            finish(call, issued);
+        }
+        1 => {
+            call.post(id, &group_of(&origins)).unwrap();
+            sync(call, |call| call.start_epoch(id, &group_of(&targets)));
+            let issued = issue(call, &targets);
+            sync(call, |call| call.complete_epoch(id));
+            finish(call, issued);
+            sync(call, |call| call.exposure(id).inspect(|_| call.end_exposure(id)));
+        }
+        _ if oracle.says(("all", me)) => {
+            sync(call, |call| call.lock_all(id, false));
+            let issued = issue(call, &targets);
+            sync(call, |call| call.flush_window(id, None, oracle.says("local")));
+            finish(call, issued);
+            sync(call, |call| call.unlock_all(id));
+        }
+        _ => {
+            for target in targets {
+                let lock = oracle.pick(("lock", me, target), &[Lock::Exclusive, Lock::Shared]);
+                sync(call, |call| call.lock(id, target, lock));
+                let issued = issue(call, &[target]);
+                sync(call, |call| call.unlock(id, target));
+                finish(call, issued);
+            }
+        }
+    }
+    // A target knows by itself when an active epoch is complete.
+    if kind > 1 {
+        call.blocking_collective(&world.comm, &Collective::Barrier).unwrap();
+    }
+    model.check();
+    call.blocking_collective(&world.comm, &Collective::Barrier).unwrap();
+}
+
+#[test]
+fn one_sided_epochs_agree_with_a_sequential_model() {
+    super::check("epochs", 3, |oracle, process| {
+        let world = Known::world(process);
+        let mut model = Modelled::open(oracle, &mut process.enter("a window"), &world);
+        for step in 0..4 {
+            epoch(oracle.about(step), &mut process.enter("an epoch"), &world, &mut model);
+        }
+        close(&mut process.enter("MPI_Win_free"), &model.window);
+    });
+}
+
+/// Adds one to word 0 of rank 0 by a get and a put, and then to word 1 atomically.
+fn count_under_a_lock(process: &Process, window: &Window) {
+    let (id, datatype) = (window.id, &word_every(1));
+    let word = |displacement| Target { rank: 0, displacement, count: 1, datatype };
+    let (mut call, seen, one) = (process.enter("MPI_Win_lock"), Words::new(&[0], 1), Words::new(&[1], 1));
+    sync(&mut call, |call| call.lock(id, 0, Lock::Exclusive));
+    sync(&mut call, |call| call.access(id, word(0), &Access::Get(seen.all()), true));
+    let next = Words::new(&[seen.values()[0] + 1], 1);
+    sync(&mut call, |call| call.access(id, word(0), &Access::Put(next.all()), false));
+    sync(&mut call, |call| call.flush_window(id, Some(0), false));
+    let add = Access::Accumulate { data: one.all(), operation: Operation::Sum, result: None };
+    sync(&mut call, |call| call.access(id, word(1), &add, false));
+    sync(&mut call, |call| call.unlock(id, 0));
+}
+
+#[test]
+fn a_target_that_makes_no_progress_itself_grants_locks_one_at_a_time() {
+    super::check("passive target", 2, |_, process| {
+        let (world, memory) = (Known::world(process), Words::new(&[0, 0], 1));
+        // SAFETY: the memory outlives the window.
+        let window = unsafe { open(&mut process.enter("a window"), &world, &memory) };
+        let total = 2 * u64::from(process.size() - 1);
+        if world.me() == 0 {
+            // Watching the clock lets virtual time pass, and never polls the engine.
+            while memory.values()[1] < total {
+                process.now();
+                drop(process.enter("MPI_Wtime"));
+            }
+        } else {
+            (0..2).for_each(|_| count_under_a_lock(process, &window));
+        }
+        close(&mut process.enter("MPI_Win_free"), &window);
+        assert!(world.me() != 0 || memory.values() == [total; 2]);
+    });
+}
