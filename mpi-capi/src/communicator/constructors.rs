@@ -2,14 +2,14 @@
 
 use super::{Comm, TABLE, get, make};
 use crate::constants::*;
+use crate::error::handlers::comm_set_errhandler;
 use crate::error::{Result, Scope, fail};
 use crate::state::enter;
 use crate::{group, info, request};
-use crate::error::handlers::comm_set_errhandler;
 use mpi_core::{Collective, Communicator, Pending, RequestId};
 use mpi_runtime::Call;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// Starts the copy, and gives it a handle with the attributes that their callbacks choose.
 fn start_duplicate(name: &'static str, comm: i32, info: i32, new: &Cell<i32>) -> Result<RequestId> {
@@ -132,13 +132,28 @@ fn make_from_groups(
     adopted.inspect_err(|_| _ = comm_free(new))
 }
 
-pub fn comm_create_from_group(group: i32, tag: &str, info: i32, handler: i32, new: &Cell<i32>) -> Result {
+pub fn comm_create_from_group(
+    group: i32,
+    tag: &str,
+    info: i32,
+    handler: i32,
+    new: &Cell<i32>,
+) -> Result {
     make_from_groups("MPI_Comm_create_from_group", [info, handler], new, |call, world| {
         Ok(call.create_group(world, group::get(group)?, tag_of(tag)?)?)
     })
 }
 
-pub fn intercomm_create_from_groups(local: i32, leader: i32, remote: i32, remote_leader: i32, tag: &str, info: i32, handler: i32, new: &Cell<i32>) -> Result {
+pub fn intercomm_create_from_groups(
+    local: i32,
+    leader: i32,
+    remote: i32,
+    remote_leader: i32,
+    tag: &str,
+    info: i32,
+    handler: i32,
+    new: &Cell<i32>,
+) -> Result {
     if local == MPI_GROUP_EMPTY || remote == MPI_GROUP_EMPTY {
         new.set(MPI_COMM_NULL);
         return Ok(());

@@ -59,7 +59,8 @@ impl Layout {
         Self {
             plan,
             lower: (basic != Basic::Ub).then_some(Bound { at: 0, is_set: basic == Basic::Lb }),
-            upper: (basic != Basic::Lb).then_some(Bound { at: basic.extent() as isize, is_set: basic == Basic::Ub }),
+            upper: (basic != Basic::Lb)
+                .then_some(Bound { at: basic.extent() as isize, is_set: basic == Basic::Ub }),
             data: (end > 0).then_some((0, end)),
             alignment: basic.alignment(),
         }

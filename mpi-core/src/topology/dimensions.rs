@@ -47,7 +47,10 @@ impl Search<'_> {
             let smallest = factors.last().filter(|_| slots == 0).unwrap_or(&1);
             let spread = factors.first().unwrap_or(&1) - smallest;
             // As in MPICH, a tie goes to the grid whose smallest sizes are largest.
-            let is_fuller = || (factors.len(), factors.iter().rev().collect::<Vec<_>>()) > (self.best.len(), self.best.iter().rev().collect());
+            let is_fuller = || {
+                (factors.len(), factors.iter().rev().collect::<Vec<_>>())
+                    > (self.best.len(), self.best.iter().rev().collect())
+            };
             if spread < self.spread || spread == self.spread && is_fuller() {
                 (self.best, self.spread) = (factors.clone(), spread);
             }

@@ -204,7 +204,8 @@ impl Draw<'_> {
             _ => (&remote[..], 0..total),
         };
         let inputs = operands.iter().map(|&process| self.oracle.values(process, total));
-        let whole = inputs.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| combine(a, b)).collect());
+        let whole =
+            inputs.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| combine(a, b)).collect());
         let expected = whole.unwrap_or_default()[part].to_vec();
 
         let in_place = self.in_place && (kind != Reduce || me == self.root);

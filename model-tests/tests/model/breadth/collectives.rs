@@ -61,7 +61,8 @@ fn sums(process: &Process) -> Vec<u64> {
         for kind in 0..4 {
             let mut data = input.clone();
             // SAFETY: the data outlives the collective.
-            let receive = unsafe { Buffer::typed(data.as_mut_ptr().cast(), count, &Basic::Double.into()) };
+            let receive =
+                unsafe { Buffer::typed(data.as_mut_ptr().cast(), count, &Basic::Double.into()) };
             let (send, op) = (None, Operation::Sum.into());
             let collective = match kind {
                 0 => Collective::Allreduce { send, receive, op },

@@ -58,7 +58,8 @@ impl Known {
     /// Makes a communicator from this one, in one of the ways that there are.
     pub fn derive(&self, oracle: Oracle, call: &mut Call) -> Option<Self> {
         let (comm, me) = (&*self.comm, self.me());
-        let colour = |process: u32| oracle.pick(process, &[Some(0), Some(0), Some(0), Some(7), None]);
+        let colour =
+            |process: u32| oracle.pick(process, &[Some(0), Some(0), Some(0), Some(7), None]);
         let key = |process: u32| oracle.below(("key", process), 5) as i32 - 2;
         let coloured = |wanted: Option<i32>| {
             [&self.local, &self.remote].map(|side| {
@@ -103,7 +104,8 @@ impl Known {
         let half = made(call, pending)?;
         // The last of each half leads it.
         let other = if is_high { cut - 1 } else { self.local.len() - 1 };
-        let pending = call.create_inter(&half, half.size() - 1, Some((&self.comm, other as u32)), 5);
+        let pending =
+            call.create_inter(&half, half.size() - 1, Some((&self.comm, other as u32)), 5);
         self.expect(made(call, pending), [sides.0.to_vec(), sides.1.to_vec()])
     }
 

@@ -68,7 +68,9 @@ fn waits_for_origins_that_never_complete() {
 #[test]
 fn locks_that_are_taken_in_a_circle() {
     assert_deadlock(&["the lock of rank 1", "holding that of rank 0"], |process, world, id| {
-        let lock = |rank| sync(&mut process.enter("MPI_Win_lock"), |call| call.lock(id, rank, Lock::Exclusive));
+        let lock = |rank| {
+            sync(&mut process.enter("MPI_Win_lock"), |call| call.lock(id, rank, Lock::Exclusive))
+        };
         lock(world.me());
         barrier(process, world);
         lock((world.me() + 1) % 3);

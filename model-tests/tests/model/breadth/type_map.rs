@@ -57,8 +57,11 @@ impl TypeMap {
     /// For each length and displacement in bytes, that many copies end to end.
     pub fn blocks(&self, blocks: impl IntoIterator<Item = (i64, i64)>) -> Self {
         let extent = self.extent();
-        let starts = blocks.into_iter().flat_map(|(len, at)| (0..len).map(move |i| at + i * extent));
-        Self(starts.flat_map(|by| self.0.iter().map(move |&(entry, at)| (entry, at + by))).collect())
+        let starts =
+            blocks.into_iter().flat_map(|(len, at)| (0..len).map(move |i| at + i * extent));
+        Self(
+            starts.flat_map(|by| self.0.iter().map(move |&(entry, at)| (entry, at + by))).collect(),
+        )
     }
 
     fn resized(mut self, lower_bound: i64, extent: i64) -> Self {
@@ -142,11 +145,12 @@ impl TypeMap {
 /// A constructor that still lacks its old type.
 fn constructor(old: Datatype) -> impl Strategy<Value = Recipe> {
     let order = prop_oneof![Just(Order::C), Just(Order::Fortran)];
-    let subarray = (vec((0..3i64, 0..2i64, 0..2i64), 1..3), order.clone()).prop_map(|(dims, order)| {
-        let sizes = dims.iter().map(|(len, before, after)| len + before + after).collect();
-        let (subsizes, starts) = dims.iter().map(|&(len, before, _)| (len, before)).unzip();
-        Subarray { sizes, subsizes, starts, order }
-    });
+    let subarray =
+        (vec((0..3i64, 0..2i64, 0..2i64), 1..3), order.clone()).prop_map(|(dims, order)| {
+            let sizes = dims.iter().map(|(len, before, after)| len + before + after).collect();
+            let (subsizes, starts) = dims.iter().map(|&(len, before, _)| (len, before)).unzip();
+            Subarray { sizes, subsizes, starts, order }
+        });
     let dealt = prop_oneof![
         (Just(Distribution::Block(None)), 1..4i64),
         (proptest::option::of(1..4i64).prop_map(Distribution::Cyclic), 1..4i64),
@@ -186,7 +190,8 @@ fn built(recipe: Recipe, olds: &[TypeMap]) -> (Datatype, TypeMap) {
 /// Types nested up to three deep, with holes, overlaps, empty parts and negative strides.
 pub fn datatype() -> impl Strategy<Value = (Datatype, TypeMap)> {
     use Basic::{Char, Double, DoubleInt, Int, LongDouble, Short, ShortInt};
-    let basics = proptest::sample::select(&[Char, Short, Int, Double, LongDouble, ShortInt, DoubleInt]);
+    let basics =
+        proptest::sample::select(&[Char, Short, Int, Double, LongDouble, ShortInt, DoubleInt]);
     let leaf = basics.prop_map(|basic| (Datatype::basic(basic), TypeMap::of(basic)));
     leaf.prop_recursive(3, 12, 3, |inner| {
         let derived = inner.clone().prop_flat_map(|(old, map)| {

@@ -52,7 +52,8 @@ impl Modelled {
         let words = (ranks + 1) * LANE;
         let parts: Vec<_> = (0..ranks).map(|rank| oracle.values(("part", rank), words)).collect();
         let own = Words::new(&parts[me], 1);
-        let kinds = [WindowMemory::Given(own.start()), WindowMemory::Allocated, WindowMemory::Dynamic];
+        let kinds =
+            [WindowMemory::Given(own.start()), WindowMemory::Allocated, WindowMemory::Dynamic];
         let memory = oracle.pick("memory", &kinds);
         // SAFETY: the memory is kept with the window.
         let window = unsafe { call.create_window(&world.comm, memory, 8 * words, 8) }.unwrap();
@@ -87,7 +88,11 @@ impl Modelled {
             1 => vec![Deed::Get, Deed::Get],
             2 => vec![Deed::Update(Replace), Deed::Update(Sum), Deed::Fetch(NoOp)],
             3 => vec![Deed::Fetch(Replace), Deed::Update(BitwiseXor), Deed::Fetch(Max)],
-            4 => vec![Deed::Update(Sum), Deed::Swap { succeeds: true }, Deed::Swap { succeeds: false }],
+            4 => vec![
+                Deed::Update(Sum),
+                Deed::Swap { succeeds: true },
+                Deed::Swap { succeeds: false },
+            ],
             _ => vec![Deed::AddToCommon],
         };
         let mut issued = Vec::new();
@@ -95,22 +100,28 @@ impl Modelled {
             let oracle = oracle.about(index);
             let (count, stride) = match deed {
                 Deed::Swap { .. } => (1, 1),
-                _ => (oracle.pick("count", &[0, 1, 1, 5, 200, 690]), oracle.pick("stride", &[1, 1, 2])),
+                _ => (
+                    oracle.pick("count", &[0, 1, 1, 5, 200, 690]),
+                    oracle.pick("stride", &[1, 1, 2]),
+                ),
             };
             let lane = if deed == Deed::AddToCommon { self.parts.len() } else { origin as usize };
             let first = lane * LANE + oracle.below("first", 3);
             let data = oracle.values("data", count);
             let words = self.parts[target as usize][first..].iter_mut().step_by(stride);
-            let apply = |(word, &new): (&mut u64, _)| std::mem::replace(word, deed.applied(*word, new));
+            let apply =
+                |(word, &new): (&mut u64, _)| std::mem::replace(word, deed.applied(*word, new));
             let before: Vec<u64> = words.zip(&data).map(apply).collect();
             let Some(call) = &mut call else { continue };
 
             let [data, compare, result] = [data, deed.comparand(&before), vec![0; count]]
                 .map(|values| Words::new(&values, oracle.pick("own stride", &[1, stride])));
-            let displacement = (self.displacements[target as usize] as usize + first * self.step) as i64;
+            let displacement =
+                (self.displacements[target as usize] as usize + first * self.step) as i64;
             let place = Target { rank: target, displacement, count, datatype: &word_every(stride) };
             let access = deed.access([&data, &compare, &result]);
-            let request = call.access(self.window.id, place, &access, oracle.says("request")).unwrap();
+            let request =
+                call.access(self.window.id, place, &access, oracle.says("request")).unwrap();
             let fetches = matches!(deed, Deed::Get | Deed::Fetch(_) | Deed::Swap { .. });
             let expected = if fetches { before } else { vec![0; count] };
             issued.push(Issued { request, _operands: [data, compare], result, expected });
@@ -123,7 +134,11 @@ impl Modelled {
         let expected = &self.parts[self.window.comm.rank() as usize];
         // SAFETY: the part has these words, and nobody writes them now.
         let held = unsafe { std::slice::from_raw_parts(self.start, expected.len()) };
-        assert_eq!(held.iter().zip(expected).position(|(a, b)| a != b), None, "the first wrong word");
+        assert_eq!(
+            held.iter().zip(expected).position(|(a, b)| a != b),
+            None,
+            "the first wrong word"
+        );
     }
 }
 
@@ -141,7 +156,10 @@ impl Deed {
     }
 
     fn comparand(self, before: &[u64]) -> Vec<u64> {
-        before.iter().map(|&old| if self == (Self::Swap { succeeds: true }) { old } else { !old }).collect()
+        before
+            .iter()
+            .map(|&old| if self == (Self::Swap { succeeds: true }) { old } else { !old })
+            .collect()
     }
 
     fn access(self, words: [&Words; 3]) -> Access {
@@ -150,7 +168,9 @@ impl Deed {
             Self::Put => Access::Put(data),
             Self::Get => Access::Get(result),
             Self::Update(operation) => Access::Accumulate { data, operation, result: None },
-            Self::AddToCommon => Access::Accumulate { data, operation: Operation::Sum, result: None },
+            Self::AddToCommon => {
+                Access::Accumulate { data, operation: Operation::Sum, result: None }
+            }
             Self::Fetch(operation) => Access::Accumulate { data, operation, result: Some(result) },
             Self::Swap { .. } => Access::CompareAndSwap { data, compare, result },
         }

@@ -100,7 +100,8 @@ fn one_sided_epochs_agree_with_a_sequential_model() {
 fn count_under_a_lock(process: &Process, window: &Window) {
     let (id, datatype) = (window.id, &word_every(1));
     let word = |displacement| Target { rank: 0, displacement, count: 1, datatype };
-    let (mut call, seen, one) = (process.enter("MPI_Win_lock"), Words::new(&[0], 1), Words::new(&[1], 1));
+    let (mut call, seen, one) =
+        (process.enter("MPI_Win_lock"), Words::new(&[0], 1), Words::new(&[1], 1));
     sync(&mut call, |call| call.lock(id, 0, Lock::Exclusive));
     sync(&mut call, |call| call.access(id, word(0), &Access::Get(seen.all()), true));
     let next = Words::new(&[seen.values()[0] + 1], 1);
