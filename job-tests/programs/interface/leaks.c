@@ -1,9 +1,10 @@
-/* Makes and frees a million of each kind of object. The heap must be no larger afterwards. */
+/* Usage: leaks COUNT. Makes and frees that many of each kind of object, and measures the heap. */
 #include "check.h"
 #include <malloc.h>
 
-/* Queues may still grow to their limits, but one byte for each object is far more than this. */
-enum { ROUNDS = 1000000, WARM_UP = 10000, SLACK = 256 << 10 };
+/* Queues may still grow a little after the warm-up. */
+enum { WARM_UP = 2000, SLACK = 64 << 10 };
+static int rounds;
 
 static void communicator(void) {
   MPI_Comm comm;
@@ -53,7 +54,7 @@ static long heap(void) {
 static void leaks_nothing(const char *name, void (*make_and_free)(void)) {
   for (int i = 0; i < WARM_UP; i++) make_and_free();
   long before = heap();
-  for (int i = 0; i < ROUNDS; i++) make_and_free();
+  for (int i = 0; i < rounds; i++) make_and_free();
   long growth = heap() - before;
   printf("%s: the heap grew by %ld bytes\n", name, growth);
   CHECK(growth < SLACK);
@@ -61,6 +62,7 @@ static void leaks_nothing(const char *name, void (*make_and_free)(void)) {
 
 int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
+  rounds = atoi(argv[1]);
   leaks_nothing("communicators", communicator);
   leaks_nothing("datatypes", datatype);
   leaks_nothing("requests", requests);

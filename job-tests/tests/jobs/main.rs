@@ -1,6 +1,7 @@
 //! Real jobs on an installed Keel, one module for each area. One binary, because linking is slow.
 
 mod build_systems;
+mod c_interface;
 mod cluster;
 mod doctor;
 mod lab;

@@ -17,10 +17,6 @@ impl<T: Copy> Array<T> {
         Self { start, name }
     }
 
-    pub fn name(&self) -> &'static str {
-        self.name
-    }
-
     /// The first `len` elements, to read and write in place.
     #[inline(always)]
     pub fn cells(&self, len: usize) -> Result<&[Cell<T>]> {
@@ -52,13 +48,6 @@ pub enum Integers {
 }
 
 impl Integers {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Narrow(array) => array.name(),
-            Self::Wide(array) => array.name(),
-        }
-    }
-
     pub fn read(&self, len: usize) -> Result<Vec<i64>> {
         match self {
             Self::Narrow(array) => Ok(array.cells(len)?.iter().map(|it| it.get().into()).collect()),

@@ -15,6 +15,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 const CLASS_BITS: u32 = 8;
+/// That of MPICH 5, which binaries built for it may ask about.
+const LAST_CLASS: i32 = 81;
 /// Older codes keep their class and lose their message.
 const MESSAGES_KEPT: usize = 128;
 
@@ -112,7 +114,7 @@ pub(super) fn class_of(code: i32) -> Option<i32> {
     }
     let class = if code == MPI_ERR_LASTCODE { code } else { code & ((1 << CLASS_BITS) - 1) };
     // MPICH's classes have no gaps, and programs count through them.
-    let is_class = class <= MPI_ERR_VALUE_TOO_LARGE || class == MPI_ERR_LASTCODE;
+    let is_class = class <= LAST_CLASS || class == MPI_ERR_LASTCODE;
     (code >= 0 && is_class && (class != MPI_SUCCESS || code == class)).then_some(class)
 }
 

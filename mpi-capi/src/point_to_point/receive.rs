@@ -177,7 +177,7 @@ pub fn mrecv(
 ) -> Result {
     let mut call = enter("MPI_Mrecv");
     let (id, scope) = receive_matched(&mut call, buf, count, datatype, message)?;
-    status.deliver(request::outcome(&mut call, id)).map_err(|failure| failure.within(scope))
+    status.deliver(call.wait_for(id)).map_err(|failure| failure.within(scope))
 }
 
 pub fn imrecv(

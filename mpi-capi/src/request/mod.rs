@@ -14,7 +14,7 @@ use crate::constants::MPI_REQUEST_NULL;
 use crate::error::{Failure, Result, Scope, fail};
 use crate::handle::{LIMIT, Table};
 use crate::status::Statuses;
-use mpi_core::{RequestId, Status};
+use mpi_core::RequestId;
 use mpi_runtime::Call;
 use special::Special;
 use std::cell::{Cell, UnsafeCell};
@@ -55,19 +55,6 @@ fn add_scope(call: &mut Call, id: RequestId, scope: Scope) -> Result {
     }
     scopes(call).resize(id.0 as usize + 1, scope);
     Ok(())
-}
-
-/// Waits for an operation that the program has no handle for.
-#[inline(never)]
-pub fn outcome(call: &mut Call, id: RequestId) -> Status {
-    call.wait_for(id)
-}
-
-/// As [`outcome`], but an error is returned as one.
-#[inline]
-pub fn wait(call: &mut Call, id: RequestId) -> Result<Status> {
-    let mut status = outcome(call, id);
-    status.error.take().map_or(Ok(status), |error| Err(error.into()))
 }
 
 /// What a valid handle names.

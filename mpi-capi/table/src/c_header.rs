@@ -3,11 +3,37 @@
 use crate::kind::Binding;
 use crate::{Constant, Function, constants, functions};
 
+/// The handles that are integers: their name in `MPI_Comm_c2f` and its kin, and their type.
+pub(crate) const CONVERTED: [(&str, &str); 9] = [
+    ("Comm", "Comm"),
+    ("Errhandler", "Errhandler"),
+    ("Group", "Group"),
+    ("Info", "Info"),
+    ("Message", "Message"),
+    ("Op", "Op"),
+    ("Request", "Request"),
+    ("Type", "Datatype"),
+    ("Win", "Win"),
+];
+
 pub(crate) fn header() -> String {
     include_str!("../mpi.h.in")
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
         .replace("@CONSTANTS@", &definitions())
+        .replace("@CONVERSIONS@", &conversions())
         .replace("@FUNCTIONS@", &prototypes())
+}
+
+/// Macros, as in MPICH 4, so that a program built here also runs there.
+fn conversions() -> String {
+    let mut lines = String::new();
+    for (name, handle) in CONVERTED {
+        for prefix in ["MPI", "PMPI"] {
+            lines += &format!("#define {prefix}_{name}_c2f(handle) ((MPI_Fint)(handle))\n");
+            lines += &format!("#define {prefix}_{name}_f2c(handle) ((MPI_{handle})(handle))\n");
+        }
+    }
+    lines
 }
 
 fn definitions() -> String {
@@ -27,7 +53,7 @@ fn definitions() -> String {
 }
 
 /// The C declarations of every function and of its profiling twin.
-pub fn prototypes() -> String {
+fn prototypes() -> String {
     let mut declared = functions();
     declared.retain(|function| !function.is("undeclared"));
     let section = |members: &[Function]| {

@@ -3,6 +3,7 @@
 //! Each entry point refuses null results, wraps its raw arguments in the types of mpi-capi's
 //! `argument` module, calls the one implementation, and hands any error to the right handler.
 
+use crate::c_header::CONVERTED;
 use crate::fortran::SIZED_TYPES;
 use crate::function::Form;
 use crate::kind::{Binding, Direction, Parameter};
@@ -24,15 +25,9 @@ pub fn rust_constants() -> String {
 }
 
 /// The entry points of C, or those of Fortran.
-pub fn rust_exports(fortran: bool, is_written: &dyn Fn(&str, &str) -> bool) -> String {
+pub fn rust_exports(fortran: bool) -> String {
     let mut source = String::new();
-    for mut function in functions() {
-        if !is_written(function.module, &function.implementation) {
-            if function.returns.is_some() {
-                continue;
-            }
-            function.module = "unsupported";
-        }
+    for function in functions() {
         for binding in function.bindings() {
             if fortran == (binding == Binding::Fortran) {
                 source += &entry_points(&function, binding);
@@ -45,7 +40,22 @@ pub fn rust_exports(fortran: bool, is_written: &dyn Fn(&str, &str) -> bool) -> S
              size: &Cell<i32>, ierror: &Cell<i32>) {{ size.set({bytes}); ierror.set(0) }}\n"
         );
     }
+    if !fortran {
+        source += &(conversions("MPI") + &conversions("PMPI"));
+    }
     source
+}
+
+/// Binaries built for MPICH 5 call these as functions. No file can be opened, so each is null.
+fn conversions(prefix: &str) -> String {
+    let export = |name: &str, rest: &str| {
+        format!("#[unsafe(no_mangle)]\nextern \"C\" fn {prefix}_{name}{rest}\n")
+    };
+    let integers = CONVERTED.iter().flat_map(|(name, _)| {
+        ["c2f", "f2c"].map(|way| export(name, &format!("_{way}(it: i32) -> i32 {{ it }}")))
+    });
+    let files = ["_c2f(_: usize) -> i32 { 0 }", "_f2c(_: i32) -> usize { 0 }"];
+    integers.chain(files.map(|rest| export("File", rest))).collect()
 }
 
 /// The profiling name has the body, and the plain name jumps to it, so a tool can replace either.

@@ -33,11 +33,6 @@ impl Function {
         self.module != "unsupported"
     }
 
-    /// The names that the library exports for it, less the profiling ones.
-    pub fn symbols(&self) -> Vec<String> {
-        self.bindings().into_iter().map(|binding| self.symbol(binding)).collect()
-    }
-
     pub(crate) fn is(&self, mark: &str) -> bool {
         self.marks.contains(&mark)
     }

@@ -9,13 +9,13 @@ mod exports;
 mod fortran;
 mod function;
 mod kind;
+#[cfg(test)]
 mod manual;
 
-pub use c_header::prototypes;
-pub use constant::{Constant, constants};
 pub use exports::{rust_constants, rust_exports};
-pub use function::{Function, functions};
-pub use manual::function_list;
+
+use constant::{Constant, constants};
+use function::{Function, functions};
 
 /// The name and text of each file that belongs in an installation's `include` folder.
 pub fn include_files() -> Vec<(&'static str, String)> {

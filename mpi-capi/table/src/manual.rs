@@ -1,14 +1,16 @@
-//! Makes the list of functions in `docs/supported-mpi.md`.
+//! Makes the list of functions in `docs/supported-mpi.md`, and checks that the page has it.
 
 use crate::kind::Binding;
 use crate::{Function, functions};
 
+const MARKER: &str = "<!-- The rest is generated from mpi-capi/table/functions.txt. -->\n\n";
+
 /// Two Markdown tables: what is built, and what only names itself in an error.
-pub fn function_list() -> String {
+fn function_list() -> String {
     let (built, missing): (Vec<_>, Vec<_>) = functions().into_iter().partition(Function::is_built);
     format!(
-        "### Built\n\nNames lack their `MPI_`. A * marks those that also have a large-count form, \
-         ending in `_c`.\n\n{}\n### Exported but not built\n\n{}",
+        "## Built\n\nNames lack their `MPI_`. A * marks those that also have a large-count form, \
+         ending in `_c`.\n\n{}\n## Exported but not built\n\n{}",
         table(&built),
         table(&missing)
     )
@@ -25,4 +27,15 @@ fn table(functions: &[Function]) -> String {
     };
     let rows: String = functions.chunk_by(|a, b| a.section == b.section).map(row).collect();
     format!("| area | functions |\n|---|---|\n{rows}")
+}
+
+#[test]
+fn the_manual_lists_the_functions_of_the_table() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/supported-mpi.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    let expected = format!("{}{MARKER}{}", manual.split(MARKER).next().unwrap(), function_list());
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, expected).unwrap();
+    }
+    assert!(manual == expected, "run `UPDATE_DOCS=1 cargo test -p mpi-table`");
 }

@@ -1,0 +1,50 @@
+//! Fortran and Python.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use job_tests::{Run, compile, compile_with, have, keel, repository, skip, target};
+
+use super::{job, passes, source};
+
+const FORTRAN: [&str; 2] = ["header.f", "module.f90"];
+
+#[test]
+fn fortran_works_with_the_header_and_with_the_module() {
+    if have(&["gfortran"]) {
+        FORTRAN.iter().for_each(|name| passes(&mut job(3, "shm", &compile(source(name)))));
+    }
+}
+
+#[test]
+fn fortran_built_for_mpich_runs_unchanged() {
+    if have(&["gfortran", "mpifort.mpich"]) {
+        for name in FORTRAN {
+            let program = compile_with(Command::new("mpifort.mpich"), source(name), &[]);
+            job(3, "shm", &program).run().succeeds().stdout_has("ok\n").stderr_lacks("keel:");
+        }
+    }
+}
+
+/// An interpreter that has PyPI's wheel of mpi4py.
+fn python_with_mpi4py() -> Option<PathBuf> {
+    let folder = target().join("mpi4py");
+    let python = folder.join("bin/python");
+    let mut environment = Command::new("python3");
+    environment.args(["-m", "venv"]).arg(&folder);
+    let mut install = Command::new(&python);
+    install.args(["-m", "pip", "install", "--only-binary=:all:", "--retries=1", "mpi4py==4.1.2"]);
+    let failed = [environment, install].iter_mut().map(Run::run).find(|it| !it.status.success());
+    failed
+        .inspect(|it| skip(&format!("mpi4py cannot be installed: {it}")))
+        .is_none()
+        .then_some(python)
+}
+
+#[test]
+fn the_wheel_of_mpi4py_runs_for_real_and_in_the_simulator() {
+    let Some(python) = have(&["python3"]).then(python_with_mpi4py).flatten() else { return };
+    let script = repository().join(source("script.py"));
+    passes(job(3, "shm", &python).arg(&script));
+    passes(keel().args(["sim", "-n", "3", "--seed", "1"]).arg(&python).arg(&script));
+}
