@@ -4,7 +4,7 @@ use crate::argument::{TextOut, natural};
 use crate::constants::{MPI_INFO_ENV, MPI_INFO_NULL, MPI_MAX_INFO_KEY, MPI_MAX_INFO_VAL};
 use crate::error::{Result, fail};
 use crate::handle::{Object, Table};
-use crate::state::{lock, started};
+use crate::state::{lock, process};
 use mpi_core::ErrorClass;
 use std::cell::Cell;
 use std::sync::Mutex;
@@ -33,8 +33,6 @@ fn environment() -> Pairs {
     let pairs = [
         ("command", words.next()),
         ("argv", words.reduce(|line, word| format!("{line} {word}"))),
-        ("maxprocs", started().map(|process| process.size().to_string())),
-        ("host", started().map(|process| process.host_name())),
         ("arch", Some(std::env::consts::ARCH.to_owned())),
         ("wdir", std::env::current_dir().ok().map(|path| path.to_string_lossy().into_owned())),
     ];
@@ -42,9 +40,11 @@ fn environment() -> Pairs {
     known.filter(|(_, value)| value.len() < MPI_MAX_INFO_VAL as usize).collect()
 }
 
-/// Adds what only `MPI_Init` can know, in case the program has looked before.
+/// Adds to `MPI_INFO_ENV` what only `MPI_Init` can know.
 pub fn complete_environment() -> Result {
-    *lock(&TABLE.get(MPI_INFO_ENV)?.0) = environment();
+    let mut pairs = lock(&TABLE.get(MPI_INFO_ENV)?.0);
+    put(&mut pairs, "maxprocs", &process().size().to_string());
+    put(&mut pairs, "host", &process().host_name());
     Ok(())
 }
 

@@ -33,7 +33,8 @@ static void attributes(void) {
   CHECK(MPI_Comm_delete_attr(second, copied) == MPI_ERR_OTHER);
   refusal = 0;
   FAILS(MPI_ERR_KEYVAL, "not a datatype", MPI_Type_set_attr(MPI_INT, plain, NULL));
-  MPI_Comm_free_keyval(&copied);
+  MPI_Comm_free_keyval((int[]){copied});
+  CHECK(MPI_Comm_free_keyval(&copied) == MPI_SUCCESS);
   MPI_Comm_free(&first);
   MPI_Comm_free(&second);
   CHECK(copied == MPI_KEYVAL_INVALID && !strcmp(deleted, "acbb"));

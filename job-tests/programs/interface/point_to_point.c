@@ -92,7 +92,7 @@ static void nobody_answers_at_once(void) {
   MPI_Request request;
   MPI_Message message;
   MPI_Status status;
-  MPI_Ssend(out, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD);
+  MPI_Ssend(NULL, 0, MPI_DATATYPE_NULL, MPI_PROC_NULL, 0, WORLD);
   MPI_Mprobe(MPI_PROC_NULL, 0, WORLD, &message, &status);
   CHECK(message == MPI_MESSAGE_NO_PROC);
   MPI_Imrecv(in, 1, MPI_INT, &message, &request);

@@ -1,6 +1,7 @@
 //! The triple that names data: an address, a count and a datatype.
 
 use super::natural;
+use crate::constants::MPI_DATATYPE_NULL;
 use crate::datatype;
 use crate::error::{Result, fail};
 use mpi_core::{Buffer, Datatype, ErrorClass};
@@ -57,6 +58,10 @@ impl Address {
 
     #[inline(never)]
     fn any_buffer(self, count: i64, datatype: i32) -> Result<Buffer> {
+        // MPICH allows this, and so programs do it.
+        if count == 0 && datatype == MPI_DATATYPE_NULL {
+            return Ok(Buffer::empty());
+        }
         let count = natural(count, ErrorClass::Count, "the count")?;
         self.elements(count, &datatype::committed(datatype)?)
     }

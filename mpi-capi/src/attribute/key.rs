@@ -77,10 +77,11 @@ impl Key {
         Ok(key)
     }
 
+    /// Libraries free a key in its own delete function, once for each attribute that has it.
     pub fn free(kind: &str, handle: i32) -> Result {
         let _alive_until_unlocked = Self::get(kind, handle)?;
-        let held = lock(&TABLE.get(handle)?.held).take();
-        held.map(drop).ok_or_else(|| Table::<Handle>::invalid(handle))
+        lock(&TABLE.get(handle)?.held).take();
+        Ok(())
     }
 
     fn handle(&self) -> i32 {
