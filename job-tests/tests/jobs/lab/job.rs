@@ -120,10 +120,11 @@ pub fn shell(line: &str) -> Outcome {
     Command::new("bash").args(["-c", line]).run()
 }
 
-/// `Running` checks the first host by itself.
+/// `Running` checks the first host by itself. The second's `init` reaps no orphan that has died.
 #[track_caller]
 pub fn nothing_is_left_on_the_second_host() {
-    let names = || shell("ssh -n node1 'cat /proc/[0-9]*/comm'").stdout;
-    let is_clean = || !names().lines().any(|name| ["keel", "steady"].contains(&name));
-    assert!(eventually(is_clean), "{}", names());
+    let names =
+        || shell("ssh -n node1 'cat /proc/[0-9]*/stat' | grep -E '(keel|steady)\\) [^Z]'").stdout;
+    shell("ssh -n node1 true").succeeds();
+    assert!(eventually(|| names().is_empty()), "{}", names());
 }
