@@ -51,6 +51,8 @@ pub struct Config {
     pub startup_deadline: Duration,
     /// The same after start-up.
     pub path_deadline: Duration,
+    /// How long start-up waits for a path to be proved, even if the peer never answers.
+    pub proof_deadline: Duration,
     /// How long a wait that is no proved deadlock lasts before it is reported as a stall.
     pub stall_warning: Duration,
 
@@ -91,6 +93,7 @@ impl Default for Config {
             return_interval: Duration::from_secs(5),
             startup_deadline: Duration::from_secs(7),
             path_deadline: Duration::from_secs(120),
+            proof_deadline: Duration::from_secs(60),
             stall_warning: Duration::from_secs(60),
             checks: false,
             planted: None,

@@ -146,6 +146,11 @@ pub enum Incident {
         during_startup: bool,
         small_packets_pass: bool,
     },
+    /// Start-up has waited `lasted` for a path to the peer.
+    Unproved {
+ peer: Rank,
+ lasted: Duration,
+ },
     /// No fabric reaches the peer, or its shared memory cannot be opened.
     NoPath {
         peer: Rank,

@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use std::any::Any;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// What Rust itself exits with after a panic.
@@ -58,6 +59,8 @@ pub(crate) fn run_on<T>(
 pub(crate) struct Job {
     pub process: Arc<Process>,
     pub is_threaded: bool,
+    /// A simulated rank is unwound when its job ends, and the program could catch that.
+    has_ended: AtomicBool,
     /// By the address of their shapes.
     datatypes: Mutex<FxHashMap<usize, Datatype>>,
     buffered: Mutex<Buffered>,
@@ -81,12 +84,13 @@ impl Job {
         rank: &mut dyn FnMut(&Communicator<'_>) -> Result<()>,
     ) {
         let job =
-            Self { process, is_threaded, datatypes: Mutex::default(), buffered: Mutex::default() };
+            Self { process, is_threaded, has_ended: false.into(), datatypes: Mutex::default(), buffered: Mutex::default() };
         job.succeed(|| rank(&Communicator::world(&job)));
         let buffered = std::mem::take(&mut lock(&job.buffered).sends);
         for &(request, _) in &buffered {
             job.call("MPI_Buffer_detach", |call| call.wait_for(request));
         }
+        job.check_alive();
         job.process.finalize();
     }
 
@@ -100,7 +104,16 @@ impl Job {
     /// Makes one MPI call.
     #[inline(always)]
     pub fn call<T>(&self, name: &'static str, work: impl FnOnce(&mut Call<'_>) -> T) -> T {
+self.check_alive();
         self.guard(|| work(&mut self.process.enter(name)))
+    }
+
+    /// Once a job has ended, its engine may hold buffers that are gone.
+    #[inline(always)]
+    fn check_alive(&self) {
+        if self.has_ended.load(Relaxed) {
+            self.fail(None, PANICKED);
+        }
     }
 
     /// Rule 3.
@@ -117,6 +130,7 @@ impl Job {
     }
 
     fn fail(&self, deed: Option<String>, status: i32) -> ! {
+        self.has_ended.store(true, Relaxed);
         if let Some(deed) = deed {
             let mut lines = deed.lines();
             let summary = format!("rank {} {}", self.process.rank(), lines.next().unwrap_or(""));

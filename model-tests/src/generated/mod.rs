@@ -19,6 +19,7 @@ use std::time::Duration;
 
 /// One seed in this many may meet faults that no job survives.
 const FATAL_ODDS: u64 = 16;
+const HASTY_ODDS: u64 = 4;
 const MOST_SHRINKING_STEPS: u32 = 3000;
 const SHRINKING_TIME: Duration = Duration::from_secs(60);
 
@@ -41,6 +42,11 @@ impl Case {
         let mut schedule = Schedule::draw(self.seed, self.program.ranks, &faults);
         schedule.faults = self.plan.clone().unwrap_or_default();
         schedule.config.planted = planted;
+        // These programs are over long before production would fall back or return.
+        if self.seed % HASTY_ODDS == 1 {
+            schedule.config.fallback_after = Duration::ZERO;
+            schedule.config.return_interval = Duration::from_micros(20 << (self.seed / 8 % 12));
+        }
         schedule
     }
 }

@@ -30,11 +30,23 @@ fn rounds() -> impl Strategy<Value = Round> {
         .prop_map(|(posts_first, any_source, finish)| Habit { posts_first, any_source, finish });
     prop_oneof![
         6 => bursts().prop_map(Round::Chain),
-        8 => (bursts(), vec(habit, 1..4))
-            .prop_map(|(messages, habits)| Round::Storm { messages, habits }),
+        8 => (bursts(), vec(habit, 1..4), 0..3u8).prop_map(|(mut messages, habits, roll)| {
+            if roll == 2 {
+                funnel(&mut messages);
+            }
+            Round::Storm { messages, habits }
+        }),
         1 => messages().prop_map(Round::Retraction),
         1 => (0..600usize).prop_map(Round::Sum),
     ]
+}
+
+/// Has many ranks send to one, so that its wildcards have a choice.
+fn funnel(messages: &mut [Message]) {
+    let (to, tag) = (messages[0].to, messages[0].tag);
+    for (place, message) in (1..).zip(messages) {
+        *message = Message { from: to + place, to, tag, ..*message };
+    }
 }
 
 /// Now and then a message comes many times over, which uses up credit and queues.

@@ -3,7 +3,7 @@
 use super::{Scenario, Traffic};
 use fabric_trait::fault::{Effect, Span};
 use fabric_trait::{Label, Step};
-use keel::Verdict;
+use keel::{Error, Verdict};
 use std::time::Duration;
 
 pub const OUTAGE_SECONDS: [u64; 4] = [1, 4, 15, 30];
@@ -54,9 +54,25 @@ pub fn outage_in_a_read() -> Scenario {
     pair("outage-in-a-read").at(14, Step::Read, out_for(2))
 }
 
-/// Four ranks on each host, whose links all break together.
+/// Four ranks on each host all talk to each other, so sixteen links break together.
 pub fn outage_for_all() -> Scenario {
-    Scenario::new("outage-for-all", 8, Traffic::MIXED.rank()).at(10, Step::Eager, out_for(2))
+    let scenario = Scenario::new("outage-for-all", 8, |world| {
+        let (me, mut got) = (world.rank(), [0; 8]);
+        for round in 0..20 {
+            world.scope(|scope| {
+                for (peer, slot) in (0..).zip(got.chunks_mut(1)) {
+                    world.start_receive(scope, slot, peer, 0)?;
+                    world.send_buffered(&[8 * round + me], peer, 0)?;
+                }
+                Ok(())
+            })?;
+            if !got.into_iter().eq(8 * round..8 * round + 8) {
+                return Err(Error::other(format!("round {round} brought {got:?}")));
+            }
+        }
+        Ok(())
+    });
+    scenario.at(10, Step::Eager, out_for(2))
 }
 
 pub fn partition() -> Scenario {

@@ -16,13 +16,14 @@ fn blocked_roce_is_unreachable_within_15_seconds_and_names_both_ends() {
 #[test]
 fn blocked_roce_gives_way_to_tcp_with_a_warning() {
     let outcome = run(&field::roce_blocked_with_tcp());
-    assert_warnings(&outcome, &[&["node0", "node1", "falling back to TCP"]]);
+    // Each of the first host's ranks tells of its own path.
+ assert_warnings(&outcome, &[&["node0", "node1", "falling back to TCP"][..]; 2]);
 }
 
 #[test]
 fn start_up_names_the_host_that_never_answers() {
     let outcome = run(&field::host_silent_in_start_up());
-    assert_says(&outcome.report, &["start-up", "node0", "node1"]);
+    assert_says(&outcome.report, &["60s in start-up phase `paths`", "node0", "node1"]);
 }
 
 #[test]

@@ -38,10 +38,10 @@ fn a_read_that_an_outage_cuts_is_repeated() {
 }
 
 #[test]
-fn an_outage_that_breaks_every_link_of_a_host_is_told_once() {
+fn an_outage_that_breaks_every_link_of_a_host_is_told_once_by_each_rank_there() {
     let outcome = run(&network::outage_for_all());
-    assert!(outcome.counters.iter().all(|it| it.reconnects > 0));
-    assert_warnings(&outcome, &[RECOVERED]);
+    assert!(outcome.counters.iter().all(|it| it.reconnects == 4));
+    assert_warnings(&outcome, &[RECOVERED; 4]);
 }
 
 #[test]

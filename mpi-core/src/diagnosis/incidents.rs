@@ -85,6 +85,12 @@ impl<F: Fabric> Engine<F> {
                 }
                 report.advice(DOCTOR)
             }
+            Incident::Unproved { peer, lasted } => {
+                let summary = format!("{here} has waited {lasted:?} in start-up phase `paths`");
+                Report::new(Verdict::Unreachable, summary)
+                    .evidence(format!("no path to {} has been proved", there(*peer)))
+                    .advice("If the job is only slow to start, raise KEEL_STARTUP_DEADLINE.")
+            }
             Incident::NoPath { peer, error } => {
                 let summary = format!("no fabric leads from {here} to {}", there(*peer));
                 let mut report = Report::new(Verdict::Misconfigured, summary);

@@ -5,6 +5,7 @@
 mod credits;
 mod direct;
 mod header;
+mod notices;
 mod poll;
 mod recovery;
 mod reliable;
@@ -60,6 +61,7 @@ struct Shared<F> {
     /// As of the last tick.
     now: Instant,
     leaving: bool,
+    notices: notices::Notices,
     spares: Spares,
     outbox: VecDeque<(Rank, ControlMessage)>,
     ended: VecDeque<Ended>,
@@ -98,7 +100,8 @@ impl<F: Fabric> Links<F> {
                 fabrics,
                 now: Instant(0),
                 leaving: false,
-                spares: Spares::default(),
+notices: Default::default(),
+ spares: Spares::default(),
                 outbox: VecDeque::new(),
                 ended: VecDeque::new(),
                 proved: Vec::new(),
@@ -158,7 +161,7 @@ impl<F: Fabric> Links<F> {
         let started = self.with_reliable(journal, peer, |peer, cx| {
             let is_needed = peer.active.is_none() && peer.proof.is_none();
             if is_needed {
-                peer.proof = Some(request);
+                peer.proof = Some(watchdog::Proof::new(request));
                 peer.want_link(cx);
             }
             is_needed

@@ -13,11 +13,11 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 
 /// The failures since work last made progress.
 pub(super) struct Outage {
-    fabric: usize,
-    cause: Cause,
+    pub fabric: usize,
+    pub cause: Cause,
     refusal: Option<FabricError>,
     there: String,
-    began: Instant,
+    pub began: Instant,
     last_failure: Instant,
     failures: u32,
     /// Time spent on attempts that failed. It leaves out waits for a peer that does not answer
@@ -26,7 +26,7 @@ pub(super) struct Outage {
     /// Attempts in a row on which only the small probe passed.
     small_only: u32,
     /// The packet size that first failed, and the one to try now.
-    lowered_mtu: Option<(u32, u32)>,
+    pub lowered_mtu: Option<(u32, u32)>,
     judged: bool,
 }
 
@@ -218,7 +218,7 @@ impl Reliable {
         cx.journal.record(Event::LinkUp { peer, fabric: kind, epoch: link.epoch.0 });
         cx.journal.counters.reconnects += u64::from(self.was_linked && !returned);
         cx.shared.suspect[fabric] = false;
-        cx.shared.proved.extend(self.proof.take());
+        cx.shared.proved.extend(self.proof.take().map(|proof| proof.request));
         self.was_linked = true;
         self.return_at = cx.shared.now + cx.shared.config.return_interval;
         if !planted!(cx.shared.config, NoReplay) {
@@ -228,8 +228,7 @@ impl Reliable {
         self.watchdog.reassure();
         self.active = Some(link);
         if returned && self.leads(cx) {
-            cx.journal.counters.returns += 1;
-            cx.journal.incidents.push_back(Incident::Returned { peer, to: kind });
+self.tell_of_return(cx, kind);
         }
         if !self.has_work() {
             self.on_progress(cx);
@@ -243,26 +242,6 @@ impl Reliable {
         if let Some(outage) = self.outage.take() {
             self.tell_of_outage(cx, &outage);
         }
-    }
-
-    #[cold]
-    fn tell_of_outage<F: Fabric>(&self, cx: &mut Cx<F>, outage: &Outage) {
-        let Some(link) = self.active.as_ref().filter(|_| self.leads(cx)) else { return };
-        let (path, cause) = (outage.path(self.peer, &cx.shared.fabrics), outage.cause);
-        let incident = match outage.lowered_mtu {
-            _ if link.fabric > outage.fabric => {
-                cx.journal.counters.fallbacks += 1;
-                cx.shared.suspect[outage.fabric] = true;
-                let to = cx.shared.fabrics[link.fabric].profile().kind;
-                Incident::FellBack { path, cause, to }
-            }
-            Some((mtu, _)) if link.fabric == outage.fabric => {
-                cx.journal.counters.mtu_reductions += 1;
-                Incident::MtuFault { path, mtu, passes: link.mtu }
-            }
-            _ => Incident::Recovered { path, cause, lasted: cx.shared.now - outage.began },
-        };
-        cx.journal.incidents.push_back(incident);
     }
 
     /// A busy link that fell back tries the preferred fabric now and then, beside itself.
@@ -279,7 +258,7 @@ impl Reliable {
 }
 
 impl Outage {
-    fn path<F: Fabric>(&self, peer: fabric_trait::Rank, fabrics: &[F]) -> Path {
+    pub fn path<F: Fabric>(&self, peer: fabric_trait::Rank, fabrics: &[F]) -> Path {
         let end = &fabrics[self.fabric];
         Path { peer, fabric: end.profile().kind, here: end.describe(), there: self.there.clone() }
     }

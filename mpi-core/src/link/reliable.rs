@@ -10,10 +10,10 @@ use super::send_queue::{Purpose, SendQueue};
 use super::sequence::{Epoch, Sequence};
 use super::setup::Setup;
 use super::transfers::Transfers;
-use super::watchdog::Watchdog;
+use super::watchdog::{Proof, Watchdog};
 use crate::journal::{Cause, Journal};
 use crate::planted::planted;
-use crate::{Config, Instant, RequestId};
+use crate::{Config, Instant};
 use fabric_trait::{Fabric, Label, LinkError, Rank, Step, WorkId};
 use smallvec::SmallVec;
 
@@ -47,12 +47,12 @@ pub(super) struct Reliable {
     pub outage: Option<Box<Outage>>,
     pub watchdog: Watchdog,
     pub was_linked: bool,
+    pub told_of_fallback: bool,
     /// The fabric of the leader's last offer.
     pub last_offered: Option<usize>,
     /// When a link that fell back next tries the preferred fabric.
     pub return_at: Instant,
-    /// Start-up's request, which completes once a link is proved.
-    pub proof: Option<RequestId>,
+    pub proof: Option<Proof>,
     /// The messages received, for the labels of updates.
     pub messages: u32,
     /// The updates posted since the last message.
@@ -74,6 +74,7 @@ impl Reliable {
             outage: None,
             watchdog: Watchdog::default(),
             was_linked: false,
+ told_of_fallback: false,
             last_offered: None,
             return_at: Instant(0),
             proof: None,

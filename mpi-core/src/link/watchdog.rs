@@ -2,10 +2,10 @@
 
 use super::header::{NUDGE, UPDATE};
 use super::reliable::{Cx, Reliable};
-use crate::journal::Cause;
+use crate::journal::{Cause, Incident};
 use crate::planted::planted;
 use crate::time::earlier;
-use crate::{Config, Instant};
+use crate::{Config, Instant, RequestId};
 use fabric_trait::Fabric;
 
 /// The data path reads no clock. It leaves marks here, and ticks put the time to them.
@@ -37,14 +37,39 @@ impl Watchdog {
     }
 }
 
+/// Start-up's request, which completes once a link is proved.
+pub(super) struct Proof {
+    pub request: RequestId,
+    overdue_at: Option<Instant>,
+}
+
+impl Proof {
+    pub fn new(request: RequestId) -> Self {
+        Self { request, overdue_at: None }
+    }
+}
+
 impl Reliable {
     pub fn tick<F: Fabric>(&mut self, cx: &mut Cx<F>) {
         self.watch(cx);
+ self.watch_proof(cx);
         self.try_to_return(cx);
         self.tick_setup(cx);
         self.pump(cx);
         if self.credits.is_owed() {
             self.post_update(cx, UPDATE);
+        }
+    }
+
+    /// A peer that is silent on the control channel fails no attempt, so start-up needs this bound.
+    /// A link in the making is looked at often enough that it needs no deadline of its own.
+    fn watch_proof<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        let (now, lasted) = (cx.shared.now, cx.shared.config.proof_deadline);
+        if let Some(proof) = &mut self.proof
+            && now >= *proof.overdue_at.get_or_insert(now + lasted)
+        {
+            proof.overdue_at = Some(Instant(u64::MAX));
+            cx.journal.incidents.push_back(Incident::Unproved { peer: self.peer, lasted });
         }
     }
 
@@ -71,7 +96,7 @@ impl Reliable {
             self.break_link(cx, cause);
         } else if now >= self.watchdog.next_nudge(since, config) {
             if self.watchdog.nudges == 0 {
-                cx.journal.counters.credit_starvations += u64::from(starved);
+                cx.journal.counters.credit_starvations += u64::from(self.replay.credits() == 0);
                 self.watchdog.quiet_since =
                     Some(Instant(now.0 - config.nudge_after.as_nanos() as u64));
             }
