@@ -148,9 +148,9 @@ pub enum Incident {
     },
     /// Start-up has waited `lasted` for a path to the peer.
     Unproved {
- peer: Rank,
- lasted: Duration,
- },
+        peer: Rank,
+        lasted: Duration,
+    },
     /// No fabric reaches the peer, or its shared memory cannot be opened.
     NoPath {
         peer: Rank,

@@ -114,6 +114,9 @@ impl Host for RealHost {
     fn on_incident(&self, engine: &mut Engine, incident: Incident) {
         let host_of = |rank| Card::fetch(&self.uplink, rank).ok().map(|card| card.host);
         let report = engine.report(&incident, host_of);
+        if let Incident::Unproved { peer, .. } = incident {
+            return self.mailroom.give_up_on(peer, report);
+        }
         if incident.is_fatal() {
             self.uplink.fail(&report);
         }

@@ -83,8 +83,13 @@ impl Job {
         is_threaded: bool,
         rank: &mut dyn FnMut(&Communicator<'_>) -> Result<()>,
     ) {
-        let job =
-            Self { process, is_threaded, has_ended: false.into(), datatypes: Mutex::default(), buffered: Mutex::default() };
+        let job = Self {
+            process,
+            is_threaded,
+            has_ended: false.into(),
+            datatypes: Mutex::default(),
+            buffered: Mutex::default(),
+        };
         job.succeed(|| rank(&Communicator::world(&job)));
         let buffered = std::mem::take(&mut lock(&job.buffered).sends);
         for &(request, _) in &buffered {
@@ -104,7 +109,7 @@ impl Job {
     /// Makes one MPI call.
     #[inline(always)]
     pub fn call<T>(&self, name: &'static str, work: impl FnOnce(&mut Call<'_>) -> T) -> T {
-self.check_alive();
+        self.check_alive();
         self.guard(|| work(&mut self.process.enter(name)))
     }
 

@@ -25,18 +25,7 @@ enum Command {
     /// Is one rank of a generated program. A schedule file holds this command
     Play { json: String },
     /// Simulates generated programs until one fails, and prints what they reached
-    Search {
-        #[arg(long, default_value_t = 0)]
-        first: u64,
-        #[arg(long, default_value_t = 1000)]
-        seeds: u64,
-        /// Plants a bug, which only a debug build can do
-        #[arg(long, value_name = "BUG", value_parser = find_bug)]
-        plant: Option<Bug>,
-        /// Writes the schedule of a failure, shrunk, for `keel replay`
-        #[arg(long, value_name = "FILE")]
-        save: Option<PathBuf>,
-    },
+    Search(Search),
 }
 
 fn main() -> Result<()> {

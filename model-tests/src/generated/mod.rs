@@ -11,6 +11,7 @@ use program::Program;
 
 use fabric_trait::fault::{Fault, FaultKind, FaultList};
 use mpi_core::Bug;
+use mpi_core::report::{Report, Verdict};
 use mpi_sim::{Outcome, Record, Schedule, Subject};
 use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -54,7 +55,13 @@ impl Case {
 impl Subject for Program {
     fn run(&mut self, schedule: &Schedule, record: Record) -> Outcome {
         let progress: Vec<_> = (0..self.ranks).map(|_| AtomicUsize::new(0)).collect();
-        keel::subject(&|world| play(self, world, Some(&progress))).run(schedule, record)
+        let mut outcome =
+            keel::subject(&|world| play(self, world, Some(&progress))).run(schedule, record);
+        // Recovery could hide a protocol that stalls by itself.
+        if outcome.fired.is_empty() && outcome.counters.iter().any(|rank| rank.silences > 0) {
+            outcome.report = Report::new(Verdict::Internal, "a link fell silent with no fault");
+        }
+        outcome
     }
 }
 

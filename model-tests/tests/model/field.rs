@@ -17,7 +17,7 @@ fn blocked_roce_is_unreachable_within_15_seconds_and_names_both_ends() {
 fn blocked_roce_gives_way_to_tcp_with_a_warning() {
     let outcome = run(&field::roce_blocked_with_tcp());
     // Each of the first host's ranks tells of its own path.
- assert_warnings(&outcome, &[&["node0", "node1", "falling back to TCP"][..]; 2]);
+    assert_warnings(&outcome, &[&["node0", "node1", "falling back to TCP"][..]; 2]);
 }
 
 #[test]

@@ -7,4 +7,5 @@ mod generated;
 mod heap;
 mod network;
 mod outcomes;
+mod protocol;
 mod rust_api;

@@ -43,8 +43,11 @@ impl Reliable {
                 let is_news = told.mtu_that_passes.replace(link.mtu) != Some(link.mtu);
                 is_news.then_some(Incident::MtuFault { path, mtu, passes: link.mtu })
             }
-            _ => is_news(&mut told.recovered, began, now)
-                .then_some(Incident::Recovered { path, cause, lasted: now - began }),
+            _ => is_news(&mut told.recovered, began, now).then_some(Incident::Recovered {
+                path,
+                cause,
+                lasted: now - began,
+            }),
         };
         cx.journal.incidents.extend(incident);
     }

@@ -228,7 +228,7 @@ impl Reliable {
         self.watchdog.reassure();
         self.active = Some(link);
         if returned && self.leads(cx) {
-self.tell_of_return(cx, kind);
+            self.tell_of_return(cx, kind);
         }
         if !self.has_work() {
             self.on_progress(cx);

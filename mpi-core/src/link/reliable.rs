@@ -74,7 +74,7 @@ impl Reliable {
             outage: None,
             watchdog: Watchdog::default(),
             was_linked: false,
- told_of_fallback: false,
+            told_of_fallback: false,
             last_offered: None,
             return_at: Instant(0),
             proof: None,

@@ -52,7 +52,7 @@ impl Proof {
 impl Reliable {
     pub fn tick<F: Fabric>(&mut self, cx: &mut Cx<F>) {
         self.watch(cx);
- self.watch_proof(cx);
+        self.watch_proof(cx);
         self.try_to_return(cx);
         self.tick_setup(cx);
         self.pump(cx);

@@ -2,13 +2,13 @@
 
 use super::wire::{self, Piece};
 use crate::request::Operation;
-use crate::{Engine, RequestId, Status};
+use crate::{Engine, RequestId, SendMode, Status};
 use fabric_trait::{Fabric, Rank, Step};
 
 impl<F: Fabric> Engine<F> {
     /// The request still completes, either as cancelled or as if this had not been called.
     pub fn cancel(&mut self, id: RequestId) {
-        match self.requests.get(id).map(|request| &request.operation) {
+        match self.requests.get_mut(id).map(|request| &mut request.operation) {
             Some(Operation::Receive(receive))
                 if receive.fetch.is_none() && self.posted.withdraw(receive.pattern, id) =>
             {
@@ -16,6 +16,10 @@ impl<F: Fabric> Engine<F> {
             }
             // The receiver decides, since only it knows whether the message has been matched.
             Some(Operation::Send(send)) if !send.pulled => {
+                // One that still waits for room must not complete before the receiver has decided.
+                if !send.announced {
+                    send.mode = SendMode::Synchronous;
+                }
                 let (to, message) = (send.outbound.to, send.message);
                 let cancel =
                     Piece { kind: wire::CANCEL, offset: message.into(), ..Piece::default() };

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 
-use super::mailroom::{Deadline, Stage};
+use super::mailroom::{Overdue, Stage};
 use crate::control::{Health, Switchboard};
 use crate::placement::Placement;
 use crate::startup::card::Card;
@@ -164,10 +164,9 @@ impl Lookout {
         self.uplink.tell(&report);
     }
 
-    pub(super) fn on_overdue(&self, switchboard: &mut Switchboard, deadline: Deadline) -> ! {
-        let peer = self.name(deadline.peer);
-        let mut report = deadline.report.evidence(format!("no path to {peer} has been proved"));
-        report.evidence.extend(match switchboard.watch(deadline.peer) {
+    pub(super) fn on_overdue(&self, switchboard: &mut Switchboard, overdue: Overdue) -> ! {
+        let Overdue { peer, mut report } = overdue;
+        report.evidence.extend(match switchboard.watch(peer) {
             Some(Health::Alive) => vec!["its host answers over TCP".to_owned()],
             Some(Health::Gone) => vec!["its host is up, and the rank has gone".to_owned()],
             Some(Health::Silent { attempts, .. } | Health::Refused { attempts, .. }) => attempts,

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
 use fabric_trait::Rank;
 use mio::Waker;
@@ -29,10 +28,8 @@ pub(super) enum Stage {
     Over,
 }
 
-/// Ends the job with `report` unless start-up has heard from `peer` by `at`.
-#[derive(Clone)]
-pub(super) struct Deadline {
-    pub at: Instant,
+/// Start-up has waited too long for `peer`.
+pub(super) struct Overdue {
     pub peer: Rank,
     pub report: Report,
 }
@@ -41,7 +38,7 @@ pub(super) struct Deadline {
 pub(super) struct Orders {
     pub stage: Stage,
     pub outbox: Vec<(Rank, ControlMessage)>,
-    pub deadline: Option<Deadline>,
+    pub overdue: Option<Overdue>,
     pub thread: Option<JoinHandle<()>>,
 }
 
@@ -116,11 +113,10 @@ impl Mailroom {
         self.visits.load(Relaxed)
     }
 
-    /// Runs `wait`, which needs `peer`. If it outlasts `limit`, the job ends with `report`.
-    pub fn with_deadline(&self, limit: Duration, peer: Rank, report: Report, wait: impl FnOnce()) {
-        self.orders().deadline = Some(Deadline { at: Instant::now() + limit, peer, report });
-        wait();
-        self.orders().deadline = None;
+    /// Has the helper end the job with `report`, and add what it knows of `peer`'s host.
+    pub fn give_up_on(&self, peer: Rank, report: Report) {
+        self.orders().overdue = Some(Overdue { peer, report });
+        self.wake_helper();
     }
 
     pub fn begin_leaving(&self) {

@@ -140,9 +140,9 @@ impl Helper {
     }
 
     fn look_out(&mut self, stage: Stage, now: Instant) {
-        let overdue = self.mailroom.orders().deadline.take_if(|deadline| now >= deadline.at);
-        if let Some(deadline) = overdue {
-            self.lookout.on_overdue(&mut self.switchboard, deadline);
+        let overdue = self.mailroom.orders().overdue.take();
+        if let Some(overdue) = overdue {
+            self.lookout.on_overdue(&mut self.switchboard, overdue);
         }
         self.lookout.look(&mut self.switchboard, stage, now);
         self.last_peers.retain(|&peer| {

@@ -33,6 +33,9 @@ use phases::{Phase, Phases};
 /// Under other launchers each waiting rank reports for itself, and the first to abort ends all.
 const TIME_FOR_OTHERS_TO_REPORT: Duration = Duration::from_secs(2);
 
+/// How late the engine may notice that the deadline of start-up has passed.
+const ENGINE_REPORTS_WITHIN: Duration = Duration::from_secs(10);
+
 /// What the program promises about its threads. Every level is provided.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ThreadLevel {
@@ -200,12 +203,13 @@ fn join(
     {
         phases.enter(Phase::Paths);
         let (peer, _) = leaders[(place + 1) % leaders.len()];
-        let report = phases.overdue(settings.startup_deadline);
-        mailroom.with_deadline(settings.startup_deadline, peer, report, || {
+        // The engine keeps the deadline, unless a driver holds it up.
+        phases.within(settings.startup_deadline + ENGINE_REPORTS_WITHIN, || {
             let mut call = process.enter("MPI_Init");
             let proof = call.prove_path(peer);
             call.wait_for(proof);
-        });
+            Ok(())
+        })?;
     }
     if !uplink.is_under_keel_run() {
         crate::desertion::watch(uplink.clone());
@@ -223,6 +227,7 @@ fn configure(rank: Rank, size: u32, settings: &Settings) -> Config {
         send_budget: settings.send_copy_limit,
         stall_warning: settings.stall_warning,
         path_deadline: settings.path_deadline,
+        proof_deadline: settings.startup_deadline,
         startup_deadline: default.startup_deadline.min(settings.startup_deadline),
         ..default
     }
