@@ -93,7 +93,8 @@ fn follow(start: Start, schedule: &Schedule, fabric: FabricKind) -> Result<Arc<P
                 if own == fabric && own == FabricKind::Tcp { FabricKind::Verbs } else { own };
             let faulty = Faulty::new(backend, config.rank, schedule.faults.clone(), witness)
                 .only(|fault| fault.can_hit(own) || fault.can_hit(card))
-                .limited_to(schedule.hardware.profile(own));
+                .limited_to(schedule.hardware.profile(own))
+                .retrying_every(schedule.hardware.retry_timeout_micros);
             Backend::Boxed(Box::new(faulty.started()))
         };
         let fabrics = fabrics.into_iter().filter(is_used).map(wrap).collect();

@@ -52,6 +52,8 @@ pub struct Faulty<F> {
     busy: Vec<Rank>,
     lasting: Vec<Lasting>,
     refusals: (u32, usize),
+    /// How long an emulated card retries before RETRY_EXC.
+    retrying: u64,
     ready: VecDeque<Ready>,
     slot: Vec<u64>,
     polled: Vec<u8>,
@@ -79,6 +81,7 @@ impl<F: Fabric> Faulty<F> {
             busy: Vec::new(),
             lasting: Vec::new(),
             refusals: (0, 0),
+            retrying: 480_000_000,
             ready: VecDeque::new(),
             slot: Vec::new(),
             polled: Vec::new(),
@@ -101,6 +104,12 @@ impl<F: Fabric> Faulty<F> {
         own.receive_slots = own.receive_slots.min(simulated.receive_slots);
         own.mtu = own.mtu.min(simulated.mtu);
         self
+    }
+
+    /// Has a lasting fault end in RETRY_EXC as soon as it did when the plan was made.
+    pub fn retrying_every(self, micros: u32) -> Self {
+        const TRIES: u64 = 7;
+        Self { retrying: TRIES * 1000 * u64::from(micros), ..self }
     }
 
     /// Sets off the faults that are there from the start of the job.

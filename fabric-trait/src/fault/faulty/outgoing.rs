@@ -5,8 +5,7 @@ use super::{Faulty, Origin};
 use crate::fault::{Effect, Fault};
 use crate::{Fabric, FabricKind, Full, LinkError, Rank, Work};
 
-/// How long a card retries before RETRY_EXC, and before RNR_RETRY_EXC.
-const RETRYING: u64 = 480_000_000;
+/// How long a card retries before RNR_RETRY_EXC.
 const RETRYING_NOT_READY: u64 = 4_480_000;
 /// How long a device gets to notice that the peer's end is broken.
 const KNOCKING: u64 = 20_000_000_000;
@@ -206,7 +205,7 @@ impl<F: Fabric> Faulty<F> {
         self.witness.fired(obstacle.fault, Origin::Emulated);
         let (patience, error) = match obstacle.effect {
             Effect::ReceiverNotReady { .. } => (RETRYING_NOT_READY, LinkError::ReceiverNotReady),
-            _ => (RETRYING, LinkError::RetryExceeded),
+            _ => (self.retrying, LinkError::RetryExceeded),
         };
         if now - *self.link(peer).stalled_since.get_or_insert(now) > patience {
             self.fail(peer, error);

@@ -44,7 +44,7 @@ fn a_setting_that_names_what_a_host_lacks_is_refused_with_what_it_has() {
             ("KEEL_PORT=2", "no port 2; it has rxe0 port 1"),
             ("KEEL_GID_INDEX=7", "has no GID 7; it has GID fe80::"),
             ("KEEL_PARTITION_KEY=0x8001", "not in partition 0x8001; it is in 0xffff"),
-            ("KEEL_CONTROL_INTERFACE=ib9", "ib9"),
+            ("KEEL_CONTROL_INTERFACE=ib9", "are [eth0, lo]"),
         ] {
             let outcome = shown(job(&format!("{setting} -n 2"), "steady", "send 8 1").run());
             outcome.fails().stderr_has("keel: misconfigured:").stderr_has(words);
