@@ -46,6 +46,11 @@ pub trait Host: Send + Sync {
 
     fn yield_now(&self);
 
+    /// Whether a yield can be expected to return soon. If not, a wait sleeps at once.
+    fn is_yield_brief(&self, _now: Instant) -> bool {
+        true
+    }
+
     /// Returns by `deadline`, or once an armed fabric or the control channel has something.
     fn sleep(&self, deadline: Option<Instant>);
 

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fabric_trait::{Fabric, Rank};
@@ -23,6 +24,11 @@ const SERVICE_EVERY: Duration = Duration::from_micros(25);
 /// Waking takes tens of microseconds, which is nothing beside a wait this long.
 const YIELD_FOR: Duration = Duration::from_millis(5);
 const YIELD_FOR_WHEN_CROWDED: Duration = Duration::from_millis(1);
+/// A yield to a process that computes lasts its whole time slice, whereas a sleeper that is woken
+/// gets the core back at once. So after a slow yield, waits sleep for many times as long.
+const SLOW_YIELD: Duration = Duration::from_millis(1);
+const RESPITE_PER_SLOW_YIELD: u32 = 16;
+const LONGEST_RESPITE: Duration = Duration::from_millis(100);
 /// What a wake-up that was missed can cost.
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 const LONGEST_SLEEP_WITHOUT_A_BELL: Duration = Duration::from_millis(1);
@@ -33,6 +39,7 @@ pub(crate) struct RealHost {
     wake_fds: Vec<RawFd>,
     pace: Pace,
     born: std::time::Instant,
+    yield_again_at: AtomicU64,
     verbose: bool,
 }
 
@@ -58,7 +65,15 @@ impl RealHost {
         };
         let wake_fds = fabrics.iter().filter_map(Fabric::wake_fd).collect();
         let born = std::time::Instant::now();
-        Self { uplink, mailroom, wake_fds, pace, born, verbose: settings.verbose }
+        Self {
+            uplink,
+            mailroom,
+            wake_fds,
+            pace,
+            born,
+            yield_again_at: AtomicU64::new(0),
+            verbose: settings.verbose,
+        }
     }
 }
 
@@ -74,7 +89,17 @@ impl Host for RealHost {
     fn take_turn(&self, _: Turn) {}
 
     fn yield_now(&self) {
+        let before = self.now();
         std::thread::yield_now();
+        let after = self.now();
+        if after - before > SLOW_YIELD {
+            let respite = ((after - before) * RESPITE_PER_SLOW_YIELD).min(LONGEST_RESPITE);
+            self.yield_again_at.store((after + respite).0, Relaxed);
+        }
+    }
+
+    fn is_yield_brief(&self, now: Instant) -> bool {
+        now.0 >= self.yield_again_at.load(Relaxed)
     }
 
     fn ticket(&self) -> Ticket {
