@@ -78,13 +78,17 @@ static void precisions(void) {
   FAILS(MPI_ERR_ARG, "99", MPI_Type_create_f90_integer(99, &type));
   MPI_Type_match_size(MPI_TYPECLASS_COMPLEX, 16, &type);
   CHECK(type == MPI_COMPLEX16);
-  if (MPI_INTEGER16 != MPI_DATATYPE_NULL) CHECK(has_bounds(MPI_INTEGER16, 0, 16));
+  CHECK(has_bounds(MPI_INTEGER16, 0, 16));
 }
 
 static void operations(void) {
   struct { double value; int index; } left[] = {{1, 7}, {5, 1}}, right[] = {{1, 3}, {4, 0}};
   long double wide[] = {0.1L, 3};
+  unsigned short halves[] = {0x3c00, 0x4000}, brains[] = {0x3f80, 0x4000}; /* 1 and 2 */
   MPI_Op op = MPI_SUM;
+  MPI_Reduce_local(&halves[0], &halves[1], 1, MPI_FLOAT16_T, MPI_SUM);
+  MPI_Reduce_local(&brains[0], &brains[1], 1, MPI_BFLOAT16_T, MPI_SUM);
+  CHECK(halves[1] == 0x4200 && brains[1] == 0x4040);
   MPI_Reduce_local(left, right, 2, MPI_DOUBLE_INT, MPI_MAXLOC);
   CHECK(right[0].index == 3 && right[1].value == 5 && right[1].index == 1);
   MPI_Reduce_local(&wide[0], &wide[1], 1, MPI_LONG_DOUBLE, MPI_PROD);

@@ -19,7 +19,7 @@ use std::cell::Cell;
 pub enum Form<'a> {
     Blocking(&'static str),
     Immediate(&'static str, &'a Cell<i32>),
-    Persistent(&'static str, i32, &'a Cell<i32>),
+    Persistent(i32, &'a Cell<i32>),
 }
 
 impl Form<'_> {
@@ -32,7 +32,7 @@ impl Form<'_> {
             Self::Immediate(name, request) => {
                 start(name, comm, &collective).map(|made| request.set(made))
             }
-            Self::Persistent(_, info, request) => {
+            Self::Persistent(info, request) => {
                 persist(comm, info, collective).map(|made| request.set(made))
             }
         }

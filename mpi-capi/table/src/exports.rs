@@ -109,7 +109,9 @@ fn body(function: &Function, binding: Binding) -> String {
             Form::Persistent => ("Persistent", 2),
         };
         let added = arguments.split_off(arguments.len() - added).join(", ");
-        arguments.insert(0, format!("crate::collective::Form::{variant}({name}, {added})"));
+        // A persistent collective reaches the engine only in MPI_Start, under that name.
+        let name = if form == Form::Persistent { String::new() } else { format!("{name}, ") };
+        arguments.insert(0, format!("crate::collective::Form::{variant}({name}{added})"));
     }
     if function.is("tells-width") {
         arguments.insert(0, format!("Width::of({})", binding == Binding::Large));

@@ -15,6 +15,9 @@ pub(crate) enum Scalar {
     U16,
     U32,
     U64,
+    F16,
+    /// The high half of an `F32`.
+    Bf16,
     F32,
     F64,
     /// C's `long double`.
@@ -28,7 +31,7 @@ impl Scalar {
         match self {
             Self::None => 0,
             Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 => 2,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
             Self::I128 | Self::Extended | Self::Quad => 16,
@@ -97,6 +100,8 @@ predefined! {
     Float "MPI_FLOAT" F32 Float;
     Double "MPI_DOUBLE" F64 Float;
     LongDouble "MPI_LONG_DOUBLE" Extended Float;
+    Float16 "MPI_FLOAT16_T" F16 Float;
+    Bfloat16 "MPI_BFLOAT16_T" Bf16 Float;
     Int8 "MPI_INT8_T" I8 Integer;
     Int16 "MPI_INT16_T" I16 Integer;
     Int32 "MPI_INT32_T" I32 Integer;
@@ -131,11 +136,13 @@ predefined! {
     Integer16 "MPI_INTEGER16" I128 Integer;
     Real "MPI_REAL" F32 Float;
     DoublePrecision "MPI_DOUBLE_PRECISION" F64 Float;
+    Real2 "MPI_REAL2" F16 Float;
     Real4 "MPI_REAL4" F32 Float;
     Real8 "MPI_REAL8" F64 Float;
     Real16 "MPI_REAL16" Quad Float;
     Complex "MPI_COMPLEX" F32 Complex;
     DoubleComplex "MPI_DOUBLE_COMPLEX" F64 Complex;
+    Complex4 "MPI_COMPLEX4" F16 Complex;
     Complex8 "MPI_COMPLEX8" F32 Complex;
     Complex16 "MPI_COMPLEX16" F64 Complex;
     Complex32 "MPI_COMPLEX32" Quad Complex;

@@ -4,6 +4,7 @@ use super::Operation;
 use super::wide::{Extended, Quad};
 use crate::Basic;
 use crate::datatype::{Family, Scalar};
+use half::{bf16, f16};
 
 /// Sets `len` bytes at `out` to `left` combined with `right`, element by element. `out` may be
 /// either operand, but must not overlap one in part.
@@ -30,7 +31,7 @@ macro_rules! numbers {
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Sub};
 numbers!(wrapping_add wrapping_sub wrapping_mul: u8 u16 u32 u64 u128);
-numbers!(add sub mul: f32 f64);
+numbers!(add sub mul: f16 bf16 f32 f64);
 
 /// One reduction on elements of type `T`.
 trait Combine<T> {
@@ -151,14 +152,15 @@ pub(super) fn kernel(operation: Operation, basic: Basic) -> Option<Kernel> {
     }
     macro_rules! arithmetic {
         ($combine:ty) => {
-            by_width!($combine, F32 => f32, F64 => f64, Extended => Extended, Quad => Quad)
+            by_width!($combine, F16 => f16, Bf16 => bf16, F32 => f32, F64 => f64,
+                Extended => Extended, Quad => Quad)
         };
     }
     macro_rules! ordered {
         ($combine:ty) => {
             by_scalar!($combine: I8 => i8, I16 => i16, I32 => i32, I64 => i64, I128 => i128, U8 => u8,
-                U16 => u16, U32 => u32, U64 => u64, F32 => f32, F64 => f64, Extended => Extended,
-                Quad => Quad)
+                U16 => u16, U32 => u32, U64 => u64, F16 => f16, Bf16 => bf16, F32 => f32, F64 => f64,
+                Extended => Extended, Quad => Quad)
         };
     }
     macro_rules! located {
@@ -175,8 +177,10 @@ pub(super) fn kernel(operation: Operation, basic: Basic) -> Option<Kernel> {
     Some(match (operation, basic.family()) {
         (Operation::Sum, Integer | Float | Complex) => arithmetic!(Sum),
         (Operation::Product, Integer | Float) => arithmetic!(Product),
-        (Operation::Product, Complex) => by_scalar!(ComplexProduct: F32 => [f32; 2],
-            F64 => [f64; 2], Extended => [Extended; 2], Quad => [Quad; 2]),
+        (Operation::Product, Complex) => {
+            by_scalar!(ComplexProduct: F16 => [f16; 2], F32 => [f32; 2],
+            F64 => [f64; 2], Extended => [Extended; 2], Quad => [Quad; 2])
+        }
         (Operation::Max, Integer | Float) => ordered!(Max),
         (Operation::Min, Integer | Float) => ordered!(Min),
         (Operation::LogicalAnd, Integer | Logical) => by_width!(And),

@@ -1,6 +1,7 @@
 //! The C and Fortran library. The programs in `programs/interface` hold the checks.
 
 mod arguments;
+mod breadth;
 mod languages;
 
 use std::path::{Path, PathBuf};
