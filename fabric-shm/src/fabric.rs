@@ -129,6 +129,17 @@ impl Shm {
         }
     }
 
+    #[inline(always)]
+    fn publish(doorbell: &Doorbell, outlet: &mut Outlet, len: usize) {
+        outlet.ring.publish(len);
+        // A full fence here would slow every send. Without one, a frame still in the store buffer
+        // as the peer arms can miss its wake-up, which costs it one bounded sleep.
+        compiler_fence(SeqCst);
+        if outlet.segment.header().sleeping.load(Relaxed) != 0 {
+            Self::wake(doorbell, outlet);
+        }
+    }
+
     #[cold]
     fn wake(doorbell: &Doorbell, outlet: &Outlet) {
         if outlet.segment.header().sleeping.swap(0, Relaxed) != 0 {
@@ -196,16 +207,27 @@ impl Fabric for Shm {
 
     #[inline(always)]
     fn post(&mut self, peer: Rank, len: usize, _work: Work) {
-        let Some(outlet) = self.outlets.get_mut(peer) else { return };
-        outlet.ring.publish(len);
-        // A full fence here would slow every send. Without one, a frame still in the store buffer
-        // as the peer arms can miss its wake-up, which costs it one bounded sleep.
-        compiler_fence(SeqCst);
-        if outlet.segment.header().sleeping.load(Relaxed) != 0 {
-            Self::wake(&self.doorbell, outlet);
+        if let Some(outlet) = self.outlets.get_mut(peer) {
+            Self::publish(&self.doorbell, outlet, len);
         }
     }
 
+    #[inline(always)]
+    fn post_with(
+        &mut self,
+        peer: Rank,
+        len: usize,
+        _work: Work,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let outlet = self.outlets.get_mut(peer).ok_or(Full)?;
+        // SAFETY: reserved bytes are the sender's alone until they are published.
+        fill(unsafe { outlet.ring.reserve(len).ok_or(Full)?.as_mut() });
+        Self::publish(&self.doorbell, outlet, len);
+        Ok(())
+    }
+
+    #[inline]
     fn post_gathered(
         &mut self,
         peer: Rank,
@@ -219,14 +241,11 @@ impl Fabric for Shm {
             distance.sample(|| ring.catch_up());
         }
         let streams = is_long && distance.is_far();
-        let (front, rest) = self.reserve(peer, len)?.split_at_mut(head.len());
-        front.copy_from_slice(head);
-        if streams {
-            distance::stream(payload, rest);
-        } else {
-            rest.copy_from_slice(payload);
-        }
-        self.post(peer, len, work);
+        self.post_with(peer, len, work, |frame| {
+            let (front, rest) = frame.split_at_mut(head.len());
+            front.copy_from_slice(head);
+            if streams { distance::stream(payload, rest) } else { rest.copy_from_slice(payload) }
+        })?;
         self.claiming = (!streams).then_some(peer);
         Ok(())
     }
@@ -271,6 +290,10 @@ impl Fabric for Shm {
             let inlet = &mut self.inlets[at];
             if let Some(bytes) = inlet.ring.peek() {
                 self.current = at;
+                // An answer often follows, and its line's crossing then overlaps the work on it.
+                if let Some(outlet) = self.outlets.get(inlet.from) {
+                    outlet.ring.expect_to_send();
+                }
                 return Some(Event::Received { peer: inlet.from, frame: Frame(bytes) });
             }
         }

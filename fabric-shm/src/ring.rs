@@ -14,6 +14,10 @@ pub const LINE: usize = 64;
 /// The longest frame that fits in its cell.
 pub const INLINE: usize = LINE - size_of::<u64>();
 
+/// How many cells ahead each end fetches, so that in a stream their crossings overlap.
+const WRITE_AHEAD: u32 = 8;
+const READ_AHEAD: u32 = 4;
+
 /// Where a frame's bytes lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
@@ -32,34 +36,50 @@ pub trait Memory {
     fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering);
     fn load_consumed(&self, order: Ordering) -> u64;
     fn store_consumed(&self, position: u64, order: Ordering);
+    /// Hints that a cell, named by any frame that uses it, is soon needed.
+    fn will_write(&self, _frame: u32) {}
+    fn will_read(&self, _frame: u32) {}
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]>;
 }
 
 /// The frames and bulk bytes gone by. Both wrap.
 #[derive(Clone, Copy, Default)]
-struct Position {
-    frames: u32,
-    bulk: u32,
-}
+struct Position(u64);
 
 impl Position {
+    /// One word, since a core stalls on a load that spans two of its own recent stores.
+    #[inline(always)]
+    fn new(frames: u32, bulk: u32) -> Self {
+        Self(u64::from(frames) | u64::from(bulk) << 32)
+    }
+
+    #[inline(always)]
+    fn frames(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline(always)]
+    fn bulk(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
     /// The place of the next frame, and the position after it.
     #[inline(always)]
     fn advance(self, memory: &impl Memory, len: usize) -> (Place, Self) {
-        let frames = self.frames.wrapping_add(1);
+        let frames = self.frames().wrapping_add(1);
         if len <= INLINE {
-            return (Place::Cell(self.cell(memory)), Self { frames, bulk: self.bulk });
+            return (Place::Cell(self.cell(memory)), Self::new(frames, self.bulk()));
         }
         let (size, len) = (memory.bulk_size(), len.next_multiple_of(LINE) as u32);
-        let to_end = size - (self.bulk & (size - 1));
-        let start = self.bulk.wrapping_add(if len > to_end { to_end } else { 0 });
-        (Place::Bulk(start & (size - 1)), Self { frames, bulk: start.wrapping_add(len) })
+        let to_end = size - (self.bulk() & (size - 1));
+        let start = self.bulk().wrapping_add(if len > to_end { to_end } else { 0 });
+        (Place::Bulk(start & (size - 1)), Self::new(frames, start.wrapping_add(len)))
     }
 
     #[inline(always)]
     fn cell(self, memory: &impl Memory) -> u32 {
-        self.frames & (memory.cells() - 1)
+        self.frames() & (memory.cells() - 1)
     }
 }
 
@@ -94,19 +114,19 @@ impl<M: Memory> Sender<M> {
     /// Reads the receiver's position, and returns whether it has moved.
     #[inline]
     pub fn catch_up(&mut self) -> bool {
-        let (before, consumed) = (self.consumed.frames, self.memory.load_consumed(Acquire));
-        self.consumed = Position { frames: consumed as u32, bulk: (consumed >> 32) as u32 };
-        self.consumed.frames != before
+        let (before, consumed) = (self.consumed.frames(), self.memory.load_consumed(Acquire));
+        self.consumed = Position(consumed);
+        self.consumed.frames() != before
     }
 
     /// Writes to up to `lines` free lines that coming frames will use. That takes them from the
     /// receiver's cache now, while no message waits. Returns whether there are more to claim.
     pub fn claim_ahead(&mut self, lines: u32) -> bool {
-        let (size, next) = (self.memory.bulk_size(), self.next.bulk);
+        let (size, next) = (self.memory.bulk_size(), self.next.bulk());
         let ahead = Some(self.claimed.wrapping_sub(next)).filter(|&ahead| ahead <= size / 4);
         let start = ahead.unwrap_or(0);
         let end = (start + lines * LINE as u32).min(size / 4);
-        if !self.has_room_until(Position { bulk: next.wrapping_add(end), ..self.next }) {
+        if !self.has_room_until(Position::new(self.next.frames(), next.wrapping_add(end))) {
             return false;
         }
         for at in (start..end).step_by(LINE) {
@@ -125,16 +145,26 @@ impl<M: Memory> Sender<M> {
 
     #[inline(always)]
     fn fits(&self, after: Position) -> bool {
-        after.frames.wrapping_sub(self.consumed.frames) <= self.memory.cells()
-            && after.bulk.wrapping_sub(self.consumed.bulk) <= self.memory.bulk_size()
+        after.frames().wrapping_sub(self.consumed.frames()) <= self.memory.cells()
+            && after.bulk().wrapping_sub(self.consumed.bulk()) <= self.memory.bulk_size()
     }
 
     /// Sends the `len` bytes just reserved.
     #[inline(always)]
     pub fn publish(&mut self, len: usize) {
-        let stamp = u64::from(self.reserved.frames) | (len as u64) << 32;
+        let stamp = u64::from(self.reserved.frames()) | (len as u64) << 32;
         self.memory.store_stamp(self.next.cell(&self.memory), stamp, Release);
         self.next = self.reserved;
+        let ahead = self.next.frames().wrapping_add(WRITE_AHEAD);
+        if ahead.wrapping_sub(self.consumed.frames()) < self.memory.cells() {
+            self.memory.will_write(ahead);
+        }
+    }
+
+    /// Asks for the next cell while the frame for it is still being worked out.
+    #[inline(always)]
+    pub fn expect_to_send(&self) {
+        self.memory.will_write(self.next.frames());
     }
 }
 
@@ -154,19 +184,23 @@ impl<M: Memory> Receiver<M> {
     #[inline(always)]
     pub fn peek(&mut self) -> Option<NonNull<[u8]>> {
         let stamp = self.memory.load_stamp(self.next.cell(&self.memory), Acquire);
-        if stamp as u32 != self.next.frames.wrapping_add(1) {
+        if stamp as u32 != self.next.frames().wrapping_add(1) {
             return None;
         }
         let len = (stamp >> 32) as usize;
         let (place, after) = self.next.advance(&self.memory, len);
         self.peeked = after;
+        self.memory.will_read(after.frames().wrapping_add(READ_AHEAD));
         Some(self.memory.bytes_to_read(place, len))
     }
 
     #[inline(always)]
     pub fn release(&mut self) {
+        let frees_bulk = self.peeked.bulk() != self.next.bulk();
         self.next = self.peeked;
-        let position = u64::from(self.next.frames) | u64::from(self.next.bulk) << 32;
-        self.memory.store_consumed(position, Release);
+        // A sender that waits for room reads this word, and each store would have to take it back.
+        if frees_bulk || self.next.frames() & (self.memory.cells() - 1) / 8 == 0 {
+            self.memory.store_consumed(self.next.0, Release);
+        }
     }
 }

@@ -194,6 +194,16 @@ impl Memory for RingMemory {
     }
 
     #[inline(always)]
+    fn will_write(&self, frame: u32) {
+        prefetch::<true>(self.cell(frame));
+    }
+
+    #[inline(always)]
+    fn will_read(&self, frame: u32) {
+        prefetch::<false>(self.cell(frame));
+    }
+
+    #[inline(always)]
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]> {
         let (start, offset, room) = match place {
             Place::Cell(cell) => (self.cell(cell), LINE - INLINE, LINE),
@@ -207,5 +217,19 @@ impl Memory for RingMemory {
     #[inline(always)]
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]> {
         self.bytes_to_write(place, len)
+    }
+}
+
+#[inline(always)]
+fn prefetch<const TO_WRITE: bool>(_line: NonNull<u8>) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: both are hints, which change nothing that a program can see and never fault.
+    unsafe {
+        use std::arch::asm;
+        if TO_WRITE {
+            asm!("prefetchw [{}]", in(reg) _line.as_ptr(), options(nostack, readonly, preserves_flags));
+        } else {
+            asm!("prefetcht0 [{}]", in(reg) _line.as_ptr(), options(nostack, readonly, preserves_flags));
+        }
     }
 }

@@ -203,7 +203,24 @@ pub trait Fabric {
     /// Sends the `len` bytes just reserved.
     fn post(&mut self, peer: Rank, len: usize, work: Work);
 
-    /// Reserves, fills and posts one frame. A fabric may know a better way to copy the payload.
+    /// Reserves a frame, has `fill` write it, and posts it.
+    #[inline(always)]
+    fn post_with(
+        &mut self,
+        peer: Rank,
+        len: usize,
+        work: Work,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full>
+    where
+        Self: Sized,
+    {
+        fill(self.reserve(peer, len)?);
+        self.post(peer, len, work);
+        Ok(())
+    }
+
+    /// The same for bytes at hand, which a fabric may know a better way to copy.
     fn post_gathered(
         &mut self,
         peer: Rank,

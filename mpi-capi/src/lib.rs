@@ -31,6 +31,7 @@ mod info;
 mod lifecycle;
 mod op;
 mod point_to_point;
+mod quick;
 mod request;
 mod state;
 mod status;

@@ -49,7 +49,7 @@ impl UserOp {
 
 /// The ABI numbers them in the order of [`Operation::ALL`].
 #[inline(always)]
-fn find_predefined(op: i32) -> Option<Operation> {
+pub fn find_predefined(op: i32) -> Option<Operation> {
     Operation::ALL.get(op.wrapping_sub(MPI_MAX).cast_unsigned() as usize).copied()
 }
 

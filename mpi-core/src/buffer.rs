@@ -1,7 +1,7 @@
 //! User memory, seen as the packed bytes that travel.
 
 use crate::datatype::{Derived, Layout, Span, move_bytes};
-use crate::{Basic, Datatype};
+use crate::{Basic, Datatype, Dense};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -26,6 +26,14 @@ unsafe impl Sync for Buffer {}
 impl Default for Buffer {
     fn default() -> Self {
         Self::empty()
+    }
+}
+
+impl From<Dense> for Buffer {
+    #[inline(always)]
+    fn from(data: Dense) -> Self {
+        let (start, len, basic) = (data.start, data.len(), data.basic);
+        Self { start, len, derived: None, basic, is_contiguous: true }
     }
 }
 
@@ -81,6 +89,13 @@ impl Buffer {
     #[inline]
     pub fn as_contiguous(&self) -> Option<*mut u8> {
         self.is_contiguous.then_some(self.start)
+    }
+
+    #[inline(always)]
+    pub fn as_dense(&self) -> Option<Dense> {
+        let is_dense = self.is_contiguous && self.derived.is_none();
+        // SAFETY: it is the same memory.
+        is_dense.then_some(unsafe { Dense::new(self.start, self.len, self.basic) })
     }
 
     #[inline]

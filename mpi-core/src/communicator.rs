@@ -158,7 +158,7 @@ impl Communicator {
     }
 
     /// The process that a point-to-point call means by `rank`.
-    #[inline]
+    #[inline(always)]
     pub fn peer(&self, rank: u32) -> Rank {
         self.peers.member(rank)
     }
@@ -210,9 +210,15 @@ impl Communicator {
     /// Only the engine calls this, so it needs no atomic addition.
     #[inline]
     pub(crate) fn next_tag(&self) -> i32 {
-        let tag = self.collectives.load(Relaxed);
+        let tag = self.coming_tag();
         self.collectives.store((tag + 1) & (PersistentTag::MARK - 1), Relaxed);
         tag
+    }
+
+    /// What [`Communicator::next_tag`] will return.
+    #[inline]
+    pub(crate) fn coming_tag(&self) -> i32 {
+        self.collectives.load(Relaxed)
     }
 
     pub(crate) fn next_call(&self, kind: CollectiveKind) -> CollectiveCall {

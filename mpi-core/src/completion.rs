@@ -4,7 +4,6 @@ use crate::composite::Composite;
 use crate::request::{Operation, Owner};
 use crate::{Choice, Engine, RequestId, Status, Wait};
 use fabric_trait::Fabric;
-use std::mem::ManuallyDrop;
 
 impl<F: Fabric> Engine<F> {
     pub(crate) fn start_composite(&mut self, composite: Composite) -> RequestId {
@@ -75,15 +74,10 @@ impl<F: Fabric> Engine<F> {
         if id == RequestId::DONE {
             return Some(Status::default());
         }
-        self.status(id)?;
-        if self.observed {
+        if self.observed && self.is_complete(id) {
             self.end_loan(id);
         }
-        // What is matched below is all that it holds, which the compiler cannot see.
-        match &mut *ManuallyDrop::new(self.requests.remove(id)) {
-            Operation::Complete(status) => Some(std::mem::take(status)),
-            _ => None,
-        }
+        self.requests.take(id)
     }
 
     /// Lets a request go on with nobody waiting for it.

@@ -118,12 +118,18 @@ impl<F: Fabric> Engine<F> {
     /// message or the next deadline gives it more to do.
     #[inline]
     pub fn poll(&mut self) -> bool {
-        let polled = self.links.poll(&mut self.journal);
-        self.handle(polled)
+        match self.links.poll(&mut self.journal) {
+            Polled::Nothing => self.has_chores() && self.do_chores(None),
+            Polled::Frame { from, bytes, slot: Slot::Direct(fabric) } if !self.observed => {
+                let rest = self.drain(fabric, from, bytes);
+                self.handle(rest)
+            }
+            polled => self.handle(polled),
+        }
     }
 
-    #[inline(always)]
-    fn handle(&mut self, polled: Polled) -> bool {
+    #[inline(never)]
+    pub(crate) fn handle(&mut self, polled: Polled) -> bool {
         let peer = match polled {
             Polled::Nothing => return self.has_chores() && self.do_chores(None),
             Polled::Other(peer) => peer,
@@ -138,12 +144,6 @@ impl<F: Fabric> Engine<F> {
             self.do_chores(Some(peer));
         }
         true
-    }
-
-    /// Keeps what is not awaited out of a tight loop.
-    #[inline(never)]
-    pub(crate) fn handle_aside(&mut self, polled: Polled) {
-        self.handle(polled);
     }
 
     #[inline(always)]

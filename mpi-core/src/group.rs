@@ -54,7 +54,7 @@ impl Group {
     }
 
     /// The process with this rank in the group, which must be below its size.
-    #[inline]
+    #[inline(always)]
     pub fn member(&self, rank: u32) -> Rank {
         debug_assert!(rank < self.size);
         match &self.members {

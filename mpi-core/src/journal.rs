@@ -197,7 +197,7 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, event: Event) {
         let slot = self.recent[self.recorded % RECENT].insert(event);
         self.recorded = self.recorded.wrapping_add(1);

@@ -16,6 +16,7 @@ mod composite;
 mod config;
 mod control;
 mod datatype;
+mod dense;
 mod engine;
 mod error;
 mod finalize;
@@ -33,12 +34,14 @@ mod topology;
 pub use buffer::Buffer;
 pub use choice::{Choice, Schedule};
 pub use collective::{
-    Agreement, Collective, CollectiveCall, CollectiveKind, Pending, PersistentTag, Root, UserWork,
+    Agreement, Begun, Collective, CollectiveCall, CollectiveKind, Pending, PersistentTag, Root,
+    UserWork,
 };
 pub use communicator::{Communicator, Context};
 pub use config::Config;
 pub use control::ControlMessage;
 pub use datatype::{Basic, Darray, Datatype, Distribution, NESTING_LIMIT, Order, Recipe, Subarray};
+pub use dense::Dense;
 pub use engine::Engine;
 pub use error::{Error, ErrorClass, Result};
 pub use group::{Comparison, Group};
@@ -53,3 +56,8 @@ pub use request::{RequestId, Status, Wait};
 pub use rma::{Access, Exposed, Lock, Target, WindowId};
 pub use time::Instant;
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, fill_dimensions};
+
+/// Marks a branch whose registers and code should give way to the others'.
+#[cold]
+#[inline(always)]
+pub fn unlikely() {}

@@ -72,13 +72,24 @@ impl Default for Requests {
 impl Requests {
     #[inline(always)]
     pub fn insert(&mut self, operation: Operation, owner: Owner) -> RequestId {
+        self.insert_with(|| operation, owner)
+    }
+
+    /// Makes the operation only once it has its place, so that it is written straight there.
+    #[inline(always)]
+    pub fn insert_with(
+        &mut self,
+        operation: impl FnOnce() -> Operation,
+        owner: Owner,
+    ) -> RequestId {
         let id = match self.free.pop() {
             Some(id) => id,
             None => self.grow(),
         };
-        let free = std::mem::replace(&mut self.all[id.0 as usize], Request { operation, owner });
+        let request = &mut self.all[id.0 as usize];
+        request.owner = owner;
         // A free request owns nothing, which the compiler cannot see.
-        std::mem::forget(free);
+        std::mem::forget(std::mem::replace(&mut request.operation, operation()));
         id
     }
 
@@ -92,6 +103,18 @@ impl Requests {
     pub fn remove(&mut self, id: RequestId) -> Operation {
         self.free.push(id);
         std::mem::replace(&mut self.all[id.0 as usize].operation, Operation::Free)
+    }
+
+    /// Frees a request and returns how it ended, if it has.
+    #[inline(always)]
+    pub fn take(&mut self, id: RequestId) -> Option<Status> {
+        let operation = &mut self.get_mut(id)?.operation;
+        let Operation::Complete(status) = operation else { return None };
+        let status = Status { error: status.error.take(), ..*status };
+        // It now owns nothing, which the compiler cannot see.
+        std::mem::forget(std::mem::replace(operation, Operation::Free));
+        self.free.push(id);
+        Some(status)
     }
 
     #[inline]

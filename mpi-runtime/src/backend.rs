@@ -27,6 +27,19 @@ macro_rules! each {
     };
 }
 
+/// Out of line, so that the loops that poll shared memory stay small.
+impl Backend {
+    #[inline(never)]
+    fn poll_network(&mut self) -> Option<Event> {
+        each!(self, fabric => fabric.poll())
+    }
+
+    #[inline(never)]
+    fn release_network(&mut self) {
+        each!(self, fabric => fabric.release());
+    }
+}
+
 impl Fabric for Backend {
     #[inline]
     fn profile(&self) -> Profile {
@@ -59,6 +72,24 @@ impl Fabric for Backend {
         each!(self, fabric => fabric.post(peer, len, work));
     }
 
+    #[inline(always)]
+    fn post_with(
+        &mut self,
+        peer: Rank,
+        len: usize,
+        work: Work,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        if let Self::Shm(shm) = self {
+            return shm.post_with(peer, len, work, fill);
+        }
+        mpi_core::unlikely();
+        fill(self.reserve(peer, len)?);
+        self.post(peer, len, work);
+        Ok(())
+    }
+
+    #[inline]
     fn post_gathered(
         &mut self,
         peer: Rank,
@@ -90,12 +121,18 @@ impl Fabric for Backend {
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
-        each!(self, fabric => fabric.poll())
+        match self {
+            Self::Shm(shm) => shm.poll(),
+            _ => self.poll_network(),
+        }
     }
 
     #[inline(always)]
     fn release(&mut self) {
-        each!(self, fabric => fabric.release());
+        match self {
+            Self::Shm(shm) => shm.release(),
+            _ => self.release_network(),
+        }
     }
 
     fn arm(&mut self) {

@@ -1,85 +1,79 @@
 //! The blocking calls that can often do without a request.
 
-use mpi_core::{Buffer, Collective, Communicator, RequestId, Result, SendMode, Status};
+use mpi_core::{
+    Begun, Buffer, Collective, Communicator, Op, Pattern, Result, Root, SendMode, Status,
+};
 
 use crate::Call;
 
 impl Call<'_> {
     /// Returns once the buffer may be used again.
-    #[inline(always)]
     pub fn blocking_send(
         &mut self,
-        communicator: &Communicator,
+        comm: &Communicator,
         dest: u32,
         tag: i32,
         buffer: Buffer,
         mode: SendMode,
     ) -> Status {
-        let request = self.send(communicator, dest, tag, buffer, mode);
-        self.outcome(request)
+        let data = buffer.as_dense().filter(|_| mode == SendMode::Standard);
+        if data.is_some_and(|data| self.send_at_once(comm, dest, tag, data)) {
+            return Status::default();
+        }
+        let request = self.send(comm, dest, tag, buffer, mode);
+        self.wait_aside(request)
     }
 
-    #[inline(always)]
     pub fn blocking_receive(
         &mut self,
-        communicator: &Communicator,
+        comm: &Communicator,
         source: Option<u32>,
         tag: Option<i32>,
         buffer: Buffer,
     ) -> Status {
-        let received = {
-            let (engine, patience) = self.briefly();
-            engine.receive_at_once(communicator, source, tag, &buffer, patience)
-        };
-        received.unwrap_or_else(|| self.post_and_wait(communicator, source, tag, buffer))
+        let pattern = Pattern::new(comm.context(), source, tag);
+        let received = buffer.as_dense().and_then(|data| {
+            self.spinning(|engine, spin| engine.receive_at_once(pattern, data, spin))
+        });
+        received.unwrap_or_else(|| {
+            let request = self.receive(comm, source, tag, buffer);
+            self.wait_aside(request)
+        })
     }
 
-    #[inline(never)]
-    fn post_and_wait(
-        &mut self,
-        communicator: &Communicator,
-        source: Option<u32>,
-        tag: Option<i32>,
-        buffer: Buffer,
-    ) -> Status {
-        let request = self.receive(communicator, source, tag, buffer);
-        self.wait_for(request)
+    pub fn blocking_collective(&mut self, comm: &Communicator, it: &Collective) -> Result<()> {
+        self.at_once(comm, it).or_else(|begun| self.finish_collective(comm, it, begun))
     }
 
-    #[inline(always)]
-    pub fn blocking_collective(
+    /// Does the rest of a blocking collective that could not be done at once.
+    pub fn finish_collective(
         &mut self,
-        communicator: &Communicator,
+        comm: &Communicator,
         collective: &Collective,
+        begun: Begun,
     ) -> Result<()> {
-        let started = match collective {
-            Collective::Barrier | Collective::Bcast { .. } | Collective::Allreduce { .. } => {
-                self.at_once(communicator, collective)
+        let request = self.resume_collective(comm, collective, begun)?;
+        self.wait_aside(request).error.map_or(Ok(()), |error| Err(*error))
+    }
+
+    fn at_once(&mut self, comm: &Communicator, it: &Collective) -> std::result::Result<(), Begun> {
+        let dense = |buffer: &Buffer| buffer.as_dense().ok_or(Begun::default());
+        match it {
+            Collective::Barrier => self.spinning(|engine, spin| engine.barrier_at_once(comm, spin)),
+            &Collective::Bcast { ref buffer, root: Root::Rank(root) } => {
+                let data = dense(buffer)?;
+                self.spinning(|engine, spin| engine.bcast_at_once(comm, data, root, spin))
             }
-            _ => None,
-        };
-        let request = started.map_or_else(|| self.plan(communicator, collective), Ok)?;
-        self.outcome(request).error.map_or(Ok(()), |error| Err(*error))
+            &Collective::Allreduce { ref send, ref receive, op: Op::Predefined(operation) } => {
+                let data = [dense(send.as_ref().unwrap_or(receive))?, dense(receive)?];
+                self.spinning(|engine, spin| engine.allreduce_at_once(comm, data, operation, spin))
+            }
+            _ => Err(Begun::default()),
+        }
     }
 
     #[inline(never)]
-    fn at_once(&mut self, communicator: &Communicator, it: &Collective) -> Option<RequestId> {
-        let (engine, patience) = self.briefly();
-        engine.collective_at_once(communicator, it, patience)
-    }
-
-    #[inline(never)]
-    fn plan(&mut self, communicator: &Communicator, collective: &Collective) -> Result<RequestId> {
-        self.collective(communicator, collective)
-    }
-
-    #[inline(always)]
-    fn outcome(&mut self, request: RequestId) -> Status {
-        if request == RequestId::DONE { Status::default() } else { self.wait_aside(request) }
-    }
-
-    #[inline(never)]
-    fn wait_aside(&mut self, request: RequestId) -> Status {
+    fn wait_aside(&mut self, request: mpi_core::RequestId) -> Status {
         self.wait_for(request)
     }
 }

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fabric_trait::Fabric;
-use mpi_core::{Choice, Patience, RequestId, Status, Wait};
+use mpi_core::{Choice, RequestId, Status, Wait};
 
 use crate::process::{Driven, EVENTS_PER_POLL};
-use crate::{Engine, Guard, Process, Turn};
+use crate::{Engine, Guard, Process, Spin, Turn};
 
 /// Shared memory may miss a wake-up, so a sleep lasts only a part of the wait so far.
 const SLEEP_SHARE: u32 = 4;
@@ -118,26 +118,10 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The engine, and leave to spin in it for as long as a wait would before it lingers.
+    /// Runs one of the engine's short ways that poll.
     #[inline(always)]
-    pub(crate) fn briefly(&mut self) -> (&mut Engine, impl Patience) {
-        let process = self.process;
-        let Driven { engine, polls_until_service, .. } = &mut **self.driven;
-        if *polls_until_service == 0 {
-            *polls_until_service = process.pace.polls_per_service;
-            process.service(engine);
-        }
-        *polls_until_service = polls_until_service.saturating_sub(1);
-        let mut spins = process.pace.spins;
-        (engine, move || {
-            if spins == 0 || process.driven.is_contended() {
-                return false;
-            }
-            spins -= 1;
-            *polls_until_service = polls_until_service.saturating_sub(1);
-            std::hint::spin_loop();
-            true
-        })
+    pub(crate) fn spinning<T>(&mut self, work: impl FnOnce(&mut Engine, &mut Spin) -> T) -> T {
+        self.process.spin_in(&mut self.driven, work)
     }
 
     /// Returns whether anything happened.
@@ -270,8 +254,7 @@ impl<'a> Call<'a> {
 impl Drop for Call<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.send_any_output();
-        self.process.wake_sleepers(&mut self.driven);
+        self.process.before_letting_go(&mut self.driven);
         // SAFETY: the guard is not used again.
         unsafe { ManuallyDrop::drop(&mut self.driven) };
     }

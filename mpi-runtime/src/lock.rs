@@ -12,6 +12,7 @@
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{PoisonError, TryLockError};
@@ -85,18 +86,43 @@ impl<T> BiasedLock<T> {
     /// If this thread holds it already.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if self.home.load(Relaxed) == this_thread() {
-            let turns = self.home_turns.load(Relaxed);
-            if !is_inside(turns) {
-                self.home_turns.store(turns.wrapping_add(1), Release);
-                light_barrier();
-                if !self.wanted.load(Acquire) {
-                    return self.guard(None);
-                }
-                self.home_turns.store(turns.wrapping_add(2), Release);
-            }
+        self.guard(if self.enter_by_bias() { None } else { Some(self.lock_mutex()) })
+    }
+
+    /// Runs `work` only if the lock costs nothing. A panic leaves it locked.
+    #[inline(always)]
+    pub fn with_bias_alone<R>(&self, work: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        if !self.enter_by_bias() {
+            return None;
         }
-        self.guard(Some(self.lock_mutex()))
+        // With nothing to run on a panic, nothing need be kept in memory for that.
+        let mut guard = ManuallyDrop::new(self.guard(None));
+        let outcome = work(&mut guard);
+        self.leave_by_bias();
+        outcome
+    }
+
+    #[inline(always)]
+    fn leave_by_bias(&self) {
+        self.home_turns.store(self.home_turns.load(Relaxed).wrapping_add(1), Release);
+    }
+
+    #[inline(always)]
+    fn enter_by_bias(&self) -> bool {
+        if self.home.load(Relaxed) != this_thread() {
+            return false;
+        }
+        let turns = self.home_turns.load(Relaxed);
+        if is_inside(turns) {
+            return false;
+        }
+        self.home_turns.store(turns.wrapping_add(1), Release);
+        light_barrier();
+        let is_open = !self.wanted.load(Acquire);
+        if !is_open {
+            self.home_turns.store(turns.wrapping_add(2), Release);
+        }
+        is_open
     }
 
     #[cold]
@@ -239,10 +265,7 @@ impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         match self.mutex.take() {
             Some(held) => self.lock.unlock_mutex(held),
-            None => {
-                let turns = &self.lock.home_turns;
-                turns.store(turns.load(Relaxed).wrapping_add(1), Release);
-            }
+            None => self.lock.leave_by_bias(),
         }
     }
 }

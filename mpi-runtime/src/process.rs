@@ -144,10 +144,20 @@ impl Process {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn before_letting_go(&self, driven: &mut Driven) {
+        if driven.engine.has_output() {
+            mpi_core::unlikely();
+            self.send_output(&mut driven.engine);
+        }
+        self.wake_sleepers(driven);
+    }
+
     /// Whoever changes the engine calls this before letting go of it.
     #[inline(always)]
     pub(crate) fn wake_sleepers(&self, driven: &mut Driven) {
         if driven.must_wake {
+            mpi_core::unlikely();
             driven.must_wake = false;
             self.host.wake_sleepers();
         }

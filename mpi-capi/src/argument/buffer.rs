@@ -4,7 +4,7 @@ use super::natural;
 use crate::constants::MPI_DATATYPE_NULL;
 use crate::datatype;
 use crate::error::{Result, fail};
-use mpi_core::{Buffer, Datatype, ErrorClass};
+use mpi_core::{Buffer, Datatype, Dense, ErrorClass};
 
 /// No object lies below this address, so data that would is a null pointer's.
 const FIRST_PAGE: isize = 4096;
@@ -41,13 +41,19 @@ impl Address {
     /// Checks the triple. The datatype must be committed, and this must not be `MPI_IN_PLACE`.
     #[inline(always)]
     pub fn buffer(self, count: i64, datatype: i32) -> Result<Buffer> {
-        match datatype::dense(datatype) {
-            // SAFETY: rule 1.
-            Some((basic, _)) if count.cast_unsigned() < PLAIN_COUNTS && self.is_plain() => unsafe {
-                Ok(Buffer::typed(self.0, count as usize, &basic.into()))
-            },
-            _ => self.any_buffer(count, datatype),
+        self.dense(count, datatype)
+            .map_or_else(|| self.any_buffer(count, datatype), |data| Ok(data.into()))
+    }
+
+    /// The same, for a predefined datatype with no gaps and arguments that are plainly right.
+    #[inline(always)]
+    pub fn dense(self, count: i64, datatype: i32) -> Option<Dense> {
+        let (basic, size) = datatype::dense(datatype)?;
+        if count.cast_unsigned() >= PLAIN_COUNTS || !(self.is_plain() || count == 0) {
+            return None;
         }
+        // SAFETY: rule 1.
+        Some(unsafe { Dense::new(self.0, count as usize * size, basic) })
     }
 
     /// Whether it is neither null nor `MPI_IN_PLACE`.

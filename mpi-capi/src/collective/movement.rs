@@ -3,6 +3,7 @@
 use super::{Form, Role, blocks, require_distinct, unless_in_place, when};
 use crate::argument::{Address, Array, Integers};
 use crate::error::Result;
+use crate::quick;
 use mpi_core::{Buffer, Collective, Communicator};
 
 fn peers(comm: &Communicator) -> usize {
@@ -24,7 +25,7 @@ fn own_of(comm: &Communicator, blocks: &[Buffer]) -> Buffer {
 
 #[inline]
 pub fn barrier(form: Form, comm: i32) -> Result {
-    form.run(comm, |_| Ok(Collective::Barrier))
+    form.run_quickly(comm, || quick::barrier(comm), |_| Ok(Collective::Barrier))
 }
 
 #[inline]
@@ -36,7 +37,8 @@ pub fn bcast(
     root: i32,
     comm: i32,
 ) -> Result {
-    form.run(comm, |comm| {
+    let quickly = || quick::bcast(buffer, count, datatype, root, comm);
+    form.run_quickly(comm, quickly, move |comm| {
         let Role { root, is_root, has_share } = Role::of(comm, root)?;
         let buffer = when(is_root || has_share, || buffer.buffer(count, datatype))?;
         Ok(Collective::Bcast { buffer, root })

@@ -5,9 +5,9 @@ use crate::argument::Address;
 use crate::constants::{MPI_MESSAGE_NO_PROC, MPI_MESSAGE_NULL};
 use crate::error::{Result, Scope};
 use crate::handle::{Object, Table};
-use crate::request;
 use crate::state::{enter, lock};
 use crate::status::Statuses;
+use crate::{quick, request};
 use mpi_core::{ErrorClass, Message, Pattern, RequestId, Wait};
 use mpi_runtime::Call;
 use std::cell::Cell;
@@ -38,6 +38,22 @@ pub fn recv(
     comm: i32,
     status: Statuses,
 ) -> Result {
+    match quick::recv(buf, count, datatype, source, tag, comm) {
+        Some(received) => status.deliver(received),
+        None => usual_recv(buf, count, datatype, source, tag, comm, status),
+    }
+}
+
+#[inline(never)]
+fn usual_recv(
+    buf: Address,
+    count: i64,
+    datatype: i32,
+    source: i32,
+    tag: i32,
+    comm: i32,
+    status: Statuses,
+) -> Result {
     let comm = communicator(comm)?;
     let (from, buffer) = (Source::new(comm, source, tag)?, buf.buffer(count, datatype)?);
     status.deliver(match from.pattern(comm) {
@@ -48,6 +64,22 @@ pub fn recv(
 
 #[inline(always)]
 pub fn irecv(
+    buf: Address,
+    count: i64,
+    datatype: i32,
+    source: i32,
+    tag: i32,
+    comm: i32,
+    request: &Cell<i32>,
+) -> Result {
+    match quick::irecv(buf, count, datatype, source, tag, comm) {
+        Some(made) => made.map(|handle| request.set(handle)),
+        None => usual_irecv(buf, count, datatype, source, tag, comm, request),
+    }
+}
+
+#[inline(never)]
+fn usual_irecv(
     buf: Address,
     count: i64,
     datatype: i32,

@@ -1,10 +1,10 @@
-//! Sends. A small one of a predefined datatype goes from here to the fabric with no request.
+//! Sends.
 
 use super::{Destination, buffered, communicator};
 use crate::argument::Address;
 use crate::error::{Result, Scope};
-use crate::request;
 use crate::state::enter;
+use crate::{quick, request};
 use mpi_core::{Buffer, Communicator, SendMode};
 use std::cell::Cell;
 
@@ -52,7 +52,15 @@ impl Outgoing {
 
 #[inline(always)]
 pub fn send(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.complete("MPI_Send", SendMode::Standard)
+    #[inline(never)]
+    fn usual(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
+        Outgoing::new(buf, count, datatype, dest, tag, comm)?
+            .complete("MPI_Send", SendMode::Standard)
+    }
+    match quick::send(buf, count, datatype, dest, tag, comm) {
+        Some(()) => Ok(()),
+        None => usual(buf, count, datatype, dest, tag, comm),
+    }
 }
 
 pub fn ssend(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
@@ -79,11 +87,25 @@ pub fn isend(
     comm: i32,
     request: &Cell<i32>,
 ) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.start(
-        "MPI_Isend",
-        SendMode::Standard,
-        request,
-    )
+    if quick::send(buf, count, datatype, dest, tag, comm).is_some() {
+        request.set(request::DONE);
+        return Ok(());
+    }
+    usual_isend(buf, count, datatype, dest, tag, comm, request)
+}
+
+#[inline(never)]
+fn usual_isend(
+    buf: Address,
+    count: i64,
+    datatype: i32,
+    dest: i32,
+    tag: i32,
+    comm: i32,
+    request: &Cell<i32>,
+) -> Result {
+    let outgoing = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
+    outgoing.start("MPI_Isend", SendMode::Standard, request)
 }
 
 pub fn issend(

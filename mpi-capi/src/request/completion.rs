@@ -1,12 +1,12 @@
 //! The wait and test family.
 
-use super::Request;
+use super::{DONE, Request};
 use crate::argument::{Array, Indices, natural};
-use crate::constants::{MPI_SUCCESS, MPI_UNDEFINED};
+use crate::constants::{MPI_REQUEST_NULL, MPI_SUCCESS, MPI_UNDEFINED};
 use crate::error::{Failure, Result};
 use crate::state::enter;
 use crate::status::Statuses;
-use mpi_core::{ErrorClass, RequestId, Wait};
+use mpi_core::{ErrorClass, RequestId, Status, Wait};
 use mpi_runtime::Call;
 use smallvec::SmallVec;
 use std::cell::Cell;
@@ -35,9 +35,9 @@ impl Patience {
     #[inline(always)]
     pub fn for_all(self, call: &mut Call, handles: &[Cell<i32>]) -> Result<bool> {
         let mut ids = Ids::new();
-        for handle in handles {
+        for handle in handles.iter().filter(|handle| handle.get() != DONE) {
             match Request::new(call, handle.get())? {
-                Request::Null | Request::Plain(RequestId::DONE) => {}
+                Request::Null => {}
                 Request::Plain(id) => ids.push(id),
                 Request::Special(special) => ids.extend(special.parts()),
             }
@@ -97,6 +97,11 @@ fn finish_among(
         if first.is_ok() {
             *first = Err(failure.in_status(index));
         }
+    }
+    if handle.get() == DONE {
+        handle.set(MPI_REQUEST_NULL);
+        status.set(&Status::default());
+        return status.set_error(MPI_SUCCESS);
     }
     match finish(call, handle, status) {
         Ok(()) => status.set_error(MPI_SUCCESS),

@@ -15,7 +15,7 @@ use crate::error::{Failure, Result, Scope, fail};
 use crate::handle::{LIMIT, Table};
 use crate::status::Statuses;
 use mpi_core::RequestId;
-use mpi_runtime::Call;
+use mpi_runtime::{Call, Engine};
 use special::Special;
 use std::cell::{Cell, UnsafeCell};
 
@@ -30,7 +30,7 @@ struct Scopes(UnsafeCell<Vec<Scope>>);
 unsafe impl Sync for Scopes {}
 
 #[inline(always)]
-fn scopes<'a>(_held: &'a mut Call) -> &'a mut Vec<Scope> {
+fn scopes<'a>(_held: &'a mut Engine) -> &'a mut Vec<Scope> {
     static SCOPES: Scopes = Scopes(UnsafeCell::new(Vec::new()));
     // SAFETY: the process has one engine, and its one holder is borrowed for as long as this is.
     unsafe { &mut *SCOPES.0.get() }
@@ -38,7 +38,7 @@ fn scopes<'a>(_held: &'a mut Call) -> &'a mut Vec<Scope> {
 
 /// The handle for an operation that has just started.
 #[inline(always)]
-pub fn plain(call: &mut Call, id: RequestId, scope: Scope) -> Result<i32> {
+pub fn plain(call: &mut Engine, id: RequestId, scope: Scope) -> Result<i32> {
     match scopes(call).get_mut(id.0 as usize) {
         Some(place) => *place = scope,
         None => add_scope(call, id, scope)?,
@@ -47,7 +47,7 @@ pub fn plain(call: &mut Call, id: RequestId, scope: Scope) -> Result<i32> {
 }
 
 #[cold]
-fn add_scope(call: &mut Call, id: RequestId, scope: Scope) -> Result {
+fn add_scope(call: &mut Engine, id: RequestId, scope: Scope) -> Result {
     if id.0 >= LIMIT {
         call.cancel(id);
         call.detach(id);

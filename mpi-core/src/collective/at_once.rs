@@ -1,145 +1,165 @@
-//! Short blocking collectives, whose steps are taken as the algorithm names them. From the first
-//! that cannot be, the rest go into a plan as usual.
+//! Short blocking collectives, whose steps are taken as the algorithm names them, with no plan.
+//! If one cannot be, the plan is written after all, and begins at that step.
 
 use super::plan::{Steps, Team};
-use super::run::Running;
-use super::{Agreement, Collective, CollectiveCall, CollectiveKind, Root, barrier, bcast, reduce};
-use crate::op::{Kernel, Reducer};
+use super::{Agreement, CollectiveCall, CollectiveKind, barrier, bcast, reduce};
+use crate::op::Kernel;
 use crate::protocol::Outbound;
-use crate::{Buffer, Communicator, Engine, Envelope, Op, Patience, Pattern, RequestId};
+use crate::{Communicator, Dense, Engine, Envelope, Operation, Patience, Pattern};
 use fabric_trait::{Fabric, Rank};
+use std::mem::MaybeUninit;
+
+/// Up to this many bytes, a plan would be much of the cost. The algorithms here must be the ones
+/// that a plan has for such lengths.
+const SHORT: usize = 2 << 10;
+const _: () = assert!(SHORT < reduce::LONG);
+
+/// The sends and receives that a collective has behind it, for [`Engine::resume_collective`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Begun(pub(super) u32);
 
 struct AtOnce<'a, F, P> {
     engine: &'a mut Engine<F>,
-    running: &'a mut Running,
-    patience: P,
-    kernel: Option<(Kernel, usize)>,
-    /// Whether every step so far has been taken.
-    is_level: bool,
+    patience: &'a mut P,
+    envelope: Envelope,
+    signature: u32,
+    /// The operation, and room for one operand.
+    reduction: Option<(Kernel, *mut u8)>,
+    begun: Begun,
+    is_stuck: bool,
 }
 
+/// Each does all of a blocking call while the driver is patient, or says how far it came.
 impl<F: Fabric> Engine<F> {
-    /// Starts a short barrier, broadcast or allreduce, and finishes it if the driver's patience
-    /// lasts. After `None` nothing has begun: it is some other call, or its arguments are wrong.
     #[inline(always)]
-    pub fn collective_at_once(
+    pub fn barrier_at_once(
         &mut self,
         comm: &Communicator,
-        collective: &Collective,
-        patience: impl Patience,
-    ) -> Option<RequestId> {
-        let is_flat = !comm.is_inter() && comm.hosts(&*self.collectives.host_of).is_none();
-        if self.observed || !is_flat || comm.size() == 1 {
-            return None;
-        }
-        let team = Team::new(comm.group(), comm.rank());
-        let is_short = |data: &Buffer| data.len() < reduce::LONG && data.as_contiguous().is_some();
-        let on = |kind, data: &Buffer| Agreement {
-            bytes: Some(data.len() as u64),
-            ..Agreement::on(kind)
-        };
-        match collective {
-            Collective::Barrier => {
-                let agreement = Agreement::on(CollectiveKind::Barrier);
-                Some(
-                    self.run_at_once(comm, agreement, None, patience, |it| {
-                        barrier::barrier(it, team)
-                    }),
-                )
-            }
-            &Collective::Bcast { ref buffer, root: Root::Rank(root) }
-                if is_short(buffer) && root < comm.size() =>
-            {
-                let agreement = Agreement { root: Some(root), ..on(CollectiveKind::Bcast, buffer) };
-                Some(self.run_at_once(comm, agreement, None, patience, |it| {
-                    bcast::down_tree(it, team, buffer, root as usize)
-                }))
-            }
-            Collective::Allreduce { send, receive, op: op @ Op::Predefined(operation) } => {
-                let input = send.as_ref().unwrap_or(receive);
-                if !is_short(input) || !is_short(receive) || input.len() != receive.len() {
-                    return None;
-                }
-                let Ok(Reducer::Kernel(kernel, unit)) = op.reducer(&input.datatype()) else {
-                    return None;
-                };
-                let operation = Some(*operation);
-                let agreement = Agreement { operation, ..on(CollectiveKind::Allreduce, input) };
-                Some(self.run_at_once(comm, agreement, Some((kernel, unit)), patience, |it| {
-                    reduce::allreduce_by_doubling(it, team, input, receive)
-                }))
-            }
-            _ => None,
-        }
+        patience: &mut impl Patience,
+    ) -> Result<(), Begun> {
+        let agreement = Agreement::on(CollectiveKind::Barrier);
+        let (mut steps, team) = self.at_once(comm, agreement, patience)?;
+        barrier::barrier(&mut steps, team);
+        steps.end(comm, agreement)
     }
 
     #[inline(always)]
-    fn run_at_once<P: Patience>(
+    pub fn bcast_at_once(
         &mut self,
         comm: &Communicator,
-        agreement: Agreement,
-        kernel: Option<(Kernel, usize)>,
-        patience: P,
-        algorithm: impl FnOnce(&mut AtOnce<F, P>),
-    ) -> RequestId {
-        let (context, tag) = (comm.collective_context(), comm.next_tag());
-        let (slot, mut running) = self.prepare(CollectiveCall { context, tag, agreement });
-        let mut steps =
-            AtOnce { engine: self, running: &mut running, patience, kernel, is_level: true };
-        algorithm(&mut steps);
-        if steps.is_level {
-            self.collectives.free(slot, running);
-            return RequestId::DONE;
+        data: Dense,
+        root: u32,
+        patience: &mut impl Patience,
+    ) -> Result<(), Begun> {
+        if data.len() > SHORT || root >= comm.size() {
+            return Err(Begun(0));
         }
-        running.plan.reducer = kernel.map(|(kernel, unit)| Reducer::Kernel(kernel, unit));
-        self.start_plan(slot, running)
+        let (root, bytes) = (root as usize, Some(data.len() as u64));
+        let agreement =
+            Agreement { root: Some(root as u32), bytes, ..Agreement::on(CollectiveKind::Bcast) };
+        let (mut steps, team) = self.at_once(comm, agreement, patience)?;
+        bcast::down_tree(&mut steps, team, &data, root);
+        steps.end(comm, agreement)
+    }
+
+    /// `output` may be `input`.
+    #[inline(always)]
+    pub fn allreduce_at_once(
+        &mut self,
+        comm: &Communicator,
+        [input, output]: [Dense; 2],
+        operation: Operation,
+        patience: &mut impl Patience,
+    ) -> Result<(), Begun> {
+        let is_short = input.len() <= SHORT && input.len() == output.len();
+        let kernel = operation.reducing_kernel(input.basic).filter(|_| is_short).ok_or(Begun(0))?;
+        let (operation, bytes) = (Some(operation), Some(input.len() as u64));
+        let agreement = Agreement { operation, bytes, ..Agreement::on(CollectiveKind::Allreduce) };
+        let mut room = MaybeUninit::<[u8; SHORT]>::uninit();
+        let (mut steps, team) = self.at_once(comm, agreement, patience)?;
+        steps.reduction = Some((kernel, room.as_mut_ptr().cast()));
+        reduce::allreduce_by_doubling(&mut steps, team, &input, &output);
+        steps.end(comm, agreement)
+    }
+
+    #[inline(always)]
+    fn at_once<'a, P>(
+        &'a mut self,
+        comm: &'a Communicator,
+        agreement: Agreement,
+        patience: &'a mut P,
+    ) -> Result<(AtOnce<'a, F, P>, Team<'a>), Begun> {
+        let is_flat = !comm.is_inter() && comm.hosts(&*self.collectives.host_of).is_none();
+        if self.observed || !is_flat || comm.size() == 1 {
+            return Err(Begun(0));
+        }
+        let (context, source) = (comm.collective_context(), self.config().rank.0);
+        let steps = AtOnce {
+            engine: self,
+            patience,
+            envelope: Envelope { context, source, tag: comm.coming_tag() },
+            signature: agreement.signature(),
+            reduction: None,
+            begun: Begun(0),
+            is_stuck: false,
+        };
+        Ok((steps, Team::new(comm.group(), comm.rank())))
+    }
+}
+
+impl<F: Fabric, P> AtOnce<'_, F, P> {
+    #[inline(always)]
+    fn count(&mut self, is_taken: bool) {
+        self.is_stuck = !is_taken;
+        self.begun.0 += u32::from(is_taken);
+    }
+
+    #[inline(always)]
+    fn end(self, comm: &Communicator, agreement: Agreement) -> Result<(), Begun> {
+        if self.is_stuck {
+            return Err(self.begun);
+        }
+        let (context, tag) = (self.envelope.context, comm.next_tag());
+        self.engine.watch.recent_calls.record(CollectiveCall { context, tag, agreement });
+        Ok(())
     }
 }
 
 impl<F: Fabric, P: Patience> Steps for AtOnce<'_, F, P> {
+    type Data = Dense;
+
     #[inline(always)]
-    fn send(&mut self, to: Rank, data: &Buffer) {
-        let (envelope, signature) = (self.running.envelope, self.running.signature(data));
-        let outbound = Outbound { to, envelope, signature };
-        self.is_level = self.is_level && self.engine.try_eager(outbound, data);
-        if !self.is_level {
-            Steps::send(&mut self.running.plan, to, data);
+    fn send(&mut self, to: Rank, data: Dense) {
+        let signature = Agreement::with_length(self.signature, data.len());
+        let outbound = Outbound { to, envelope: self.envelope, signature };
+        let is_taken = !self.is_stuck && self.engine.try_eager_dense(outbound, data);
+        self.count(is_taken);
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, from: Rank, data: Dense) {
+        let signature = Agreement::with_length(self.signature, data.len());
+        let pattern = Pattern::new(self.envelope.context, Some(from.0), Some(self.envelope.tag));
+        let is_taken = !self.is_stuck
+            && self.engine.poll_for(pattern, signature, data, self.patience).is_some();
+        self.count(is_taken);
+    }
+
+    #[inline(always)]
+    fn wait(&mut self) {}
+
+    #[inline(always)]
+    fn reduce(&mut self, left: &Dense, right: &Dense, out: &Dense) {
+        if let Some((kernel, _)) = self.reduction.filter(|_| !self.is_stuck) {
+            // SAFETY: the operands are the collective's own memory, all of one length.
+            unsafe { kernel(left.start, right.start, out.start, out.len()) }
         }
     }
 
     #[inline(always)]
-    fn receive(&mut self, from: Rank, data: &Buffer) {
-        let (Envelope { context, tag, .. }, signature) =
-            (self.running.envelope, self.running.signature(data));
-        let pattern = Pattern::new(context, Some(from.0), Some(tag));
-        self.is_level = self.is_level
-            && self.engine.poll_for(pattern, signature, data, &mut self.patience).is_some();
-        if !self.is_level {
-            Steps::receive(&mut self.running.plan, from, data);
-        }
-    }
-
-    #[inline(always)]
-    fn wait(&mut self) {
-        if !self.is_level {
-            self.running.plan.wait();
-        }
-    }
-
-    #[inline(always)]
-    fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer) {
-        let starts = [left, right, out].map(Buffer::as_contiguous);
-        match (self.kernel, starts) {
-            (Some((kernel, _)), [Some(left), Some(right), Some(start)]) if self.is_level => {
-                // SAFETY: the operands are the collective's own memory, all of one length.
-                unsafe { kernel(left, right, start, out.len()) }
-            }
-            _ => self.running.plan.reduce(left, right, out),
-        }
-    }
-
-    #[inline(always)]
-    fn scratch(&mut self, len: usize) -> Buffer {
-        self.running.plan.scratch(len)
+    fn scratch_like(&mut self, data: &Dense) -> Dense {
+        let (_, room) = self.reduction.expect("only a reduction needs room");
+        // SAFETY: the data is short, and the room outlives the steps.
+        unsafe { Dense::new(room, data.len(), data.basic) }
     }
 }

@@ -18,14 +18,14 @@ pub(crate) fn bcast(plan: &mut Plan, team: Team, data: &Buffer, root: usize) {
 }
 
 #[inline(always)]
-pub(super) fn down_tree(plan: &mut impl Steps, team: Team, data: &Buffer, root: usize) {
+pub(super) fn down_tree<S: Steps>(plan: &mut S, team: Team, data: &S::Data, root: usize) {
     let tree = Tree::new(team, root);
     if let Some(parent) = tree.parent() {
-        plan.receive(parent, data);
+        plan.receive(parent, data.clone());
         plan.wait();
     }
     for (child, _) in tree.children().rev() {
-        plan.send(child, data);
+        plan.send(child, data.clone());
     }
     plan.wait();
 }

@@ -192,6 +192,12 @@ impl Agreement {
         Self { kind, root: None, operation: None, bytes: None, details: 0 }
     }
 
+    /// A message's length is in its signature, so that the v forms are checked too.
+    #[inline(always)]
+    pub(super) fn with_length(signature: u32, len: usize) -> u32 {
+        signature ^ (len as u32) << 1
+    }
+
     /// Travels with each message, where the receiver compares it with its own. It is never 0.
     #[inline]
     pub fn signature(&self) -> u32 {

@@ -26,6 +26,7 @@ mod topologies;
 mod tree;
 
 pub(crate) use allgather::allgather;
+pub use at_once::Begun;
 pub use call::{Agreement, Collective, CollectiveCall, CollectiveKind, PersistentTag, Root};
 pub use creation::Pending;
 pub(crate) use hosts::{HostOf, Hosts};
@@ -46,7 +47,17 @@ impl<F: Fabric> Engine<F> {
     /// Starts a collective. Its buffers must stay valid and unused until the request completes.
     #[inline]
     pub fn collective(&mut self, comm: &Communicator, call: &Collective) -> Result<RequestId> {
-        self.start_collective(comm, call, None)
+        self.start_collective(comm, call, None, Begun::default())
+    }
+
+    /// As [`Engine::collective`], for one that could not be done at once.
+    pub fn resume_collective(
+        &mut self,
+        comm: &Communicator,
+        call: &Collective,
+        begun: Begun,
+    ) -> Result<RequestId> {
+        self.start_collective(comm, call, None, begun)
     }
 
     /// Starts a persistent collective once more. Its last start must be complete.
@@ -56,7 +67,7 @@ impl<F: Fabric> Engine<F> {
         call: &Collective,
         tag: PersistentTag,
     ) -> Result<RequestId> {
-        self.start_collective(comm, call, Some(tag))
+        self.start_collective(comm, call, Some(tag), Begun::default())
     }
 
     fn start_collective(
@@ -64,6 +75,7 @@ impl<F: Fabric> Engine<F> {
         comm: &Communicator,
         collective: &Collective,
         persistent: Option<PersistentTag>,
+        Begun(messages): Begun,
     ) -> Result<RequestId> {
         let mut reducer = None;
         let mut agreement = collective.checked(comm, self.config().checks, &mut reducer)?;
@@ -85,6 +97,9 @@ impl<F: Fabric> Engine<F> {
                 inter::plan(plan, comm, collective)
             } else {
                 intra::plan(plan, comm, collective, host_of)
+            }
+            if messages > 0 {
+                plan.skip(messages);
             }
         }))
     }

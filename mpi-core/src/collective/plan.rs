@@ -50,21 +50,26 @@ pub(crate) struct Plan {
 
 /// What the short algorithms are written to: a plan, or a rank that takes each step as it is told.
 pub(crate) trait Steps {
-    fn send(&mut self, to: Rank, data: &Buffer);
+    type Data: Clone + Default;
+
+    fn send(&mut self, to: Rank, data: Self::Data);
     /// It comes after the sends of its round.
-    fn receive(&mut self, from: Rank, data: &Buffer);
+    fn receive(&mut self, from: Rank, data: Self::Data);
     fn wait(&mut self);
-    fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer);
-    fn scratch(&mut self, len: usize) -> Buffer;
+    fn reduce(&mut self, left: &Self::Data, right: &Self::Data, out: &Self::Data);
+    /// Its contents need last only from a receive to the reduction that follows.
+    fn scratch_like(&mut self, data: &Self::Data) -> Self::Data;
 }
 
 impl Steps for Plan {
-    fn send(&mut self, to: Rank, data: &Buffer) {
-        self.send(to, data.clone());
+    type Data = Buffer;
+
+    fn send(&mut self, to: Rank, data: Buffer) {
+        self.send(to, data);
     }
 
-    fn receive(&mut self, from: Rank, data: &Buffer) {
-        self.receive(from, data.clone());
+    fn receive(&mut self, from: Rank, data: Buffer) {
+        self.receive(from, data);
     }
 
     fn wait(&mut self) {
@@ -75,8 +80,8 @@ impl Steps for Plan {
         self.reduce(left, right, out);
     }
 
-    fn scratch(&mut self, len: usize) -> Buffer {
-        self.scratch(len)
+    fn scratch_like(&mut self, data: &Buffer) -> Buffer {
+        self.scratch(data.len())
     }
 }
 
@@ -133,6 +138,14 @@ impl Plan {
             let (left, right, out) = (start(left), start(right), start(out));
             self.steps.push_back(Step::Reduce(Operands { left, right, out, len }));
         }
+    }
+
+    /// Drops the first `messages` sends and receives, and the steps up to the next one.
+    pub fn skip(&mut self, messages: u32) {
+        let is_message =
+            |(_, step): &(_, &Step)| matches!(step, Step::Send(..) | Step::Receive(..));
+        let next = self.steps.iter().enumerate().filter(is_message).nth(messages as usize);
+        self.steps.drain(..next.expect("a collective is stuck only at a message").0);
     }
 
     pub fn switch(&mut self, context: Context, tag: i32) {

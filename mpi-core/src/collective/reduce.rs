@@ -97,41 +97,42 @@ fn allreduce_in_shares(plan: &mut Plan, team: Team, input: &Buffer, output: &Buf
 
 /// Ranks beyond a power of two pair up with a neighbour first, which keeps operands in rank order.
 #[inline(always)]
-pub(super) fn allreduce_by_doubling(
-    plan: &mut impl Steps,
+pub(super) fn allreduce_by_doubling<S: Steps>(
+    plan: &mut S,
     team: Team,
-    input: &Buffer,
-    output: &Buffer,
+    input: &S::Data,
+    output: &S::Data,
 ) {
     let levels = team.size.ilog2();
     let pairs = team.size - (1 << levels);
     let is_paired = team.me < 2 * pairs;
     if is_paired && team.me % 2 == 1 {
-        plan.send(team.member(team.me - 1), input);
+        plan.send(team.member(team.me - 1), input.clone());
         plan.wait();
-        plan.receive(team.member(team.me - 1), output);
+        plan.receive(team.member(team.me - 1), output.clone());
         return plan.wait();
     }
-    let theirs = plan.scratch(input.len());
-    let mut mine = input;
+    let theirs = plan.scratch_like(input);
+    let mut mine = input.clone();
     if is_paired {
-        plan.receive(team.member(team.me + 1), &theirs);
+        plan.receive(team.member(team.me + 1), theirs.clone());
         plan.wait();
-        plan.reduce(mine, &theirs, output);
-        mine = output;
+        plan.reduce(&mine, &theirs, output);
+        mine = output.clone();
     }
     let place = if is_paired { team.me / 2 } else { team.me - pairs };
     for other in (0..levels).map(|level| place ^ 1 << level) {
         let partner = team.member(other + other.min(pairs));
-        plan.send(partner, mine);
-        plan.receive(partner, &theirs);
+        plan.send(partner, mine.clone());
+        plan.receive(partner, theirs.clone());
         plan.wait();
-        let (left, right) = if other < place { (&theirs, mine) } else { (mine, &theirs) };
-        plan.reduce(left, right, output);
-        mine = output;
+        let (left, right) =
+            if other < place { (theirs.clone(), mine) } else { (mine, theirs.clone()) };
+        plan.reduce(&left, &right, output);
+        mine = output.clone();
     }
     if is_paired {
-        plan.send(team.member(team.me + 1), output);
+        plan.send(team.member(team.me + 1), output.clone());
         plan.wait();
     }
 }

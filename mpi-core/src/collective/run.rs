@@ -2,7 +2,7 @@
 
 use super::creation::Registry;
 use super::plan::{Operands, Plan, Step};
-use super::{CollectiveCall, HostOf};
+use super::{Agreement, CollectiveCall, HostOf};
 use crate::composite::{Composite, Parent};
 use crate::op::{Reducer, UserReducer};
 use crate::protocol::Outbound;
@@ -26,9 +26,9 @@ pub(crate) struct Collectives {
 
 pub(crate) struct Running {
     pub call: CollectiveCall,
-    pub(super) plan: Plan,
+    plan: Plan,
     /// Of the messages that it sends.
-    pub(super) envelope: Envelope,
+    envelope: Envelope,
     signature: u32,
     request: RequestId,
     /// The sends, receives and user's reductions that the next wait is for.
@@ -78,7 +78,7 @@ impl Collectives {
     }
 
     #[inline(always)]
-    pub(super) fn free(&mut self, slot: u32, mut running: Box<Running>) {
+    fn free(&mut self, slot: u32, mut running: Box<Running>) {
         self.free.push(slot);
         let is_last = self.free.len() == self.slots.len();
         running.plan.scratch.reset(if is_last { KEPT_BY_LAST } else { KEPT_BY_OTHERS });
@@ -100,14 +100,6 @@ impl Collectives {
     }
 }
 
-impl Running {
-    /// A message's length is in its signature, so that the v forms are checked too.
-    #[inline]
-    pub(super) fn signature(&self, data: &Buffer) -> u32 {
-        self.signature ^ (data.len() as u32) << 1
-    }
-}
-
 impl<F: Fabric> Engine<F> {
     /// Has `write` fill a plan, and starts it.
     #[inline]
@@ -116,14 +108,6 @@ impl<F: Fabric> Engine<F> {
         call: CollectiveCall,
         write: impl FnOnce(&mut Plan, HostOf),
     ) -> RequestId {
-        let (slot, mut running) = self.prepare(call);
-        write(&mut running.plan, &*self.collectives.host_of);
-        self.start_plan(slot, running)
-    }
-
-    /// An empty plan, taken from its slot.
-    #[inline(always)]
-    pub(super) fn prepare(&mut self, call: CollectiveCall) -> (u32, Box<Running>) {
         let is_collective = call.agreement.kind.is_collective();
         if is_collective {
             self.watch.recent_calls.record(call);
@@ -138,10 +122,7 @@ impl<F: Fabric> Engine<F> {
             Envelope { context: call.context, source: self.config().rank.0, tag: call.tag };
         running.signature = if is_collective { call.agreement.signature() } else { 0 };
         running.plan.sends_empty_blocks = self.config().checks;
-        (slot, running)
-    }
-
-    pub(super) fn start_plan(&mut self, slot: u32, mut running: Box<Running>) -> RequestId {
+        write(&mut running.plan, &*self.collectives.host_of);
         let is_done = self.advance(slot, &mut running);
         let request = self.start_composite(Composite::Collective(slot));
         running.request = request;
@@ -177,7 +158,7 @@ impl<F: Fabric> Engine<F> {
 
     #[inline]
     fn signature(&self, running: &Running, data: &Buffer) -> u32 {
-        let signature = running.signature(data);
+        let signature = Agreement::with_length(running.signature, data.len());
         if self.config().checks {
             running.call.agreement.with_types(signature, data)
         } else {

@@ -1,14 +1,11 @@
 //! A peer on a lossless fabric. Frames need no number, so only transfers have state.
 
 use super::transfers::{Ended, Transfers};
-use super::{Links, Route};
+use super::{Channel, Links, Route};
 use crate::Buffer;
 use crate::journal::Journal;
 use fabric_trait::{Fabric, FabricError, Label, LinkError, Rank, Work, WorkId};
 use std::collections::VecDeque;
-
-/// The longest payload that is copied without a call.
-const LONGEST_INLINE: usize = 32;
 
 pub(super) struct Direct {
     pub fabric: usize,
@@ -19,7 +16,6 @@ pub(super) struct Direct {
 
 impl<F: Fabric> Links<F> {
     /// As [`Links::try_send`], for a frame of `head` and then some of a buffer's bytes.
-    #[inline(always)]
     pub fn try_send_payload(
         &mut self,
         journal: &mut Journal,
@@ -28,10 +24,11 @@ impl<F: Fabric> Links<F> {
         head: &[u8],
         (buffer, offset, len): (&Buffer, usize, usize),
     ) -> bool {
-        if len > LONGEST_INLINE
-            && let Some(sent) = self.try_gather(to, label, head, (buffer, offset, len))
-        {
-            return sent;
+        if let Some(start) = buffer.as_contiguous().filter(|_| len > 0) {
+            assert!(offset + len <= buffer.len());
+            // SAFETY: the bytes lie in the buffer, which its maker keeps valid.
+            let payload = unsafe { std::slice::from_raw_parts(start.add(offset), len) };
+            return self.try_gather(journal, to, label, head, payload);
         }
         self.try_send(journal, to, head.len() + len, label, |frame| {
             let (front, rest) = frame.split_at_mut(head.len());
@@ -40,21 +37,27 @@ impl<F: Fabric> Links<F> {
         })
     }
 
-    /// Leaves the copying to the fabric, if the frame is not kept and the bytes are in one piece.
-    #[inline(never)]
-    fn try_gather(
+    /// Leaves the copying to the fabric, where the frame is not kept.
+    #[inline]
+    pub fn try_gather(
         &mut self,
+        journal: &mut Journal,
         to: Rank,
         label: Label,
         head: &[u8],
-        (buffer, offset, len): (&Buffer, usize, usize),
-    ) -> Option<bool> {
-        let Route::Direct(direct) = &self.channels.get(to)?.route else { return None };
-        let start = buffer.as_contiguous().filter(|_| offset + len <= buffer.len())?;
-        // SAFETY: the bytes lie in the buffer, which its maker keeps valid.
-        let payload = unsafe { std::slice::from_raw_parts(start.add(offset), len) };
-        let work = Work { id: WorkId(0), signalled: false, label };
-        Some(self.shared.fabrics[direct.fabric].post_gathered(to, head, payload, work).is_ok())
+        payload: &[u8],
+    ) -> bool {
+        if let Some(Channel { route: Route::Direct(direct), .. }) = self.channels.get(to) {
+            let work = Work { id: WorkId(0), signalled: false, label };
+            return self.shared.fabrics[direct.fabric]
+                .post_gathered(to, head, payload, work)
+                .is_ok();
+        }
+        self.try_send(journal, to, head.len() + payload.len(), label, |frame| {
+            let (front, rest) = frame.split_at_mut(head.len());
+            front.copy_from_slice(head);
+            rest.copy_from_slice(payload);
+        })
     }
 }
 

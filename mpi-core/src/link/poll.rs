@@ -6,6 +6,9 @@ use crate::journal::{Event, Journal};
 use fabric_trait::{Event as FabricEvent, Fabric, Rank};
 use std::ptr::NonNull;
 
+/// So that one busy fabric starves no other.
+const MOST_DRAINED: u32 = 64;
+
 /// What one poll found.
 pub(crate) enum Polled {
     Nothing,
@@ -50,6 +53,29 @@ impl<F: Fabric> Links<F> {
             }
         }
         Polled::Nothing
+    }
+
+    /// Offers `take` a frame just polled from a lossless fabric, and then those behind it, for as
+    /// long as it takes them and answers that it wants more. Returns what is left to handle.
+    #[inline(always)]
+    pub fn drain(
+        &mut self,
+        journal: &mut Journal,
+        (at, mut from, mut bytes): (usize, Rank, NonNull<[u8]>),
+        mut take: impl FnMut(&mut Journal, Rank, &[u8]) -> Option<bool>,
+    ) -> Polled {
+        let fabric = &mut self.shared.fabrics[at];
+        for _ in 0..MOST_DRAINED {
+            // SAFETY: the frame is valid until it is released.
+            let Some(wants_more) = take(journal, from, unsafe { bytes.as_ref() }) else { break };
+            fabric.release();
+            match if wants_more { fabric.poll() } else { None } {
+                Some(FabricEvent::Received { peer, frame }) => (from, bytes) = (peer, frame.0),
+                Some(event) => return self.on_event(journal, at, event),
+                None => return Polled::Other(from),
+            }
+        }
+        Polled::Frame { from, bytes, slot: Slot::Direct(at) }
     }
 
     #[inline(never)]

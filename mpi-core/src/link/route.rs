@@ -70,12 +70,10 @@ impl<F: Fabric> Links<F> {
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         if let Some(Channel { route: Route::Direct(direct), .. }) = self.channels.get(to) {
-            let fabric = &mut self.shared.fabrics[direct.fabric];
-            let Ok(slot) = fabric.reserve(to, len) else { return false };
-            fill(slot);
-            fabric.post(to, len, Work { id: WorkId(0), signalled: false, label });
-            return true;
+            let work = Work { id: WorkId(0), signalled: false, label };
+            return self.shared.fabrics[direct.fabric].post_with(to, len, work, fill).is_ok();
         }
+        crate::unlikely();
         let Some(mut bytes) = self.room_to_keep(to, len) else { return false };
         fill(&mut bytes);
         self.send_kept(journal, to, Kept { label, bytes });

@@ -38,7 +38,7 @@ impl<T> Default for Posted<T> {
 }
 
 impl<T: Copy + PartialEq> Posted<T> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, value: T) {
         self.fresh.push_back((pattern, value));
         if self.fresh.len() > LONG {
@@ -52,6 +52,7 @@ impl<T: Copy + PartialEq> Posted<T> {
     }
 
     /// Whether any receive matches.
+    #[inline(never)]
     pub fn would_take(&mut self, envelope: Envelope) -> bool {
         self.hash_oldest(self.fresh.len().saturating_sub(SHORT));
         let mut shapes = (0..4).filter(|&shape| self.hashed_by_shape[shape] > 0);
@@ -68,18 +69,28 @@ impl<T: Copy + PartialEq> Posted<T> {
     }
 
     /// Removes the oldest receive that matches.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, envelope: Envelope) -> Option<T> {
-        if self.nodes.is_empty() {
-            let &(pattern, value) = self.fresh.front()?;
-            if pattern.matches(envelope) {
-                self.fresh.pop_front();
-                return Some(value);
-            }
+        match self.oldest_if_it_matches(envelope) {
+            Some(_) => self.remove_oldest(),
+            None => self.search(envelope),
         }
-        self.search(envelope)
     }
 
+    /// `None` too if finding the oldest would take a search.
+    #[inline(always)]
+    pub fn oldest_if_it_matches(&self, envelope: Envelope) -> Option<T> {
+        let &(pattern, value) = self.fresh.front()?;
+        (self.nodes.is_empty() && pattern.matches(envelope)).then_some(value)
+    }
+
+    /// Follows a [`Posted::oldest_if_it_matches`] that found it.
+    #[inline(always)]
+    pub fn remove_oldest(&mut self) -> Option<T> {
+        self.fresh.pop_front().map(|(_, value)| value)
+    }
+
+    #[inline(never)]
     fn search(&mut self, envelope: Envelope) -> Option<T> {
         if let Some(value) = self.take_hashed(envelope) {
             return Some(value);

@@ -45,6 +45,12 @@ operations! {
 }
 
 impl Operation {
+    /// `None` where a collective would refuse it.
+    #[inline(always)]
+    pub(crate) fn reducing_kernel(self, basic: Basic) -> Option<Kernel> {
+        kernels::kernel(self, basic).filter(|_| !matches!(self, Self::Replace | Self::NoOp))
+    }
+
     #[inline]
     pub(crate) fn kernel(self, basic: Basic) -> Result<Kernel> {
         kernels::kernel(self, basic).ok_or_else(|| {

@@ -1,35 +1,82 @@
-//! Receiving a small message with no request: it is copied from where it lands, by the call that
-//! waits for it.
+//! The short ways for a message of plain bytes: a send that leaves at once, and a receive that
+//! copies its message from where it lands. Neither makes a request.
+//!
+//! Only scalars pass between the functions here. A structure that is built in memory and then
+//! moved stalls the core until the last store to the ring has reached the peer's cache.
 
+use super::Outbound;
 use super::receive::status_of;
 use super::wire::{self, Header};
 use crate::link::Polled;
-use crate::{Buffer, Communicator, Engine, Envelope, Event, Pattern, Status};
+use crate::request::{Operation, Owner, Requests};
+use crate::{Communicator, Dense, Engine, Envelope, Event, Pattern, RequestId, Status};
 use fabric_trait::{Fabric, Rank};
+use std::ptr::NonNull;
 
+/// The longest payload that shares a cache line with its header.
+const SHORT: usize = 32;
+/// A longer message is announced, and an announcement is best met by a posted receive.
 const LONGEST: usize = 16 << 10;
 
-/// Whether to poll once more. The driver's answer bounds every loop here.
-pub trait Patience: FnMut() -> bool {}
-
-impl<P: FnMut() -> bool> Patience for P {}
+/// The driver's leave to poll, which bounds every loop here.
+pub trait Patience {
+    fn lasts(&mut self) -> bool;
+}
 
 impl<F: Fabric> Engine<F> {
+    /// Does all of a standard send, or else nothing.
+    #[inline(always)]
+    pub fn send_at_once(&mut self, comm: &Communicator, dest: u32, tag: i32, data: Dense) -> bool {
+        !self.observed && self.try_eager_dense(Outbound::new(comm, dest, tag), data)
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_eager_dense(&mut self, outbound: Outbound, data: Dense) -> bool {
+        let Outbound { to, envelope: Envelope { context, source, tag }, signature } = outbound;
+        if data.len() > SHORT {
+            return self.try_eager_long((to, signature), context, (source, tag), data.bytes());
+        }
+        self.try_eager_by(
+            outbound,
+            data.len(),
+            #[inline(always)]
+            |links, journal, label, header| {
+                links.try_send(
+                    journal,
+                    to,
+                    wire::HEADER + data.len(),
+                    label,
+                    #[inline(always)]
+                    |frame| data.copy_to(wire::write(frame, &header)),
+                )
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn try_eager_long(
+        &mut self,
+        (to, signature): (Rank, u32),
+        context: crate::Context,
+        (source, tag): (u32, i32),
+        payload: &[u8],
+    ) -> bool {
+        let outbound = Outbound { to, envelope: Envelope { context, source, tag }, signature };
+        self.try_eager_by(outbound, payload.len(), |links, journal, label, header| {
+            links.try_gather(journal, to, label, bytemuck::bytes_of(&header), payload)
+        })
+    }
+
     /// Does all of a blocking receive, if its message comes whole while the driver is patient.
     /// After `None` the receive has not begun.
     #[inline(always)]
     pub fn receive_at_once(
         &mut self,
-        communicator: &Communicator,
-        source: Option<u32>,
-        tag: Option<i32>,
-        buffer: &Buffer,
-        mut patience: impl Patience,
+        pattern: Pattern,
+        data: Dense,
+        patience: &mut impl Patience,
     ) -> Option<Status> {
-        if self.observed {
-            return None;
-        }
-        self.poll_for(Pattern::new(communicator.context(), source, tag), 0, buffer, &mut patience)
+        if self.observed { None } else { self.poll_for(pattern, 0, data, patience) }
     }
 
     #[inline(always)]
@@ -37,32 +84,37 @@ impl<F: Fabric> Engine<F> {
         &mut self,
         pattern: Pattern,
         signature: u32,
-        buffer: &Buffer,
+        data: Dense,
         patience: &mut impl Patience,
     ) -> Option<Status> {
-        // A long message is announced, and an announcement is best met by a posted receive.
-        if buffer.len() > LONGEST || self.must_post(pattern) {
+        if data.len() > LONGEST || self.must_post(pattern) {
             return None;
         }
         loop {
             match self.links.poll(&mut self.journal) {
                 Polled::Nothing => {}
-                polled => {
-                    if let Polled::Frame { from, bytes, slot } = polled {
-                        // SAFETY: the frame is valid until it is released.
-                        let frame = unsafe { bytes.as_ref() };
-                        if let Some(status) = self.claim(from, frame, pattern, signature, buffer) {
-                            self.release(from, slot);
-                            return Some(status);
-                        }
+                Polled::Frame { from, bytes, slot } => {
+                    // SAFETY: the frame is valid until it is released.
+                    let frame = unsafe { bytes.as_ref() };
+                    if let Some(status) = self.claim(from, frame, pattern, signature, data) {
+                        self.release(from, slot);
+                        return Some(status);
                     }
-                    self.handle_aside(polled);
+                    crate::unlikely();
+                    self.handle(Polled::Frame { from, bytes, slot });
+                    if self.must_post(pattern) {
+                        return None;
+                    }
+                }
+                Polled::Other(peer) => {
+                    crate::unlikely();
+                    self.handle(Polled::Other(peer));
                     if self.must_post(pattern) {
                         return None;
                     }
                 }
             }
-            if !patience() {
+            if !patience.lasts() {
                 return None;
             }
         }
@@ -84,21 +136,70 @@ impl<F: Fabric> Engine<F> {
         frame: &[u8],
         pattern: Pattern,
         signature: u32,
-        buffer: &Buffer,
+        data: Dense,
     ) -> Option<Status> {
         let (header, payload) = wire::read::<Header>(frame)?;
         let (envelope, len) = (header.envelope(), payload.len());
         let is_awaited = header.kind == wire::EAGER
             && header.signature == signature
             && pattern.matches(envelope)
-            && len <= buffer.len()
+            && len <= data.len()
             // A receive that was posted is older than this one.
             && (self.posted.is_empty() || !self.posted.would_take(envelope));
-        let peer = self.peers.get_mut(from).filter(|_| is_awaited)?;
-        buffer.unpack(0, payload);
-        let message = peer.count_message();
-        let Envelope { context, tag, .. } = envelope;
-        self.journal.record(Event::Matched { from, message, context, tag, len });
+        if !is_awaited {
+            return None;
+        }
+        let message = self.peers.get_mut(from)?.count_message();
+        data.copy_from(payload);
+        self.journal.record(matched(from, message, &header, payload));
         Some(status_of(envelope, len))
     }
+
+    /// Takes this frame and those behind it, while each is what the oldest receive waits for.
+    /// Returns what is left to handle.
+    #[inline(never)]
+    pub(crate) fn drain(&mut self, fabric: usize, from: Rank, first: NonNull<[u8]>) -> Polled {
+        let Self { links, journal, peers, posted, requests, .. } = self;
+        links.drain(
+            journal,
+            (fabric, from, first),
+            #[inline(always)]
+            |journal, from, frame| {
+                let (header, payload) = wire::read::<Header>(frame)?;
+                let id = posted.oldest_if_it_matches(header.envelope())?;
+                let peer = peers.get_mut(from)?;
+                deliver_plainly(requests, id, &header, payload)?;
+                posted.remove_oldest();
+                journal.record(matched(from, peer.count_message(), &header, payload));
+                Some(!posted.is_empty())
+            },
+        )
+    }
+}
+
+#[inline(always)]
+pub(super) fn matched(from: Rank, message: u32, header: &Header, payload: &[u8]) -> Event {
+    let Envelope { context, tag, .. } = header.envelope();
+    Event::Matched { from, message, context, tag, len: payload.len() }
+}
+
+/// Completes a receive that has matched, if there is nothing unusual about it or its message.
+#[inline(always)]
+pub(super) fn deliver_plainly(
+    requests: &mut Requests,
+    id: RequestId,
+    header: &Header,
+    payload: &[u8],
+) -> Option<()> {
+    let request = requests.get_mut(id).filter(|it| matches!(it.owner, Owner::Application))?;
+    let Operation::Receive(receive) = &request.operation else { return None };
+    let data = receive.buffer.as_dense()?;
+    if header.kind != wire::EAGER || header.signature != 0 || payload.len() > data.len() {
+        return None;
+    }
+    data.copy_from(payload);
+    let complete = Operation::Complete(status_of(header.envelope(), payload.len()));
+    // A receive that was still posted owns nothing, which the compiler cannot see.
+    std::mem::forget(std::mem::replace(&mut request.operation, complete));
+    Some(())
 }

@@ -1,12 +1,13 @@
 //! Posting receives, probing, and meeting them with the messages that arrive.
 
+use super::at_once::{deliver_plainly, matched};
 use super::rendezvous::Fetch;
 use super::wire::{self, Announcement, Header, Piece};
 use crate::diagnosis::{Use, one_is_untyped};
 use crate::request::{Operation, Owner};
 use crate::{
-    Buffer, Choice, Communicator, Engine, Envelope, Error, ErrorClass, Event, Pattern, RequestId,
-    Status,
+    Buffer, Choice, Communicator, Dense, Engine, Envelope, Error, ErrorClass, Event, Pattern,
+    RequestId, Status,
 };
 use fabric_trait::{Fabric, Rank, Step};
 use smallvec::SmallVec;
@@ -83,6 +84,15 @@ impl<F: Fabric> Engine<F> {
         self.start_receive(pattern, 0, buffer, Owner::Application)
     }
 
+    /// As [`Engine::receive`]. After `None` the receive has not begun.
+    #[inline(always)]
+    pub fn receive_dense(&mut self, pattern: Pattern, data: Dense) -> Option<RequestId> {
+        if self.observed {
+            return None;
+        }
+        Some(self.start_receive(pattern, 0, data, Owner::Application))
+    }
+
     #[cold]
     fn receive_observed(&mut self, asked: Pattern, buffer: Buffer) -> RequestId {
         let (pattern, wildcard) = self.steer(asked);
@@ -103,24 +113,19 @@ impl<F: Fabric> Engine<F> {
     }
 
     /// The owner is told even if the receive completes as it starts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start_receive(
         &mut self,
         pattern: Pattern,
         signature: u32,
-        buffer: Buffer,
+        buffer: impl Into<Buffer>,
         owner: Owner,
     ) -> RequestId {
-        self.post_receive(
-            Receive { pattern, buffer, signature, wildcard: None, fetch: None },
-            owner,
-        )
-    }
-
-    #[inline(always)]
-    fn post_receive(&mut self, receive: Receive, owner: Owner) -> RequestId {
-        let pattern = receive.pattern;
-        let id = self.requests.insert(Operation::Receive(receive), owner);
+        let receive = || {
+            let buffer = buffer.into();
+            Operation::Receive(Receive { pattern, buffer, signature, wildcard: None, fetch: None })
+        };
+        let id = self.requests.insert_with(receive, owner);
         if self.unexpected.is_empty() || !self.match_unexpected(id, pattern) {
             self.posted.push(pattern, id);
         }
@@ -193,7 +198,11 @@ impl<F: Fabric> Engine<F> {
         if header.kind != wire::EAGER {
             self.on_announcement(envelope, arrival, rest);
         } else if let Some(id) = self.posted.take(envelope) {
-            self.deliver(id, envelope, arrival, None, rest);
+            if !self.observed && deliver_plainly(&mut self.requests, id, header, rest).is_some() {
+                self.journal.record(matched(from, message, header, rest));
+            } else {
+                self.deliver(id, envelope, arrival, None, rest);
+            }
         } else {
             self.keep(envelope, arrival, None, rest);
         }
@@ -230,7 +239,7 @@ impl<F: Fabric> Engine<F> {
     }
 
     /// Gives a message to the receive that has matched it.
-    #[inline(always)]
+    #[inline(never)]
     fn deliver(
         &mut self,
         id: RequestId,

@@ -4,6 +4,8 @@ use super::outbox::Queued;
 use super::rendezvous::Registration;
 use super::wire::{self, Announcement, Header};
 use crate::diagnosis::Use;
+use crate::journal::Journal;
+use crate::link::Links;
 use crate::planted::planted;
 use crate::request::{Operation, Owner};
 use crate::{Buffer, Choice, Communicator, Engine, Envelope, Event, RequestId, Status};
@@ -45,8 +47,8 @@ pub(crate) struct Send {
 }
 
 impl Outbound {
-    #[inline]
-    fn new(communicator: &Communicator, dest: u32, tag: i32) -> Self {
+    #[inline(always)]
+    pub(super) fn new(communicator: &Communicator, dest: u32, tag: i32) -> Self {
         let envelope =
             Envelope { context: communicator.context(), source: communicator.rank(), tag };
         Self { to: communicator.peer(dest), envelope, signature: 0 }
@@ -55,7 +57,7 @@ impl Outbound {
 
 impl<F: Fabric> Engine<F> {
     /// Starts a send. The buffer's memory must stay valid and unchanged until it completes.
-    #[inline(always)]
+    #[inline]
     pub fn send(
         &mut self,
         communicator: &Communicator,
@@ -104,7 +106,7 @@ impl<F: Fabric> Engine<F> {
 
     /// Returns [`RequestId::DONE`], and tells no owner, if the send completed as it started.
     /// Otherwise a parent is told later, even where the id returned has been freed already.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn start_send(
         &mut self,
         outbound: Outbound,
@@ -120,10 +122,25 @@ impl<F: Fabric> Engine<F> {
         self.queue_send(outbound, buffer, mode, owner)
     }
 
-    /// Sends a whole message at once, if it is small and nothing waits before it.
+    #[inline]
+    fn try_eager(&mut self, outbound: Outbound, buffer: &Buffer) -> bool {
+        if let Some(data) = buffer.as_dense() {
+            return self.try_eager_dense(outbound, data);
+        }
+        self.try_eager_by(outbound, buffer.len(), |links, journal, label, header| {
+            let (head, payload) = (bytemuck::bytes_of(&header), (buffer, 0, buffer.len()));
+            links.try_send_payload(journal, outbound.to, label, head, payload)
+        })
+    }
+
+    /// Has `post` send a whole message at once, if it is small and nothing waits before it.
     #[inline(always)]
-    pub(crate) fn try_eager(&mut self, outbound: Outbound, buffer: &Buffer) -> bool {
-        let (Outbound { to, envelope, signature }, len) = (outbound, buffer.len());
+    pub(super) fn try_eager_by(
+        &mut self,
+        Outbound { to, envelope, signature }: Outbound,
+        len: usize,
+        post: impl FnOnce(&mut Links<F>, &mut Journal, Label, Header) -> bool,
+    ) -> bool {
         let Some(peer) = self.peers.get_mut(to) else { return false };
         let must_queue =
             !peer.outbox.ordered.is_empty() && !planted!(self.links.config(), Overtaking);
@@ -133,8 +150,7 @@ impl<F: Fabric> Engine<F> {
         let message = peer.messages_sent;
         let label = Label { message, step: Step::Eager, attempt: 0 };
         let header = Header::new(wire::EAGER, envelope, signature);
-        let head = bytemuck::bytes_of(&header);
-        if !self.links.try_send_payload(&mut self.journal, to, label, head, (buffer, 0, len)) {
+        if !post(&mut self.links, &mut self.journal, label, header) {
             return false;
         }
         peer.messages_sent = message.wrapping_add(1);

@@ -1,0 +1,79 @@
+//! Taking the engine for one of its short ways, at less cost than a [`Call`](crate::Call).
+
+use mpi_core::Patience;
+
+use crate::process::Driven;
+use crate::{Engine, Process};
+
+/// Leave to poll for as long as a wait would before it lingers.
+pub struct Spin<'a> {
+    process: &'a Process,
+    left: u32,
+}
+
+impl Patience for Spin<'_> {
+    #[inline(always)]
+    fn lasts(&mut self) -> bool {
+        if self.left == 0 || self.process.driven.is_contended() {
+            return false;
+        }
+        self.left -= 1;
+        std::hint::spin_loop();
+        true
+    }
+}
+
+impl Process {
+    /// Runs `work` if the engine is to be had for nothing. It never is under a schedule.
+    #[inline(always)]
+    pub fn quickly<T>(&self, work: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
+        self.with_bias(
+            #[inline(always)]
+            |driven| work(&mut driven.engine),
+        )
+    }
+
+    /// As [`Process::quickly`], for work that polls.
+    #[inline(always)]
+    pub fn quickly_spinning<T>(
+        &self,
+        work: impl FnOnce(&mut Engine, &mut Spin) -> Option<T>,
+    ) -> Option<T> {
+        self.with_bias(
+            #[inline(always)]
+            |driven| self.spin_in(driven, work),
+        )
+    }
+
+    #[inline(always)]
+    fn with_bias<T>(&self, work: impl FnOnce(&mut Driven) -> Option<T>) -> Option<T> {
+        if self.pace.scheduled {
+            return None;
+        }
+        self.driven.with_bias_alone(
+            #[inline(always)]
+            |driven| {
+                let outcome = work(driven);
+                self.before_letting_go(driven);
+                outcome
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn spin_in<T>(
+        &self,
+        Driven { engine, polls_until_service, .. }: &mut Driven,
+        work: impl FnOnce(&mut Engine, &mut Spin) -> T,
+    ) -> T {
+        if *polls_until_service == 0 {
+            mpi_core::unlikely();
+            *polls_until_service = self.pace.polls_per_service;
+            self.service(engine);
+        }
+        let mut spin = Spin { process: self, left: self.pace.spins };
+        let outcome = work(engine, &mut spin);
+        *polls_until_service = polls_until_service.saturating_sub(self.pace.spins - spin.left + 1);
+        outcome
+    }
+}
