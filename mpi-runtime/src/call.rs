@@ -185,7 +185,7 @@ impl<'a> Call<'a> {
                 self.keep_waiting(id);
             }
             let quiet = now - quiet_since;
-            let stirred = if quiet < process.pace.sleep_after {
+            let stirred = if quiet < process.pace.sleep_after && process.host.is_yield_brief(now) {
                 self.give_way();
                 false
             } else {
