@@ -27,7 +27,8 @@ impl Search {
         let only = |seed: u64| Self { seeds: seed..seed.saturating_add(1), ..self.clone() };
         let file = file_for(name);
         let kept = read_seeds(&file).unwrap_or_else(|cause| panic!("{}: {cause}", file.display()));
-        let chosen = env::var(SEED_VARIABLE).ok().filter(|seed| !seed.trim().is_empty());
+        let chosen = env::var(SEED_VARIABLE).ok();
+        let chosen = chosen.filter(|seed| !["", "auto"].contains(&seed.trim()));
         let searches = match chosen.as_deref().map(parse_seed) {
             Some(Ok(seed)) => vec![only(seed)],
             Some(Err(cause)) => panic!("{SEED_VARIABLE}: {cause}"),

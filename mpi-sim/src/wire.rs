@@ -1,22 +1,26 @@
-//! The socket between `keel sim` and one rank's process. The two speak strictly in turn.
+//! The pipes between `keel sim` and one rank's process. The two speak strictly in turn.
 
 use crate::rank::turn::{Briefing, Debriefing, Examination, Setup};
 use fabric_sim::{Notice, Place};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
-/// Holds the socket's descriptor and inode, so that a rank's own children do not take another
-/// descriptor of that number for it.
-pub(crate) const SOCKET_VARIABLE: &str = "KEEL_INTERNAL_SIMULATOR";
+/// `ORDERS:REPLIES:INODE`: the two descriptors, and the first one's inode, so that a rank's own
+/// children do not take other descriptors of those numbers for them.
+pub(crate) const PIPES_VARIABLE: &str = "KEEL_INTERNAL_SIMULATOR";
+/// How often the end that does not block looks up from a silent process.
+pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(200);
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 const HEADER: usize = size_of::<u32>();
 const LONGEST: usize = 1 << 30;
-const LEAST_READ: usize = 16 << 10;
+const LEAST_READ: usize = 2 << 10;
 
 /// A process's first word, from `MPI_Init`. Its form must never change.
 #[derive(Serialize, Deserialize)]
@@ -25,15 +29,25 @@ pub(crate) struct Hello {
     pub pid: u32,
     /// It has one thread, so a copy of it can stand for it.
     pub can_fork: bool,
+    /// More than one thread may come to use MPI.
+    pub is_threaded: bool,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Manner {
+    /// A copy runs the job, and the process waits for the next.
+    pub forks: bool,
+    /// The rank is trusted to come back to MPI, which saves starting the thread that watches it.
+    pub is_trusted: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    /// The first turn. With `fork`, a copy takes it, and the process waits for the next job.
+    /// The first turn.
     Start {
         setup: Arc<Setup>,
         rank: u32,
-        fork: bool,
+        manner: Manner,
         briefing: Briefing,
     },
     Resume(Briefing),
@@ -60,32 +74,39 @@ pub(crate) enum Reply {
 }
 
 pub(crate) struct Wire {
-    socket: UnixStream,
+    reader: PipeReader,
+    writer: PipeWriter,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
     filled: usize,
 }
 
+/// Where the pipes do not block, it is asked each [`LOOK_EVERY`] of silence whether to go on.
+type Idle<'a> = &'a mut dyn FnMut() -> io::Result<()>;
+
 impl Wire {
-    pub fn new(socket: UnixStream) -> Self {
-        Self { socket, outgoing: Vec::new(), incoming: Vec::new(), filled: 0 }
+    pub fn new(reader: PipeReader, writer: PipeWriter) -> Self {
+        Self { reader, writer, outgoing: Vec::new(), incoming: Vec::new(), filled: 0 }
     }
 
-    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+    pub fn send(&mut self, message: &impl Serialize, idle: Idle<'_>) -> io::Result<()> {
         let mut bytes = std::mem::take(&mut self.outgoing);
         bytes.clear();
         bytes.extend([0; HEADER]);
         self.outgoing = postcard::to_extend(message, bytes).map_err(io::Error::other)?;
         let len = (self.outgoing.len() - HEADER) as u32;
         self.outgoing[..HEADER].copy_from_slice(&len.to_le_bytes());
-        self.socket.write_all(&self.outgoing)
+        let mut rest = &self.outgoing[..];
+        while !rest.is_empty() {
+            match self.writer.write(rest) {
+                Ok(len) => rest = &rest[len..],
+                Err(error) => wait(error, self.writer.as_fd(), PollFlags::POLLOUT, idle)?,
+            }
+        }
+        Ok(())
     }
 
-    /// Asks `idle` whether to go on each time that the socket's time limit for reading passes.
-    pub fn receive<T: DeserializeOwned>(
-        &mut self,
-        mut idle: impl FnMut() -> io::Result<()>,
-    ) -> io::Result<T> {
+    pub fn receive<T: DeserializeOwned>(&mut self, idle: Idle<'_>) -> io::Result<T> {
         loop {
             let header = self.incoming[..self.filled].first_chunk();
             let end = HEADER + header.map_or(0, |header| u32::from_le_bytes(*header) as usize);
@@ -98,13 +119,25 @@ impl Wire {
                 return message.map_err(|_| ErrorKind::InvalidData.into());
             }
             self.incoming.resize(self.incoming.len().max(end).max(LEAST_READ), 0);
-            match self.socket.read(&mut self.incoming[self.filled..]) {
+            match self.reader.read(&mut self.incoming[self.filled..]) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok(len) => self.filled += len,
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => idle()?,
-                Err(error) => return Err(error),
+                Err(error) => wait(error, self.reader.as_fd(), PollFlags::POLLIN, idle)?,
             }
         }
+    }
+}
+
+/// Returns once what failed with `error` is worth trying again.
+fn wait(error: io::Error, pipe: BorrowedFd, event: PollFlags, idle: Idle<'_>) -> io::Result<()> {
+    match error.kind() {
+        ErrorKind::Interrupted => Ok(()),
+        ErrorKind::WouldBlock => {
+            match ppoll(&mut [PollFd::new(pipe, event)], Some(LOOK_EVERY.into()), None) {
+                Ok(0) => idle(),
+                _ => Ok(()),
+            }
+        }
+        _ => Err(error),
     }
 }

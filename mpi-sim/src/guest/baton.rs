@@ -29,7 +29,8 @@ const LONGEST_COMPUTATION: Duration = Duration::from_secs(20);
 const LONGEST_COMPUTATION_WITH_THREADS: Duration = Duration::from_millis(200);
 /// How many looks a turn's end waits for the other threads to come to MPI or fall asleep.
 const LOOKS_TO_SETTLE: u32 = 40;
-/// While threads are outside, this much real time stands for a virtual time that keeps doubling.
+/// While threads are outside, turns come at virtual times that keep doubling. In the end this
+/// much real time stands for each.
 const WAIT_FOR_OUTSIDERS: Duration = Duration::from_millis(1);
 const VIRTUAL_WAITS: (u64, u64) = (10_000, 20_000_000);
 
@@ -112,6 +113,9 @@ impl Guest {
                 if next != tasks::me() {
                     self.passed.notify_all();
                 }
+                if !table.parked.is_empty() {
+                    self.arrived.notify_all();
+                }
                 return table;
             }
             let pause;
@@ -136,31 +140,33 @@ impl Guest {
 
     /// `helped` is how the helper thread would pause.
     fn pause_of_all<'a>(&'a self, mut table: Held<'a>, helped: Pause) -> (Held<'a>, Pause) {
-        let mut has_outsiders = table.parked.is_empty();
-        if table.only_thread.is_none() {
+        // A lone thread in MPI need not look for others until its rank has long been waiting.
+        let is_shared = table.only_thread.is_none();
+        let mut liveliest = State::Dormant;
+        if is_shared || self.thread_multiple && self.station.is_waiting_long() {
             for _ in 0..LOOKS_TO_SETTLE {
-                if !table.outsiders().any(|state| state == State::Running) {
+                liveliest = table.outsiders().min().unwrap_or(State::Dormant);
+                if liveliest != State::Running {
                     break;
                 }
                 table = wait_at_most(&self.arrived, table, LOOK_EVERY_WITH_THREADS);
             }
         }
-        // A lone thread in MPI need not look for others until its rank has long been waiting.
-        let now = self.station.now();
         let together = |table: &Table| table.parked.values().copied().reduce(Pause::with);
-        if table.only_thread.is_none() || self.thread_multiple && self.station.is_waiting_long() {
-            has_outsiders |= table.outsiders().any(|state| state != State::Dormant);
+        if liveliest == State::Dormant
+            && let Some(pause) = together(&table)
+        {
+            return (table, pause);
         }
-        let mut pause = together(&table).unwrap_or(helped);
-        if has_outsiders {
-            let until = now + table.virtual_wait;
-            if !matches!(pause, Pause::Computes { until: 0 } | Pause::Listens { until: 0 }) {
-                table.virtual_wait = (table.virtual_wait * 2).min(VIRTUAL_WAITS.1);
-                table = wait_at_most(&self.arrived, table, WAIT_FOR_OUTSIDERS);
-            }
-            pause = together(&table).unwrap_or(helped).with(Pause::Listens { until });
-            self.station.note(|done| (done.is_outside, done.inexact) = (true, true));
+        let until = self.station.now() + table.virtual_wait;
+        table.virtual_wait = (table.virtual_wait * 2).min(VIRTUAL_WAITS.1);
+        let pause =
+            |table: &Table| together(table).unwrap_or(helped).with(Pause::Listens { until });
+        if table.virtual_wait == VIRTUAL_WAITS.1 && pause(&table) == (Pause::Listens { until }) {
+            table = wait_at_most(&self.arrived, table, WAIT_FOR_OUTSIDERS);
         }
+        self.station.note(|done| (done.is_outside, done.inexact) = (true, true));
+        let pause = pause(&table);
         (table, pause)
     }
 
@@ -182,12 +188,16 @@ impl Guest {
         self.passed.notify_all();
         let (mut seen, mut slept, mut computed_before) = (None, Duration::ZERO, Duration::ZERO);
         while !table.has_left {
-            let is_wanted = table.only_thread.is_none();
+            let is_wanted = table.holder != NOBODY && !table.parked.is_empty();
             let interval = if is_wanted { LOOK_EVERY_WITH_THREADS } else { LOOK_EVERY };
             table = wait_at_most(&self.arrived, table, interval);
             let (holder, activity) = (table.holder, table.activity);
-            if holder == NOBODY || seen.replace((holder, activity)) != Some((holder, activity)) {
+            let is_shared = table.only_thread.is_none();
+            let is_new = seen.replace((holder, activity)) != Some((holder, activity));
+            if is_new {
                 (slept, computed_before) = (Duration::ZERO, computed());
+            }
+            if holder == NOBODY || is_new && table.parked.is_empty() {
                 continue;
             }
             // It may be waiting for the table.
@@ -195,7 +205,7 @@ impl Guest {
             let is_asleep = tasks::state(holder) != State::Running;
             table = self.table();
             slept += if is_asleep { interval } else { Duration::ZERO };
-            let has_overstayed = match is_wanted {
+            let has_overstayed = match is_shared {
                 true => {
                     is_asleep || computed() - computed_before > LONGEST_COMPUTATION_WITH_THREADS
                 }

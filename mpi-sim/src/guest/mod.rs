@@ -8,16 +8,15 @@ mod tasks;
 
 use crate::rank::Station;
 use crate::rank::turn::{Debriefing, Pause};
-use crate::wire::{Order, Reply, SOCKET_VARIABLE, Wire};
+use crate::wire::{Order, PIPES_VARIABLE, Reply, Wire};
 use baton::Table;
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 use mpi_runtime::{Process, Start, ThreadLevel};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use serde_bytes::ByteBuf;
-use std::os::fd::FromRawFd;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::{env, fs, io};
@@ -29,36 +28,44 @@ struct Guest {
     table: Mutex<Table>,
     /// Signalled when the baton changes hands.
     passed: Condvar,
-    /// Signalled when a thread comes to wait for it.
+    /// Signalled when a thread comes to wait for it, or is left waiting.
     arrived: Condvar,
     thread_multiple: bool,
     pid: u32,
 }
 
-/// The socket to `keel sim`, if that started this process. It is given once.
-pub(crate) fn socket() -> Option<UnixStream> {
+/// The pipes to `keel sim`, if that started this process. They are given once.
+pub(crate) fn claim_pipes() -> Option<Wire> {
     static CLAIMED: AtomicBool = AtomicBool::new(false);
-    let value = env::var(SOCKET_VARIABLE).ok()?;
-    let (descriptor, inode) = value.split_once(':')?;
-    let descriptor = descriptor.parse().ok()?;
-    let found = fs::metadata(format!("/proc/self/fd/{descriptor}")).ok()?.ino();
-    // SAFETY: it is open, it is the socket that was made for this, and it is claimed once.
-    (inode.parse() == Ok(found) && !CLAIMED.swap(true, Ordering::Relaxed))
-        .then(|| unsafe { UnixStream::from_raw_fd(descriptor) })
+    let value = env::var(PIPES_VARIABLE).ok()?;
+    let numbers: Vec<u64> = value.split(':').filter_map(|word| word.parse().ok()).collect();
+    let [orders, replies, inode] = numbers[..] else { return None };
+    let inode_of = |pipe| Some(fs::metadata(format!("/proc/self/fd/{pipe}")).ok()?.ino());
+    inode_of(replies)?;
+    if inode_of(orders)? != inode || CLAIMED.swap(true, Ordering::Relaxed) {
+        return None;
+    }
+    let [orders, replies] = [orders, replies].map(|pipe| {
+        // SAFETY: it is open, it was made for this, and it is claimed once.
+        let pipe = unsafe { OwnedFd::from_raw_fd(pipe as i32) };
+        // It cannot fail on an open descriptor.
+        let _ = fcntl(&pipe, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC));
+        pipe
+    });
+    Some(Wire::new(orders.into(), replies.into()))
 }
 
-pub(crate) fn join(socket: UnixStream, start: Start) -> Result<Arc<Process>, Report> {
-    try_join(socket, start).map_err(|error| {
+pub(crate) fn join(wire: Wire, start: Start) -> Result<Arc<Process>, Report> {
+    try_join(wire, start).map_err(|error| {
         let report = Report::new(Verdict::Exhausted, format!("cannot join `keel sim`: {error}"));
         eprintln!("{report}");
         report
     })
 }
 
-fn try_join(socket: UnixStream, start: Start) -> io::Result<Arc<Process>> {
-    fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-    let mut wire = Wire::new(socket);
-    let (setup, rank, mut briefing) = server::await_start(&mut wire)?;
+fn try_join(mut wire: Wire, start: Start) -> io::Result<Arc<Process>> {
+    let is_threaded = start.thread_level >= ThreadLevel::Serialized;
+    let (setup, rank, manner, mut briefing) = server::await_start(&mut wire, is_threaded)?;
     let station = Station::new(Rank(rank), setup);
     let guest = Arc::new(Guest {
         station: station.clone(),
@@ -71,7 +78,9 @@ fn try_join(socket: UnixStream, start: Start) -> io::Result<Arc<Process>> {
         pid: std::process::id(),
     });
     let process = guest.process.get_or_init(|| station.build_process(guest.clone())).clone();
-    guest.spawn_usher()?;
+    if !manner.is_trusted {
+        guest.spawn_usher()?;
+    }
     station.brief(&mut briefing);
     station.start_up(&process);
     Ok(process)
@@ -100,11 +109,11 @@ impl Guest {
         let mut wire = self.wire.lock().unwrap_or_else(PoisonError::into_inner);
         let mut reply = self.end_turn(pause);
         loop {
-            let sent = wire.send(&reply);
+            let sent = wire.send(&reply, &mut || Ok(()));
             if pause == Pause::Finalized {
                 return;
             }
-            reply = match sent.and_then(|()| wire.receive(|| Ok(()))) {
+            reply = match sent.and_then(|()| wire.receive(&mut || Ok(()))) {
                 Ok(Order::Resume(mut briefing)) => return station.brief(&mut briefing),
                 Ok(Order::Help(mut briefing)) => {
                     station.brief(&mut briefing);

@@ -2,7 +2,7 @@
 
 use super::{exit, tasks};
 use crate::rank::turn::{Briefing, Setup};
-use crate::wire::{Hello, Order, Reply, VERSION, Wire};
+use crate::wire::{Hello, Manner, Order, Reply, VERSION, Wire};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, fork};
@@ -10,32 +10,38 @@ use std::io;
 use std::sync::Arc;
 
 /// Returns, with its first turn, in the process that is to be the rank.
-pub(super) fn await_start(wire: &mut Wire) -> io::Result<(Arc<Setup>, u32, Briefing)> {
+pub(super) fn await_start(
+    wire: &mut Wire,
+    is_threaded: bool,
+) -> io::Result<(Arc<Setup>, u32, Manner, Briefing)> {
     let can_fork = tasks::list("task").len() == 1;
-    wire.send(&Hello { version: VERSION.to_owned(), pid: std::process::id(), can_fork })?;
+    wire.send(
+        &Hello { version: VERSION.to_owned(), pid: std::process::id(), can_fork, is_threaded },
+        &mut || Ok(()),
+    )?;
     // A copy shares the places in open files, so they are put back for the next.
     // SAFETY: `lseek` takes any number for a descriptor.
     let place = |file| Some((file, unsafe { libc::lseek(file, 0, libc::SEEK_CUR) }));
     let places: Vec<_> = tasks::list("fd").into_iter().filter_map(place).collect();
     loop {
         // Any other order was meant for a copy that died.
-        let Ok(order) = wire.receive(|| Ok(())) else { exit(0) };
-        let Order::Start { setup, rank, fork: forks, briefing } = order else { continue };
+        let Ok(order) = wire.receive(&mut || Ok(())) else { exit(0) };
+        let Order::Start { setup, rank, manner, briefing } = order else { continue };
         // SAFETY: the process has one thread, or it would not have been told to fork.
-        let child = match forks.then(|| unsafe { fork() }).transpose()? {
+        let child = match manner.forks.then(|| unsafe { fork() }).transpose()? {
             Some(ForkResult::Parent { child }) => child,
             Some(ForkResult::Child) => {
                 set_pdeathsig(Signal::SIGKILL)?;
-                return Ok((setup, rank, briefing));
+                return Ok((setup, rank, manner, briefing));
             }
-            None => return Ok((setup, rank, briefing)),
+            None => return Ok((setup, rank, manner, briefing)),
         };
         let mut status = 0;
         // SAFETY: the pointer is to an `int`.
         while unsafe { libc::waitpid(child.as_raw(), &mut status, 0) } < 0
             && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
         {}
-        wire.send(&Reply::Ended(status))?;
+        wire.send(&Reply::Ended(status), &mut || Ok(()))?;
         for &(file, place) in places.iter().filter(|(_, place)| *place >= 0) {
             // SAFETY: as above.
             unsafe { libc::lseek(file, place, libc::SEEK_SET) };

@@ -5,7 +5,8 @@ use std::fs;
 
 pub(super) type Task = libc::pid_t;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// The liveliest comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum State {
     Running,
     /// Time, or another process, may wake it.

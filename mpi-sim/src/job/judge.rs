@@ -8,6 +8,7 @@ use super::{Job, Ranks};
 use crate::rank::turn::{Examination, Pause};
 use crate::{Forced, Outcome};
 use fabric_trait::Rank;
+use fabric_trait::fault::{Fault, Span};
 use mpi_core::Counters;
 use mpi_core::diagnosis::{self, Finding, Snapshot};
 use mpi_core::report::{Report, Verdict, count};
@@ -180,17 +181,28 @@ impl<R: Ranks> Job<'_, R> {
             return;
         }
         let polls = self.actors.iter().map(|actor| actor.futile_polls).max().unwrap_or(0);
+        let mut fired = self.network.planner().fired().iter().map(|fired| fired.fault);
+        // Those that end a job have verdicts of their own, which the ranks must reach.
+        let lasting = fired.find(|Fault { effect, .. }| {
+            effect.span() == Some(Span::Forever) && effect.kind().survivable()
+        });
         let size = self.actors.len() as u32;
         let Evidence { finding, snapshots, .. } = self.gather_evidence();
-        if let Some(finding) = finding.clone() {
-            let summary = "ranks wait for ever, and the detector did not say so";
-            self.judge.overrule(summary.to_owned(), finding.report);
-        } else if polls > 0 {
-            self.fail_as_stalled(format!("{} in a row found nothing", count(polls, "poll")));
-        } else {
-            let stall = diagnosis::stall(size, snapshots);
-            let summary = "the job stands still, with no deadlock and no fault that lasts";
-            self.judge.overrule(summary.to_owned(), stall);
+        match (finding.clone(), lasting) {
+            (Some(finding), Some(_)) => self.judge.fail(finding.report, 1),
+            (Some(finding), None) => {
+                let summary = "ranks wait for ever, and the detector did not say so";
+                self.judge.overrule(summary.to_owned(), finding.report);
+            }
+            (None, Some(fault)) => self.fail_as_stalled(format!("a fault never ends: {fault}")),
+            (None, None) if polls > 0 => {
+                self.fail_as_stalled(format!("{} in a row found nothing", count(polls, "poll")));
+            }
+            (None, None) => {
+                let stall = diagnosis::stall(size, snapshots);
+                let summary = "the job stands still, with no deadlock and no fault that lasts";
+                self.judge.overrule(summary.to_owned(), stall);
+            }
         }
     }
 

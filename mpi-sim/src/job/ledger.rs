@@ -26,6 +26,7 @@ pub(super) struct Ledger {
     rolled_for_all: FxHashSet<Decision>,
     matches: Vec<Forced>,
     coverage: Coverage,
+    turns: u64,
     helper_turns: u64,
     control_messages: u64,
     startup_control_messages: u64,
@@ -53,6 +54,7 @@ impl Ledger {
     pub fn note_turn(&mut self, rank: Rank, role: Role, done: &mut Debriefing) {
         self.digest.add([rank.0.into(), done.clock, done.digest]);
         self.inexact |= std::mem::take(&mut done.inexact);
+        self.turns += 1;
         self.helper_turns += (role == Role::Helper) as u64;
         self.control_messages += done.control.len() as u64;
         self.has_started[rank.index()] |= done.phase.is_some();
@@ -151,7 +153,8 @@ impl Ledger {
         for (name, times) in sums.into_iter().filter(|(_, times)| *times > 0) {
             self.coverage.count(format!("counter {name}"), times);
         }
-        self.coverage.count("helper thread stood in".to_owned(), self.helper_turns);
+        self.coverage.count("turns".to_owned(), self.turns);
+        self.coverage.count("turns of the helper thread".to_owned(), self.helper_turns);
         self.coverage.count(format!("verdict {}", outcome.verdict()), 1);
     }
 }

@@ -1,11 +1,13 @@
 //! An unmodified program as a job: every rank is a process, and they run one at a time.
 
+mod binding;
 mod process;
 
 use crate::job::{self, Ranks};
 use crate::rank::turn::{Briefing, Debriefing, Examination, Pause, Setup};
 use crate::wire::{Order, Reply};
 use crate::{Outcome, Record, Schedule, Subject};
+use binding::Binding;
 use fabric_sim::{Memories, Notice, Place};
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
@@ -57,11 +59,14 @@ pub struct Program {
     launch: Launch,
     /// Processes that wait in `MPI_Init` to be copied, by rank.
     servers: Vec<Option<RankProcess>>,
+    /// No rank has yet been slow to come back to MPI.
+    trusts: bool,
+    place: usize,
 }
 
 impl Program {
     pub fn new(launch: Launch) -> Self {
-        Self { launch, servers: Vec::new() }
+        Self { launch, servers: Vec::new(), trusts: true, place: binding::next_place() }
     }
 }
 
@@ -70,6 +75,7 @@ impl Subject for Program {
         if let Err(cause) = schedule.check() {
             return Outcome::new(schedule, Report::new(Verdict::Misconfigured, cause));
         }
+        let _binding = Binding::to(self.place);
         // A run that is recorded in full is of the program as it really starts.
         let mut servers = std::mem::take(&mut self.servers);
         servers.truncate(if record == Record::Verdict { usize::MAX } else { 0 });
@@ -84,11 +90,14 @@ impl Subject for Program {
         let setup = Arc::new(Setup::new(schedule, record));
         let is_debugged = self.launch.debugged.is_some() && record == Record::Everything;
         let patience = if is_debugged { Duration::MAX } else { self.launch.patience };
-        let mut ranks = Processes { setup: setup.clone(), processes, patience, failure: None };
+        let trusts = self.trusts;
+        let mut ranks =
+            Processes { setup: setup.clone(), processes, patience, trusts, failure: None };
         let outcome = job::run(&setup, &mut ranks);
         // One at a time, so that their last output comes in order.
         self.servers = ranks.processes.into_iter().map(RankProcess::dismiss).collect();
-        outcome
+        self.trusts = ranks.trusts;
+        if self.trusts == trusts { outcome } else { self.run(schedule, record) }
     }
 }
 
@@ -96,6 +105,8 @@ struct Processes {
     setup: Arc<Setup>,
     processes: Vec<RankProcess>,
     patience: Duration,
+    /// Once it is lost the run is void, and starts again with every rank watched.
+    trusts: bool,
     /// What went wrong outside a turn, and is told with the next.
     failure: Option<(Report, u8)>,
 }
@@ -105,6 +116,7 @@ impl Processes {
         let process = &mut self.processes[rank.index()];
         let stage = process.stage;
         let reply = (stage == Stage::Running).then(|| process.ask(order, self.patience))?;
+        self.trusts &= !(process.is_trusted && matches!(reply, Err(Failure::Silent(_))));
         reply.map_err(|failure| self.fail(rank, stage, failure)).ok()
     }
 
@@ -130,14 +142,10 @@ impl Ranks for Processes {
     fn resume(&mut self, rank: Rank, briefing: &mut Briefing, debriefing: &mut Debriefing) {
         let (process, briefing) = (&mut self.processes[rank.index()], std::mem::take(briefing));
         let order = if process.stage == Stage::Unstarted {
-            let greeted = process.greet(self.patience);
-            let fork = greeted.map_err(|failure| self.fail(rank, Stage::Unstarted, failure));
-            Order::Start {
-                setup: self.setup.clone(),
-                rank: rank.0,
-                fork: fork == Ok(true),
-                briefing,
-            }
+            let manner = process.greet(self.trusts, self.patience);
+            let manner = manner.map_err(|failure| self.fail(rank, Stage::Unstarted, failure));
+            let (setup, manner) = (self.setup.clone(), manner.unwrap_or_default());
+            Order::Start { setup, rank: rank.0, manner, briefing }
         } else {
             Order::Resume(briefing)
         };

@@ -2,9 +2,10 @@
 
 use super::Launch;
 use crate::Record;
-use crate::wire::{Hello, Order, Reply, SOCKET_VARIABLE, VERSION, Wire};
+use crate::wire::{Hello, LOOK_EVERY, Manner, Order, PIPES_VARIABLE, Reply, VERSION, Wire};
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -12,13 +13,10 @@ use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-/// How often a silent process is looked at, in case a child of its own keeps its socket open.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// How long a process has to end once its job has.
 const TIME_TO_QUIT: Duration = Duration::from_secs(5);
 
@@ -48,6 +46,8 @@ pub(super) struct RankProcess {
     /// The process that called `MPI_Init`. Under a script or a debugger it is not the child.
     pid: Option<u32>,
     forks: bool,
+    is_threaded: bool,
+    pub is_trusted: bool,
     is_debugged: bool,
 }
 
@@ -72,31 +72,34 @@ impl RankProcess {
         if !launch.shows_output || record != Record::Everything {
             command.stdout(Stdio::null()).stderr(Stdio::null());
         }
-        let (child, socket) = start(command, launch.patience).map_err(|error| {
+        let (child, wire) = start(command).map_err(|error| {
             let summary = format!("cannot start {program:?} as rank {rank}: {error}");
             match error.raw_os_error() {
                 Some(libc::EMFILE | libc::EAGAIN | libc::ENOMEM) => {
-                    Report::new(Verdict::Exhausted, summary)
-                        .advice("Each rank takes a descriptor and two processes: see `ulimit -a`.")
+                    Report::new(Verdict::Exhausted, summary).advice(
+                        "Each rank takes two descriptors and two processes: see `ulimit -a`.",
+                    )
                 }
                 _ => misconfigured(summary),
             }
         })?;
         Ok(Self {
             child,
-            wire: Wire::new(socket),
+            wire,
             stage: Stage::Unstarted,
             pid: None,
             forks: launch.forks && record == Record::Verdict,
+            is_threaded: false,
+            is_trusted: false,
             is_debugged: debugger.is_some(),
         })
     }
 
-    /// Waits until it is in `MPI_Init`, and returns whether it is to fork.
-    pub fn greet(&mut self, patience: Duration) -> Result<bool, Failure> {
+    /// Waits until it is in `MPI_Init`, and returns how it is to run.
+    pub fn greet(&mut self, trusts: bool, patience: Duration) -> Result<Manner, Failure> {
         if self.pid.is_none() {
-            let Hello { version, pid, can_fork } = self.receive(patience)?;
-            self.pid = Some(pid);
+            let Hello { version, pid, can_fork, is_threaded } = self.receive(patience)?;
+            (self.pid, self.is_threaded) = (Some(pid), is_threaded);
             // A script may do more once the program ends, or change its status.
             self.forks &= can_fork && pid == self.child.id();
             if version != VERSION {
@@ -105,13 +108,17 @@ impl RankProcess {
             }
         }
         self.stage = Stage::Running;
-        Ok(self.forks)
+        self.is_trusted = trusts && self.forks && !self.is_threaded;
+        Ok(Manner { forks: self.forks, is_trusted: self.is_trusted })
     }
 
     pub fn ask(&mut self, order: &Order, patience: Duration) -> Result<Reply, Failure> {
-        // If it has gone, reading says how.
-        let _ = self.wire.send(order);
-        self.next_reply(patience)
+        let patience = if self.is_trusted { LOOK_EVERY } else { patience };
+        let sent = self.wire.send(order, &mut watch(&mut self.child, patience));
+        match sent {
+            Ok(()) => self.next_reply(patience),
+            Err(error) => Err(self.lose(error.kind(), patience)),
+        }
     }
 
     fn next_reply(&mut self, patience: Duration) -> Result<Reply, Failure> {
@@ -132,28 +139,22 @@ impl RankProcess {
     }
 
     fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<T, Failure> {
-        let (child, mut waited) = (&mut self.child, Duration::ZERO);
-        let error = match self.wire.receive(|| {
-            waited += LOOK_EVERY;
-            match child.try_wait()? {
-                None if waited < patience => Ok(()),
-                _ => Err(ErrorKind::TimedOut.into()),
-            }
-        }) {
-            Ok(message) => return Ok(message),
-            Err(error) => error.kind(),
-        };
+        let message = self.wire.receive(&mut watch(&mut self.child, patience));
+        message.map_err(|error| self.lose(error.kind(), patience))
+    }
+
+    fn lose(&mut self, error: ErrorKind, patience: Duration) -> Failure {
         (self.stage, self.forks) = (Stage::Lost, false);
         if error == ErrorKind::InvalidData {
-            return Err(Failure::Garbled);
+            return Failure::Garbled;
         }
         let (began, mut nap) = (Instant::now(), Duration::from_micros(50));
         loop {
             if let Ok(Some(status)) = self.child.try_wait() {
                 self.stage = Stage::Ended;
-                return Err(Failure::Ended(status));
+                return Failure::Ended(status);
             } else if error == ErrorKind::TimedOut || began.elapsed() >= patience {
-                return Err(Failure::Silent(patience));
+                return Failure::Silent(patience);
             }
             std::thread::sleep(nap);
             nap = (nap * 2).min(LOOK_EVERY);
@@ -163,7 +164,8 @@ impl RankProcess {
     /// Ends its part in a job, and keeps it if it can serve another.
     pub fn dismiss(mut self) -> Option<Self> {
         if self.stage == Stage::Running {
-            let _ = self.wire.send(&Order::Quit { trap: self.is_debugged });
+            let quit = Order::Quit { trap: self.is_debugged };
+            let _ = self.wire.send(&quit, &mut watch(&mut self.child, TIME_TO_QUIT));
         }
         if matches!(self.stage, Stage::Running | Stage::Finalized) {
             self.await_end(if self.is_debugged { Duration::MAX } else { TIME_TO_QUIT });
@@ -187,19 +189,35 @@ impl Drop for RankProcess {
     }
 }
 
-fn start(mut command: Command, patience: Duration) -> io::Result<(Child, UnixStream)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(LOOK_EVERY))?;
-    ours.set_write_timeout(Some(patience.max(LOOK_EVERY)))?;
-    let (descriptor, inode) = (theirs.as_raw_fd(), nix::sys::stat::fstat(&theirs)?.st_ino);
-    command.env(SOCKET_VARIABLE, format!("{descriptor}:{inode}"));
+/// Gives up on a silent process in the end, and at once if it has ended while a child of its own
+/// keeps its pipes open.
+fn watch(child: &mut Child, patience: Duration) -> impl FnMut() -> io::Result<()> {
+    let mut waited = Duration::ZERO;
+    move || {
+        waited += LOOK_EVERY;
+        match child.try_wait()? {
+            None if waited < patience => Ok(()),
+            _ => Err(ErrorKind::TimedOut.into()),
+        }
+    }
+}
+
+fn start(mut command: Command) -> io::Result<(Child, Wire)> {
+    let ((their_orders, orders), (replies, their_replies)) = (io::pipe()?, io::pipe()?);
+    fcntl(&orders, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    fcntl(&replies, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    let theirs = [their_orders.as_raw_fd(), their_replies.as_raw_fd()];
+    let inode = nix::sys::stat::fstat(&their_orders)?.st_ino;
+    command.env(PIPES_VARIABLE, format!("{}:{}:{inode}", theirs[0], theirs[1]));
     let keep_open = move || {
-        // SAFETY: the descriptor is open until `spawn` returns.
-        nix::errno::Errno::result(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;
+        for pipe in theirs {
+            // SAFETY: the descriptor is open until `spawn` returns.
+            nix::errno::Errno::result(unsafe { libc::fcntl(pipe, libc::F_SETFD, 0) })?;
+        }
         Ok(set_pdeathsig(Signal::SIGKILL)?)
     };
     // SAFETY: the closure only makes system calls.
-    Ok((unsafe { command.pre_exec(keep_open) }.spawn()?, ours))
+    Ok((unsafe { command.pre_exec(keep_open) }.spawn()?, Wire::new(replies, orders)))
 }
 
 impl Failure {
@@ -215,7 +233,7 @@ impl Failure {
             Self::Ended(status) => status,
             Self::Silent(time) => {
                 let report = report(Verdict::Stalled, format!("was silent for {time:?}{when}"));
-                return (report.advice("If it is only slow, raise --timeout."), 1);
+                return (report.advice("If it is only slow, raise --patience."), 1);
             }
             Self::Garbled => {
                 let report = report(Verdict::Misconfigured, "wrote nonsense to `keel sim`".into());

@@ -9,11 +9,12 @@ const MOST_CALLS_IN_A_TURN: u32 = 256;
 /// Absences above this are rationed, or a long program would be little else.
 const LONG_ABSENCE: u64 = 1_000_000;
 const LONG_ABSENCES: u32 = 8;
-/// The cost of a poll, or of a look at the time, doubles up to this while nothing changes.
+/// The cost of a poll, or of a look at the time, grows up to this while nothing changes.
 const DEAREST_POLL: u64 = 1_000_000;
 const MOST_POLLS_IN_A_TURN: u64 = 64;
 /// The engine itself looks at the time fewer times in a row than this.
 const FREE_READINGS: u64 = 16;
+const MOST_OVERSLEPT: u64 = 100_000_000;
 /// Longer than faults that can be survived hold a rank up.
 const LONG_WAIT: u64 = 60_000_000_000;
 
@@ -32,6 +33,7 @@ pub(super) struct Clock {
     pub futile_polls: u64,
     quiet_polls: u64,
     progress_at: u64,
+    news_at: u64,
     polls_this_turn: u64,
 }
 
@@ -50,6 +52,7 @@ impl Clock {
             futile_polls: 0,
             quiet_polls: 0,
             progress_at: 0,
+            news_at: 0,
             polls_this_turn: 0,
         }
     }
@@ -58,7 +61,7 @@ impl Clock {
         self.now = self.now.max(now) + self.call_cost;
         (self.calls_this_turn, self.polls_this_turn, self.readings) = (0, 0, 0);
         if has_news {
-            self.quiet_polls = 0;
+            (self.quiet_polls, self.news_at) = (0, self.now);
         }
     }
 
@@ -66,7 +69,7 @@ impl Clock {
     pub fn read(&mut self) -> u64 {
         self.readings += 1;
         match self.readings.checked_sub(FREE_READINGS) {
-            Some(readings) => self.watched += doubling(readings),
+            Some(readings) => self.watched += (100 << (readings / 2).min(20)).min(DEAREST_POLL),
             None => self.now += 1,
         }
         self.now + self.watched
@@ -103,6 +106,13 @@ impl Clock {
         Some(Pause::Computes { until: self.now + absence + std::mem::take(&mut self.watched) })
     }
 
+    /// When a sleep until `deadline` ends. A rank that keeps waking at once for nothing, as one
+    /// does that waits for room in a ring, oversleeps a little, which saves thousands of turns.
+    pub fn wake_time(&self, deadline: u64) -> u64 {
+        let slack = ((self.now - self.news_at.max(self.progress_at)) / 4).min(MOST_OVERSLEPT);
+        if deadline <= self.now + DEAREST_POLL { deadline + slack } else { deadline }
+    }
+
     pub fn has_watched(&self) -> bool {
         self.watched > 0
     }
@@ -112,13 +122,8 @@ impl Clock {
         self.futile_polls += 1;
         self.quiet_polls += 1;
         self.polls_this_turn += 1;
-        let cost = doubling(self.quiet_polls);
-        let polls = if cost < DEAREST_POLL { 1 } else { self.quiet_polls / 16 };
-        (self.polls_this_turn >= polls.min(MOST_POLLS_IN_A_TURN))
+        let cost = (500 << (2 * self.quiet_polls).min(20)).min(DEAREST_POLL);
+        (self.polls_this_turn >= (self.quiet_polls / 8).min(MOST_POLLS_IN_A_TURN))
             .then(|| Pause::Listens { until: self.now + self.polls_this_turn * cost })
     }
-}
-
-fn doubling(repeats: u64) -> u64 {
-    (100 << (repeats / 2).min(20)).min(DEAREST_POLL)
 }

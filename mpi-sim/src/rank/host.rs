@@ -67,8 +67,9 @@ impl Host for SimHost {
             state.clock.note_progress();
             self.station.trace(&mut state, What::Waits);
         }
+        let until = deadline.map_or(NEVER, |deadline| state.clock.wake_time(deadline.0));
         drop(state);
-        self.seat.pause(Pause::Listens { until: deadline.map_or(NEVER, |deadline| deadline.0) });
+        self.seat.pause(Pause::Listens { until });
     }
 
     fn wake_sleepers(&self) {

@@ -114,7 +114,8 @@ impl Station {
     /// Begins a turn, and empties `briefing`.
     pub fn brief(&self, briefing: &mut Briefing) {
         let mut state = self.lock();
-        state.clock.begin_turn(briefing.now, !briefing.notices.is_empty());
+        let has_news = !briefing.notices.is_empty() || !briefing.control.is_empty();
+        state.clock.begin_turn(briefing.now, has_news);
         state.inbox.extend(briefing.control.drain(..));
         self.mailbox.set_now(state.clock.now);
         if !briefing.notices.is_empty() {

@@ -41,7 +41,7 @@ impl Pacing {
         Self {
             key: rng.random(),
             speed_spread: rng.random_range(0..=WIDEST_SPREAD),
-            yields: pick(rng, &[1, 2, 4, 16, 64]),
+            yields: pick(rng, &[1, 3, 8, 16, 64]),
             computes: pick(rng, &[0, 2, 8, 32]),
             demotions: pick(rng, &[4, 16, 64, RAREST_DEMOTION]),
             horizon_micros: pick(rng, &[0, 0, 5, 100, LONGEST_HORIZON_MICROS]),

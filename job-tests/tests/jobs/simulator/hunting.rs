@@ -1,0 +1,119 @@
+//! Searching, saving and replaying.
+
+use std::fs;
+
+use job_tests::{Run, compile, compile_for_mpich, have, keel, prefix, scratch, shell};
+
+use super::{reported, sim};
+
+#[test]
+fn checked_traffic_passes_200_seeds_in_which_the_three_faults_fire() {
+    let program = compile("examples/checked_traffic.c");
+    let (outcome, report) = reported(sim("-n 4 --seeds 200 -j 2", &program).args(["18", "70000"]));
+    assert_eq!(outcome.succeeds().stderr_has("keel: ok: 200 schedules").stdout, "");
+    assert_eq!((&report["verdict"], &report["schedules"]), (&"ok".into(), &200.into()));
+    for fault in ["retry-exc", "lost-completion", "credit-starvation"] {
+        assert!(report["faults"][fault].as_u64() > Some(0), "{fault}: {report}");
+    }
+}
+
+#[test]
+fn a_seed_gives_one_digest_under_load_and_however_the_program_is_started() {
+    let program = compile("examples/checked_traffic.c");
+    let digest = |flags: &str| {
+        let (outcome, report) = reported(sim(flags, &program).args(["9", "70000"]));
+        assert_eq!(report["inexact"], false, "{}", outcome.succeeds());
+        u64::from_str_radix(report["digest"].as_str().unwrap(), 16).unwrap()
+    };
+    // More jobs at once than there are cores.
+    let digests: Vec<_> = std::thread::scope(|scope| {
+        let start = |seed| scope.spawn(move || digest(&format!("-n 4 --seed {seed}")));
+        [5, 6, 5, 6, 5, 6].map(start).map(|job| job.join().unwrap()).into()
+    });
+    assert_eq!(digests, digests[..2].repeat(3));
+    assert_ne!(digests[0], digests[1]);
+    for flags in ["", "--no-fork", "--jobs 2"] {
+        let sum = digest(&format!("-n 4 --first-seed 5 --seeds 2 {flags}"));
+        assert_eq!(sum, digests[0].wrapping_add(digests[1]), "{flags}");
+    }
+}
+
+#[test]
+fn a_race_is_found_and_the_command_that_is_printed_fails_the_same_way() {
+    let (program, folder) = (compile("examples/wildcard_race.c"), scratch());
+    for flags in ["-n 3", "-n 3 --save hang.json"] {
+        let (found, report) = reported(sim(flags, &program).current_dir(folder.path()));
+        let found = found.fails().stderr_has("keel: deadlock: ").stderr_has("wildcard_race.c:14");
+        let found = found.stderr_has("cycle: rank 0 -> rank 2 -> rank 0").stderr_has("0 faults");
+        let line = found.stderr.lines().find_map(|line| line.split_once("To replay it: "));
+        let again = shell(prefix(), line.unwrap().1).current_dir(folder.path()).run().fails();
+        assert_eq!(again.stderr.lines().next(), found.stderr.lines().next());
+        again.stderr_has(report["digest"].as_str().unwrap());
+    }
+}
+
+#[test]
+fn a_binary_built_for_mpich_runs_and_shows_its_output() {
+    if have(&["mpicc.mpich"]) {
+        let program = compile_for_mpich("examples/checked_traffic.c");
+        let outcome = sim("-n 3 --seed 1", &program).arg("4").run().succeeds();
+        assert_eq!(outcome.stdout, "started\nok\n");
+    }
+}
+
+#[test]
+fn a_replay_that_takes_another_course_says_where() {
+    let (program, folder) = (compile("job-tests/programs/simulated.c"), scratch());
+    let mut save = sim("-n 2 --seed 3 --save run.json", &program);
+    save.arg("tag").env("TAG", "1").current_dir(folder.path()).run().succeeds();
+    let replay = |tag| keel().arg("replay").arg(folder.path().join("run.json")).env("TAG", tag).run();
+    replay("1").succeeds().stderr_has("keel: ok: ").stderr_lacks("the timing is not");
+    replay("2").fails().stderr_has("keel: diverged: rank 0's step").stderr_has("tag 2");
+}
+
+#[test]
+fn a_file_of_version_1_replays() {
+    let file = job_tests::repository().join("mpi-sim/tests/simulator/version-1.json");
+    let program = compile("examples/wildcard_race.c");
+    keel().arg("replay").arg(file).arg("--").arg(program).run().fails().stderr_has("keel: deadlock");
+}
+
+#[test]
+fn a_rank_under_gdb_stops_where_it_hangs() {
+    if have(&["gdb"]) {
+        let (program, folder) = (compile("examples/wildcard_race.c"), scratch());
+        sim("-n 3 --save hang.json", &program).current_dir(folder.path()).run().fails();
+        let mut replay = keel();
+        replay.args(["replay", "hang.json", "--gdb", "0", "--debugger"]);
+        replay.arg("gdb -batch -nx -iex 'set debuginfod enabled off' -ex run -ex bt --args");
+        let outcome = replay.current_dir(folder.path()).run().fails();
+        outcome.stdout_has("wildcard_race.c:14").stderr_has("keel: deadlock");
+    }
+}
+
+#[test]
+fn a_budget_ends_a_search_and_a_fatal_fault_can_be_expected() {
+    let program = compile("examples/checked_traffic.c");
+    sim("-n 2 --budget 200ms", &program).arg("2").run().succeeds();
+    let deaths = |flag| sim(&format!("-n 3 --seeds 20 --faults dead-rank {flag}"), &program);
+    deaths("").arg("4").run().exits_with(137).stderr_has("keel: rank-failed: ");
+    deaths("--expect-fatal").arg("4").run().succeeds().stderr_has("fired: dead-rank");
+}
+
+#[test]
+fn bad_input_is_refused_with_its_cause() {
+    let (program, folder) = (compile("examples/wildcard_race.c"), scratch());
+    let refused = |flags, cause| sim(flags, &program).run().fails().stderr_has(cause);
+    refused("-n 0", "0 is not in 1..");
+    refused("-n 2 --faults retry", "no fault is called \"retry\"");
+    refused("-n 2 --seed 1 --seeds 2", "cannot be used with");
+    refused("-n 2 --save /no/such/folder/file", "cannot write to");
+    refused("-n 2 --input /no/such/file", "cannot read the input");
+    sim("-n 2", "./missing".as_ref()).run().fails().stderr_has("there is no program");
+    sim("-n 2", "true".as_ref()).run().fails().stderr_has("never called Keel's MPI_Init");
+    let file = folder.path().join("cut.json");
+    fs::write(&file, "{\"format\": \"keel-sch").unwrap();
+    let (outcome, report) = reported(keel().arg("replay").arg(file));
+    outcome.fails().stderr_has("cut short");
+    assert_eq!(report["verdict"], "misconfigured");
+}

@@ -1,0 +1,84 @@
+//! Programs with threads, files, scripts and bad ends.
+
+use std::fs;
+use std::process::Command;
+
+use job_tests::{Run, compile, scratch};
+
+use super::{reported, sim};
+
+fn case(flags: &str, name: &str) -> Command {
+    let mut command = sim(&format!("-n 2 {flags}"), &compile("job-tests/programs/simulated.c"));
+    command.arg(name);
+    command
+}
+
+#[test]
+fn a_rank_that_fails_is_named_with_its_status() {
+    let cases = [
+        ("early-exit", 3, "exited with status 3 before MPI_Init"),
+        ("crash", 139, "was killed by signal 11 (SIGSEGV)"),
+        ("abort", 42, "with code 42"),
+        ("no-finalize", 1, "exited with status 0 without calling MPI_Finalize"),
+        ("late-failure", 4, "exited with status 4 after MPI_Finalize"),
+    ];
+    for (name, status, words) in cases {
+        let outcome = case("--seeds 3", name).run().exits_with(status);
+        outcome.stderr_has("keel: rank-failed: rank ").stderr_has(words);
+    }
+}
+
+#[test]
+fn a_rank_that_never_comes_back_does_not_hang_the_simulator() {
+    for name in ["stop", "pause"] {
+        let mut command = case("--seed 0 --no-shrink --patience 1s", name);
+        command.run().fails().stderr_has("keel: stalled: ");
+    }
+}
+
+#[test]
+fn a_rank_that_waits_outside_mpi_loses_its_turn_and_the_run_is_inexact() {
+    let (outcome, report) = reported(case("--seed 0", "wait-for-file").arg("flag"));
+    outcome.succeeds().stderr_has("inexact");
+    assert_eq!(report["inexact"], true);
+}
+
+#[test]
+fn every_schedule_reads_its_input_from_the_start() {
+    let folder = scratch();
+    fs::write(folder.path().join("in"), "17\n").unwrap();
+    case("--seeds 5 --input in", "input").current_dir(folder.path()).run().succeeds();
+    case("--seeds 5", "open-file").arg("in").current_dir(folder.path()).run().succeeds();
+}
+
+#[test]
+fn a_script_around_the_program_has_the_last_word() {
+    let program = compile("job-tests/programs/simulated.c");
+    let script = |text| sim("-n 2 --seeds 3", "sh".as_ref()).args(["-c", text]).arg(&program).run();
+    script("\"$0\" none; exit 0").succeeds();
+    script("\"$0\" none; exit 6").exits_with(6);
+}
+
+#[test]
+fn threads_that_block_in_mpi_take_turns_and_deadlock_only_together() {
+    case("--seeds 10", "threads").arg("0").run().succeeds();
+    let mut wrong = case("--seed 0 --no-shrink", "threads");
+    wrong.arg("1").run().fails().stderr_has("keel: deadlock: ");
+}
+
+#[test]
+fn threads_that_share_a_lock_and_poll_raise_no_alarm() {
+    sim("-n 2 --seeds 2", &compile("examples/threads_large.c")).arg("1").run().succeeds();
+}
+
+#[test]
+fn a_slow_rank_raises_no_alarm() {
+    let program = compile("examples/slow_but_right.c");
+    sim("-n 3 --seed 0", &program).arg("3").run().succeeds().stdout_has("ok");
+}
+
+#[test]
+fn a_job_of_256_processes_runs() {
+    let program = compile("examples/slow_but_right.c");
+    sim("-n 256 --seed 0", &program).arg("0").run().succeeds().stdout_has("ok");
+}

@@ -1,0 +1,100 @@
+//! Schedule files, and replays that do not follow them.
+
+use crate::programs::{hunt, race, run};
+use keel::Communicator;
+use mpi_core::report::{Report, Verdict};
+use mpi_sim::{Schedule, ScheduleFile};
+use std::fs;
+
+/// Written by Keel 0.1.0 for `examples/wildcard_race.c`, with a fault added. It must never be changed.
+const VERSION_1: &str = include_str!("version-1.json");
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<ScheduleFile, Report> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    ScheduleFile::read(file)
+}
+
+fn replay(file: &ScheduleFile, rank: impl Fn(&Communicator<'_>) -> keel::Result<()>) -> Report {
+    let mut outcome = run(&file.schedule, rank);
+    file.judge(&mut outcome);
+    outcome.report
+}
+
+#[test]
+fn a_saved_failure_is_read_back_and_fails_the_same_way() {
+    let (failure, path) = (hunt(3, race), tempfile::NamedTempFile::new().unwrap());
+    ScheduleFile::new(&failure).write(&path).unwrap();
+    let file = ScheduleFile::read(&path).unwrap();
+    assert_eq!(file, ScheduleFile::new(&failure));
+    let mut again = run(&file.schedule, race);
+    file.judge(&mut again);
+    assert_eq!((again.digest, again.report), (failure.digest, failure.report));
+}
+
+#[test]
+fn a_file_of_version_1_is_still_read() {
+    let schedule = read(VERSION_1).unwrap().schedule;
+    assert!(!schedule.faults.is_empty() && !schedule.choices.is_empty());
+    assert_eq!(run(&schedule, race).verdict(), Verdict::Deadlock);
+}
+
+#[test]
+fn a_file_reads_the_same_as_editors_save_it() {
+    let windows = format!("\u{feff}{}\r\n\r\n", VERSION_1.replace('\n', "\r\n"));
+    let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [windows.into_bytes(), wide] {
+        assert_eq!(read(bytes), read(VERSION_1));
+    }
+}
+
+#[test]
+fn a_damaged_file_is_refused_with_its_cause() {
+    let changed = |from, to| VERSION_1.replacen(from, to, 1).into_bytes();
+    let cases = [
+        (Vec::new(), "it is empty"),
+        (VERSION_1[..VERSION_1.len() / 2].into(), "cut short"),
+        (b"\x7fELF\xff\xff".into(), "not UTF-8"),
+        (b"{\"verdict\": \"ok\"}".into(), "keel-schedule"),
+        ("[".repeat(100_000).into(), "damaged"),
+        (changed("\"version\": 1", "\"version\": 2"), "version 2"),
+        (changed("\"faults\"", "\"fault\""), "unknown field `fault`"),
+        (changed("\"rank\": 0", "\"rank\": 7"), "names rank 7"),
+        (changed("\"rank\": 0", "\"rank\": -1"), "at line"),
+    ];
+    for (bytes, cause) in cases {
+        let report = read(bytes).unwrap_err();
+        assert!(report.summary.contains(cause), "{cause}: {report}");
+    }
+}
+
+fn chatter(odd_one: u32) -> impl Fn(&Communicator<'_>) -> keel::Result<()> {
+    move |world| {
+        for round in 0..2000 {
+            match world.rank() {
+                0 => world.send(&[0u8], 1, (round == odd_one).into())?,
+                _ => drop(world.receive(&mut [0u8], 0, keel::ANY)?),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_replay_of_a_changed_program_says_where_it_diverges() {
+    let file = ScheduleFile::new(&run(&Schedule::calm(2), chatter(u32::MAX)));
+    assert_eq!(replay(&file, chatter(u32::MAX)).verdict, Verdict::Ok);
+    let early = replay(&file, chatter(2));
+    assert_eq!(early.verdict, Verdict::Diverged);
+    let place =
+        "rank 0's step 7 is `sent to rank 1: tag 1, 1 byte`, and was `sent to rank 1: tag 0";
+    assert!(early.summary.contains(place), "{early}");
+    let late = replay(&file, chatter(1500));
+    assert!(late.summary.contains("rank 0 differs in steps 3001 to 3008"), "{late}");
+}
+
+#[test]
+fn a_replay_of_a_mended_program_does_not_pass() {
+    let file = ScheduleFile::new(&hunt(3, race));
+    assert_eq!(replay(&file, |world| world.barrier()).verdict, Verdict::Diverged);
+}

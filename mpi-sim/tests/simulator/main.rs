@@ -1,0 +1,10 @@
+//! The simulator itself, on Rust closures. `job-tests` runs it on real programs.
+
+mod endings;
+mod faults;
+mod files;
+mod programs;
+mod regressions;
+mod repeatable;
+mod scale;
+mod search;
