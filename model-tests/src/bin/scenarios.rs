@@ -10,6 +10,7 @@ use model_tests::scenarios::{self, Scenario};
 use mpi_core::Bug;
 use mpi_sim::Findings;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 /// Keel's protocol tests, as real jobs and as long searches.
 #[derive(Parser)]
@@ -26,6 +27,23 @@ enum Command {
     Play { json: String },
     /// Simulates generated programs until one fails, and prints what they reached
     Search(Search),
+}
+
+#[derive(clap::Args)]
+struct Search {
+    #[arg(long, default_value_t = 0)]
+    first: u64,
+    #[arg(long, default_value_t = 1000)]
+    seeds: u64,
+    /// Starts no seed after this long, such as `30m`
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    budget: Option<Duration>,
+    /// Plants a bug, which only a debug build can do
+    #[arg(long, value_name = "BUG", value_parser = find_bug)]
+    plant: Option<Bug>,
+    /// Writes the schedule of a failure, shrunk, for `keel replay`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
@@ -49,7 +67,7 @@ fn main() -> Result<()> {
             let program: Program = serde_json::from_str(&json).context("reading the program")?;
             keel::run(|world| play(&program, world, None))?;
         }
-        Command::Search { first, seeds, plant, save } => search(first, seeds, plant, save)?,
+        Command::Search(how) => search(how)?,
     }
     Ok(())
 }
@@ -68,9 +86,13 @@ fn find_bug(name: &str) -> Result<Bug> {
     }
 }
 
-fn search(first: u64, seeds: u64, plant: Option<Bug>, file: Option<PathBuf>) -> Result<()> {
+fn search(Search { first, seeds, budget, plant, save: file }: Search) -> Result<()> {
+    let began = Instant::now();
     let (generator, mut findings) = (Generator::new(plant), Findings::default());
     for seed in ProgressBar::new(seeds).wrap_iter(first..first.saturating_add(seeds)) {
+        if budget.is_some_and(|budget| began.elapsed() >= budget) {
+            break;
+        }
         let outcome = generator.run_seed(seed);
         findings.count(&outcome);
         if outcome.is_right() {
