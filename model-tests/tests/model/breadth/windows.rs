@@ -3,8 +3,9 @@
 use super::communicator_model::{Known, group_of};
 use super::window_model::{Issued, Modelled};
 use super::words::{Oracle, Words, word_every};
-use mpi_core::{Access, Collective, Lock, Operation, RequestId, Result, Target};
+use mpi_core::{Access, Collective, Instant, Lock, Operation, RequestId, Result, Target};
 use mpi_runtime::{Call, Process, Window, WindowMemory};
+use std::time::Duration;
 
 /// Starts a synchronisation, and waits for it.
 pub fn sync(call: &mut Call, start: impl FnOnce(&mut Call) -> Result<RequestId>) {
@@ -122,7 +123,9 @@ fn a_target_that_makes_no_progress_itself_grants_locks_one_at_a_time() {
         if world.me() == 0 {
             // Watching the clock lets virtual time pass, and never polls the engine.
             while memory.values()[1] < total {
-                process.now();
+                let until = process.now() + Duration::from_millis(50);
+                assert!(until < Instant(0) + Duration::from_secs(3600), "nobody got through");
+                while process.now() < until {}
                 drop(process.enter("MPI_Wtime"));
             }
         } else {
