@@ -43,8 +43,11 @@ impl Case {
         let mut schedule = Schedule::draw(self.seed, self.program.ranks, &faults);
         schedule.faults = self.plan.clone().unwrap_or_default();
         schedule.config.planted = planted;
-        // These programs are over long before production would fall back or return.
+        // These programs are over long before production would fall back, return or cut a read up.
         if self.seed % HASTY_ODDS == 1 {
+            schedule.config.transfer_chunk = 512;
+            schedule.config.read_threshold = 512;
+            schedule.config.eager_limit = schedule.config.eager_limit.min(512);
             schedule.config.fallback_after = Duration::ZERO;
             schedule.config.return_interval = Duration::from_micros(20 << (self.seed / 8 % 12));
         }

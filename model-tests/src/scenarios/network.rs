@@ -1,6 +1,7 @@
 //! What else a network does to a job.
 
 use super::{Scenario, Traffic};
+use crate::noise;
 use fabric_trait::fault::{Effect, Span};
 use fabric_trait::{Label, Step};
 use keel::{Error, Verdict};
@@ -13,7 +14,7 @@ pub(super) fn all() -> Vec<Scenario> {
     all.extend([repeated_outages(), outage_in_recovery(), outage_in_a_read(), outage_for_all()]);
     all.extend([partition(), port_flap(), loss(), large_frames_dropped(), pulled_cable()]);
     all.extend([credit_starvation(), lost_receive(), overrun(), fall_back_and_return()]);
-    all.extend([paused_rank(), dead_path(), dead_rank(), dead_host()]);
+    all.extend([read_finished_over_tcp(), paused_rank(), dead_path(), dead_rank(), dead_host()]);
     all
 }
 
@@ -118,6 +119,26 @@ pub fn fall_back_and_return() -> Scenario {
     Scenario::new("fall-back-and-return", 2, traffic.rank())
         .at(5, Step::Eager, out_for(12))
         .with_tcp()
+}
+
+/// RDMA dies for good with part of a large message read. Small messages beside it time the fault.
+pub fn read_finished_over_tcp() -> Scenario {
+    let mut scenario = Scenario::new("read-finished-over-tcp", 2, |world| {
+        let (sent, mut received) = (noise(5, 1 << 20), vec![0; 1 << 20]);
+        let aside = world.duplicate()?;
+        world.scope(|scope| {
+            if world.rank() == 0 {
+                world.start_receive(scope, &mut received, 1, 0)?;
+            } else {
+                world.start_send(scope, &sent, 0, 0)?;
+            }
+            Traffic { rounds: 8, sizes: &[8], ..Traffic::MIXED }.rank()(&aside)
+        })?;
+        let is_right = world.rank() == 1 || received == sent;
+        is_right.then_some(()).ok_or_else(|| Error::other("wrong bytes arrived"))
+    });
+    scenario.schedule.config.transfer_chunk = 4096;
+    scenario.at(6, Step::Eager, Effect::Outage { span: Span::Forever }).with_tcp()
 }
 
 /// As under a debugger, for longer than a path may be silent.

@@ -75,6 +75,13 @@ fn traffic_falls_back_to_tcp_and_returns_to_rdma() {
 }
 
 #[test]
+fn what_a_dead_path_left_unread_comes_over_tcp() {
+    let reader = run(&network::read_finished_over_tcp()).counters[0];
+    assert_eq!((reader.transfers_repeated, reader.fallbacks), (1, 1));
+    assert!((8..256).contains(&reader.transfers_posted), "{reader:?}");
+}
+
+#[test]
 fn a_paused_rank_is_never_unreachable() {
     assert!(run(&network::paused_rank()).elapsed > Duration::from_secs(20));
 }
