@@ -72,6 +72,19 @@ static void receive_into_a_buffer_being_sent(void) {
   MPI_Wait(&request, IGNORE);
 }
 
+static void buffer_of_a_reduction_changed(void) {
+  MPI_Request request;
+  MPI_Iallreduce(data, data + 4, 4, MPI_INT, MPI_SUM, WORLD, &request);
+  if (wrong && rank == 0) data[0]++;
+  MPI_Wait(&request, IGNORE);
+  data[0]++;
+}
+
+static void gathered_blocks_overlap(void) {
+  int counts[2] = {4, 4}, places[2] = {0, wrong ? 3 : 4};
+  MPI_Gatherv(data + 8, 4, MPI_INT, data, counts, places, MPI_INT, 0, WORLD);
+}
+
 static void send_request_leaked(void) {
   MPI_Request request;
   if (rank == 1) return (void)MPI_Recv(data, 1, MPI_INT, 0, 0, WORLD, IGNORE);
@@ -106,6 +119,7 @@ int main(int argc, char **argv) {
       CASE(small_send_buffer_changed), CASE(large_send_buffer_changed), CASE(receives_overlap),
       CASE(persistent_send_buffer_changed),
       CASE(strided_receives_overlap), CASE(receive_into_a_buffer_being_sent),
+      CASE(buffer_of_a_reduction_changed), CASE(gathered_blocks_overlap),
       CASE(send_request_leaked), CASE(receive_request_leaked),
       CASE(buffered_message_never_received), CASE(last_message_never_received), {0}};
   return run_case(argc, argv, cases);

@@ -3,9 +3,12 @@
 mod build_systems;
 mod c_interface;
 mod cluster;
+mod diagnosis;
 mod doctor;
 mod lab;
 mod launcher;
 mod manual;
 mod packages;
 mod ranks;
+mod rerun;
+mod simulator;

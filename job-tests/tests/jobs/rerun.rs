@@ -3,8 +3,8 @@
 use crate::lab::replay::{replay, scenarios};
 use job_tests::{Run, compile, keel, scratch};
 use serde_json::Value;
-use std::path::{Path, PathBuf};
 use std::fs;
+use std::path::{Path, PathBuf};
 
 fn saved(name: &str, folder: &Path) -> PathBuf {
     let file = folder.join(name);

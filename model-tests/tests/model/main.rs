@@ -1,6 +1,7 @@
 //! The tests that run on the simulator, in one binary.
 
 mod breadth;
+mod detector;
 mod field;
 mod floods;
 mod generated;

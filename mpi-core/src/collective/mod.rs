@@ -88,7 +88,7 @@ impl<F: Fabric> Engine<F> {
         let synchronises = self.observed
             && !comm.is_inter()
             && self.choose(choice).is_some_and(|answer| answer != 0);
-        Ok(self.launch(CollectiveCall { context, tag, agreement }, |plan, host_of| {
+        let request = self.launch(CollectiveCall { context, tag, agreement }, |plan, host_of| {
             plan.reducer = reducer;
             if synchronises {
                 barrier::barrier(plan, Team::new(comm.group(), comm.rank()));
@@ -101,6 +101,10 @@ impl<F: Fabric> Engine<F> {
             if messages > 0 {
                 plan.skip(messages);
             }
-        }))
+        });
+        if self.config().checks {
+            self.begin_collective_loans(request, agreement.kind, collective, comm);
+        }
+        Ok(request)
     }
 }

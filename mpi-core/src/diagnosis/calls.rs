@@ -29,7 +29,7 @@ enum Piece {
 pub(super) struct Row<'a> {
     snapshot: &'a Snapshot,
     text: Text,
-    site: Option<&'a str>,
+    site: Option<String>,
 }
 
 impl<'a> Row<'a> {
@@ -49,16 +49,16 @@ impl<'a> Row<'a> {
     }
 
     pub fn written(snapshot: &'a Snapshot, written: &'a Written) -> Self {
-        Self::plain(snapshot, &written.words).at(written.site.as_deref())
+        Self::plain(snapshot, &written.words).at(written.site.clone())
     }
 
-    pub fn at(mut self, site: Option<&'a str>) -> Self {
+    pub fn at(mut self, site: Option<String>) -> Self {
         self.site = site;
         self
     }
 
     fn of_wait(snapshot: &'a Snapshot, wait: &'a Lingering) -> Self {
-        Self { snapshot, text: Text::of_wait(wait), site: wait.site.as_deref() }
+        Self { snapshot, text: Text::of_wait(wait), site: wait.site.clone() }
     }
 }
 
@@ -221,23 +221,21 @@ pub(super) fn basic_with_signature(signature: u32, bytes: usize) -> Option<Strin
     Some(format!("{} {}", bytes.checked_div(basic.size())?, basic.name()))
 }
 
-/// Lays rows out in columns. If there are too many, those of the ranks in `first` are kept.
+/// Lays rows out in columns. Those of the ranks in `first` lead, and so are kept if there are too many.
 pub(super) fn table(rows: &[Row], first: &[Rank]) -> Vec<String> {
     let mut groups: Vec<(String, Option<&str>, Vec<&Snapshot>)> = Vec::new();
     let mut places = FxHashMap::default();
     for (row, text) in rows.iter().zip(spell_alike(rows)) {
-        let place = *places.entry((text.clone(), row.site)).or_insert(groups.len());
+        let place = *places.entry((text.clone(), &row.site)).or_insert(groups.len());
         if place == groups.len() {
-            groups.push((text, row.site, Vec::new()));
+            groups.push((text, row.site.as_deref(), Vec::new()));
         }
         groups[place].2.push(row.snapshot);
     }
-    let mut left_out = Vec::new();
-    if groups.len() > ROWS {
-        let first: FxHashSet<_> = first.iter().collect();
-        groups.sort_by_cached_key(|group| !group.2.iter().any(|one| first.contains(&one.rank)));
-        left_out.extend(groups.drain(ROWS..).flat_map(|group| group.2).map(|one| one.rank));
-    }
+    let first: FxHashSet<_> = first.iter().collect();
+    groups.sort_by_cached_key(|group| !group.2.iter().any(|one| first.contains(&one.rank)));
+    let left_out = groups.drain(ROWS.min(groups.len())..).flat_map(|group| group.2);
+    let left_out: Vec<_> = left_out.map(|one| one.rank).collect();
     let who: Vec<_> = groups.iter().map(|group| whereabouts(&group.2)).collect();
     let who_width = who.iter().map(|who| who.chars().count()).max().unwrap_or(0).min(40);
     let sited = groups.iter().filter(|group| group.1.is_some());
@@ -266,7 +264,7 @@ fn spell_alike(rows: &[Row]) -> Vec<String> {
     let mut offsets = FxHashMap::<_, usize>::default();
     let tally = |row: &Row| {
         let next = shapes.len();
-        let key = (row.text.spell(|_, _, _| String::new()), row.site.map(str::to_owned));
+        let key = (row.text.spell(|_, _, _| String::new()), row.site.clone());
         let shape = *shapes.entry(key).or_insert(next);
         for (at, piece) in row.text.0.iter().enumerate() {
             if let Piece::Number { value, offset } = *piece {

@@ -3,13 +3,16 @@
 
 use super::calls::basic_with_signature;
 use super::capture::Describer;
-use super::loans::{Loan, Use, digest};
+use super::loans::{Loan, Use};
 use super::mismatch::ADVICE;
 use super::{About, Objection, SendCall, Written};
 use crate::protocol::Arrival;
 use crate::report::{self, Report, Verdict, count};
 use crate::request::Owner;
-use crate::{Buffer, Context, Datatype, Engine, Envelope, RequestId};
+use crate::{
+    Buffer, Collective, CollectiveKind, Communicator, Context, Datatype, Engine, Envelope,
+    RequestId,
+};
 use fabric_trait::{Fabric, Rank};
 
 /// The most requests, messages or fields that a report lists.
@@ -22,8 +25,7 @@ impl<F: Fabric> Engine<F> {
         if !self.config().checks {
             return;
         }
-        let digest = if of.receives { 0 } else { digest(&buffer) };
-        let loan = Loan { of, digest, buffer, site: self.watch.call_site() };
+        let loan = Loan::new(of, None, buffer, self.watch.call_site());
         if !of.receives
             && loan.site != 0
             && let Some((known, dest)) = self.communicator(of.context).zip(of.peer)
@@ -32,25 +34,49 @@ impl<F: Fabric> Engine<F> {
             let message = self.peer(to).messages_sent.wrapping_sub(1);
             self.watch.loans.remember_send(to, message, loan.clone());
         }
+        self.lend(id, loan);
+    }
+
+    /// The same for the buffers of a collective.
+    #[cold]
+    pub(crate) fn begin_collective_loans(
+        &mut self,
+        id: RequestId,
+        kind: CollectiveKind,
+        call: &Collective,
+        comm: &Communicator,
+    ) {
+        let site = self.watch.call_site();
+        for (buffers, receives) in call.lent(comm).into_iter().zip([false, true]) {
+            let of = Use { receives, context: comm.context(), peer: None, tag: None };
+            for buffer in buffers.iter().filter(|buffer| !buffer.is_empty()) {
+                self.lend(id, Loan::new(of, Some(kind), buffer.clone(), site));
+            }
+        }
+    }
+
+    fn lend(&mut self, id: RequestId, loan: Loan) {
         let Some(other) = self.watch.loans.conflict_with(&loan) else {
             return self.watch.loans.insert(id, loan);
         };
-        let kinds = match of.receives && other.of.receives {
+        let kinds = match loan.of.receives && other.of.receives {
             true => "two receives",
             false => "a send and a receive",
         };
         let report = self.erroneous(format!("has {kinds} under way whose buffers overlap"));
-        let advice = "A receive owns its buffer until a wait or test completes it.";
+        let advice = match (other.within, loan.within) {
+            (Some(_), Some(_)) => {
+                "A collective's buffers and blocks must lie apart. MPI_IN_PLACE shares one."
+            }
+            _ => "A receive owns its buffer until a wait or test completes it.",
+        };
         self.fail(report.evidence(self.words(other)).evidence(self.words(&loan)).advice(advice));
     }
 
     /// The program has learnt that a request is complete, so its buffer is its own again.
     #[cold]
     pub(crate) fn end_loan(&mut self, id: RequestId) {
-        if let Some(loan) = self.watch.loans.remove(id)
-            && !loan.of.receives
-            && digest(&loan.buffer) != loan.digest
-        {
+        if let Some(loan) = self.watch.loans.remove(id).into_iter().find(Loan::is_broken) {
             let report = self.erroneous("changed the buffer of a send that was under way".into());
             let advice = "Leave a send's buffer alone until a wait or test completes it.";
             self.fail(report.evidence(self.words(&loan)).advice(advice));
@@ -77,7 +103,7 @@ impl<F: Fabric> Engine<F> {
         let mut report =
             self.erroneous(format!("calls MPI_Finalize with {requests} never completed"));
         report.evidence.extend(held.iter().take(LISTED).map(|id| {
-            let loan = self.watch.loans.by_request.get(id).map(|loan| self.words(loan));
+            let loan = self.watch.loans.of(*id).map(|loan| self.words(loan));
             let pending =
                 || Describer::new(self).request(*id).map(|operation| operation.to_string());
             loan.or_else(pending).unwrap_or_else(|| "one that is finished".to_owned())
@@ -123,7 +149,7 @@ impl<F: Fabric> Engine<F> {
         let mut report = Report::new(Verdict::Mismatch, summary)
             .evidence(format!("rank {from} sent tag {}, {data}, on {on}", envelope.tag))
             .advice("A send and its receive must list the same basic types in the same order.");
-        let receive = self.watch.loans.by_request.get(&id).map(|loan| self.written(loan));
+        let receive = self.watch.loans.of(id).map(|loan| self.written(loan));
         report
             .evidence
             .extend(receive.iter().map(|receive| format!("rank {rank} has a {receive}")));
@@ -187,16 +213,16 @@ impl<F: Fabric> Engine<F> {
         self.written(loan).to_string()
     }
 
-    fn written(&self, Loan { of, buffer, site, .. }: &Loan) -> Written {
+    fn written(&self, Loan { of, within, buffer, site, .. }: &Loan) -> Written {
+        let (way, end) = if of.receives { ("receive", "source") } else { ("send", "dest") };
         let peer = of.peer.map_or("MPI_ANY_SOURCE".to_owned(), |peer| peer.to_string());
         let tag = of.tag.map_or("MPI_ANY_TAG".to_owned(), |tag| tag.to_string());
-        let words = format!(
-            "{}={peer}, tag={tag}, {} {}, {})",
-            if of.receives { "receive(source" } else { "send(dest" },
-            buffer.count(),
-            type_words(&buffer.datatype()),
-            self.name_of(of.context),
-        );
+        let call = match within {
+            Some(kind) => format!("{way} in {}(", kind.name()),
+            None => format!("{way}({end}={peer}, tag={tag}, "),
+        };
+        let (types, on) = (type_words(&buffer.datatype()), self.name_of(of.context));
+        let words = format!("{call}{} {types}, {on})", buffer.count());
         Written { words, site: self.watch.locate(*site) }
     }
 }

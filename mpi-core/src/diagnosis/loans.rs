@@ -1,8 +1,9 @@
 //! The buffers that the program has lent to its requests, for the costly checks.
 
-use crate::{Buffer, Context, RequestId};
+use crate::{Buffer, CollectiveKind, Context, RequestId};
 use fabric_trait::Rank;
 use rustc_hash::{FxHashMap, FxHasher};
+use smallvec::SmallVec;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::Hasher;
 
@@ -24,28 +25,48 @@ pub(crate) struct Use {
 #[derive(Clone)]
 pub(super) struct Loan {
     pub of: Use,
+    /// The collective that it is part of, if any.
+    pub within: Option<CollectiveKind>,
     pub buffer: Buffer,
-    pub digest: u64,
+    digest: u64,
     pub site: u64,
 }
 
+impl Loan {
+    pub fn new(of: Use, within: Option<CollectiveKind>, buffer: Buffer, site: u64) -> Self {
+        Self { of, within, digest: if of.receives { 0 } else { digest(&buffer) }, buffer, site }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        !self.of.receives && digest(&self.buffer) != self.digest
+    }
+}
+
+/// A request, and the place of one loan among its own.
+type Key = (RequestId, usize);
+
 #[derive(Default)]
 pub(super) struct Loans {
-    pub by_request: FxHashMap<RequestId, Loan>,
+    /// A collective may have many.
+    by_request: FxHashMap<RequestId, SmallVec<[Loan; 1]>>,
     /// The runs that receives own, as start to end. They never overlap.
-    written: BTreeMap<usize, (usize, RequestId)>,
+    written: BTreeMap<usize, (usize, Key)>,
     /// The runs that sends read, by the bit length of their size, which bounds a search.
-    read: BTreeMap<u32, BTreeMap<(usize, usize), BTreeSet<RequestId>>>,
+    read: BTreeMap<u32, BTreeMap<(usize, usize), BTreeSet<Key>>>,
     /// The sends made last, each with its receiver and number. Their memory may be gone.
     pub sends: VecDeque<(Rank, u32, Loan)>,
 }
 
 impl Loans {
+    pub fn of(&self, id: RequestId) -> Option<&Loan> {
+        self.by_request.get(&id)?.first()
+    }
+
     /// A loan that forbids this one.
     pub fn conflict_with(&self, loan: &Loan) -> Option<&Loan> {
         let mut runs = loan.buffer.runs(RUNS).into_iter();
-        self.by_request
-            .get(&runs.find_map(|(start, end)| self.conflict(start, end, loan.of.receives))?)
+        let (id, at) = runs.find_map(|(start, end)| self.conflict(start, end, loan.of.receives))?;
+        self.by_request.get(&id)?.get(at)
     }
 
     pub fn remember_send(&mut self, to: Rank, message: u32, loan: Loan) {
@@ -53,8 +74,8 @@ impl Loans {
         self.sends.push_front((to, message, loan));
     }
 
-    /// A request that has some of `start..end` on loan in a way that forbids this use.
-    fn conflict(&self, start: usize, end: usize, receives: bool) -> Option<RequestId> {
+    /// What has some of `start..end` on loan in a way that forbids this use.
+    fn conflict(&self, start: usize, end: usize, receives: bool) -> Option<Key> {
         let writer = self.written.range(..end).next_back().filter(|(_, (until, _))| *until > start);
         writer.map(|(_, &(_, id))| id).or_else(|| {
             self.read.iter().filter(|_| receives).find_map(|(&bits, runs)| {
@@ -65,33 +86,39 @@ impl Loans {
     }
 
     pub fn insert(&mut self, id: RequestId, loan: Loan) {
+        let loans = self.by_request.entry(id).or_default();
+        let key = (id, loans.len());
         for (start, end) in loan.buffer.runs(RUNS) {
             if loan.of.receives {
-                self.written.insert(start, (end, id));
+                self.written.insert(start, (end, key));
             } else {
                 let runs = self.read.entry((end - start).ilog2()).or_default();
-                runs.entry((start, end)).or_default().insert(id);
+                runs.entry((start, end)).or_default().insert(key);
             }
         }
-        self.by_request.insert(id, loan);
+        loans.push(loan);
     }
 
-    pub fn remove(&mut self, id: RequestId) -> Option<Loan> {
-        let loan = self.by_request.remove(&id)?;
-        for (start, end) in loan.buffer.runs(RUNS) {
-            if loan.of.receives {
-                self.written.remove(&start);
-            } else if let Some(runs) = self.read.get_mut(&(end - start).ilog2())
-                && runs.get_mut(&(start, end)).is_some_and(|ids| ids.remove(&id) && ids.is_empty())
-            {
-                runs.remove(&(start, end));
+    pub fn remove(&mut self, id: RequestId) -> SmallVec<[Loan; 1]> {
+        let loans = self.by_request.remove(&id).unwrap_or_default();
+        for (at, loan) in loans.iter().enumerate() {
+            for run @ (start, end) in loan.buffer.runs(RUNS) {
+                if loan.of.receives {
+                    self.written.remove(&start);
+                } else if let Some(runs) = self.read.get_mut(&(end - start).ilog2())
+                    && runs
+                        .get_mut(&run)
+                        .is_some_and(|keys| keys.remove(&(id, at)) && keys.is_empty())
+                {
+                    runs.remove(&run);
+                }
             }
         }
-        Some(loan)
+        loans
     }
 }
 
-pub(super) fn digest(buffer: &Buffer) -> u64 {
+fn digest(buffer: &Buffer) -> u64 {
     const PIECE: usize = 1024;
     let (mut hasher, mut piece) = (FxHasher::default(), [0; PIECE]);
     for offset in (0..buffer.len()).step_by(PIECE) {

@@ -130,6 +130,8 @@ pub(super) const ADVICE: &str =
 fn row<'a>(&(snapshot, call): &Caller<'a>) -> Row<'a> {
     let is_this = |it: &Operation| it.action.collective().is_some_and(|it| it.place == call.place);
     let wait = snapshot.waits.iter().find(|wait| wait.operations.items.iter().any(is_this));
-    let site = call.site.as_deref().or(wait.and_then(|wait| wait.site.as_deref()));
+    let site = call.site.clone().or_else(|| wait?.site.clone());
+    // In production only a call that waits is placed, but the next wait is seldom far on.
+    let site = site.or_else(|| Some(format!("now at {}", snapshot.waits.first()?.site.as_ref()?)));
     Row::plain(snapshot, format!("{}{}", call.call, call.arguments())).at(site)
 }

@@ -13,6 +13,7 @@ mod detector;
 mod graph;
 mod incidents;
 mod inquiry;
+mod lent;
 mod loans;
 mod members;
 mod mismatch;

@@ -75,58 +75,50 @@ pub(super) fn near_misses(graph: &WaitGraph, stuck: &[&Snapshot]) -> Vec<String>
     }
     let mut misses = stuck.iter().filter_map(|snapshot| {
         wanted(graph, snapshot.rank).find_map(|receive| {
-            held_here(graph, snapshot, &receive).or_else(|| {
+            held_here(snapshot, &receive).or_else(|| {
                 let (&Need::Rank(from), Some(tag)) = (receive.senders, receive.tag) else {
                     return None;
                 };
                 let &(holder, message) =
                     strays.get(&(from, receive.operation.scope.context, tag))?;
-                let (rank, sent) = (snapshot.rank, sent(graph, holder, message));
-                Some(format!(
-                    "{sent} to rank {holder}; rank {rank} waits for it. \
-                     Is the destination right?"
-                ))
+                let rank = snapshot.rank;
+                let words = format!(
+                    " to rank {holder}; rank {rank} waits for it. Is the destination right?"
+                );
+                Some((words, message, holder))
             })
         })
     });
-    let shown = misses.by_ref().take(SHOWN);
-    let mut lines: Vec<_> = shown.map(|miss| format!("unmatched message: {miss}")).collect();
+    let mut lines = Vec::new();
+    for (words, &Arrival { from, message, tag, .. }, holder) in misses.by_ref().take(SHOWN) {
+        lines.push(format!("unmatched message: rank {from} sent tag {tag}{words}"));
+        let site =
+            graph.snapshot(from).and_then(|sender| sender.send(holder, message)?.site.as_ref());
+        lines.extend(site.map(|site| format!("  it was sent at {site}")));
+    }
     if let more @ 1.. = misses.count() {
         lines.push(format!("unmatched messages nearly fit the receives of {more} more ranks"));
     }
     lines
 }
 
-/// "rank 1 sent tag 7", with the source line if that is known.
-fn sent(graph: &WaitGraph, to: Rank, &Arrival { from, message, tag, .. }: &Arrival) -> String {
-    let site = graph.snapshot(from).and_then(|sender| sender.send(to, message)?.site.as_ref());
-    format!(
-        "rank {from} sent tag {tag}{}",
-        site.map_or(String::new(), |site| format!(" at {site}"))
-    )
-}
+/// What was nearly right about a message, and the rank that holds it.
+type Miss<'a> = (String, &'a Arrival, Rank);
 
-fn held_here(graph: &WaitGraph, snapshot: &Snapshot, receive: &Wanted) -> Option<String> {
+fn held_here<'a>(snapshot: &'a Snapshot, receive: &Wanted) -> Option<Miss<'a>> {
     let rank = snapshot.rank;
-    let differing = |how| {
-        let message = snapshot.unmatched.items.iter().find(|it| receive.differences(it) == how)?;
-        Some((sent(graph, rank, message), message.tag))
-    };
-    if let (Some((sent, tag)), Some(wanted)) = (differing(TAG), receive.tag) {
-        return Some(format!(
-            "{sent}; rank {rank} waits for tag {wanted}. Is tag {wanted} meant to be {tag}?"
-        ));
+    let differing = |how| snapshot.unmatched.items.iter().find(|it| receive.differences(it) == how);
+    if let Some((message, wanted)) = differing(TAG).zip(receive.tag) {
+        let question = format!("Is tag {wanted} meant to be {}?", message.tag);
+        return Some((format!("; rank {rank} waits for tag {wanted}. {question}"), message, rank));
     }
-    if let (Some((sent, _)), Need::Rank(wanted)) = (differing(SOURCE), receive.senders) {
+    if let (Some(message), Need::Rank(wanted)) = (differing(SOURCE), receive.senders) {
         let question = match snapshot.received.iter().any(|it| receive.differences(it) == NONE) {
-            true => {
-                format!("Did an earlier receive with MPI_ANY_SOURCE take rank {wanted}'s message?")
-            }
+            true => format!("Did MPI_ANY_SOURCE take rank {wanted}'s message earlier?"),
             false => "Is the source right?".to_owned(),
         };
-        return Some(format!("{sent}; rank {rank} waits for rank {wanted}. {question}"));
+        return Some((format!("; rank {rank} waits for rank {wanted}. {question}"), message, rank));
     }
-    let (sent, _) = differing(COMMUNICATOR)?;
-    let name = &receive.operation.scope.name;
-    Some(format!("{sent} on another communicator; rank {rank} waits on {name}."))
+    let (message, name) = (differing(COMMUNICATOR)?, &receive.operation.scope.name);
+    Some((format!(" on another communicator; rank {rank} waits on {name}."), message, rank))
 }

@@ -5,6 +5,7 @@ use super::graph::WaitGraph;
 use super::{Activity, Arrival, Finding, Need, PeerState, Snapshot, prove};
 use crate::report::{self, Report, Verdict, count};
 use fabric_trait::Rank;
+use std::collections::BTreeSet;
 
 /// The most ranks whose links and events are spelt out.
 const DETAILED_RANKS: usize = 8;
@@ -119,15 +120,16 @@ fn troubles(graph: &WaitGraph) -> Vec<String> {
 }
 
 fn in_flight(graph: &WaitGraph) -> Vec<String> {
-    let lines = graph.snapshots.iter().filter_map(|one| {
+    let pairs = graph.snapshots.iter().filter_map(|one| {
         one.awaited().flat_map(|operation| &operation.needs).find_map(|need| match need {
             &Need::Rank(peer) if graph.in_flight(one.rank, peer) => {
-                Some(format!("messages are in flight between rank {} and rank {peer}", one.rank))
+                Some([one.rank.min(peer), one.rank.max(peer)])
             }
             _ => None,
         })
     });
-    lines.take(DETAILS).collect()
+    let pairs = pairs.collect::<BTreeSet<_>>().into_iter().take(DETAILS);
+    pairs.map(|pair| format!("messages are in flight between {}", report::ranks(pair))).collect()
 }
 
 fn link(peer: &PeerState) -> String {
@@ -146,7 +148,7 @@ fn link(peer: &PeerState) -> String {
 fn details(snapshot: &Snapshot, most: usize) -> Vec<String> {
     let Snapshot { waits, pending, unmatched, events, .. } = snapshot;
     let process = snapshot.process.map_or(String::new(), |id| format!(", process {id}"));
-    let mut lines = vec![format!("{}{process}:", whereabouts(&[snapshot]))];
+    let mut lines = vec![format!("{}{process}", whereabouts(&[snapshot]))];
     let mut list = |heading: &str, total: u64, items: &mut dyn Iterator<Item = String>| {
         let mut items: Vec<_> = items.take(most).collect();
         if let more @ 1.. = total.saturating_sub(items.len() as u64) {

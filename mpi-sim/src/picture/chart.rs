@@ -89,11 +89,16 @@ impl Chart {
             Some(Call { lane, start, end, name: title.replace("MPI_", ""), details })
         });
         let messages = history.messages.iter().filter_map(|message| {
+            // One that lies unmatched points at the call in which its receiver ends.
+            let held =
+                message.early.map_or(0, |_| history.last_column(message.to).saturating_sub(2));
             Some(Message {
                 from: place(message.from)?,
                 to: place(message.to)?,
                 sent: message.sent.column,
-                received: message.received.map_or(message.sent.column + 1, |at| at.column),
+                received: message
+                    .received
+                    .map_or(held.max(message.sent.column + 1), |at| at.column),
                 collective: message.collective,
                 lost: message.received.is_none(),
                 details: [message.title(), message.fate()],
@@ -110,7 +115,8 @@ impl Chart {
         });
 
         let report = report.to_string();
-        let mut report = report.lines().map(|line| line.trim_start().to_owned());
+        let mut report =
+            report.lines().map(|line| line.strip_prefix("  ").unwrap_or(line).to_owned());
         let cycle: Option<Vec<_>> = cycle.iter().map(|&rank| place(rank)).collect();
         Self {
             title: Inert(title).to_string(),

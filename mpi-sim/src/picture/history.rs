@@ -24,7 +24,7 @@ pub(super) struct Point {
 pub(super) struct Call<'a> {
     pub rank: Rank,
     pub name: &'a str,
-    /// How often it was made in a row with nothing happening.
+    /// How often it was made in a row with nothing passing to or from other ranks.
     pub times: u64,
     pub start: Point,
     /// `None` if the rank still waits in it.
@@ -101,7 +101,7 @@ impl<'a> History<'a> {
         let waiting = trace.snapshots.iter().filter(|snapshot| !snapshot.waits.is_empty());
         let waiting: FxHashSet<_> = waiting.map(|snapshot| snapshot.rank).collect();
         for (rank, at) in (0..).map(Rank).zip(0..history.lanes.len()) {
-            let end = history.end_call(rank, history.lanes[at].last.time);
+            let end = history.end_call(rank, history.end.time);
             history.end.column = history.end.column.max(end.column + 1);
             if let Some(call) = history.lanes[at].call.filter(|_| waiting.contains(&rank)) {
                 history.calls[call].end = None;
@@ -115,6 +115,19 @@ impl<'a> History<'a> {
         let last = &mut self.lanes[rank.index()].last;
         *last = Point { time, column: last.column.max(cause) + 1 };
         *last
+    }
+
+    /// The same for one end of a message. One to the rank itself takes no room, so that a loop of
+    /// them folds into one call.
+    fn message_end(&mut self, rank: Rank, peer: Rank, time: u64, cause: u32) -> Point {
+        if peer == rank {
+            return Point { time, column: self.last_column(rank).max(cause) + 1 };
+        }
+        self.advance(rank, time, cause)
+    }
+
+    pub fn last_column(&self, rank: Rank) -> u32 {
+        self.lanes[rank.index()].last.column
     }
 
     fn end_call(&mut self, rank: Rank, time: u64) -> Point {
@@ -163,7 +176,7 @@ impl<'a> History<'a> {
         match event {
             Event::Sent { to, message, context, tag, len } => {
                 self.under_way.insert((rank, to, message), self.messages.len());
-                let sent = self.advance(rank, time, 0);
+                let sent = self.message_end(rank, to, time, 0);
                 self.messages.push(Message {
                     from: rank,
                     to,
@@ -186,7 +199,8 @@ impl<'a> History<'a> {
                 let at = self.under_way.remove(&(from, rank, message));
                 self.lanes[rank.index()].last_received = at;
                 if let Some(at) = at {
-                    let received = self.advance(rank, time, self.messages[at].sent.column);
+                    let received =
+                        self.message_end(rank, from, time, self.messages[at].sent.column);
                     self.messages[at].received = Some(received);
                 }
             }
@@ -237,8 +251,8 @@ impl Message {
     pub fn fate(&self) -> String {
         let receive = if self.by_wildcard { " by MPI_ANY_SOURCE" } else { "" };
         let end = match (self.early.map(Point::when), self.received.map(Point::when)) {
-            (None, None) => "never arrived".to_owned(),
-            (Some(early), None) => format!("arrived {early}, and never received"),
+            (None, None) => "not arrived".to_owned(),
+            (Some(early), None) => format!("arrived {early}, and not received"),
             (None, Some(received)) => format!("received{receive} {received}"),
             (Some(early), Some(received)) => {
                 format!("arrived {early}, received{receive} {received}")

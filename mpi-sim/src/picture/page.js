@@ -11,8 +11,12 @@ byId("report").textContent = chart.report.join("\n");
 
 const MARGIN = 12;
 const ARCS = 46;
+const THINNEST = 12;
+// A long report scrolls, and leaves the room to the lanes.
+const spare = innerHeight - THINNEST * chart.lanes.length - 110;
+document.querySelector("header").style.maxHeight = `${clamp(spare, 110, innerHeight * 0.45)}px`;
 const laneHeight = clamp(
-  Math.floor((document.querySelector("main").clientHeight - 20) / chart.lanes.length), 12, 64);
+  Math.floor((document.querySelector("main").clientHeight - 20) / chart.lanes.length), THINNEST, 64);
 const textSize = clamp(laneHeight - 3, 10, 12);
 const letter = textSize * 0.61;
 const barHeight = clamp(laneHeight - 2, 10, 20);
@@ -20,6 +24,7 @@ const height = laneHeight * chart.lanes.length;
 const y = lane => (lane + 0.5) * laneHeight;
 const inCycle = new Set(chart.cycle);
 let columnWidth;
+let longBars = [];
 const x = column => MARGIN + column * columnWidth;
 
 function add(parent, tag, attributes, text) {
@@ -52,12 +57,12 @@ function clear(id, width) {
   svg.replaceChildren();
   Object.assign(svg.style, { width: `${width}px`, height: `${height}px` });
   svg.style.setProperty("--text", `${textSize}px`);
+  chart.lanes.forEach((_, lane) => band(svg, lane, `stripe ${inCycle.has(lane) ? "cycle" : lane % 2 ? "odd" : ""}`));
   return svg;
 }
 
-function stripe(parent, lane) {
-  const kind = inCycle.has(lane) ? "cycle" : lane % 2 ? "odd" : "";
-  add(parent, "rect", { class: `stripe ${kind}`, y: lane * laneHeight, width: "100%", height: laneHeight });
+function band(parent, lane, classes) {
+  add(parent, "rect", { class: classes, y: lane * laneHeight, width: "100%", height: laneHeight });
 }
 
 // `path` ends at `tip`, heading at `angle`.
@@ -74,7 +79,7 @@ function drawNames() {
   const svg = clear("names", 2 * MARGIN + rankWidth + hostWidth + 6);
   chart.lanes.forEach(({ rank, host, details }, lane) => {
     const group = item(svg, `name ${inCycle.has(lane) ? "cycle" : ""}`, details);
-    stripe(group, lane);
+    band(group, lane, "target");
     add(group, "text", { x: MARGIN + 4, y: y(lane) }, `rank ${rank}`);
     if (host === chart.lanes[lane - 1]?.host) return;
     add(group, "text", { class: "host", x: MARGIN + rankWidth + 10, y: y(lane) }, shorten(host, hostWidth + 1));
@@ -87,7 +92,7 @@ function drawEndings() {
   const svg = clear("endings", ARCS + room + MARGIN);
   chart.lanes.forEach(({ ending, waits, details }, lane) => {
     const group = item(svg, `ending ${inCycle.has(lane) ? "cycle" : ""}`, details);
-    stripe(group, lane);
+    band(group, lane, "target");
     add(group, "text", { class: waits ? "" : "quiet", x: ARCS, y: y(lane) }, shorten(ending, room));
   });
   chart.cycle.forEach((from, at) => {
@@ -107,7 +112,16 @@ function drawCall(svg, width, { lane, start, end, name, details }) {
   const length = Math.max((end === null ? width : x(end) - 3) - x(start), 1);
   add(group, "rect", { x: x(start), y: y(lane) - barHeight / 2, width: length, height: barHeight, rx: 3 });
   const label = shorten(name, length - 2);
-  if (label) add(group, "text", { x: x(start) + 4, y: y(lane) }, label);
+  if (!label) return;
+  const text = add(group, "text", { x: x(start) + 4, y: y(lane) }, label);
+  const slack = length - label.length * letter - 8;
+  if (slack > 100) longBars.push({ text, least: x(start), most: x(start) + slack });
+}
+
+// A call that began out of view still shows its name.
+function slideLabels() {
+  const edge = byId("scroller").scrollLeft;
+  for (const { text, least, most } of longBars) text.setAttribute("x", clamp(edge, least, most) + 4);
 }
 
 function drawMessage(svg, { from, to, sent, received, collective, lost, details }) {
@@ -137,7 +151,7 @@ function drawMark(svg, { lane, column, kind, name, details }) {
 function drawLanes() {
   const width = Math.max(x(chart.columns), byId("scroller").clientWidth);
   const svg = clear("lanes", width);
-  chart.lanes.forEach((_, lane) => stripe(svg, lane));
+  longBars = [];
   for (const call of chart.calls) drawCall(svg, width, call);
   const weight = message => 2 * message.lost - message.collective;
   for (const message of [...chart.messages].sort((a, b) => weight(a) - weight(b))) drawMessage(svg, message);
@@ -153,6 +167,7 @@ function zoom(factor) {
   columnWidth = clamp(columnWidth * factor, Math.min(widthToFit(), 16), 120);
   drawLanes();
   scroller.scrollLeft = edge * scroller.scrollWidth - scroller.clientWidth;
+  slideLabels();
 }
 
 function showNextMark() {
@@ -168,6 +183,7 @@ function draw() {
   columnWidth = clamp(widthToFit(), 16, 60);
   drawLanes();
   byId("scroller").scrollLeft = byId("scroller").scrollWidth;
+  slideLabels();
 }
 
 byId("zoom-in").addEventListener("click", () => zoom(1.5));
@@ -175,5 +191,6 @@ byId("zoom-out").addEventListener("click", () => zoom(1 / 1.5));
 byId("next-mark").addEventListener("click", showNextMark);
 byId("next-mark").hidden = chart.marks.length === 0;
 byId("scale").textContent += chart.left_out;
+byId("scroller").addEventListener("scroll", slideLabels);
 addEventListener("resize", draw);
 draw();

@@ -36,7 +36,12 @@ fn one_report(job: Running) -> Outcome {
 fn a_wrong_tag_is_reported_with_calls_lines_and_its_near_miss() {
     let start = |flags: &str| {
         let mut command = mpiexec();
-        command.arg("-launcher-exec").arg(fake_ssh()).args(flags.split(' ')).arg(build(TAGS)).start()
+        command
+            .arg("-launcher-exec")
+            .arg(fake_ssh())
+            .args(flags.split(' '))
+            .arg(build(TAGS))
+            .start()
     };
     let jobs = ["-n 2 --fabric shm", "-n 2 --fabric tcp", "-n 2 -hosts a,b"].map(start);
     for job in jobs {
@@ -65,11 +70,16 @@ fn the_json_report_keeps_every_field_of_version_1() {
     let folder = scratch();
     let path = folder.path().join("report.json");
     let mut command = mpiexec();
-    let outcome = one_report(command.args(["-n", "2", "--report"]).arg(&path).arg(build(TAGS)).start());
+    let outcome =
+        one_report(command.args(["-n", "2", "--report"]).arg(&path).arg(build(TAGS)).start());
     let report: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
     let kept: Value = serde_json::from_str(include_str!("report-1.json")).unwrap();
     for (field, value) in kept.as_object().unwrap() {
-        assert_eq!(std::mem::discriminant(&report[field]), std::mem::discriminant(value), "{field}");
+        assert_eq!(
+            std::mem::discriminant(&report[field]),
+            std::mem::discriminant(value),
+            "{field}"
+        );
     }
     assert_eq!((&report["version"], &report["verdict"]), (&kept["version"], &kept["verdict"]));
     let evidence = report["evidence"].as_array().unwrap();
@@ -80,10 +90,18 @@ fn the_json_report_keeps_every_field_of_version_1() {
 #[test]
 fn near_misses_and_limits_are_named() {
     expect(&[
-        (3, "waits/wrong_source", &["rank 1 sent tag 0; rank 0 waits for rank 2", "waits.c:7, from waits.c:"]),
+        (
+            3,
+            "waits/wrong_source",
+            &["rank 1 sent tag 0; rank 0 waits for rank 2", "waits.c:7, from waits.c:"],
+        ),
         (3, "waits/wrong_destination", &["rank 1 sent tag 0 to rank 2; rank 0 waits for it"]),
         (2, "waits/wrong_communicator", &["rank 0 sent tag 0 on another communicator"]),
-        (3, "waits/one_receive_too_many", &["source=MPI_ANY_SOURCE", "but all are in MPI_Finalize"]),
+        (
+            3,
+            "waits/one_receive_too_many",
+            &["source=MPI_ANY_SOURCE", "but all are in MPI_Finalize"],
+        ),
         (1, "waits/synchronous_send_to_self", &["rank 0 waits for itself", "MPI_Ssend(dest=0"]),
         (2, "waits/probe_for_a_message_already_taken", &["MPI_Probe(source=1, tag=0"]),
         (2, "waits/ring_of_large_sends", &["262144 bytes", "KEEL_EAGER_LIMIT"]),
@@ -93,7 +111,11 @@ fn near_misses_and_limits_are_named() {
 #[test]
 fn a_communicator_is_named_as_text_with_its_ranks_in_the_world() {
     let call = r"MPI_Recv(source=1 [world 3], tag=0, </script><img src=x>\u{1b}[2J)";
-    expect(&[(4, "waits/cycle_in_half_of_the_world", &["ranks 2 and 3 wait for each other", call])]);
+    expect(&[(
+        4,
+        "waits/cycle_in_half_of_the_world",
+        &["ranks 2 and 3 wait for each other", call],
+    )]);
 }
 
 #[test]
@@ -107,24 +129,52 @@ fn like_ranks_share_a_line() {
 #[test]
 fn ranks_that_disagree_on_a_collective_get_mismatch() {
     expect(&[
-        (3, "collectives/collectives_in_another_order", &["mismatch: ", "which collective comes next"]),
-        (2, "collectives/each_thinks_the_other_is_the_root", &["mismatch: ", "the root of MPI_Bcast"]),
+        (
+            3,
+            "collectives/collectives_in_another_order",
+            &["mismatch: ", "which collective comes next"],
+        ),
+        (
+            2,
+            "collectives/each_thinks_the_other_is_the_root",
+            &["mismatch: ", "the root of MPI_Bcast"],
+        ),
         (2, "collectives/each_thinks_it_is_the_root", &["mismatch: ", "the root of MPI_Bcast"]),
         (6, "collectives/different_operations", &["mismatch: ", "ranks 0, 2-5 on", "MPI_MAX"]),
-        (2, "collectives/different_counts", &["the size of MPI_Bcast", "16 bytes", "32 bytes"]),
-        (3, "collectives/gatherv_of_a_long_piece", &["mismatch: ", "the size of MPI_Gatherv", "12 bytes to rank 0, which expects 8"]),
+        (
+            2,
+            "collectives/different_counts",
+            &["the size of MPI_Bcast", "16 bytes", "32 bytes", "now at cases.h:"],
+        ),
+        (
+            3,
+            "collectives/gatherv_of_a_long_piece",
+            &["mismatch: ", "the size of MPI_Gatherv", "12 bytes to rank 0, which expects 8"],
+        ),
     ]);
 }
 
 #[test]
 fn deadlocks_in_collectives_and_windows_are_reported() {
     expect(&[
-        (6, "collectives/one_rank_skips_the_barrier", &["mismatch: rank 1 is in MPI_Finalize and has not called MPI_Barrier"]),
+        (
+            6,
+            "collectives/one_rank_skips_the_barrier",
+            &["mismatch: rank 1 is in MPI_Finalize and has not called MPI_Barrier"],
+        ),
         (6, "collectives/receive_before_the_barrier", &["ranks 0 and 1 wait for each other"]),
         (2, "windows/receive_before_the_fence", &["Rank 0 has not reached this MPI_Win_fence"]),
         (2, "windows/both_start_before_they_post", &["deadlock: ", "MPI_Win_post by rank 1"]),
-        (2, "windows/both_wait_before_they_complete", &["deadlock: ", "MPI_Win_complete by rank 1"]),
-        (3, "windows/lock_held_across_a_receive", &["ranks 0 and 1 wait", "the lock of rank 2", "rank 0 holds the lock"]),
+        (
+            2,
+            "windows/both_wait_before_they_complete",
+            &["deadlock: ", "MPI_Win_complete by rank 1"],
+        ),
+        (
+            3,
+            "windows/lock_held_across_a_receive",
+            &["ranks 0 and 1 wait", "the lock of rank 2", "rank 0 holds the lock"],
+        ),
     ]);
 }
 

@@ -47,7 +47,10 @@ fn sixty_four_ranks_fit_in_a_window_with_their_cycle_messages_and_faults() {
         return;
     }
     let program = [build("job-tests/programs/halo.c")];
-    let seen = look_at(&picture("-n 64 --seed 1 --html", &program));
+    let flags =
+        |seed| format!("-n 64 --seed {seed} --no-shrink --faults retry-exc --fabric verbs --html");
+    let mut pages = (0..20).map(|seed| picture(&flags(seed), &program));
+    let seen = look_at(&pages.find(|page| page.contains("retry-exc (")).expect("no fault fired"));
     has(&seen, "headline", "keel: deadlock: ranks 40 and 41 wait for each other");
     assert_eq!(seen["lanesInView"], 64, "{seen:#}");
     let [lane, text] = ["laneHeight", "textSize"].map(|key| seen[key].as_f64().unwrap());
@@ -56,7 +59,7 @@ fn sixty_four_ranks_fit_in_a_window_with_their_cycle_messages_and_faults() {
     assert_eq!((&seen["waitArrows"], &seen["loaded"]), (&json!(2), &json!(0)));
     has(&seen, "message", ", received at ");
     has(&seen, "lost", "rank 41 to rank 40: tag 9");
-    has(&seen, "fault", "rank ");
+    has(&seen, "fault", "retry-exc");
     has(&seen, "ending", "unmatched    from rank 41: tag 9");
 }
 
@@ -80,7 +83,8 @@ fn the_perfetto_trace_has_a_thread_for_each_rank_and_a_flow_for_each_message() {
     assert_eq!(threads, ["rank 0", "rank 1", "rank 2"]);
     assert!(named("MPI_Recv").any(|call| call["args"].to_string().contains("MPI_Recv(source=2")));
 
-    let sends: BTreeMap<_, _> = named("send").map(|send| (send["bind_id"].as_u64(), send)).collect();
+    let sends: BTreeMap<_, _> =
+        named("send").map(|send| (send["bind_id"].as_u64(), send)).collect();
     assert!(named("receive").count() > 20);
     for receive in named("receive") {
         let send = sends[&receive["bind_id"].as_u64()];

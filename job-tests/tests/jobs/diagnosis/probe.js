@@ -24,7 +24,6 @@
     textSize: parseFloat(getComputedStyle(names[0]).fontSize),
     highlighted: all(".name.cycle text:first-of-type").map(name => name.textContent),
     waitArrows: all("#endings .waits").length,
-    faults: all("#lanes .fault").length,
     message: click("#lanes .message"),
     lost: click("#lanes .lost"),
     fault: click("#lanes .fault"),

@@ -23,7 +23,11 @@ fn held_job() -> (Running, String) {
     let program = folder.path().join("patience");
     fs::hard_link(build("job-tests/programs/patience.c"), &program).unwrap();
     let mut command = mpiexec();
-    let job = command.args(["-n", "3", "--fabric", "tcp"]).arg(&program).args(["held_by_input", "0"]).start();
+    let job = command
+        .args(["-n", "3", "--fabric", "tcp"])
+        .arg(&program)
+        .args(["held_by_input", "0"])
+        .start();
     job.wait_for("ready");
     let list = keel().args(["status", "--list"]).run().succeeds();
     let line = list.stdout.lines().find(|line| line.ends_with(program.to_str().unwrap()));
@@ -42,7 +46,7 @@ fn status_shows_a_live_job_without_disturbing_it() {
     let (mut job, name) = held_job();
     let one = status(&name, &["--rank", "2"]).succeeds();
     assert!(one.stdout.starts_with("rank 2 on ") && !one.stdout.contains("rank 1 on"), "{one}");
-    one.stdout_has(&format!("process {}:", job.rank(2))).stdout_has("MPI_Recv(source=0");
+    one.stdout_has(&format!("process {}\n", job.rank(2))).stdout_has("MPI_Recv(source=0");
     status(&name, &["--rank", "3"]).fails().stderr_has("has no rank 3");
     status("no such job", &[]).fails().stderr_has("you have no job named \"no such job\"");
 

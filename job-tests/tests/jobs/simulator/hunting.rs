@@ -66,7 +66,8 @@ fn a_replay_that_takes_another_course_says_where() {
     let (program, folder) = (compile("job-tests/programs/simulated.c"), scratch());
     let mut save = sim("-n 2 --seed 3 --save run.json", &program);
     save.arg("tag").env("TAG", "1").current_dir(folder.path()).run().succeeds();
-    let replay = |tag| keel().arg("replay").arg(folder.path().join("run.json")).env("TAG", tag).run();
+    let replay =
+        |tag| keel().arg("replay").arg(folder.path().join("run.json")).env("TAG", tag).run();
     replay("1").succeeds().stderr_has("keel: ok: ").stderr_lacks("the timing is not");
     replay("2").fails().stderr_has("keel: diverged: rank 0's step").stderr_has("tag 2");
 }
@@ -75,7 +76,14 @@ fn a_replay_that_takes_another_course_says_where() {
 fn a_file_of_version_1_replays() {
     let file = job_tests::repository().join("mpi-sim/tests/simulator/version-1.json");
     let program = compile("examples/wildcard_race.c");
-    keel().arg("replay").arg(file).arg("--").arg(program).run().fails().stderr_has("keel: deadlock");
+    keel()
+        .arg("replay")
+        .arg(file)
+        .arg("--")
+        .arg(program)
+        .run()
+        .fails()
+        .stderr_has("keel: deadlock");
 }
 
 #[test]
