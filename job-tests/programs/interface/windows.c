@@ -42,6 +42,31 @@ static void tickets_are_handed_out_once(void) {
   MPI_Win_free(&win);
 }
 
+/* Rank 0 only ever flushes its own part, and must still serve the others' accumulates. */
+static void puts_and_gets_on_allocated_memory(void) {
+  MPI_Win win;
+  int *memory, got = 0, next = (rank + 1) % size;
+  MPI_Win_allocate(2 * sizeof(int), sizeof(int), MPI_INFO_NULL, WORLD, &memory, &win);
+  MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+  memory[0] = 0;
+  MPI_Barrier(WORLD);
+  FAILS(MPI_ERR_RMA_SYNC, "epoch", MPI_Get(&got, 1, MPI_INT, next, 0, 1, MPI_INT, win));
+  FAILS(MPI_ERR_RMA_SYNC, "lock", MPI_Win_flush(next, win));
+  MPI_Win_lock_all(0, win);
+  FAILS(MPI_ERR_RMA_RANGE, "8 bytes", MPI_Put(&one, 1, MPI_INT, next, 2, 1, MPI_INT, win));
+  MPI_Put(&next, 1, MPI_INT, next, 1, 1, MPI_INT, win);
+  MPI_Win_flush(next, win);
+  MPI_Accumulate(&one, 1, MPI_INT, 0, 0, 1, MPI_INT, MPI_SUM, win);
+  while (rank == 0 && got < size) {
+    MPI_Get(&got, 1, MPI_INT, 0, 0, 1, MPI_INT, win);
+    MPI_Win_flush(0, win);
+  }
+  MPI_Win_unlock_all(win);
+  MPI_Barrier(WORLD);
+  CHECK(memory[1] == rank);
+  MPI_Win_free(&win);
+}
+
 static void a_passive_target_needs_no_call(void) {
   static volatile int arrived;
   MPI_Win win;
@@ -99,6 +124,7 @@ int main(int argc, char **argv) {
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
   a_shared_window_is_one_array();
   tickets_are_handed_out_once();
+  puts_and_gets_on_allocated_memory();
   if (argc > 1) a_passive_target_needs_no_call();
   wrong_accesses();
   return finish();

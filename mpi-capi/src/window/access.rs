@@ -1,18 +1,20 @@
 //! Puts, gets, accumulates and atomics.
 
-use super::id_of;
+use super::{id_of, quickly};
 use crate::argument::{Address, natural};
 use crate::constants::MPI_PROC_NULL;
 use crate::error::{Result, Scope, fail};
 use crate::state::enter;
 use crate::{datatype, op, request};
-use mpi_core::{Access, Buffer, ErrorClass, Operation, RequestId, Target};
+use mpi_core::{Access, Buffer, Dense, ErrorClass, Operation, RequestId, Target};
 use std::cell::Cell;
 
 /// The target's rank, displacement, count and datatype.
 type Place = (i32, i64, i64, i32);
 
-#[inline(always)]
+/// The origin's address, count and datatype.
+type Data = (Address, i64, i32);
+
 fn issue(
     name: &'static str,
     access: &Access,
@@ -32,6 +34,24 @@ fn issue(
         request.set(request::plain(&mut call, started, Scope::Win(win))?);
     }
     Ok(())
+}
+
+#[inline(never)]
+fn transfer(
+    name: &'static str,
+    access: fn(Buffer) -> Access,
+    (origin, count, datatype): Data,
+    place: Place,
+    win: i32,
+    request: Option<&Cell<i32>>,
+) -> Result {
+    issue(name, &access(origin.buffer(count, datatype)?), place, win, request)
+}
+
+/// The origin's data, if it is plain and the target's is described in the same way.
+#[inline(always)]
+fn alike((origin, count, datatype): Data, place: Place) -> Option<Dense> {
+    origin.dense(count, datatype).filter(|_| (count, datatype) == (place.2, place.3))
 }
 
 /// The origin's arguments are ignored for `MPI_NO_OP`, which only a call with a result takes.
@@ -54,6 +74,7 @@ fn combining(
     Ok(Access::Accumulate { data, operation, result })
 }
 
+#[inline(always)]
 pub fn put(
     origin: Address,
     origin_count: i64,
@@ -64,10 +85,17 @@ pub fn put(
     datatype: i32,
     win: i32,
 ) -> Result {
-    let access = Access::Put(origin.buffer(origin_count, origin_type)?);
-    issue("MPI_Put", &access, (rank, displacement, count, datatype), win, None)
+    let (place, data) =
+        ((rank, displacement, count, datatype), (origin, origin_count, origin_type));
+    let done = quickly(
+        win,
+        #[inline(always)]
+        |engine, id| engine.put_at_once(id, rank as u32, displacement, alike(data, place)?),
+    );
+    done.map_or_else(|| transfer("MPI_Put", Access::Put, data, place, win, None), Ok)
 }
 
+#[inline(always)]
 pub fn get(
     origin: Address,
     origin_count: i64,
@@ -78,8 +106,14 @@ pub fn get(
     datatype: i32,
     win: i32,
 ) -> Result {
-    let access = Access::Get(origin.buffer(origin_count, origin_type)?);
-    issue("MPI_Get", &access, (rank, displacement, count, datatype), win, None)
+    let (place, data) =
+        ((rank, displacement, count, datatype), (origin, origin_count, origin_type));
+    let done = quickly(
+        win,
+        #[inline(always)]
+        |engine, id| engine.get_at_once(id, rank as u32, displacement, alike(data, place)?),
+    );
+    done.map_or_else(|| transfer("MPI_Get", Access::Get, data, place, win, None), Ok)
 }
 
 pub fn accumulate(
@@ -127,8 +161,9 @@ pub fn rput(
     win: i32,
     request: &Cell<i32>,
 ) -> Result {
-    let access = Access::Put(origin.buffer(origin_count, origin_type)?);
-    issue("MPI_Rput", &access, (rank, displacement, count, datatype), win, Some(request))
+    let (place, data) =
+        ((rank, displacement, count, datatype), (origin, origin_count, origin_type));
+    transfer("MPI_Rput", Access::Put, data, place, win, Some(request))
 }
 
 pub fn rget(
@@ -142,8 +177,9 @@ pub fn rget(
     win: i32,
     request: &Cell<i32>,
 ) -> Result {
-    let access = Access::Get(origin.buffer(origin_count, origin_type)?);
-    issue("MPI_Rget", &access, (rank, displacement, count, datatype), win, Some(request))
+    let (place, data) =
+        ((rank, displacement, count, datatype), (origin, origin_count, origin_type));
+    transfer("MPI_Rget", Access::Get, data, place, win, Some(request))
 }
 
 pub fn raccumulate(

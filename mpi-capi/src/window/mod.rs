@@ -9,8 +9,9 @@ use crate::constants::MPI_WIN_NULL;
 use crate::error::{Handling, Result};
 use crate::handle::{Object, Table};
 use crate::hints::Hints;
+use crate::state::process;
 use mpi_core::{ErrorClass, WindowId};
-use mpi_runtime::Window;
+use mpi_runtime::{Engine, Window};
 use std::sync::Mutex;
 
 pub static TABLE: Table<Win> = Table::new();
@@ -32,6 +33,16 @@ impl Object for Win {
     const NULL_NAME: &str = "MPI_WIN_NULL";
     const NOUN: &str = "window";
     const CLASS: ErrorClass = ErrorClass::Win;
+}
+
+/// Tries one of the engine's short ways. `None` leaves the call, and any error, to its usual way.
+#[inline(always)]
+fn quickly(win: i32, work: impl FnOnce(&mut Engine, WindowId) -> Option<()>) -> Option<()> {
+    let id = TABLE.find(win)?.core.id;
+    process().quickly(
+        #[inline(always)]
+        |engine| work(engine, id),
+    )
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! Fences, post-start epochs, locks and flushes.
 
-use super::id_of;
+use super::{id_of, quickly};
 use crate::constants::*;
 use crate::error::{Result, fail};
 use crate::group;
@@ -22,7 +22,7 @@ fn synchronise(
 }
 
 /// The same for a call that names one target, which may be `MPI_PROC_NULL`.
-#[inline(always)]
+#[inline(never)]
 fn synchronise_with(
     name: &'static str,
     rank: i32,
@@ -107,10 +107,26 @@ pub fn win_unlock_all(win: i32) -> Result {
     synchronise("MPI_Win_unlock_all", win, |call, id| call.unlock_all(id))
 }
 
+#[inline(always)]
+fn flush_one(name: &'static str, rank: i32, win: i32, is_local: bool) -> Result {
+    let done = quickly(
+        win,
+        #[inline(always)]
+        |engine, id| engine.flush_at_once(id, rank as u32),
+    );
+    done.map_or_else(
+        || {
+            synchronise_with(name, rank, win, |call, id, rank| {
+                call.flush_window(id, Some(rank), is_local)
+            })
+        },
+        Ok,
+    )
+}
+
+#[inline(always)]
 pub fn win_flush(rank: i32, win: i32) -> Result {
-    synchronise_with("MPI_Win_flush", rank, win, |call, id, rank| {
-        call.flush_window(id, Some(rank), false)
-    })
+    flush_one("MPI_Win_flush", rank, win, false)
 }
 
 pub fn win_flush_all(win: i32) -> Result {
@@ -118,9 +134,7 @@ pub fn win_flush_all(win: i32) -> Result {
 }
 
 pub fn win_flush_local(rank: i32, win: i32) -> Result {
-    synchronise_with("MPI_Win_flush_local", rank, win, |call, id, rank| {
-        call.flush_window(id, Some(rank), true)
-    })
+    flush_one("MPI_Win_flush_local", rank, win, true)
 }
 
 pub fn win_flush_local_all(win: i32) -> Result {

@@ -22,25 +22,31 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
 }
 
 impl Window {
-    #[inline]
-    pub fn check_epoch(&self, target: u32) -> Result<()> {
-        let is_open = match &self.started {
+    #[inline(always)]
+    pub fn is_open(&self, target: u32) -> bool {
+        match &self.started {
             Some(group) => group.contains(self.comm.peer(target)),
             None if self.is_passive() => self.is_locked(target),
             None => self.is_fenced,
-        };
-        if !is_open {
+        }
+    }
+
+    #[inline]
+    pub fn check_epoch(&self, target: u32) -> Result<()> {
+        if !self.is_open(target) {
             let message = format!("no fence, start or lock has opened an epoch for rank {target}");
             return Err(Error::new(ErrorClass::RmaSync, message));
         }
         Ok(())
     }
 
+    #[inline(always)]
     fn is_passive(&self) -> bool {
         self.all_locked.is_some() || self.locks_held > 0
     }
 
-    fn is_locked(&self, target: u32) -> bool {
+    #[inline(always)]
+    pub fn is_locked(&self, target: u32) -> bool {
         self.all_locked.is_some() || self.peers[target as usize].lock.is_some()
     }
 

@@ -5,6 +5,7 @@
 //! whichever thread holds it (`target`). Long data follows as ordinary messages. Epochs are in
 //! `epochs`, and locks in `locks`.
 
+mod at_once;
 mod epochs;
 mod locks;
 mod origin;

@@ -61,6 +61,7 @@ pub(super) struct Window {
     pub posted: Option<RequestId>,
 
     ticket: i32,
+    pub quick_flushes: u8,
     pub unfinished: u32,
     /// Holds every target that is unconfirmed, and maybe some that no longer are.
     pub unconfirmed: FxHashSet<u32>,
@@ -140,6 +141,7 @@ impl<F: Fabric> Engine<F> {
             started: None,
             posted: None,
             ticket: 0,
+            quick_flushes: 0,
             unfinished: 0,
             unconfirmed: FxHashSet::default(),
             settling: Vec::new(),

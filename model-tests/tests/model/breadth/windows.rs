@@ -63,7 +63,9 @@ fn epoch(oracle: Oracle, call: &mut Call, world: &Known, model: &mut Modelled) {
         _ if oracle.says(("all", me)) => {
             sync(call, |call| call.lock_all(id, false));
             let issued = issue(call, &targets);
-            sync(call, |call| call.flush_window(id, None, oracle.says("local")));
+            if !targets.iter().all(|&target| call.flush_at_once(id, target).is_some()) {
+                sync(call, |call| call.flush_window(id, None, oracle.says("local")));
+            }
             finish(call, issued);
             sync(call, |call| call.unlock_all(id));
         }

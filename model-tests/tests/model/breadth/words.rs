@@ -53,7 +53,8 @@ pub struct Words {
 
 impl Words {
     pub fn new(values: &[u64], stride: usize) -> Self {
-        let value = |at: usize| if at % stride == 0 { values[at / stride] } else { UNTOUCHED };
+        let value =
+            |at: usize| if at.is_multiple_of(stride) { values[at / stride] } else { UNTOUCHED };
         Self { memory: (0..values.len() * stride).map(value).map(Cell::new).collect(), stride }
     }
 
