@@ -187,7 +187,7 @@ impl Fabric for SimFabric {
     fn poll(&mut self) -> Option<Event> {
         assert!(self.polled.is_none(), "a frame must be released before the next poll");
         loop {
-            let told = self.mailbox.lock().unpolled[self.profile.kind as usize].pop_front()?;
+            let told = self.mailbox.next_unpolled(self.profile.kind)?;
             let link = told.end().and_then(|end| {
                 self.links.get_mut(&end.peer).filter(|link| link.end.number == end.number)
             });

@@ -4,7 +4,7 @@ use crate::exchange::{Asked, Command, End, Notice, Place, Told};
 use fabric_trait::{FabricKind, Rank};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Shared by one rank's fabrics and by whatever drives that rank.
@@ -14,6 +14,8 @@ pub struct Mailbox(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     now: AtomicU64,
+    /// Clear while a path has nothing to poll, which spares most polls the lock.
+    has_news: [AtomicBool; 3],
     contents: Mutex<Contents>,
 }
 
@@ -75,9 +77,14 @@ impl Mailbox {
         commands.append(&mut self.lock().commands);
     }
 
-    /// Whether a poll might find something.
-    pub fn has_news(&self) -> bool {
-        self.lock().unpolled.iter().any(|queue| !queue.is_empty())
+    pub(crate) fn next_unpolled(&self, path: FabricKind) -> Option<Told> {
+        let has_news = &self.0.has_news[path as usize];
+        if !has_news.load(Ordering::Relaxed) {
+            return None;
+        }
+        let unpolled = &mut self.lock().unpolled[path as usize];
+        has_news.store(unpolled.len() > 1, Ordering::Relaxed);
+        unpolled.pop_front()
     }
 
     /// Takes in what the network did, and writes the memory that the card wrote.
@@ -105,6 +112,9 @@ impl Mailbox {
                     contents.unpolled[path as usize].push_back(told);
                 }
             }
+        }
+        for (has_news, unpolled) in self.0.has_news.iter().zip(&contents.unpolled) {
+            has_news.store(!unpolled.is_empty(), Ordering::Relaxed);
         }
     }
 

@@ -44,6 +44,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn wait(&mut self, wait: Wait<'_>) {
+        self.widen_choice(wait);
         if let Wait::All(mut rest) = wait {
             // Requests never become incomplete, so each is looked at only until it is complete.
             self.wait_until(wait, |engine| {
@@ -61,6 +62,7 @@ impl<'a> Call<'a> {
 
     /// Makes progress without waiting, and says whether `wait` would return now.
     pub fn test(&mut self, wait: Wait<'_>) -> bool {
+        self.widen_choice(wait);
         let mut events = 0;
         while !self.is_satisfied(wait) {
             events += 1;
@@ -77,6 +79,14 @@ impl<'a> Call<'a> {
             self.offer_turn();
         }
         admitted
+    }
+
+    /// A wait for any request ends at the first event. A schedule is to pick among all that came.
+    #[inline(always)]
+    fn widen_choice(&mut self, wait: Wait<'_>) {
+        if matches!(wait, Wait::Any(_)) && self.process.pace.scheduled {
+            self.poll();
+        }
     }
 
     /// Makes progress without waiting.

@@ -1,23 +1,35 @@
 //! From a schedule that fails to the plainest one that fails in the same way.
 
 use crate::{Outcome, Record, Schedule, Subject};
+use mpi_core::report::Verdict;
 use std::time::{Duration, Instant};
 
 /// Bounds the work in a way that is the same on every machine.
 const MOST_RUNS: u32 = 2000;
+/// Enough to tell which change matters to a stall. The result is run with the full number.
+const HASTY_POLLS: u64 = 1000;
 
 /// Drops faults and choices, and puts each part of the schedule back to calm, for as long as the
 /// verdict stays the same. Within `budget`, no single fault or choice of the result can be dropped.
 /// The result is recorded in full.
 pub fn shrink(subject: &mut impl Subject, failure: Outcome, budget: Duration) -> Outcome {
-    let mut shrinker = Shrinker { subject, best: failure, began: Instant::now(), budget, runs: 0 };
+    let best = failure.clone();
+    let mut shrinker = Shrinker { subject, best, began: Instant::now(), budget, runs: 0 };
+    let polls = failure.schedule.polls;
+    if failure.verdict() == Verdict::Stalled {
+        shrinker.attempt(|it| it.polls = polls.min(HASTY_POLLS));
+    }
     loop {
         let before = shrinker.best.schedule.clone();
         shrinker.pass();
         if shrinker.best.schedule == before {
-            return explain(shrinker.subject, shrinker.best);
+            break;
         }
     }
+    let mut smallest = shrinker.best.schedule;
+    smallest.polls = polls;
+    let outcome = subject.run(&smallest, Record::Everything);
+    if outcome.verdict() == failure.verdict() { outcome } else { explain(subject, failure) }
 }
 
 /// Runs a failure again to record it in full. If it does not repeat, it is kept as it is.

@@ -62,6 +62,10 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     budget: Option<Duration>,
 
+    /// How many polls in a row may find nothing before a rank is stalled [default: a million]
+    #[arg(long, value_name = "COUNT")]
+    polls: Option<u64>,
+
     /// Leaves a failing schedule as it was found
     #[arg(long)]
     no_shrink: bool,
@@ -189,6 +193,7 @@ fn scan(args: &Args, search: &Search, launch: &Launch) -> Findings {
 impl Args {
     fn draw(&self, seed: u64) -> Schedule {
         let mut schedule = Schedule::draw(seed, self.ranks, &self.faults);
+        schedule.polls = self.polls.unwrap_or(schedule.polls);
         match self.fabric.as_deref() {
             Some("tcp") => schedule.paths = Paths::TCP,
             Some("verbs") => schedule.paths = Paths::VERBS,
@@ -214,6 +219,7 @@ impl Args {
             ("--seed", Some(failure.schedule.seed.to_string())),
             ("--faults", (self.faults != FaultList::all()).then(|| self.faults.to_string())),
             ("--fabric", self.fabric.clone()),
+            ("--polls", self.polls.map(|polls| polls.to_string())),
             ("--input", self.input.as_ref().map(text)),
         ];
         let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?]));

@@ -1,52 +1,46 @@
 //! Shares a rank's turns among its threads. Only the one with the baton gets into MPI, and it
 //! keeps the baton outside, until it next pauses.
-//!
-//! If it stays outside, as when it waits for a lock, a file or another thread, the *usher* thread
-//! takes the baton from it. Real time then has a say in the run, which is marked inexact.
 
 use super::Guest;
-use super::tasks::{self, State, Task};
+use super::tasks::{self, Task};
 use crate::rank::turn::Pause;
 use crate::rank::{Seat, Station};
-use nix::sys::signal::{SigSet, SigmaskHow};
-use nix::time::ClockId;
 use std::collections::{BTreeMap, VecDeque};
-use std::io;
-use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
+use std::sync::{Condvar, MutexGuard, PoisonError};
 use std::time::Duration;
 
-const USHER: &str = "keel-usher";
 /// Holds the baton while the rank has no turn, or the usher deals it.
-const NOBODY: Task = 0;
-/// How often the usher looks, without and with several threads that use MPI.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-const LOOK_EVERY_WITH_THREADS: Duration = Duration::from_micros(50);
-/// How long a rank may sleep outside MPI, or compute there, before it loses its turn. A loaded
-/// machine brings it no nearer to either.
-const LONGEST_SLEEP: Duration = Duration::from_secs(2);
-const LONGEST_COMPUTATION: Duration = Duration::from_secs(20);
-/// How long a thread may compute while another of its rank waits for the baton.
-const LONGEST_COMPUTATION_WITH_THREADS: Duration = Duration::from_millis(200);
+pub(super) const NOBODY: Task = 0;
+/// How often threads outside MPI are looked at while another waits for them.
+pub(super) const LOOK_EVERY_WITH_THREADS: Duration = Duration::from_micros(50);
 /// How many looks a turn's end waits for the other threads to come to MPI or fall asleep.
 const LOOKS_TO_SETTLE: u32 = 40;
 /// While threads are outside, turns come at virtual times that keep doubling. In the end this
 /// much real time stands for each.
 const WAIT_FOR_OUTSIDERS: Duration = Duration::from_millis(1);
 const VIRTUAL_WAITS: (u64, u64) = (10_000, 20_000_000);
+/// After so much virtual time without progress, threads that sleep outside MPI are looked for. For
+/// a lone thread it is longer than faults last, so that idle thread pools leave a run exact.
+const LONG_WAIT: u64 = 60_000_000_000;
+const LONG_WAIT_WITH_THREADS: u64 = 50_000_000;
+/// The helper stands in for several threads until traffic stops for this long, or for these turns.
+const LULL: u64 = 1_000_000;
+const MOST_TURNS_OF_HELP: u32 = 1024;
+const AT_ONCE: Pause = Pause::Listens { until: 0 };
 
 pub(super) struct Table {
-    holder: Task,
+    pub holder: Task,
     /// The threads that wait for the baton, in the order of their creation.
-    parked: BTreeMap<Task, Pause>,
+    pub parked: BTreeMap<Task, Pause>,
     /// Those that have yet to get it in this turn.
     round: VecDeque<Task>,
     /// Counts the calls and pauses of whoever holds it.
-    activity: u64,
+    pub activity: u64,
     /// The first thread to use MPI, until there is a second.
-    only_thread: Option<Task>,
-    usher: Option<Task>,
+    pub only_thread: Option<Task>,
+    pub usher: Option<Task>,
     virtual_wait: u64,
-    has_left: bool,
+    pub has_left: bool,
 }
 
 impl Table {
@@ -63,23 +57,23 @@ impl Table {
         }
     }
 
-    /// The states of the program's threads that are outside MPI.
-    fn outsiders(&self) -> impl Iterator<Item = State> {
+    /// The program's threads that are outside MPI.
+    fn outsiders(&self) -> impl Iterator<Item = Task> {
         let is_outside = |task: &Task| {
             *task != tasks::me() && Some(*task) != self.usher && !self.parked.contains_key(task)
         };
-        tasks::list("task").into_iter().filter(is_outside).map(tasks::state)
+        tasks::list("task").into_iter().filter(is_outside)
     }
 }
 
-type Held<'a> = MutexGuard<'a, Table>;
+pub(super) type Held<'a> = MutexGuard<'a, Table>;
 
-fn wait_at_most<'a>(signal: &Condvar, table: Held<'a>, time: Duration) -> Held<'a> {
+pub(super) fn wait_at_most<'a>(signal: &Condvar, table: Held<'a>, time: Duration) -> Held<'a> {
     signal.wait_timeout(table, time).unwrap_or_else(PoisonError::into_inner).0
 }
 
 impl Guest {
-    fn table(&self) -> Held<'_> {
+    pub(super) fn table(&self) -> Held<'_> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -103,9 +97,9 @@ impl Guest {
     }
 
     /// Hands the baton on, through as many turns of the rank as it takes for a thread to want it.
-    fn deal<'a>(&'a self, mut table: Held<'a>) -> Held<'a> {
+    pub(super) fn deal<'a>(&'a self, mut table: Held<'a>) -> Held<'a> {
         table.holder = NOBODY;
-        let mut helped = Pause::Listens { until: 0 };
+        let mut helped = AT_ONCE;
         loop {
             if let Some(next) = table.round.pop_front() {
                 table.parked.remove(&next);
@@ -120,8 +114,12 @@ impl Guest {
             }
             let pause;
             (table, pause) = self.pause_of_all(table, helped);
+            let is_shared = table.only_thread.is_none();
             drop(table);
             self.await_turn(pause);
+            if is_shared {
+                self.help_while_busy();
+            }
             table = self.table();
             let now = self.station.now();
             let mut round = std::mem::take(&mut table.round);
@@ -138,24 +136,38 @@ impl Guest {
         }
     }
 
+    /// A change of threads costs many times a turn, so a large message moves without any.
+    fn help_while_busy(&self) {
+        let help = || Station::help(self.process());
+        for _ in 0..MOST_TURNS_OF_HELP {
+            let mut pause = help();
+            if pause != AT_ONCE {
+                return;
+            }
+            while pause == AT_ONCE {
+                pause = help();
+            }
+            self.await_turn(pause.with(Pause::Listens { until: self.station.now() + LULL }));
+        }
+    }
+
     /// `helped` is how the helper thread would pause.
     fn pause_of_all<'a>(&'a self, mut table: Held<'a>, helped: Pause) -> (Held<'a>, Pause) {
-        // A lone thread in MPI need not look for others until its rank has long been waiting.
         let is_shared = table.only_thread.is_none();
-        let mut liveliest = State::Dormant;
-        if is_shared || self.thread_multiple && self.station.is_waiting_long() {
-            for _ in 0..LOOKS_TO_SETTLE {
-                liveliest = table.outsiders().min().unwrap_or(State::Dormant);
-                if liveliest != State::Running {
-                    break;
-                }
-                table = wait_at_most(&self.arrived, table, LOOK_EVERY_WITH_THREADS);
+        let mut has_outsiders = false;
+        for _ in 0..if is_shared { LOOKS_TO_SETTLE } else { 0 } {
+            has_outsiders = table.outsiders().any(tasks::is_running);
+            if !has_outsiders {
+                break;
             }
+            table = wait_at_most(&self.arrived, table, LOOK_EVERY_WITH_THREADS);
+        }
+        let long_wait = if is_shared { LONG_WAIT_WITH_THREADS } else { LONG_WAIT };
+        if (is_shared || self.thread_multiple) && self.station.time_without_progress() > long_wait {
+            has_outsiders = has_outsiders || !table.outsiders().all(tasks::is_dormant);
         }
         let together = |table: &Table| table.parked.values().copied().reduce(Pause::with);
-        if liveliest == State::Dormant
-            && let Some(pause) = together(&table)
-        {
+        if !has_outsiders && let Some(pause) = together(&table) {
             return (table, pause);
         }
         let until = self.station.now() + table.virtual_wait;
@@ -168,57 +180,6 @@ impl Guest {
         self.station.note(|done| (done.is_outside, done.inexact) = (true, true));
         let pause = pause(&table);
         (table, pause)
-    }
-
-    pub(super) fn spawn_usher(self: &Arc<Self>) -> io::Result<()> {
-        let guest = self.clone();
-        // The thread inherits the mask, so there is no moment at which it could take a signal.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread =
-            std::thread::Builder::new().name(USHER.to_owned()).spawn(move || guest.usher());
-        mask.thread_set_mask()?;
-        thread.map(drop)
-    }
-
-    fn usher(&self) {
-        let computed =
-            || ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(Duration::ZERO, Into::into);
-        let mut table = self.table();
-        table.usher = Some(tasks::me());
-        self.passed.notify_all();
-        let (mut seen, mut slept, mut computed_before) = (None, Duration::ZERO, Duration::ZERO);
-        while !table.has_left {
-            let is_wanted = table.holder != NOBODY && !table.parked.is_empty();
-            let interval = if is_wanted { LOOK_EVERY_WITH_THREADS } else { LOOK_EVERY };
-            table = wait_at_most(&self.arrived, table, interval);
-            let (holder, activity) = (table.holder, table.activity);
-            let is_shared = table.only_thread.is_none();
-            let is_new = seen.replace((holder, activity)) != Some((holder, activity));
-            if is_new {
-                (slept, computed_before) = (Duration::ZERO, computed());
-            }
-            if holder == NOBODY || is_new && table.parked.is_empty() {
-                continue;
-            }
-            // It may be waiting for the table.
-            drop(table);
-            let is_asleep = tasks::state(holder) != State::Running;
-            table = self.table();
-            slept += if is_asleep { interval } else { Duration::ZERO };
-            let has_overstayed = match is_shared {
-                true => {
-                    is_asleep || computed() - computed_before > LONGEST_COMPUTATION_WITH_THREADS
-                }
-                false => {
-                    slept > LONGEST_SLEEP || computed() - computed_before > LONGEST_COMPUTATION
-                }
-            };
-            if has_overstayed && seen == Some((table.holder, table.activity)) && !table.has_left {
-                self.station.note(|done| done.inexact = true);
-                table = self.deal(table);
-                seen = None;
-            }
-        }
     }
 }
 
@@ -249,7 +210,7 @@ impl Seat for Guest {
             return Some(1);
         }
         let table = self.passed.wait_while(self.table(), |it| it.usher.is_none()).ok()?;
-        let outside = table.outsiders().filter(|state| *state != State::Dormant).count();
+        let outside = table.outsiders().filter(|task| !tasks::is_dormant(*task)).count();
         let is_extra = table.holder == tasks::me();
         Some((table.parked.len() + outside + is_extra as usize) as u32)
     }

@@ -1,10 +1,12 @@
 //! An unmodified program's side of `keel sim`: one process, which runs only in its rank's turns.
 //!
-//! `server.rs` starts it, and `baton.rs` shares its turns among its threads.
+//! `server.rs` starts it, `baton.rs` shares its turns among its threads, and `usher.rs` keeps
+//! one that stays outside MPI from holding up the job.
 
 mod baton;
 mod server;
 mod tasks;
+mod usher;
 
 use crate::rank::Station;
 use crate::rank::turn::{Debriefing, Pause};

@@ -1,19 +1,10 @@
 //! What the kernel says of this process's threads.
 
 use std::cell::Cell;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 
 pub(super) type Task = libc::pid_t;
-
-/// The liveliest comes first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum State {
-    Running,
-    /// Time, or another process, may wake it.
-    Asleep,
-    /// It has ended, or waits with no time limit for another thread, as in `pthread_join`.
-    Dormant,
-}
 
 /// The calling thread. It must not be asked for before the last fork.
 pub(super) fn me() -> Task {
@@ -30,17 +21,26 @@ pub(super) fn list(folder: &str) -> Vec<i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-pub(super) fn state(task: Task) -> State {
-    let call = match fs::read_to_string(format!("/proc/self/task/{task}/syscall")) {
-        Ok(call) => call,
-        Err(_) if list("task").contains(&task) => return State::Asleep,
-        Err(_) => return State::Dormant,
-    };
+/// The start of one of a thread's files, unless the thread has ended.
+fn read(task: Task, file: &str) -> io::Result<String> {
+    let mut bytes = [0; 128];
+    let len = File::open(format!("/proc/self/task/{task}/{file}"))?.read(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes[..len]).into_owned())
+}
+
+/// Whether it has a core, or waits only for one or for the disk.
+pub(super) fn is_running(task: Task) -> bool {
+    // The state follows the name, which may itself hold brackets.
+    let stat = read(task, "stat").unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
+}
+
+/// Whether it has ended, or waits with no time limit for another thread, as in `pthread_join`.
+/// The kernel may take a tick to say.
+pub(super) fn is_dormant(task: Task) -> bool {
+    let Ok(call) = read(task, "syscall") else { return !list("task").contains(&task) };
     // The call's number and its arguments, of which a futex's fourth is its time limit.
     let mut words = call.split_whitespace();
-    match words.next().and_then(|number| number.parse::<libc::c_long>().ok()) {
-        None | Some(..0) => State::Running,
-        Some(libc::SYS_futex) if words.nth(3) == Some("0x0") => State::Dormant,
-        Some(_) => State::Asleep,
-    }
+    words.next().is_some_and(|number| number.parse() == Ok(libc::SYS_futex))
+        && words.nth(3) == Some("0x0")
 }

@@ -16,8 +16,6 @@ use std::time::Instant;
 
 /// How much longer than a path's deadline no rank may get further, once faults have healed.
 const STANDSTILL: u64 = 80_000_000_000;
-/// A program may give up polling, so it is only judged after this many polls in a row.
-const FUTILE_POLLS: u64 = 1_000_000;
 /// Turns in which no rank gets further: for the job, and more for each rank.
 const IDLE_TURNS: (u64, u64) = (4_000_000, 100_000);
 /// How long a job runs on after a deadlock is reported: in time, and in turns.
@@ -119,13 +117,14 @@ impl<R: Ranks> Job<'_, R> {
     fn watch_progress(&mut self, is_outside: bool) {
         let (judge, now) = (&mut self.judge, self.network.now());
         let limit = STANDSTILL + self.setup.schedule.config.path_deadline.as_nanos() as u64;
+        let polls = self.setup.schedule.polls;
         let idle_turns = judge.turns - judge.moved.1;
         if idle_turns > IDLE_TURNS.0 + IDLE_TURNS.1 * self.actors.len() as u64 {
             return self.judge_standstill();
         }
         if now > judge.moved.0.saturating_add(limit)
             && now > self.network.healed_at().saturating_add(limit)
-            && !self.actors.iter().any(|actor| (1..FUTILE_POLLS).contains(&actor.futile_polls))
+            && !self.actors.iter().any(|actor| (1..polls).contains(&actor.futile_polls))
         {
             return self.judge_standstill();
         }

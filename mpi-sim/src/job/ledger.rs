@@ -101,6 +101,7 @@ impl Ledger {
         self.digest.add([network.digest().0]);
         self.digest.add_text(outcome.report.verdict.name());
         outcome.fired = fired.clone();
+        self.notices.retain(|notice| notice.summary != outcome.report.summary);
         self.cover(&outcome);
         let mut entries = Vec::from(self.entries);
         entries.retain(|entry| evidence.finding.is_none() || entry.at <= evidence.at);

@@ -1,7 +1,7 @@
 //! What a rank's calls, polls and looks at the time cost, and when they end its turn.
 
 use super::turn::Pause;
-use crate::Pacing;
+use crate::{Pacing, Schedule};
 use fabric_trait::Rank;
 
 /// A rank that never waits still lets others run.
@@ -11,12 +11,13 @@ const LONG_ABSENCE: u64 = 1_000_000;
 const LONG_ABSENCES: u32 = 8;
 /// The cost of a poll, or of a look at the time, grows up to this while nothing changes.
 const DEAREST_POLL: u64 = 1_000_000;
-const MOST_POLLS_IN_A_TURN: u64 = 64;
+/// A rank that polls for long takes turns this far apart, and in so many makes all of the polls
+/// that its schedule allows it.
+const SLOWEST_POLLING: u64 = 250_000_000;
+const TURNS_OF_POLLING: u64 = 1000;
 /// The engine itself looks at the time fewer times in a row than this.
 const FREE_READINGS: u64 = 16;
 const MOST_OVERSLEPT: u64 = 100_000_000;
-/// Longer than faults that can be survived hold a rank up.
-const LONG_WAIT: u64 = 60_000_000_000;
 
 pub(super) struct Clock {
     rank: Rank,
@@ -35,10 +36,12 @@ pub(super) struct Clock {
     progress_at: u64,
     news_at: u64,
     polls_this_turn: u64,
+    most_polls_in_a_turn: u64,
 }
 
 impl Clock {
-    pub fn new(rank: Rank, pacing: Pacing) -> Self {
+    pub fn new(rank: Rank, schedule: &Schedule) -> Self {
+        let pacing = schedule.pacing;
         Self {
             rank,
             pacing,
@@ -54,6 +57,7 @@ impl Clock {
             progress_at: 0,
             news_at: 0,
             polls_this_turn: 0,
+            most_polls_in_a_turn: schedule.polls / TURNS_OF_POLLING,
         }
     }
 
@@ -84,8 +88,8 @@ impl Clock {
         (self.futile_polls, self.quiet_polls, self.progress_at) = (0, 0, self.now);
     }
 
-    pub fn is_waiting_long(&self) -> bool {
-        self.now - self.progress_at > LONG_WAIT
+    pub fn time_without_progress(&self) -> u64 {
+        self.now - self.progress_at
     }
 
     pub fn enter_call(&mut self) -> Option<Pause> {
@@ -109,7 +113,7 @@ impl Clock {
     /// When a sleep until `deadline` ends. A rank that keeps waking at once for nothing, as one
     /// does that waits for room in a ring, oversleeps a little, which saves thousands of turns.
     pub fn wake_time(&self, deadline: u64) -> u64 {
-        let slack = ((self.now - self.news_at.max(self.progress_at)) / 4).min(MOST_OVERSLEPT);
+        let slack = (self.quiet_time() / 4).min(MOST_OVERSLEPT);
         if deadline <= self.now + DEAREST_POLL { deadline + slack } else { deadline }
     }
 
@@ -117,13 +121,19 @@ impl Clock {
         self.watched > 0
     }
 
-    /// The longer nothing has happened, the more polls share a turn, and the more each costs.
+    /// The longer nothing has happened, the more polls share a turn, and the later is the next.
     pub fn poll_in_vain(&mut self) -> Option<Pause> {
         self.futile_polls += 1;
         self.quiet_polls += 1;
         self.polls_this_turn += 1;
-        let cost = (500 << (2 * self.quiet_polls).min(20)).min(DEAREST_POLL);
-        (self.polls_this_turn >= (self.quiet_polls / 8).min(MOST_POLLS_IN_A_TURN))
-            .then(|| Pause::Listens { until: self.now + self.polls_this_turn * cost })
+        self.calls_this_turn = 0;
+        let least = (500 << (2 * self.quiet_polls).min(20)).min(DEAREST_POLL);
+        let until = self.now + (self.quiet_time() / 8).clamp(least, SLOWEST_POLLING);
+        (self.polls_this_turn >= (self.quiet_polls / 8).min(self.most_polls_in_a_turn))
+            .then_some(Pause::Listens { until })
+    }
+
+    fn quiet_time(&self) -> u64 {
+        self.now - self.news_at.max(self.progress_at)
     }
 }

@@ -13,9 +13,9 @@ use clock::Clock;
 use fabric_sim::{Digest, Mailbox, Notice, Phase, Place, SimFabric};
 use fabric_trait::{FabricKind, Rank};
 use host::{Observer, SimHost, SimSurroundings};
-use mpi_runtime::{Backend, Engine, Helped, Inbound, Process};
+use mpi_runtime::{Backend, BiasedLock, Engine, Guard, Helped, Inbound, Process};
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use turn::{Briefing, Debriefing, Examination, NEVER, Pause, Setup};
 
 /// What a rank's threads run on: coroutines, or the threads of a real process.
@@ -42,7 +42,7 @@ pub(crate) struct Station {
     pub rank: Rank,
     pub setup: Arc<Setup>,
     mailbox: Mailbox,
-    state: Mutex<State>,
+    state: BiasedLock<State>,
 }
 
 struct State {
@@ -62,7 +62,7 @@ impl Station {
     pub fn new(rank: Rank, setup: Arc<Setup>) -> Arc<Self> {
         let schedule = &setup.schedule;
         let state = State {
-            clock: Clock::new(rank, schedule.pacing),
+            clock: Clock::new(rank, schedule),
             chooser: Chooser::new(rank, &schedule.choices, schedule.steering),
             inbox: VecDeque::new(),
             done: Debriefing::default(),
@@ -71,11 +71,11 @@ impl Station {
             must_wake: false,
             has_finalized: false,
         };
-        Arc::new(Self { rank, setup, mailbox: Mailbox::default(), state: Mutex::new(state) })
+        Arc::new(Self { rank, setup, mailbox: Mailbox::default(), state: BiasedLock::new(state) })
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> Guard<'_, State> {
+        self.state.lock()
     }
 
     pub fn build_process(self: &Arc<Self>, seat: Arc<dyn Seat>) -> Arc<Process> {
@@ -142,7 +142,7 @@ impl Station {
     pub fn help(process: &Process) -> Pause {
         let until = match process.help() {
             Helped::Progress => 0,
-            Helped::Idle { deadline: Some(deadline) } => deadline.0,
+            Helped::Idle { deadline: Some(deadline) } => deadline.0.max(1),
             Helped::Idle { deadline: None } | Helped::NotNeeded => NEVER,
         };
         Pause::Listens { until }
@@ -168,9 +168,8 @@ impl Station {
         self.setup.schedule.pacing.first_thread(self.rank, self.now(), threads)
     }
 
-    /// Whether the program has got no further for a long time.
-    pub fn is_waiting_long(&self) -> bool {
-        self.lock().clock.is_waiting_long()
+    pub fn time_without_progress(&self) -> u64 {
+        self.lock().clock.time_without_progress()
     }
 
     pub fn has_finalized(&self) -> bool {

@@ -65,7 +65,7 @@ fn config(rng: &mut impl Rng, checks: bool) -> Config {
         read_threshold: often(usual.read_threshold, &[1, 256, 1 << 16]),
         copy_threshold: often(usual.copy_threshold, &[1, 256, 4096]),
         split_threshold: often(usual.split_threshold, &[2, 1024, 1 << 20]),
-        transfer_chunk: often(usual.transfer_chunk, &[4096, 30_000, 1 << 16]),
+        transfer_chunk: often(usual.transfer_chunk, &[4096, 30_000, 1 << 16, 1 << 18]),
         unexpected_budget: often(usual.unexpected_budget, &[0, 256, 8192, 1 << 20]),
         send_budget: often(usual.send_budget, &[0, 256, 8192, 1 << 20]),
         window: often(usual.window as usize, &[1, 2, 4, 16]) as u32,

@@ -37,6 +37,10 @@ pub struct Schedule {
     pub hardware: Hardware,
     pub timing: Timing,
     pub pacing: Pacing,
+    /// A program may give up polling, so it is only taken to be stalled after this many polls in
+    /// a row have found nothing.
+    #[serde(default = "usual_polls")]
+    pub polls: u64,
     /// Rolls for more faults as the job runs.
     #[serde(default)]
     pub dice: Option<Dice>,
@@ -47,6 +51,10 @@ pub struct Schedule {
     /// on a real fabric they are forced.
     #[serde(default)]
     pub matches: Vec<Forced>,
+}
+
+fn usual_polls() -> u64 {
+    1_000_000
 }
 
 /// The fabrics that every rank has. Without shared memory, a host's ranks use the network.
@@ -84,6 +92,7 @@ impl Schedule {
             hardware: Hardware::default(),
             timing: Timing::default(),
             pacing: Pacing::default(),
+            polls: usual_polls(),
             dice: None,
             steering: None,
             matches: Vec::new(),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use job_tests::{Run, compile, compile_for_mpich, have, keel, prefix, scratch, shell};
+use job_tests::{Run, compile, compile_for_mpich, have, keel, prefix, scratch, shell, skip};
 
 use super::{reported, sim};
 
@@ -36,6 +36,17 @@ fn a_seed_gives_one_digest_under_load_and_however_the_program_is_started() {
         let sum = digest(&format!("-n 4 --first-seed 5 --seeds 2 {flags}"));
         assert_eq!(sum, digests[0].wrapping_add(digests[1]), "{flags}");
     }
+}
+
+#[test]
+fn seeds_give_the_same_digests_in_debug_and_release_builds() {
+    let Some(release) = std::env::var_os("JOB_TESTS_RELEASE_PREFIX") else {
+        return skip("JOB_TESTS_RELEASE_PREFIX names no release install of this commit");
+    };
+    let program = compile("examples/checked_traffic.c");
+    let script = "keel sim -n 4 --seeds 50 \"$1\" 18 70000 2>&1 | grep digest:";
+    let digest = |prefix| shell(prefix, script).arg(&program).run().succeeds().stdout;
+    assert_eq!(digest(prefix()), digest(release.as_ref()));
 }
 
 #[test]
