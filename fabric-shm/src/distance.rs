@@ -28,6 +28,15 @@ impl Distance {
         self.evidence_of_far > 0
     }
 
+    /// The shortest payload for which a copy across processes beats two through the ring.
+    pub fn shortest_copied(&self) -> usize {
+        match (has_core_complexes(), self.is_far()) {
+            (false, _) => 0,
+            (true, true) => 48 << 10,
+            (true, false) => 128 << 10,
+        }
+    }
+
     /// Now and then times `fetch`, which loads a line and says whether the peer had written it.
     pub fn sample(&mut self, fetch: impl FnOnce() -> bool) {
         if self.frames_until_sample > 0 || !has_core_complexes() {
@@ -52,13 +61,13 @@ impl Distance {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub fn has_core_complexes() -> bool {
+fn has_core_complexes() -> bool {
     // Only AMD's processors have this extension.
     std::arch::is_x86_feature_detected!("sse4a")
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub fn has_core_complexes() -> bool {
+fn has_core_complexes() -> bool {
     false
 }
 

@@ -3,7 +3,7 @@
 use crate::distance::{self, Distance};
 use crate::doorbell::Doorbell;
 use crate::remote;
-use crate::ring::{INLINE, LINE, Receiver, Sender};
+use crate::ring::{INLINE, LINE, Receiver, Sender, is_of_few_lines};
 use crate::segment::{Layout, RingMemory, Segment};
 use fabric_trait::{
     Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, LinkError, PeerMap,
@@ -246,8 +246,14 @@ impl Fabric for Shm {
             front.copy_from_slice(head);
             if streams { distance::stream(payload, rest) } else { rest.copy_from_slice(payload) }
         })?;
-        self.claiming = (!streams).then_some(peer);
+        self.claiming = (!streams && !is_of_few_lines(len)).then_some(peer);
         Ok(())
+    }
+
+    fn prefers_frames(&mut self, peer: Rank, len: usize) -> bool {
+        let Some(Outlet { ring, distance, .. }) = self.outlets.get_mut(peer) else { return false };
+        distance.sample(|| ring.catch_up());
+        len < distance.shortest_copied()
     }
 
     unsafe fn register(
@@ -292,7 +298,7 @@ impl Fabric for Shm {
                 self.current = at;
                 // An answer often follows, and its line's crossing then overlaps the work on it.
                 if let Some(outlet) = self.outlets.get(inlet.from) {
-                    outlet.ring.expect_to_send();
+                    outlet.ring.expect_to_answer(bytes.len());
                 }
                 return Some(Event::Received { peer: inlet.from, frame: Frame(bytes) });
             }

@@ -10,4 +10,3 @@ pub mod ring;
 mod segment;
 
 pub use fabric::{Card, Shm};
-pub use remote::copy_threshold;

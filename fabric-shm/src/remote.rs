@@ -5,11 +5,6 @@ use fabric_trait::{Direction, LinkError, Transfer};
 /// Both calls stop short of 2 GiB.
 pub const MAX_TRANSFER: usize = 1 << 30;
 
-/// The shortest payload for which these calls beat two copies through a ring.
-pub fn copy_threshold() -> usize {
-    if crate::distance::has_core_complexes() { 192 << 10 } else { 32 << 10 }
-}
-
 /// Lets this process's siblings copy from it where Yama allows that only to ancestors.
 /// It fails, harmlessly, on a kernel without Yama.
 pub fn allow_siblings() {

@@ -36,58 +36,46 @@ pub trait Memory {
     fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering);
     fn load_consumed(&self, order: Ordering) -> u64;
     fn store_consumed(&self, position: u64, order: Ordering);
-    /// Hints that a cell, named by any frame that uses it, is soon needed.
-    fn will_write(&self, _frame: u32) {}
-    fn will_read(&self, _frame: u32) {}
+    /// Hints that a line is soon needed. A cell may be named by any frame that uses it.
+    fn will_write(&self, _line: Place) {}
+    fn will_read(&self, _line: Place) {}
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]>;
 }
 
 /// The frames and bulk bytes gone by. Both wrap.
 #[derive(Clone, Copy, Default)]
-struct Position(u64);
+struct Position {
+    frames: u32,
+    bulk: u32,
+}
 
 impl Position {
-    /// One word, since a core stalls on a load that spans two of its own recent stores.
     #[inline(always)]
-    fn new(frames: u32, bulk: u32) -> Self {
-        Self(u64::from(frames) | u64::from(bulk) << 32)
+    fn cell(&self, memory: &impl Memory) -> u32 {
+        self.frames & (memory.cells() - 1)
     }
 
+    /// Where the next long frame lies, and the bulk position after it.
     #[inline(always)]
-    fn frames(self) -> u32 {
-        self.0 as u32
-    }
-
-    #[inline(always)]
-    fn bulk(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    /// The place of the next frame, and the position after it.
-    #[inline(always)]
-    fn advance(self, memory: &impl Memory, len: usize) -> (Place, Self) {
-        let frames = self.frames().wrapping_add(1);
-        if len <= INLINE {
-            return (Place::Cell(self.cell(memory)), Self::new(frames, self.bulk()));
-        }
+    fn long_frame(&self, memory: &impl Memory, len: usize) -> (Place, u32) {
         let (size, len) = (memory.bulk_size(), len.next_multiple_of(LINE) as u32);
-        let to_end = size - (self.bulk() & (size - 1));
-        let start = self.bulk().wrapping_add(if len > to_end { to_end } else { 0 });
-        (Place::Bulk(start & (size - 1)), Self::new(frames, start.wrapping_add(len)))
+        let to_end = size - (self.bulk & (size - 1));
+        let start = self.bulk.wrapping_add(if len > to_end { to_end } else { 0 });
+        (Place::Bulk(start & (size - 1)), start.wrapping_add(len))
     }
 
+    /// Names the first lines of the next long frame.
     #[inline(always)]
-    fn cell(self, memory: &impl Memory) -> u32 {
-        self.frames() & (memory.cells() - 1)
+    fn coming_lines(&self, memory: &impl Memory) -> [Place; 2] {
+        let line = |ahead| Place::Bulk(self.bulk.wrapping_add(ahead) & (memory.bulk_size() - 1));
+        [line(0), line(LINE as u32)]
     }
 }
 
 pub struct Sender<M> {
     memory: M,
     next: Position,
-    /// The position after the frame last reserved.
-    reserved: Position,
     /// The receiver's position when it was last read.
     consumed: Position,
     /// The bulk position up to which lines have been claimed.
@@ -96,37 +84,66 @@ pub struct Sender<M> {
 
 impl<M: Memory> Sender<M> {
     pub fn new(memory: M) -> Self {
-        let start = Position::default();
-        Self { memory, next: start, reserved: start, consumed: start, claimed: 0 }
+        Self { memory, next: Position::default(), consumed: Position::default(), claimed: 0 }
     }
 
     /// Room for the next frame, which is the sender's to write until it is published.
     #[inline(always)]
     pub fn reserve(&mut self, len: usize) -> Option<NonNull<[u8]>> {
-        let (place, after) = self.next.advance(&self.memory, len);
-        if !self.has_room_until(after) {
+        let has_cell = |it: &Self| it.cells_in_use() < it.memory.cells();
+        if !(has_cell(self) || self.catch_up() && has_cell(self)) {
             return None;
         }
-        self.reserved = after;
-        Some(self.memory.bytes_to_write(place, len))
+        if len <= INLINE {
+            return Some(
+                self.memory.bytes_to_write(Place::Cell(self.next.cell(&self.memory)), len),
+            );
+        }
+        let (place, end) = self.next.long_frame(&self.memory, len);
+        self.has_bulk_until(end).then(|| self.memory.bytes_to_write(place, len))
+    }
+
+    /// Sends the `len` bytes just reserved.
+    #[inline(always)]
+    pub fn publish(&mut self, len: usize) {
+        let (cell, frames) = (self.next.cell(&self.memory), self.next.frames.wrapping_add(1));
+        self.memory.store_stamp(cell, u64::from(frames) | (len as u64) << 32, Release);
+        self.next.frames = frames;
+        if len > INLINE {
+            self.next.bulk = self.next.long_frame(&self.memory, len).1;
+        }
+        if self.cells_in_use() + WRITE_AHEAD < self.memory.cells() {
+            self.memory.will_write(Place::Cell(frames.wrapping_add(WRITE_AHEAD)));
+        }
+    }
+
+    /// Asks for the lines of an answer to a frame of `len` bytes, while it is being worked out.
+    #[inline(always)]
+    pub fn expect_to_answer(&self, len: usize) {
+        self.memory.will_write(Place::Cell(self.next.frames));
+        if is_of_few_lines(len) {
+            for line in self.next.coming_lines(&self.memory) {
+                self.memory.will_write(line);
+            }
+        }
     }
 
     /// Reads the receiver's position, and returns whether it has moved.
     #[inline]
     pub fn catch_up(&mut self) -> bool {
-        let (before, consumed) = (self.consumed.frames(), self.memory.load_consumed(Acquire));
-        self.consumed = Position(consumed);
-        self.consumed.frames() != before
+        let (before, consumed) = (self.consumed.frames, self.memory.load_consumed(Acquire));
+        self.consumed = Position { frames: consumed as u32, bulk: (consumed >> 32) as u32 };
+        self.consumed.frames != before
     }
 
     /// Writes to up to `lines` free lines that coming frames will use. That takes them from the
     /// receiver's cache now, while no message waits. Returns whether there are more to claim.
     pub fn claim_ahead(&mut self, lines: u32) -> bool {
-        let (size, next) = (self.memory.bulk_size(), self.next.bulk());
+        let (size, next) = (self.memory.bulk_size(), self.next.bulk);
         let ahead = Some(self.claimed.wrapping_sub(next)).filter(|&ahead| ahead <= size / 4);
         let start = ahead.unwrap_or(0);
         let end = (start + lines * LINE as u32).min(size / 4);
-        if !self.has_room_until(Position::new(self.next.frames(), next.wrapping_add(end))) {
+        if !self.has_bulk_until(next.wrapping_add(end)) {
             return false;
         }
         for at in (start..end).step_by(LINE) {
@@ -139,68 +156,67 @@ impl<M: Memory> Sender<M> {
     }
 
     #[inline(always)]
-    fn has_room_until(&mut self, after: Position) -> bool {
-        self.fits(after) || self.catch_up() && self.fits(after)
+    fn cells_in_use(&self) -> u32 {
+        self.next.frames.wrapping_sub(self.consumed.frames)
     }
 
     #[inline(always)]
-    fn fits(&self, after: Position) -> bool {
-        after.frames().wrapping_sub(self.consumed.frames()) <= self.memory.cells()
-            && after.bulk().wrapping_sub(self.consumed.bulk()) <= self.memory.bulk_size()
-    }
-
-    /// Sends the `len` bytes just reserved.
-    #[inline(always)]
-    pub fn publish(&mut self, len: usize) {
-        let stamp = u64::from(self.reserved.frames()) | (len as u64) << 32;
-        self.memory.store_stamp(self.next.cell(&self.memory), stamp, Release);
-        self.next = self.reserved;
-        let ahead = self.next.frames().wrapping_add(WRITE_AHEAD);
-        if ahead.wrapping_sub(self.consumed.frames()) < self.memory.cells() {
-            self.memory.will_write(ahead);
-        }
-    }
-
-    /// Asks for the next cell while the frame for it is still being worked out.
-    #[inline(always)]
-    pub fn expect_to_send(&self) {
-        self.memory.will_write(self.next.frames());
+    fn has_bulk_until(&mut self, end: u32) -> bool {
+        let fits = |it: &Self| end.wrapping_sub(it.consumed.bulk) <= it.memory.bulk_size();
+        fits(self) || self.catch_up() && fits(self)
     }
 }
 
 pub struct Receiver<M> {
     memory: M,
     next: Position,
-    /// The position after the frame last peeked at.
-    peeked: Position,
+    /// The length of the frame last peeked at.
+    peeked: usize,
 }
 
 impl<M: Memory> Receiver<M> {
     pub fn new(memory: M) -> Self {
-        Self { memory, next: Position::default(), peeked: Position::default() }
+        Self { memory, next: Position::default(), peeked: 0 }
     }
 
     /// The next frame, which stays where it is until it is released.
     #[inline(always)]
     pub fn peek(&mut self) -> Option<NonNull<[u8]>> {
-        let stamp = self.memory.load_stamp(self.next.cell(&self.memory), Acquire);
-        if stamp as u32 != self.next.frames().wrapping_add(1) {
+        // A frame like the last would otherwise cross only once its stamp had.
+        if is_of_few_lines(self.peeked) {
+            for line in self.next.coming_lines(&self.memory) {
+                self.memory.will_read(line);
+            }
+        }
+        let (cell, frames) = (self.next.cell(&self.memory), self.next.frames.wrapping_add(1));
+        let stamp = self.memory.load_stamp(cell, Acquire);
+        if stamp as u32 != frames {
             return None;
         }
         let len = (stamp >> 32) as usize;
-        let (place, after) = self.next.advance(&self.memory, len);
-        self.peeked = after;
-        self.memory.will_read(after.frames().wrapping_add(READ_AHEAD));
-        Some(self.memory.bytes_to_read(place, len))
+        self.peeked = len;
+        self.memory.will_read(Place::Cell(frames.wrapping_add(READ_AHEAD)));
+        if len <= INLINE {
+            return Some(self.memory.bytes_to_read(Place::Cell(cell), len));
+        }
+        Some(self.memory.bytes_to_read(self.next.long_frame(&self.memory, len).0, len))
     }
 
     #[inline(always)]
     pub fn release(&mut self) {
-        let frees_bulk = self.peeked.bulk() != self.next.bulk();
-        self.next = self.peeked;
-        // A sender that waits for room reads this word, and each store would have to take it back.
-        if frees_bulk || self.next.frames() & (self.memory.cells() - 1) / 8 == 0 {
-            self.memory.store_consumed(self.next.0, Release);
+        let frames = self.next.frames.wrapping_add(1);
+        self.next.frames = frames;
+        if self.peeked > INLINE {
+            self.next.bulk = self.next.long_frame(&self.memory, self.peeked).1;
+        } else if frames & ((self.memory.cells() - 1) / 8) != 0 {
+            // A sender that waits for room reads the word, and each store would take it back.
+            return;
         }
+        self.memory.store_consumed(u64::from(frames) | u64::from(self.next.bulk) << 32, Release);
     }
+}
+
+#[inline(always)]
+pub(crate) fn is_of_few_lines(len: usize) -> bool {
+    (INLINE + 1..=8 * LINE).contains(&len)
 }

@@ -156,6 +156,14 @@ impl RingMemory {
     }
 
     #[inline(always)]
+    fn address(&self, line: Place) -> *const u8 {
+        match line {
+            Place::Cell(cell) => self.cell(cell).as_ptr(),
+            Place::Bulk(offset) => self.bulk.as_ptr().wrapping_add(offset as usize),
+        }
+    }
+
+    #[inline(always)]
     fn word(&self, at: NonNull<u8>) -> &AtomicU64 {
         // SAFETY: stamps and the position are aligned, mapped, and only ever used as atomics.
         unsafe { at.cast().as_ref() }
@@ -194,13 +202,13 @@ impl Memory for RingMemory {
     }
 
     #[inline(always)]
-    fn will_write(&self, frame: u32) {
-        prefetch::<true>(self.cell(frame));
+    fn will_write(&self, line: Place) {
+        prefetch::<true>(self.address(line));
     }
 
     #[inline(always)]
-    fn will_read(&self, frame: u32) {
-        prefetch::<false>(self.cell(frame));
+    fn will_read(&self, line: Place) {
+        prefetch::<false>(self.address(line));
     }
 
     #[inline(always)]
@@ -221,15 +229,15 @@ impl Memory for RingMemory {
 }
 
 #[inline(always)]
-fn prefetch<const TO_WRITE: bool>(_line: NonNull<u8>) {
+fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: both are hints, which change nothing that a program can see and never fault.
     unsafe {
         use std::arch::asm;
         if TO_WRITE {
-            asm!("prefetchw [{}]", in(reg) _line.as_ptr(), options(nostack, readonly, preserves_flags));
+            asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
         } else {
-            asm!("prefetcht0 [{}]", in(reg) _line.as_ptr(), options(nostack, readonly, preserves_flags));
+            asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
         }
     }
 }

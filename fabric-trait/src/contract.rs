@@ -236,6 +236,11 @@ pub trait Fabric {
         Ok(())
     }
 
+    /// Whether a payload of `len` bytes would now reach `peer` sooner in frames than by a transfer.
+    fn prefers_frames(&mut self, _peer: Rank, _len: usize) -> bool {
+        false
+    }
+
     /// Lets transfers use `len` bytes at `start`, with `len` above 0.
     ///
     /// # Safety

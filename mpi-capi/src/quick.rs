@@ -6,7 +6,7 @@ use crate::constants::{MPI_ANY_SOURCE, MPI_ANY_TAG};
 use crate::error::{Result, Scope};
 use crate::state::process;
 use crate::{communicator, op, request};
-use mpi_core::{Begun, Communicator, Pattern, Status};
+use mpi_core::{Begun, Communicator, Pattern, Received};
 
 /// How a collective fared, if it was tried.
 pub type Tried = Option<std::result::Result<(), Begun>>;
@@ -40,7 +40,7 @@ pub fn recv(
     source: i32,
     tag: i32,
     comm: i32,
-) -> Option<Status> {
+) -> Option<Received> {
     let pattern = pattern(communicator::find(comm)?, source, tag)?;
     let data = buf.dense(count, datatype)?;
     process().quickly_spinning(
@@ -102,5 +102,18 @@ pub fn allreduce(
     process().quickly_spinning(
         #[inline(always)]
         |engine, spin| Some(engine.allreduce_at_once(comm, [input, output], operation, spin)),
+    )
+}
+
+#[inline(always)]
+pub fn alltoall(buffers: [(Address, i64, i32); 2], comm: i32) -> Tried {
+    let comm = communicator::find(comm)?;
+    let [send, receive] = buffers.map(|(address, count, datatype)| {
+        address.dense(count.checked_mul(comm.size().into())?, datatype)
+    });
+    let data = [send.filter(|_| buffers[0].0 != buffers[1].0)?, receive?];
+    process().quickly_spinning(
+        #[inline(always)]
+        |engine, spin| Some(engine.alltoall_at_once(comm, data, spin)),
     )
 }

@@ -98,6 +98,13 @@ impl Buffer {
         is_dense.then_some(unsafe { Dense::new(self.start, self.len, self.basic) })
     }
 
+    /// The same for any datatype that is contiguous, with its type forgotten.
+    #[inline(always)]
+    pub fn as_bytes(&self) -> Option<Dense> {
+        // SAFETY: it is the same memory.
+        self.is_contiguous.then_some(unsafe { Dense::new(self.start, self.len, Basic::Byte) })
+    }
+
     #[inline]
     pub fn datatype(&self) -> Datatype {
         Datatype { basic: self.basic, derived: self.derived.clone() }

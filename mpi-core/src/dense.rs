@@ -33,6 +33,13 @@ impl Dense {
         self.len
     }
 
+    /// `len` of its bytes from `offset`.
+    #[inline(always)]
+    pub(crate) fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset + len <= self.len);
+        Self { start: self.start.wrapping_add(offset), len, ..self }
+    }
+
     /// It must not be empty, since it may then be null.
     #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {

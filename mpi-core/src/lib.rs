@@ -51,7 +51,7 @@ pub use matching::{Envelope, Pattern};
 pub use op::{Op, Operation, UserFunction};
 #[doc(hidden)]
 pub use planted::Bug;
-pub use protocol::{Message, Patience, SendMode};
+pub use protocol::{Message, Patience, Received, SendMode};
 pub use request::{RequestId, Status, Wait};
 pub use rma::{Access, Exposed, Lock, Target, WindowId};
 pub use time::Instant;

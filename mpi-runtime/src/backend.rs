@@ -100,6 +100,10 @@ impl Fabric for Backend {
         each!(self, fabric => fabric.post_gathered(peer, head, payload, work))
     }
 
+    fn prefers_frames(&mut self, peer: Rank, len: usize) -> bool {
+        each!(self, fabric => fabric.prefers_frames(peer, len))
+    }
+
     unsafe fn register(
         &mut self,
         start: *mut u8,

@@ -16,7 +16,7 @@ impl Call<'_> {
         buffer: Buffer,
         mode: SendMode,
     ) -> Status {
-        let data = buffer.as_dense().filter(|_| mode == SendMode::Standard);
+        let data = buffer.as_bytes().filter(|_| mode == SendMode::Standard);
         if data.is_some_and(|data| self.send_at_once(comm, dest, tag, data)) {
             return Status::default();
         }
@@ -32,13 +32,14 @@ impl Call<'_> {
         buffer: Buffer,
     ) -> Status {
         let pattern = Pattern::new(comm.context(), source, tag);
-        let received = buffer.as_dense().and_then(|data| {
+        let received = buffer.as_bytes().and_then(|data| {
             self.spinning(|engine, spin| engine.receive_at_once(pattern, data, spin))
         });
-        received.unwrap_or_else(|| {
-            let request = self.receive(comm, source, tag, buffer);
-            self.wait_aside(request)
-        })
+        if let Some(received) = received {
+            return received.into();
+        }
+        let request = self.receive(comm, source, tag, buffer);
+        self.wait_aside(request)
     }
 
     pub fn blocking_collective(&mut self, comm: &Communicator, it: &Collective) -> Result<()> {
@@ -67,6 +68,10 @@ impl Call<'_> {
             &Collective::Allreduce { ref send, ref receive, op: Op::Predefined(operation) } => {
                 let data = [dense(send.as_ref().unwrap_or(receive))?, dense(receive)?];
                 self.spinning(|engine, spin| engine.allreduce_at_once(comm, data, operation, spin))
+            }
+            Collective::Alltoall { send: Some(send), receive } => {
+                let data = [dense(send)?, dense(receive)?];
+                self.spinning(|engine, spin| engine.alltoall_at_once(comm, data, spin))
             }
             _ => Err(Begun::default()),
         }

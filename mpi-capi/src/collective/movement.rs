@@ -183,7 +183,9 @@ pub fn alltoall(
     recvtype: i32,
     comm: i32,
 ) -> Result {
-    form.run(comm, |comm| {
+    let buffers = [(sendbuf, sendcount, sendtype), (recvbuf, recvcount, recvtype)];
+    let quickly = || quick::alltoall(buffers, comm);
+    form.run_quickly(comm, quickly, move |comm| {
         let send = unless_in_place(sendbuf, || {
             blocks::together(sendbuf, sendcount, sendtype, peers(comm))
         })?;

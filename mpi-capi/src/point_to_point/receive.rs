@@ -39,7 +39,7 @@ pub fn recv(
     status: Statuses,
 ) -> Result {
     match quick::recv(buf, count, datatype, source, tag, comm) {
-        Some(received) => status.deliver(received),
+        Some(received) => status.deliver(received.into()),
         None => usual_recv(buf, count, datatype, source, tag, comm, status),
     }
 }

@@ -1,20 +1,45 @@
-//! All-to-all: in pairs, or for very short blocks in logarithmic rounds (Bruck's algorithm).
+//! All-to-all: in one round, in pairs, or for very short blocks in logarithmic rounds (Bruck's algorithm).
 
 use super::gather::block_of;
-use super::plan::{Plan, Team};
+use super::plan::{Plan, Steps, Team};
 use crate::Buffer;
 
 /// How many peers a rank exchanges with at once.
 pub(super) const PEERS_AT_ONCE: usize = 32;
 
+/// Up to this many ranks, no block is forwarded.
+pub(super) const FEW_RANKS: usize = 12;
+
 /// `send` is `None` in place.
 pub(super) fn alltoall(plan: &mut Plan, team: Team, send: Option<&Buffer>, receive: &Buffer) {
     let len = receive.len() / team.size;
-    if len == 0 || team.size > 12 && len <= 128 {
+    if len == 0 || team.size > FEW_RANKS && len <= 128 {
         return by_forwarding(plan, team, send.unwrap_or(receive), receive);
     }
     let send = send.map(|send| move |rank| block_of(send, len, rank));
-    in_pairs(plan, team, send, |rank| block_of(receive, len, rank));
+    let receive = |rank| block_of(receive, len, rank);
+    match send {
+        Some(send) if team.size <= FEW_RANKS => with_each(plan, team, send, receive),
+        _ => in_pairs(plan, team, send, receive),
+    }
+}
+
+/// One round, in which every rank sends to every other.
+#[inline(always)]
+pub(super) fn with_each<S: Steps>(
+    plan: &mut S,
+    team: Team,
+    send: impl Fn(usize) -> S::Data,
+    receive: impl Fn(usize) -> S::Data,
+) {
+    for to in (1..team.size).map(|distance| team.wrap(team.me + distance)) {
+        plan.send(team.member(to), send(to));
+    }
+    plan.copy(send(team.me), receive(team.me));
+    for from in (1..team.size).map(|distance| team.wrap(team.me + team.size - distance)) {
+        plan.receive(team.member(from), receive(from));
+    }
+    plan.wait();
 }
 
 /// In round `r`, the ranks whose numbers add up to `r` exchange. `send` is `None` in place.

@@ -2,7 +2,7 @@
 //! If one cannot be, the plan is written after all, and begins at that step.
 
 use super::plan::{Steps, Team};
-use super::{Agreement, CollectiveCall, CollectiveKind, barrier, bcast, reduce};
+use super::{Agreement, CollectiveCall, CollectiveKind, alltoall, barrier, bcast, reduce};
 use crate::op::Kernel;
 use crate::protocol::Outbound;
 use crate::{Communicator, Dense, Engine, Envelope, Operation, Patience, Pattern};
@@ -83,6 +83,31 @@ impl<F: Fabric> Engine<F> {
     }
 
     #[inline(always)]
+    pub fn alltoall_at_once(
+        &mut self,
+        comm: &Communicator,
+        [send, receive]: [Dense; 2],
+        patience: &mut impl Patience,
+    ) -> Result<(), Begun> {
+        let ranks = comm.size() as usize;
+        let len = receive.len() / ranks;
+        let is_whole = receive.len() == send.len() && len * ranks == receive.len();
+        let has_elements = |data: Dense| len.is_multiple_of(data.basic.size().max(1));
+        if !(is_whole && has_elements(send) && has_elements(receive))
+            || !(1..=SHORT).contains(&len)
+            || ranks > alltoall::FEW_RANKS
+        {
+            return Err(Begun(0));
+        }
+        let agreement =
+            Agreement { bytes: Some(len as u64), ..Agreement::on(CollectiveKind::Alltoall) };
+        let (mut steps, team) = self.at_once(comm, agreement, patience)?;
+        let block = |all: Dense| move |rank| all.part(rank * len, len);
+        alltoall::with_each(&mut steps, team, block(send), block(receive));
+        steps.end(comm, agreement)
+    }
+
+    #[inline(always)]
     fn at_once<'a, P>(
         &'a mut self,
         comm: &'a Communicator,
@@ -147,6 +172,13 @@ impl<F: Fabric, P: Patience> Steps for AtOnce<'_, F, P> {
 
     #[inline(always)]
     fn wait(&mut self) {}
+
+    #[inline(always)]
+    fn copy(&mut self, from: Dense, to: Dense) {
+        if !self.is_stuck {
+            to.copy_from(from.bytes());
+        }
+    }
 
     #[inline(always)]
     fn reduce(&mut self, left: &Dense, right: &Dense, out: &Dense) {

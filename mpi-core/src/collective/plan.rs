@@ -56,6 +56,7 @@ pub(crate) trait Steps {
     /// It comes after the sends of its round.
     fn receive(&mut self, from: Rank, data: Self::Data);
     fn wait(&mut self);
+    fn copy(&mut self, from: Self::Data, to: Self::Data);
     fn reduce(&mut self, left: &Self::Data, right: &Self::Data, out: &Self::Data);
     /// Its contents need last only from a receive to the reduction that follows.
     fn scratch_like(&mut self, data: &Self::Data) -> Self::Data;
@@ -74,6 +75,10 @@ impl Steps for Plan {
 
     fn wait(&mut self) {
         self.wait();
+    }
+
+    fn copy(&mut self, from: Buffer, to: Buffer) {
+        self.copy(from, to);
     }
 
     fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer) {

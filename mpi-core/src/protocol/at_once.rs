@@ -23,6 +23,21 @@ pub trait Patience {
     fn lasts(&mut self) -> bool;
 }
 
+/// All of a [`Status`] that a message with nothing unusual about it has.
+#[derive(Clone, Copy)]
+pub struct Received {
+    source: u32,
+    tag: i32,
+    len: usize,
+}
+
+impl From<Received> for Status {
+    #[inline(always)]
+    fn from(Received { source, tag, len }: Received) -> Self {
+        Self { source, tag, len, cancelled: false, error: None }
+    }
+}
+
 impl<F: Fabric> Engine<F> {
     /// Does all of a standard send, or else nothing.
     #[inline(always)]
@@ -75,7 +90,7 @@ impl<F: Fabric> Engine<F> {
         pattern: Pattern,
         data: Dense,
         patience: &mut impl Patience,
-    ) -> Option<Status> {
+    ) -> Option<Received> {
         if self.observed { None } else { self.poll_for(pattern, 0, data, patience) }
     }
 
@@ -86,7 +101,7 @@ impl<F: Fabric> Engine<F> {
         signature: u32,
         data: Dense,
         patience: &mut impl Patience,
-    ) -> Option<Status> {
+    ) -> Option<Received> {
         if data.len() > LONGEST || self.must_post(pattern) {
             return None;
         }
@@ -96,9 +111,9 @@ impl<F: Fabric> Engine<F> {
                 Polled::Frame { from, bytes, slot } => {
                     // SAFETY: the frame is valid until it is released.
                     let frame = unsafe { bytes.as_ref() };
-                    if let Some(status) = self.claim(from, frame, pattern, signature, data) {
+                    if let Some(received) = self.claim(from, frame, pattern, signature, data) {
                         self.release(from, slot);
-                        return Some(status);
+                        return Some(received);
                     }
                     crate::unlikely();
                     self.handle(Polled::Frame { from, bytes, slot });
@@ -137,7 +152,7 @@ impl<F: Fabric> Engine<F> {
         pattern: Pattern,
         signature: u32,
         data: Dense,
-    ) -> Option<Status> {
+    ) -> Option<Received> {
         let (header, payload) = wire::read::<Header>(frame)?;
         let (envelope, len) = (header.envelope(), payload.len());
         let is_awaited = header.kind == wire::EAGER
@@ -152,7 +167,7 @@ impl<F: Fabric> Engine<F> {
         let message = self.peers.get_mut(from)?.count_message();
         data.copy_from(payload);
         self.journal.record(matched(from, message, &header, payload));
-        Some(status_of(envelope, len))
+        Some(Received { source: envelope.source, tag: envelope.tag, len })
     }
 
     /// Takes this frame and those behind it, while each is what the oldest receive waits for.

@@ -12,7 +12,7 @@ mod send;
 mod throttle;
 mod wire;
 
-pub use at_once::Patience;
+pub use at_once::{Patience, Received};
 pub use receive::Message;
 pub(crate) use receive::{Arrival, Arrived, Receive};
 pub use send::SendMode;

@@ -44,7 +44,11 @@ impl Registration {
         let (path, start) = (links.transfer_path(peer)?, buffer.as_contiguous()?);
         let config = links.config();
         let threshold = if path.lossless { config.copy_threshold } else { config.read_threshold };
-        if len < threshold.max(1) {
+        // The sender decides, and the receiver follows its offer.
+        let is_sender = access == Access::Read;
+        if len < threshold.max(1)
+            || is_sender && links.fabrics_mut()[path.fabric].prefers_frames(peer, len)
+        {
             return None;
         }
         // SAFETY: a buffer's memory is valid until its request completes, and every request ends

@@ -124,7 +124,7 @@ impl<F: Fabric> Engine<F> {
 
     #[inline]
     fn try_eager(&mut self, outbound: Outbound, buffer: &Buffer) -> bool {
-        if let Some(data) = buffer.as_dense() {
+        if let Some(data) = buffer.as_bytes() {
             return self.try_eager_dense(outbound, data);
         }
         self.try_eager_by(outbound, buffer.len(), |links, journal, label, header| {

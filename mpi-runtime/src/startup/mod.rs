@@ -222,7 +222,6 @@ fn configure(rank: Rank, size: u32, settings: &Settings) -> Config {
     let default = Config::new(rank, size);
     Config {
         eager_limit: settings.eager_limit.unwrap_or(default.eager_limit),
-        copy_threshold: fabric_shm::copy_threshold(),
         unexpected_budget: settings.unexpected_limit,
         send_budget: settings.send_copy_limit,
         stall_warning: settings.stall_warning,
