@@ -39,6 +39,8 @@ bugs! {
     NoLastBarrier "no-last-barrier" "A rank leaves once its own frames are acknowledged";
     Overtaking "overtaking" "A small message passes those that wait for room";
     EagerSynchronous "eager-synchronous" "A small synchronous send completes before its match";
+    ShortWayOvertakes "short-way-overtakes" "A receive with no request passes those that are posted";
+    ResumeFromStart "resume-from-start" "A collective that was begun with no plan begins again";
 }
 
 /// Whether `Bug::$bug` is planted in this `Config`.

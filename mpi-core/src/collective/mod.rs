@@ -35,6 +35,7 @@ pub(crate) use plan::{Plan, Step, Team};
 pub(crate) use run::Collectives;
 pub use run::UserWork;
 
+use crate::planted::planted;
 use crate::{Choice, Communicator, Engine, RequestId, Result};
 use fabric_trait::{Fabric, Rank};
 
@@ -57,6 +58,7 @@ impl<F: Fabric> Engine<F> {
         call: &Collective,
         begun: Begun,
     ) -> Result<RequestId> {
+        let begun = if planted!(self.config(), ResumeFromStart) { Begun::default() } else { begun };
         self.start_collective(comm, call, None, begun)
     }
 

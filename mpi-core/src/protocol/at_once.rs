@@ -8,6 +8,7 @@ use super::Outbound;
 use super::receive::status_of;
 use super::wire::{self, Header};
 use crate::link::Polled;
+use crate::planted::planted;
 use crate::request::{Operation, Owner, Requests};
 use crate::{Communicator, Dense, Engine, Envelope, Event, Pattern, RequestId, Status};
 use fabric_trait::{Fabric, Rank};
@@ -160,7 +161,7 @@ impl<F: Fabric> Engine<F> {
             && pattern.matches(envelope)
             && len <= data.len()
             // A receive that was posted is older than this one.
-            && (self.posted.is_empty() || !self.posted.would_take(envelope));
+            && (self.posted.is_empty() || !self.posted.would_take(envelope) || planted!(self.config(), ShortWayOvertakes));
         if !is_awaited {
             return None;
         }
