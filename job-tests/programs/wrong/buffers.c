@@ -108,8 +108,9 @@ static void buffered_message_never_received(void) {
 }
 
 static void last_message_never_received(void) {
+  MPI_Request request;
   for (int at = 0; at < 3; at++)
-    if (rank == 0) MPI_Send(data, 1, MPI_INT, 1, at, WORLD);
+    if (rank == 0) MPI_Isend(data, 1, MPI_INT, 1, at, WORLD, &request), MPI_Request_free(&request);
     else if (at < 2 || !wrong) MPI_Recv(data, 1, MPI_INT, 0, at, WORLD, IGNORE);
 }
 
