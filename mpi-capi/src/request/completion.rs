@@ -39,6 +39,8 @@ impl Patience {
             match Request::new(call, handle.get())? {
                 Request::Null => {}
                 Request::Plain(id) => ids.push(id),
+                // The program knows that it is complete, so no schedule may say otherwise.
+                Request::Special(special) if special.is_completed_by_program(call) => {}
                 Request::Special(special) => ids.extend(special.parts()),
             }
         }

@@ -30,7 +30,7 @@ struct Scopes(UnsafeCell<Vec<Scope>>);
 unsafe impl Sync for Scopes {}
 
 #[inline(always)]
-fn scopes<'a>(_held: &'a mut Engine) -> &'a mut Vec<Scope> {
+fn scopes(_held: &mut Engine) -> &mut Vec<Scope> {
     static SCOPES: Scopes = Scopes(UnsafeCell::new(Vec::new()));
     // SAFETY: the process has one engine, and its one holder is borrowed for as long as this is.
     unsafe { &mut *SCOPES.0.get() }

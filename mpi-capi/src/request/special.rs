@@ -67,6 +67,10 @@ impl Special {
         self.parts().find(|&id| !call.is_complete(id)).or(self.active())
     }
 
+    pub fn is_completed_by_program(&self, call: &Call) -> bool {
+        matches!(self.kind, Kind::Generalised(_)) && self.parts().all(|id| call.is_complete(id))
+    }
+
     pub fn start(&self, call: &mut Call) -> Result {
         let started = match &self.kind {
             Kind::Persistent(start) if self.active().is_none() => start(call),
