@@ -63,6 +63,10 @@ mod status;
 mod threads;
 mod topology;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;
+
 pub use communicator::Communicator;
 pub use element::{Element, Integer, Number, Shape};
 pub use error::{Error, Result};

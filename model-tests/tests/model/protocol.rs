@@ -1,7 +1,10 @@
 //! Corners of the protocol that generated programs once found wrong.
 
-use crate::outcomes::run;
-use model_tests::scenarios::Scenario;
+use crate::outcomes::{assert_says, run};
+use fabric_trait::fault::{Effect, Span};
+use fabric_trait::{Label, Step};
+use keel::Verdict;
+use model_tests::scenarios::{Scenario, Traffic};
 
 #[test]
 fn a_throttled_send_that_is_cancelled_is_either_delivered_or_says_so() {
@@ -28,4 +31,14 @@ fn a_throttled_send_that_is_cancelled_is_either_delivered_or_says_so() {
     });
     (scenario.schedule.config.unexpected_budget, scenario.schedule.config.window) = (0, 1);
     assert!(run(&scenario).counters[1].throttles > 0);
+}
+
+#[test]
+fn a_host_that_dies_late_in_an_outage_gets_its_own_deadline() {
+    let scenario = Scenario::new("dead-path-then-host", 2, Traffic::MIXED.rank())
+        .at(10, Step::Eager, Effect::Outage { span: Span::Forever })
+        .with_fault(Some(Label { message: 0, step: Step::Probe, attempt: 85 }), Effect::DeadHost);
+    let outcome = run(&scenario.ending_in(Verdict::Unreachable));
+    assert!(outcome.elapsed.as_secs() > 200, "{:?}", outcome.elapsed);
+    assert_says(&outcome.report, &["node0", "silent"]);
 }

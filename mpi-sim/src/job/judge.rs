@@ -124,6 +124,8 @@ impl<R: Ranks> Job<'_, R> {
         }
         if now > judge.moved.0.saturating_add(limit)
             && now > self.network.healed_at().saturating_add(limit)
+            // A host may die while a path is already dead, and then has its own deadline.
+            && self.network.planner().fired().last().is_none_or(|last| now > last.at + limit)
             && !self.actors.iter().any(|actor| (1..polls).contains(&actor.futile_polls))
         {
             return self.judge_standstill();
