@@ -25,6 +25,7 @@ fn bad_arguments_are_errors_that_name_the_cause() {
 }
 
 #[test]
+#[expect(clippy::forget_non_drop, reason = "soundness must never come to rest on a destructor")]
 fn a_scope_waits_for_requests_that_were_forgotten() {
     passes(2, |world| {
         let (other, mine) = (1 - world.rank(), vec![world.rank(); 50_000]);
