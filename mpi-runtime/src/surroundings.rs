@@ -11,8 +11,17 @@ const FRAMES: usize = 40;
 /// The most distinct stacks that are remembered. Later ones get no source line.
 const STACKS: usize = 4096;
 /// Functions of these crates stand between a Rust program and its wait.
-const OWN_CRATES: &[&str] =
-    &["backtrace", "mpi_core", "mpi_runtime", "mpi_sim", "keel", "core", "alloc", "std"];
+const OWN_CRATES: &[&str] = &[
+    "backtrace",
+    "corosensei",
+    "mpi_core",
+    "mpi_runtime",
+    "mpi_sim",
+    "keel",
+    "core",
+    "alloc",
+    "std",
+];
 
 /// The [`Surroundings`] of a real process. Noting a call site only walks the stack; debug
 /// information is not read until a report needs it.
@@ -130,7 +139,8 @@ fn places(frame: usize) -> Vec<Place> {
 
 fn is_own(function: &str) -> bool {
     let path = function.trim_start_matches(['<', '&']).split_once("::");
-    path.is_some_and(|(name, _)| OWN_CRATES.contains(&name))
+    // `catch_unwind` leaves a frame with no path.
+    function == "__rust_try" || path.is_some_and(|(name, _)| OWN_CRATES.contains(&name))
 }
 
 /// With line tables alone, an inlined function has a file but no path in its name.
@@ -142,6 +152,7 @@ fn is_own_file(symbol: &backtrace::Symbol) -> bool {
         "mpi-rust/src/",
         "mpi-sim/src/",
         "/backtrace-",
+        "/corosensei-",
         "/rustc/",
     ];
     file.ends_with(".rs") && folders.iter().any(|folder| file.contains(folder))

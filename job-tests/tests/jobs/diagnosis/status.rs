@@ -49,6 +49,7 @@ fn status_shows_a_live_job_without_disturbing_it() {
     one.stdout_has(&format!("process {}\n", job.rank(2))).stdout_has("MPI_Recv(source=0");
     status(&name, &["--rank", "3"]).fails().stderr_has("has no rank 3");
     status("no such job", &[]).fails().stderr_has("you have no job named \"no such job\"");
+    assert_eq!(job.stderr(), "");
 
     let stopped = job.rank(0);
     kill(stopped, Signal::SIGSTOP).unwrap();
@@ -57,7 +58,7 @@ fn status_shows_a_live_job_without_disturbing_it() {
     without.succeeds().stdout_has("rank 0: no answer").stdout_has(STATUS[1]);
 
     job.feed(b"\n");
-    job.finish().succeeds().stdout_has("ok").stderr_lacks("keel:");
+    job.finish().succeeds().stdout_has("ok");
 }
 
 #[test]
