@@ -126,7 +126,7 @@ fn places(frame: usize) -> Vec<Place> {
     backtrace::resolve(frame as *mut c_void, |symbol| {
         resolved = true;
         let name = symbol.name().map(|name| format!("{name:#}"));
-        if name.as_deref().is_some_and(is_own) || is_own_file(symbol) {
+        if name.as_deref().is_some_and(is_own) || is_own_file(symbol) || is_fortran_entry(symbol) {
             return;
         }
         let line = symbol.filename().and_then(|path| path.file_name()).zip(symbol.lineno());
@@ -135,6 +135,13 @@ fn places(frame: usize) -> Vec<Place> {
         places.push(line.or(name.map(Place::Function)).unwrap_or(Place::Unknown));
     });
     if resolved { places } else { vec![Place::Unknown] }
+}
+
+/// gfortran makes up a `main` that calls the program, and gives it one of the program's lines.
+fn is_fortran_entry(symbol: &backtrace::Symbol) -> bool {
+    let ending = symbol.filename().and_then(|path| path.extension()?.to_str());
+    symbol.name().is_some_and(|name| name.as_bytes() == b"main")
+        && ending.is_some_and(|ending| ending.starts_with(['f', 'F']))
 }
 
 fn is_own(function: &str) -> bool {

@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use job_tests::{Outcome, Run, Running, compile_with, fake_ssh, mpiexec, scratch, tool};
+use job_tests::{
+    Outcome, Run, Running, compile, compile_with, fake_ssh, have, mpiexec, scratch, tool,
+};
 use serde_json::Value;
 
 use super::{build, case, line_of, patience};
@@ -63,6 +65,15 @@ fn without_debug_information_a_report_names_the_function() {
     one_report(mpiexec().args(["-n", "2"]).arg(program).start())
         .stderr_has("MPI_Recv(source=1, tag=8, MPI_COMM_WORLD)  in main")
         .stderr_has("Compile with -g");
+}
+
+#[test]
+fn a_fortran_program_gets_its_line() {
+    if have(&["gfortran"]) {
+        let source = "job-tests/programs/wrong/receives.f90";
+        one_report(mpiexec().args(["-n", "2"]).arg(compile(source)).start())
+            .stderr_has(&format!("MPI_COMM_WORLD)  {}\n", line_of(source, "MPI_Recv")));
+    }
 }
 
 #[test]
