@@ -3,6 +3,7 @@
 use std::env;
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use job_tests::{Run, compile, keel, repository};
 
@@ -27,9 +28,10 @@ fn check(file: &str, cases: &[(&str, u32, &str, &str)]) {
     assert_eq!(fs::read_to_string(source).unwrap().matches("CASE(").count(), cases.len());
     let folder = job_tests::scratch();
     for &(name, ranks, verdict, words) in cases {
-        let run = |seeds, twin| {
+        let run = |seeds: u32, twin| {
             let program = case(&format!("{file}/{name}"), twin);
-            simulate(ranks, seeds).args(program).current_dir(folder.path()).run()
+            let job = simulate(ranks, seeds).args(program).current_dir(folder.path()).start();
+            job.finish_within(Duration::from_secs(120 + u64::from(seeds)))
         };
         run(SEEDS_TO_CATCH, "wrong")
             .fails()
