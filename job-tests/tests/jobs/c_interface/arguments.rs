@@ -8,10 +8,16 @@ use job_tests::{compile_with, prefix, repository, scratch, tool};
 
 use super::{job, passes, source};
 
-/// `MPI_Abort` ends the job whatever it is given, `MPI_Intercomm_create` cannot be right with one
+/// `MPI_Abort` ends the job whatever it is given, no inter-communicator can be made with one
 /// rank, and the others take the command line.
-const LEFT_OUT: [&str; 5] =
-    ["MPI_Abort", "MPI_Intercomm_create", "MPI_Init", "MPI_Init_thread", "MPI_Info_create_env"];
+const LEFT_OUT: [&str; 6] = [
+    "MPI_Abort",
+    "MPI_Intercomm_create",
+    "MPI_Intercomm_create_from_groups",
+    "MPI_Init",
+    "MPI_Init_thread",
+    "MPI_Info_create_env",
+];
 
 /// A kind of handle, a right one, and the class for a wrong one.
 const HANDLES: [(&str, &str, &str); 9] = [
