@@ -34,7 +34,7 @@ pub use alarm::Ticket;
 pub use backend::Backend;
 pub use call::Call;
 pub use host::{Host, Inbound, Pace, Turn};
-pub use lock::{BiasedLock, Guard};
+pub use lock::{BiasedLock, Guard, REENTERED};
 pub use process::{Engine, Helped, Process};
 pub use quick::Spin;
 pub use settings::{FabricChoice, Setting, Settings};

@@ -24,6 +24,9 @@ use super::sync::{
 
 const NOBODY: usize = 0;
 
+/// The message of the one panic that is the program's fault.
+pub const REENTERED: &str = "MPI was called from inside an MPI call";
+
 /// A mutual-exclusion lock that costs one thread no atomic read-modify-write and no fence.
 ///
 /// Once a second application thread uses it, it is an ordinary mutex until the home thread has had
@@ -127,7 +130,7 @@ impl<T> BiasedLock<T> {
 
     #[cold]
     fn lock_mutex(&self) -> HeldMutex<'_> {
-        assert!(!self.is_held_by_this_thread(), "MPI was called from inside an MPI call");
+        assert!(!self.is_held_by_this_thread(), "{REENTERED}");
         let me = this_thread();
         let mut turns_left = self.try_mutex().unwrap_or_else(|| {
             // A holder soon lets go, and a thread that had gone to sleep would miss that.

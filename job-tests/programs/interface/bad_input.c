@@ -1,6 +1,8 @@
 /* Wrong arguments get the right class and a message that names the cause. Needs two ranks.
  * With an argument it makes one such call under the default, fatal, handler. */
 #include "check.h"
+#include <signal.h>
+#include <sys/mman.h>
 
 static int rank, data[4];
 
@@ -89,6 +91,8 @@ static void calls_that_are_not_built(void) {
         MPI_File_open(WORLD, "x", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
 }
 
+static void finalize_on(int signal) { MPI_Finalize(); }
+
 int main(int argc, char **argv) {
   const char *fatal = argc > 1 ? argv[1] : "";
   if (!strcmp(fatal, "early")) MPI_Barrier(WORLD);
@@ -103,6 +107,12 @@ int main(int argc, char **argv) {
     if (rank == 1) MPI_Send(data, 4, MPI_INT, 0, 0, WORLD);
     else MPI_Recv(data, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
+  }
+  if (!strcmp(fatal, "signal")) {
+    void *unreadable = mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    signal(SIGSEGV, finalize_on);
+    MPI_Sendrecv(unreadable, 1, MPI_INT, rank, 0, data, 1, MPI_INT, rank, 0, WORLD,
+                 MPI_STATUS_IGNORE);
   }
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
   wrong_envelopes_and_buffers();

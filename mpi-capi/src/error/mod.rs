@@ -11,6 +11,7 @@ use crate::{communicator, window};
 use handlers::Handler;
 use mpi_core::ErrorClass;
 use mpi_core::report::{Report, Verdict};
+use mpi_runtime::REENTERED;
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -160,6 +161,11 @@ pub fn abort(report: &Report, status: i32) -> ! {
 pub fn end_job_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         let who = started().map(|process| format!(" in rank {}", process.rank()));
+        if panic.to_string().ends_with(REENTERED) {
+            let summary = format!("{REENTERED}{}", who.unwrap_or_default());
+            let advice = "A signal handler must not call MPI, nor `exit` if that would call it.";
+            abort(&Report::new(Verdict::Erroneous, summary).advice(advice), MPI_ERR_OTHER);
+        }
         let report =
             Report::new(Verdict::Internal, format!("Keel failed{}", who.unwrap_or_default()));
         let report = panic.to_string().lines().fold(report, Report::evidence);

@@ -87,3 +87,9 @@ fn a_million_objects_of_each_kind_leak_nothing() {
 fn a_message_of_more_than_4_gib_arrives() {
     passes(&mut job(2, "shm", &compile(source("large_count.c"))));
 }
+
+#[test]
+fn a_call_from_a_signal_handler_is_the_programs_fault() {
+    let outcome = job(2, "shm", &compile(source("bad_input.c"))).arg("signal").run().fails();
+    outcome.stderr_has("keel: erroneous: MPI was called from inside").stderr_lacks("bug in Keel");
+}
