@@ -148,7 +148,8 @@ impl<F: Fabric> Engine<F> {
 
     #[inline(always)]
     pub(crate) fn release(&mut self, from: Rank, slot: Slot) {
-        if let Slot::Reliable(_) = slot {
+        // Only fault plans read the labels that this keeps up.
+        if matches!(slot, Slot::Reliable(_) | Slot::Express(_)) && self.journal.schedule.is_some() {
             let messages = self.peer(from).messages_received;
             self.links.note_messages(from, messages);
         }

@@ -27,6 +27,8 @@ pub const MAX_INLINE: usize = 92;
 pub struct Verbs {
     pub(super) links: PeerMap<Link>,
     pub(super) peers_by_queue_pair: FxHashMap<u32, Rank>,
+    /// The entry of that table that was last looked up.
+    pub(super) last_sender: Option<(u32, Rank)>,
     pub(super) room: Room,
     /// Where an inline frame is written. The post copies it into the work request.
     pub(super) staging: Staging,
@@ -162,6 +164,7 @@ impl Fabric for Verbs {
         let Some(link) = self.links.remove(peer) else { return };
         let queue_pair = link.address.queue_pair;
         self.peers_by_queue_pair.remove(&queue_pair);
+        self.last_sender = None;
         self.unchecked_closes += usize::from(link.has_received);
         // Destroying a queue pair makes mlx5 delete its completions, and their slots with them.
         let _ = path::halt(&link.pair);

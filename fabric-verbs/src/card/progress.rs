@@ -60,9 +60,11 @@ impl Verbs {
 
     #[inline(always)]
     fn on_received(&mut self, completion: &ibv_wc) -> Option<Event> {
-        let (Some(&peer), true) =
-            (self.peers_by_queue_pair.get(&completion.qp_num), completion.is_valid())
-        else {
+        if self.last_sender.is_none_or(|(queue_pair, _)| queue_pair != completion.qp_num) {
+            let entry = self.peers_by_queue_pair.get_key_value(&completion.qp_num);
+            self.last_sender = entry.map(|(&queue_pair, &peer)| (queue_pair, peer));
+        }
+        let (Some((_, peer)), true) = (self.last_sender, completion.is_valid()) else {
             return self.on_failed_receive(completion);
         };
         let link = self.links.get_mut(peer)?;

@@ -118,6 +118,7 @@ impl Verbs {
         Ok(Self {
             links: Default::default(),
             peers_by_queue_pair: Default::default(),
+            last_sender: None,
             room: Room::new(send_slots.collect(), entries),
             staging: Default::default(),
             ring_run: 0,

@@ -24,8 +24,13 @@ impl Credits {
         Self { expected: first, told: first, limit: first, asked: false }
     }
 
+    pub fn expects(&self, sequence: Sequence) -> bool {
+        sequence == self.expected
+    }
+
+    #[inline]
     pub fn arrive(&mut self, sequence: Sequence, config: &Config) -> Arrival {
-        if sequence == self.expected || planted!(config, IgnoreGap) && self.has_missed(sequence) {
+        if self.expects(sequence) || planted!(config, IgnoreGap) && self.has_missed(sequence) {
             self.expected = sequence.plus(1);
             Arrival::InOrder
         } else if self.has_missed(sequence) {
@@ -50,12 +55,14 @@ impl Credits {
     }
 
     /// Whether the peer has used half of its credit, or has asked.
+    #[inline]
     pub fn is_urgent(&self) -> bool {
         let used = self.expected.since(self.told);
         self.asked || (used > 0 && 2 * used >= self.limit.since(self.told))
     }
 
     /// The acknowledgement and limit for a frame that is being posted. A limit never falls.
+    #[inline]
     pub fn tell(&mut self, window: u32, config: &Config) -> (Sequence, Sequence) {
         let (before, limit) = (self.limit, self.expected.plus(window));
         if limit.is_after(self.limit) {

@@ -4,6 +4,7 @@
 
 mod credits;
 mod direct;
+mod express;
 mod header;
 mod notices;
 mod poll;
@@ -84,6 +85,8 @@ pub(crate) struct Links<F> {
     /// Peers that may have a timer running.
     watched: Vec<Rank>,
     local: VecDeque<Vec<u8>>,
+    /// Where a short frame for a link that can fail is put together.
+    staged: [u8; express::LONGEST_STAGED],
     /// The fabric to poll first, so that a busy one starves no other.
     cursor: usize,
 }
@@ -109,6 +112,7 @@ impl<F: Fabric> Links<F> {
             channels: PeerMap::default(),
             watched: Vec::new(),
             local: VecDeque::new(),
+            staged: [0; express::LONGEST_STAGED],
             cursor: 0,
         }
     }

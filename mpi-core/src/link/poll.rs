@@ -28,6 +28,8 @@ pub(crate) enum Slot {
     Local,
     Direct(usize),
     Reliable(usize),
+    /// As `Reliable`, where nothing is due once it is released.
+    Express(usize),
 }
 
 impl<F: Fabric> Links<F> {
@@ -48,6 +50,9 @@ impl<F: Fabric> Links<F> {
                 None => {}
                 Some(FabricEvent::Received { peer, frame }) if self.lossless >> at & 1 == 1 => {
                     return Polled::Frame { from: peer, bytes: frame.0, slot: Slot::Direct(at) };
+                }
+                Some(FabricEvent::Received { peer, frame }) => {
+                    return self.on_received(journal, at, peer, frame);
                 }
                 Some(event) => return self.on_event(journal, at, event),
             }
@@ -79,7 +84,12 @@ impl<F: Fabric> Links<F> {
     }
 
     #[inline(never)]
-    fn on_event(&mut self, journal: &mut Journal, fabric: usize, event: FabricEvent) -> Polled {
+    pub(super) fn on_event(
+        &mut self,
+        journal: &mut Journal,
+        fabric: usize,
+        event: FabricEvent,
+    ) -> Polled {
         let me = self.shared.config.rank;
         match event {
             FabricEvent::Received { peer, frame } => {
@@ -144,7 +154,7 @@ impl<F: Fabric> Links<F> {
     #[inline(always)]
     pub fn release(&mut self, journal: &mut Journal, from: Rank, slot: Slot) {
         match slot {
-            Slot::Direct(fabric) => self.shared.fabrics[fabric].release(),
+            Slot::Direct(fabric) | Slot::Express(fabric) => self.shared.fabrics[fabric].release(),
             _ => self.release_kept(journal, from, slot),
         }
     }

@@ -37,6 +37,8 @@ pub(super) struct Reliable {
     pub paths: SmallVec<[usize; 2]>,
     pub replay: Replay,
     pub credits: Credits,
+    /// The credit to grant, as of the last pump.
+    pub window: u32,
     pub transfers: Transfers,
     /// The link that carries traffic.
     pub active: Option<Link>,
@@ -67,6 +69,7 @@ impl Reliable {
             paths,
             replay: Replay::new(first),
             credits: Credits::new(first),
+            window: 1,
             transfers: Transfers::default(),
             active: None,
             setup: Setup::Idle,
@@ -98,16 +101,17 @@ impl Reliable {
 
     /// Posts whatever is due, as far as there is room and credit, or asks for a link.
     pub fn pump<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        self.replay.recycle(&mut cx.shared.spares);
         let Some(link) = &mut self.active else {
             return self.want_link(cx);
         };
-        let window = cx.shared.window(link.fabric);
+        self.window = cx.shared.window(link.fabric);
         let fabric = &mut cx.shared.fabrics[link.fabric];
         while let Some(frame) = self.replay.due()
             && link.queue.has_room(Purpose::Room)
             && let Ok(slot) = fabric.reserve(self.peer, HEADER + frame.bytes.len())
         {
-            let (acknowledged, limit) = self.credits.tell(window, &cx.shared.config);
+            let (acknowledged, limit) = self.credits.tell(self.window, &cx.shared.config);
             let sequence = self.replay.next();
             let header =
                 Header { kind: NUMBERED, epoch: link.epoch, sequence, acknowledged, limit };
@@ -201,9 +205,7 @@ impl Reliable {
         let repeats = planted!(config, KeepDuplicates);
         let acknowledged =
             if repeats && !on_active { self.replay.oldest() } else { header.acknowledged };
-        if self.replay.update(acknowledged, header.limit, &mut cx.shared.spares, config)
-            && on_active
-        {
+        if self.replay.update(acknowledged, header.limit, config) && on_active {
             self.on_progress(cx);
         }
         if matches!(header.kind, SMALL_PROBE | FULL_PROBE) {
@@ -257,7 +259,7 @@ impl Reliable {
         }
         let retired = link.queue.complete(id);
         if planted!(cx.shared.config, TrustCompletion) && is_active && link.queue.is_empty() {
-            self.replay.free_before(self.replay.next(), &mut cx.shared.spares);
+            self.replay.free_before(self.replay.next());
         }
         cx.journal.counters.lost_completions += u64::from(retired.lost);
         for _ in 0..retired.transfers {

@@ -12,9 +12,10 @@ pub(super) struct Kept {
 }
 
 pub(super) struct Replay {
+    /// Those from `oldest` up to `end`, after any that are acknowledged and not yet recycled.
     frames: VecDeque<Kept>,
-    /// The number of the first of `frames`.
     oldest: Sequence,
+    end: Sequence,
     /// The next to post on the present link.
     next: Sequence,
     limit: Sequence,
@@ -42,11 +43,19 @@ impl Spares {
 
 impl Replay {
     pub fn new(first: Sequence) -> Self {
-        Self { frames: VecDeque::new(), oldest: first, next: first, limit: first }
+        Self { frames: VecDeque::new(), oldest: first, end: first, next: first, limit: first }
     }
 
     pub fn unacknowledged(&self) -> u32 {
-        self.frames.len() as u32
+        self.end.since(self.oldest)
+    }
+
+    pub fn is_all_posted(&self) -> bool {
+        self.next == self.end
+    }
+
+    fn place_of_next(&self) -> usize {
+        self.frames.len() - self.end.since(self.next) as usize
     }
 
     pub fn oldest(&self) -> Sequence {
@@ -62,20 +71,22 @@ impl Replay {
     }
 
     pub fn is_starved(&self) -> bool {
-        self.credits() == 0 && self.next.since(self.oldest) < self.unacknowledged()
+        self.credits() == 0 && !self.is_all_posted()
     }
 
     pub fn keep(&mut self, frame: Kept) {
         self.frames.push_back(frame);
+        self.end = self.end.plus(1);
     }
 
     /// The next frame to post, if there is one and credit for it.
     pub fn due(&self) -> Option<&Kept> {
-        self.frames.get(self.next.since(self.oldest) as usize).filter(|_| self.credits() > 0)
+        self.frames.get(self.place_of_next()).filter(|_| self.credits() > 0)
     }
 
     pub fn mark_posted(&mut self) {
-        let label = &mut self.frames[self.next.since(self.oldest) as usize].label;
+        let place = self.place_of_next();
+        let label = &mut self.frames[place].label;
         label.attempt = label.attempt.saturating_add(1);
         self.next = self.next.plus(1);
     }
@@ -86,13 +97,8 @@ impl Replay {
     }
 
     /// Takes the peer's word. Returns whether it acknowledged anything new.
-    pub fn update(
-        &mut self,
-        acknowledged: Sequence,
-        limit: Sequence,
-        spares: &mut Spares,
-        config: &Config,
-    ) -> bool {
+    #[inline]
+    pub fn update(&mut self, acknowledged: Sequence, limit: Sequence, config: &Config) -> bool {
         let limit =
             if planted!(config, CreditIncrements) { self.limit.plus(limit.0) } else { limit };
         if limit.is_after(self.limit) {
@@ -103,13 +109,23 @@ impl Replay {
         {
             return false;
         }
-        self.free_before(acknowledged, spares);
+        self.free_before(acknowledged);
         true
     }
 
-    pub fn free_before(&mut self, acknowledged: Sequence, spares: &mut Spares) {
+    /// Apart from [`Replay::update`], so that a receive does not wait for it.
+    #[inline]
+    pub fn recycle(&mut self, spares: &mut Spares) {
+        while self.frames.len() > self.unacknowledged() as usize
+            && let Some(frame) = self.frames.pop_front()
+        {
+            spares.give(frame.bytes);
+        }
+    }
+
+    #[inline]
+    pub fn free_before(&mut self, acknowledged: Sequence) {
         let count = acknowledged.since(self.oldest).min(self.unacknowledged());
-        self.frames.drain(..count as usize).for_each(|frame| spares.give(frame.bytes));
         self.oldest = self.oldest.plus(count);
         if self.oldest.is_after(self.next) {
             self.next = self.oldest;

@@ -1,6 +1,7 @@
 //! Choosing the way to a peer, and handing it frames and transfers.
 
 use super::direct::Direct;
+use super::express::LONGEST_STAGED;
 use super::header::HEADER;
 use super::reliable::Reliable;
 use super::replay::Kept;
@@ -74,13 +75,17 @@ impl<F: Fabric> Links<F> {
             return self.shared.fabrics[direct.fabric].post_with(to, len, work, fill).is_ok();
         }
         crate::unlikely();
+        if len <= LONGEST_STAGED {
+            fill(&mut self.staged[..len]);
+            return self.send_staged(journal, to, len, label);
+        }
         let Some(mut bytes) = self.room_to_keep(to, len) else { return false };
         fill(&mut bytes);
         self.send_kept(journal, to, Kept { label, bytes });
         true
     }
 
-    fn room_to_keep(&mut self, to: Rank, len: usize) -> Option<Vec<u8>> {
+    pub(super) fn room_to_keep(&mut self, to: Rank, len: usize) -> Option<Vec<u8>> {
         let has_room = match &self.channels.get(to)?.route {
             Route::Local => self.local.len() < LOCAL_FRAMES,
             Route::Reliable(peer) => {
@@ -91,7 +96,7 @@ impl<F: Fabric> Links<F> {
         has_room.then(|| self.shared.spares.take(len))
     }
 
-    fn send_kept(&mut self, journal: &mut Journal, to: Rank, frame: Kept) {
+    pub(super) fn send_kept(&mut self, journal: &mut Journal, to: Rank, frame: Kept) {
         if to == self.shared.config.rank {
             self.local.push_back(frame.bytes);
         } else {

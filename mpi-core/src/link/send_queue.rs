@@ -43,6 +43,7 @@ impl SendQueue {
     }
 
     /// One place is kept for a nudge, so that a lost completion cannot fill the queue for good.
+    #[inline]
     pub fn has_room(&self, purpose: Purpose) -> bool {
         let used = self.posted.wrapping_sub(self.freed);
         used + u32::from(purpose != Purpose::Nudge) < self.depth
@@ -57,6 +58,7 @@ impl SendQueue {
     }
 
     /// The next post's work. It counts only once it is passed to [`SendQueue::mark_posted`].
+    #[inline]
     pub fn work(&self, purpose: Purpose, label: Label) -> Work {
         let interval = (self.depth / 4).clamp(1, MOST_UNSIGNALLED);
         Work {
@@ -66,6 +68,7 @@ impl SendQueue {
         }
     }
 
+    #[inline]
     pub fn mark_posted(&mut self, purpose: Purpose, work: Work) {
         self.unsignalled += 1;
         if work.signalled {

@@ -112,3 +112,23 @@ fn a_lock_limit_that_nothing_fits_in_is_named() {
         assert!(words.contains("(ulimit -l) is 16 KiB"), "{words}");
     });
 }
+
+#[test]
+fn an_idle_link_takes_little_memory_beside_the_drivers_send_queue() {
+    const PEERS: u32 = 128;
+    // SAFETY: it has no precondition.
+    let heap = || unsafe { libc::mallinfo2() }.uordblks;
+    in_lab(|| {
+        let mut end = end();
+        let before = heap();
+        for peer in (0..PEERS).map(Rank) {
+            let own = end.open(peer).unwrap();
+            end.connect(peer, &own, 4096).unwrap();
+        }
+        let each = (heap() - before) / PEERS as usize;
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let queues = maps.lines().filter(|line| line.contains("/dev/infiniband"));
+        println!("{each} bytes of heap for each link, and a queue such as {:?}", queues.min());
+        assert!((1..4096).contains(&each));
+    });
+}

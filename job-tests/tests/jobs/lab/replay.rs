@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 const ON_THE_LAB: &str = "--fabric verbs -hosts node0,node1";
-const BUGS: [&str; 3] = ["keep-duplicates", "ignore-gap", "early-release"];
+const BUGS: [&str; 3] = ["keep-duplicates", "compare-across-wrap", "early-release"];
 
 /// The program in `model-tests` that saves, and is a rank of, each scenario.
 pub fn scenarios() -> Command {
