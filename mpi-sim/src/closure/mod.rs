@@ -26,8 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// A job in which every rank runs one function, between start-up and `MPI_Finalize`.
 ///
 /// An error or a panic gives the verdict `rank-failed`. When a job ends early, the other ranks are
-/// unwound, so a destructor must not wait for MPI while its thread is panicking. A rank has 1 MiB
-/// of stack, and shares the thread-locals of all others.
+/// unwound. If a destructor then waits for MPI, the report is printed and the process aborts. A
+/// rank has 1 MiB of stack, and shares the thread-locals of all others.
 #[derive(Clone, Copy)]
 pub struct Closure<F>(F);
 
@@ -50,7 +50,13 @@ impl<F: Fn(&Arc<Process>) -> Result<(), String>> Subject for Closure<F> {
         let setup = Arc::new(Setup::new(schedule, record));
         let member = |rank| Member::new(Station::new(Rank(rank), setup.clone()), &self.0);
         match (0..schedule.ranks()).map(member).collect() {
-            Ok(members) => job::run(&setup, &mut Coroutines(members)),
+            Ok(members) => {
+                let mut ranks = Coroutines(members);
+                let outcome = job::run(&setup, &mut ranks);
+                let words = || format!("{}\n  schedule: seed {}", outcome.report, schedule.seed);
+                strand::ENDING.set((outcome.verdict() != Verdict::Ok).then(words));
+                outcome
+            }
             Err(error) => {
                 let summary = format!("no stacks for {} ranks: {error}", schedule.ranks());
                 Outcome::new(schedule, Report::new(Verdict::Exhausted, summary))

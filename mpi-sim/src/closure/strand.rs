@@ -5,7 +5,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::io;
+use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -14,6 +14,8 @@ const STACK_BYTES: usize = 1 << 20;
 const SPARE_STACKS: usize = 64;
 /// How often a program may catch the unwinding that ends it.
 const MOST_UNWINDINGS: u32 = 64;
+const STUCK: &str = "A rank cannot be unwound, so the process aborts. A destructor must not call \
+                     Keel while `std::thread::panicking()`.";
 
 pub(super) type Panic = Box<dyn Any + Send>;
 
@@ -29,10 +31,12 @@ struct JobEnded;
 thread_local! {
     /// The way out of the strand that is running.
     static YIELDER: Cell<*const Yielder<Order, Pause>> = const { Cell::new(std::ptr::null()) };
+    /// The report of the job whose strands are being unwound.
+    pub(super) static ENDING: Cell<Option<String>> = const { Cell::new(None) };
     static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Dropping it unwinds it.
+/// Dropping it unwinds it, or aborts the process if it will not be unwound.
 pub(super) struct Strand<'a> {
     coroutine: Option<Coroutine<Order, Pause, Result<(), Panic>>>,
     borrows: PhantomData<&'a ()>,
@@ -76,10 +80,14 @@ impl Drop for Strand<'_> {
             }
             self.order(Order::Unwind);
         }
-        let is_stuck = self.is_suspended();
+        if self.is_suspended() {
+            // Leaking it would free what it borrows while scoped threads of its own still run.
+            let ending = ENDING.take().unwrap_or_default();
+            // Past a test harness's capture, which would be lost.
+            let _ = writeln!(io::stderr(), "{ending}\n  {STUCK}");
+            std::process::abort();
+        }
         match self.coroutine.take() {
-            // A destructor waits for a job that has ended. Its stack must stay as it is.
-            Some(coroutine) if is_stuck => std::mem::forget(coroutine),
             Some(coroutine) if coroutine.done() => STACKS.with_borrow_mut(|stacks| {
                 stacks.extend((stacks.len() < SPARE_STACKS).then(|| coroutine.into_stack()));
             }),

@@ -89,7 +89,9 @@ impl Guest {
         if holds {
             table = self.deal(table);
         } else {
-            table.only_thread.take_if(|only| *only != me);
+            if table.only_thread.take_if(|only| *only != me).is_some() {
+                self.station.end_turn_at_each_poll();
+            }
             table.virtual_wait = VIRTUAL_WAITS.0;
             self.arrived.notify_all();
         }

@@ -63,7 +63,7 @@ impl Clock {
 
     pub fn begin_turn(&mut self, now: u64, has_news: bool) {
         self.now = self.now.max(now) + self.call_cost;
-        (self.calls_this_turn, self.polls_this_turn, self.readings) = (0, 0, 0);
+        (self.calls_this_turn, self.readings) = (0, 0);
         if has_news {
             (self.quiet_polls, self.news_at) = (0, self.now);
         }
@@ -129,8 +129,15 @@ impl Clock {
         self.calls_this_turn = 0;
         let least = (500 << (2 * self.quiet_polls).min(20)).min(DEAREST_POLL);
         let until = self.now + (self.quiet_time() / 8).clamp(least, SLOWEST_POLLING);
-        (self.polls_this_turn >= (self.quiet_polls / 8).min(self.most_polls_in_a_turn))
-            .then_some(Pause::Listens { until })
+        if self.polls_this_turn < (self.quiet_polls / 8).min(self.most_polls_in_a_turn) {
+            return None;
+        }
+        self.polls_this_turn = 0;
+        Some(Pause::Listens { until })
+    }
+
+    pub fn end_turn_at_each_poll(&mut self) {
+        self.most_polls_in_a_turn = 0;
     }
 
     fn quiet_time(&self) -> u64 {

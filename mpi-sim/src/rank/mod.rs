@@ -168,6 +168,11 @@ impl Station {
         self.setup.schedule.pacing.first_thread(self.rank, self.now(), threads)
     }
 
+    /// For a rank whose polls each cost a change of threads, so that few must pass much time.
+    pub fn end_turn_at_each_poll(&self) {
+        self.lock().clock.end_turn_at_each_poll();
+    }
+
     pub fn time_without_progress(&self) -> u64 {
         self.lock().clock.time_without_progress()
     }

@@ -5,6 +5,8 @@ use fabric_trait::Rank;
 use fabric_trait::fault::{Effect, Fault, Span};
 use mpi_core::report::{Report, Verdict};
 use mpi_sim::{Schedule, Search};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -105,8 +107,35 @@ fn a_deadlock_that_is_reported_and_is_not_there_is_keels_fault() {
 #[test]
 fn a_rank_that_is_stopped_for_good_is_a_stall() {
     let mut schedule = Schedule::calm(2);
+    // On one host, so that start-up waits for no path.
+    schedule.placement.fill(0);
     let effect = Effect::PausedRank { span: Span::Forever };
     schedule.faults.push(Fault { from: Rank(1), to: Rank(0), at: None, effect });
     let report = run(&schedule, |world| world.barrier()).report;
     assert_eq!(report.verdict, Verdict::Stalled, "{report}");
+}
+
+/// Returning instead would free what the rank's scoped threads still borrow.
+#[test]
+fn a_rank_that_cannot_be_unwound_aborts_the_process_with_the_report() {
+    struct Leave<'a, 'job>(&'a keel::Communicator<'job>);
+    impl Drop for Leave<'_, '_> {
+        fn drop(&mut self) {
+            let _ = self.0.barrier();
+        }
+    }
+    const CHILD: &str = "IS_THE_CHILD";
+    if std::env::var_os(CHILD).is_some() {
+        run(&Schedule::calm(2), |world| {
+            let _leave = Leave(world);
+            world.receive(&mut [0u8], 1 - world.rank(), 0).map(drop)
+        });
+        return;
+    }
+    let mut child = Command::new("sh");
+    child.args(["-c", "ulimit -c 0; exec \"$0\" cannot_be_unwound"]);
+    let output = child.arg(std::env::current_exe().unwrap()).env(CHILD, "1").output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{stderr}");
+    assert!(stderr.contains("keel: deadlock") && stderr.contains("A destructor"), "{stderr}");
 }

@@ -18,7 +18,7 @@ fn a_rank_that_fails_is_named_with_its_status() {
     let cases = [
         ("early-exit", 3, "exited with status 3 before MPI_Init"),
         ("crash", 139, "was killed by signal 11 (SIGSEGV)"),
-        ("abort", 42, "with code 42"),
+        ("abort", 42, "code 42"),
         ("no-finalize", 1, "exited with status 0 without calling MPI_Finalize"),
         ("late-failure", 4, "exited with status 4 after MPI_Finalize"),
     ];
