@@ -5,7 +5,7 @@ use crate::rank::turn::Pause;
 use crate::rank::{Seat, Station};
 use corosensei::CoroutineResult;
 use std::cell::RefCell;
-use std::panic::resume_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -48,6 +48,13 @@ pub fn concurrently<'a>(bodies: impl IntoIterator<Item = Box<dyn FnOnce() + Send
     let mut threads: Vec<_> = bodies.into_iter().map(strand).collect();
     // The last thread to end hands its place in the count back to the caller.
     rank.count.fetch_add((threads.len() as u32).saturating_sub(1), Relaxed);
+    let ended = catch_unwind(AssertUnwindSafe(|| take_turns(&rank, &mut threads)));
+    // One that is left cannot be unwound while the caller is.
+    drop(threads);
+    ended.unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+fn take_turns(rank: &Strands, threads: &mut Vec<(Strand<'_>, Pause)>) {
     while !threads.is_empty() {
         let first = rank.station.first_thread(threads.len());
         threads.rotate_left(first);
