@@ -90,7 +90,7 @@ static void groups_and_communicators(void) {
 }
 
 static void topologies(void) {
-  MPI_Comm ring, graph;
+  MPI_Comm ring, graph, none = WORLD;
   int before = (rank + size - 1) % size, after = (rank + 1) % size, too_many = size + 1;
   int pair[] = {10 * rank, 10 * rank + 1}, weights[2];
   MPI_Cart_create(WORLD, 1, &size, ones, 1, &ring);
@@ -103,7 +103,8 @@ static void topologies(void) {
   FAILS(MPI_ERR_TOPOLOGY, "no topology", MPI_Neighbor_allgather(in, 1, MPI_INT, out, 1, MPI_INT, WORLD));
   FAILS(MPI_ERR_ARG, "maxdims", MPI_Cart_coords(ring, 0, 0, out));
   FAILS(MPI_ERR_RANK, "not among", MPI_Cart_coords(ring, size, 1, out));
-  FAILS(MPI_ERR_ARG, "needs more", MPI_Cart_create(WORLD, 1, &too_many, ones, 0, &ring));
+  FAILS(MPI_ERR_ARG, "needs more", MPI_Cart_create(WORLD, 1, &too_many, ones, 0, &none));
+  CHECK(none == MPI_COMM_NULL);
   FAILS(MPI_ERR_DIMS, "ndims", MPI_Dims_create(4, -1, out));
   MPI_Comm_free(&ring);
   MPI_Comm_free(&graph);
@@ -118,6 +119,7 @@ static void wrong_collectives(void) {
   FAILS(MPI_ERR_COUNT, "-1", MPI_Reduce_scatter(in, out, negative, MPI_INT, MPI_SUM, WORLD));
   FAILS(MPI_ERR_TRUNCATE, "8 bytes", MPI_Allgather(in, 2, MPI_INT, out, 1, MPI_INT, WORLD));
   FAILS(MPI_ERR_BUFFER, "use MPI_IN_PLACE", MPI_Allreduce(in, in, 1, MPI_INT, MPI_SUM, WORLD));
+  FAILS(MPI_ERR_BUFFER, "use MPI_IN_PLACE", MPI_Exscan(in, in, 1, MPI_INT, MPI_SUM, WORLD));
   FAILS(MPI_ERR_BUFFER, "MPI_IN_PLACE", MPI_Allreduce(in, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, WORLD));
   FAILS(MPI_ERR_BUFFER, "null", MPI_Allgatherv(in, 1, MPI_INT, NULL, ones, places, MPI_INT, WORLD));
   FAILS(MPI_ERR_ARG, "displs", MPI_Allgatherv(in, 1, MPI_INT, out, ones, NULL, MPI_INT, WORLD));

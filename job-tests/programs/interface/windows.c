@@ -97,6 +97,7 @@ static void wrong_accesses(void) {
   FAILS(MPI_ERR_LOCKTYPE, "neither", MPI_Win_lock(1, peer, 0, win));
   FAILS(MPI_ERR_ASSERT, "assertion", MPI_Win_fence(1, win));
   FAILS(MPI_ERR_RMA_FLAVOR, "not dynamic", MPI_Win_attach(win, got, sizeof got));
+  MPI_Win_fence(0, win);
   MPI_Win_lock_all(0, win);
   CHECK(!MPI_Put(&one, 1, MPI_INT, MPI_PROC_NULL, 0, 1, MPI_INT, win));
   FAILS(MPI_ERR_RANK, "not among", MPI_Put(&one, 1, MPI_INT, size, 0, 1, MPI_INT, win));
@@ -107,6 +108,7 @@ static void wrong_accesses(void) {
   FAILS(MPI_ERR_OP, "MPI_NO_OP", MPI_Accumulate(&one, 1, MPI_INT, peer, 0, 1, MPI_INT, MPI_NO_OP, win));
   FAILS(MPI_ERR_RMA_SYNC, "locked", MPI_Win_free(&win));
   MPI_Win_unlock_all(win);
+  FAILS(MPI_ERR_RMA_SYNC, "epoch", MPI_Get(got, 1, MPI_INT, peer, 0, 1, MPI_INT, win));
   MPI_Win_free(&win);
 
   MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);

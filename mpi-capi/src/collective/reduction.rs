@@ -86,7 +86,9 @@ pub fn exscan(
     comm: i32,
 ) -> Result {
     form.run(comm, |comm| {
-        let (send, receive) = operands([sendbuf, recvbuf], count, datatype, comm.rank() > 0)?;
+        // Rank 0 gets no result, but must refuse one buffer for both as the others do.
+        let is_checked = comm.rank() > 0 || sendbuf == recvbuf;
+        let (send, receive) = operands([sendbuf, recvbuf], count, datatype, is_checked)?;
         Ok(Collective::Exscan { send, receive, op: op::bound(op, datatype)? })
     })
 }

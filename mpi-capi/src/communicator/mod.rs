@@ -70,10 +70,12 @@ fn make(
     start: impl FnOnce(&mut Call, &Communicator) -> Result<Pending>,
 ) -> Result {
     let (parent, mut call) = (TABLE.get(parent)?, enter(name));
+    new.set(MPI_COMM_NULL);
     let pending = start(&mut call, &parent.core)?;
     call.finish(pending.request)?;
-    let made = pending.take().map(|core| TABLE.insert(Comm::new(core, parent.handling.clone())));
-    new.set(made.transpose()?.unwrap_or(MPI_COMM_NULL));
+    if let Some(core) = pending.take() {
+        new.set(TABLE.insert(Comm::new(core, parent.handling.clone()))?);
+    }
     Ok(())
 }
 

@@ -117,7 +117,7 @@ impl<F: Fabric> Engine<F> {
     pub fn start_epoch(&mut self, id: WindowId, targets: &Group) -> Result<RequestId> {
         let window = self.window(id);
         window.require_no_access().and(window.require_members(targets))?;
-        window.started = Some(targets.clone());
+        (window.started, window.is_fenced) = (Some(targets.clone()), false);
         Ok(self.synchronise(id, Kind::WindowStart, None, wire::POSTED, |plan| {
             targets.members().for_each(|target| plan.receive(target, Buffer::empty()))
         }))
@@ -140,6 +140,7 @@ impl<F: Fabric> Engine<F> {
         require(!window.is_locked(target), "this rank has locked that target already")?;
         window.peers[target as usize].lock = Some(lock);
         window.locks_held += 1;
+        window.is_fenced = false;
         Ok(match lock {
             Lock::Exclusive => self.acquire(id, wire::LOCK_EXCLUSIVE, target..target + 1),
             Lock::Shared => self.acquire(id, wire::LOCK_SHARED, target..target + 1),
@@ -152,6 +153,7 @@ impl<F: Fabric> Engine<F> {
         let window = self.window(id);
         window.require_no_access()?;
         window.all_locked = Some(if is_assumed { Lock::Assumed } else { Lock::Shared });
+        window.is_fenced = false;
         let everyone = 0..window.comm.size();
         Ok(if is_assumed { RequestId::DONE } else { self.acquire(id, wire::LOCK_ALL, everyone) })
     }
