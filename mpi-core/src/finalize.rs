@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
 const FAN_OUT: u32 = 16;
-/// A child leaves as it answers `Release`, so a lost answer is never repeated.
-const RELEASE_TRIES: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FinalizeMessage {
@@ -32,6 +30,9 @@ enum Phase {
 pub(crate) struct Barrier {
     phase: Phase,
     parent: Option<Rank>,
+    /// A child leaves as it answers `Release`, so a lost answer is never repeated and the tries
+    /// must end. They last as long as a host may be silent.
+    most_tries: u32,
     not_arrived: Vec<Rank>,
     not_left: Vec<Rank>,
     pub outbox: VecDeque<(Rank, ControlMessage)>,
@@ -44,6 +45,7 @@ impl Barrier {
             (first..first.saturating_add(FAN_OUT).min(config.size)).map(Rank).collect();
         Self {
             phase: Phase::Running,
+            most_tries: config.path_deadline.div_duration_f32(config.control_retry) as u32,
             parent: config.rank.0.checked_sub(1).map(|before| Rank(before / FAN_OUT)),
             not_arrived: children.clone(),
             not_left: children,
@@ -124,7 +126,7 @@ impl Barrier {
             };
         }
         if let Phase::Releasing { tries, .. } = self.phase
-            && (self.not_left.is_empty() || tries >= RELEASE_TRIES)
+            && (self.not_left.is_empty() || tries > self.most_tries)
         {
             self.phase = Phase::Over;
         }

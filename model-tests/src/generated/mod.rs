@@ -12,7 +12,7 @@ use program::Program;
 use fabric_trait::fault::{Fault, FaultKind, FaultList};
 use mpi_core::Bug;
 use mpi_core::report::{Report, Verdict};
-use mpi_sim::{Outcome, Record, Schedule, Subject};
+use mpi_sim::{Outcome, Paths, Record, Schedule, Subject};
 use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use std::sync::atomic::AtomicUsize;
@@ -45,6 +45,7 @@ impl Case {
         schedule.config.planted = planted;
         // These programs are over long before production would fall back, return or cut a read up.
         if self.seed % HASTY_ODDS == 1 {
+            schedule.paths = Paths { shm: schedule.paths.shm, ..Paths::AUTO };
             schedule.config.transfer_chunk = 512;
             schedule.config.read_threshold = 512;
             schedule.config.eager_limit = schedule.config.eager_limit.min(512);

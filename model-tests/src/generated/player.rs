@@ -57,7 +57,10 @@ impl Player<'_> {
             let wanted = (Some(message.from), (message.wild == Wild::Exact).then_some(message.tag));
             match message.take {
                 Take::Truncated if message.len > 0 => self.truncate(wanted, message)?,
-                take => self.take(wanted, take, message.len)?,
+                take => {
+                    let (status, buffer) = self.take(wanted, take, message.len)?;
+                    self.check(wanted, status, buffer)?;
+                }
             }
         }
         Ok(())
@@ -83,8 +86,8 @@ impl Player<'_> {
         self.check_synchrony(serial, message)
     }
 
-    /// Returns once a message of at most `longest` bytes is received and checked.
-    fn take(&mut self, wanted: Wanted, take: Take, longest: usize) -> Result<()> {
+    /// Returns once a message of at most `longest` bytes is received.
+    fn take(&mut self, wanted: Wanted, take: Take, longest: usize) -> Result<(Status, Vec<u8>)> {
         let (world, (source, tag)) = (self.world, wanted);
         let mut buffer = vec![POISON; longest + SLACK];
         let status = match take {
@@ -117,7 +120,7 @@ impl Player<'_> {
                 status
             }
         };
-        self.check(wanted, status, buffer)
+        Ok((status, buffer))
     }
 
     fn truncate(&mut self, wanted: Wanted, message: Message) -> Result<()> {
@@ -144,12 +147,12 @@ impl Player<'_> {
             Wild::Half => (Some(message.from), None),
             Wild::Both => (None, None),
         };
-        let (posted, later) = incoming.split_at(if habit.posts_first { incoming.len() } else { 0 });
+        let (posted, later) = incoming.split_at(incoming.len() * habit.halves_posted / 2);
         let mut buffers = vec![vec![POISON; longest + SLACK]; posted.len()];
         let outgoing = messages.iter().filter(|(_, message)| message.from == me);
         let data: Vec<_> = outgoing.clone().map(|&(at, it)| payload(at, it.len).to_vec()).collect();
         self.reach(end);
-        let statuses = world.scope(|scope| {
+        let (statuses, taken) = world.scope(|scope| {
             let mut requests = Vec::new();
             for (buffer, (source, tag)) in buffers.iter_mut().zip(posted.iter().map(wanted)) {
                 requests.push(world.start_receive(scope, buffer, source, tag)?.without_buffer());
@@ -157,18 +160,22 @@ impl Player<'_> {
             for (&(serial, message), data) in outgoing.clone().zip(&data) {
                 match message.send {
                     Send::Buffered => self.send(serial, message)?,
-                    Send::Standard | Send::Synchronous if habit_of(message.to).posts_first => {
+                    Send::Standard | Send::Synchronous
+                        if habit_of(message.to).halves_posted == 2 =>
+                    {
                         self.send(serial, message)?;
                     }
                     _ => requests.push(start(world, scope, data, message)?),
                 }
             }
-            later.iter().try_for_each(|it| self.take(wanted(it), it.take, longest))?;
-            finish(requests, habit.finish)
+            let taken = later.iter().map(|it| self.take(wanted(it), it.take, longest));
+            let taken = taken.collect::<Result<Vec<_>>>()?;
+            Ok((finish(requests, habit.finish)?, taken))
         })?;
         data.into_iter().for_each(|data| self.retire(data));
         outgoing.clone().try_for_each(|&(serial, it)| self.check_synchrony(serial, it))?;
-        for ((message, status), buffer) in posted.iter().zip(statuses).zip(buffers) {
+        let received = statuses.into_iter().zip(buffers).chain(taken);
+        for (message, (status, buffer)) in incoming.iter().zip(received) {
             self.check(wanted(message), status, buffer)?;
         }
         if messages.iter().any(|(_, message)| message.wild == Wild::Both) {

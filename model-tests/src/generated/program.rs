@@ -82,9 +82,9 @@ pub enum Wild {
 /// How one rank goes through a storm.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Habit {
-    /// It posts every receive before it sends, so a send to it may block. Otherwise it starts
-    /// every send and then receives one by one.
-    pub posts_first: bool,
+    /// It posts this many halves of its receives, sends, and takes the rest one by one. A send may
+    /// block only if its receiver posts both.
+    pub halves_posted: usize,
     pub any_source: bool,
     pub finish: Finish,
 }

@@ -26,8 +26,12 @@ pub fn cases() -> impl Strategy<Value = Case> {
 
 fn rounds() -> impl Strategy<Value = Round> {
     let finish = select(&[Finish::InOrder, Finish::Any, Finish::Polling][..]);
-    let habit = (any::<bool>(), any::<bool>(), finish)
-        .prop_map(|(posts_first, any_source, finish)| Habit { posts_first, any_source, finish });
+    let habit =
+        (0..=2usize, any::<bool>(), finish).prop_map(|(halves_posted, any_source, finish)| Habit {
+            halves_posted,
+            any_source,
+            finish,
+        });
     prop_oneof![
         6 => bursts().prop_map(Round::Chain),
         8 => (bursts(), vec(habit, 1..4), 0..3u8).prop_map(|(mut messages, habits, roll)| {

@@ -1,8 +1,8 @@
 //! Corners of the protocol that generated programs once found wrong.
 
 use crate::outcomes::{assert_says, run};
-use fabric_trait::fault::{Effect, Span};
-use fabric_trait::{Label, Step};
+use fabric_trait::fault::{Effect, Fault, Span};
+use fabric_trait::{Label, Rank, Step};
 use keel::Verdict;
 use model_tests::scenarios::{Scenario, Traffic};
 
@@ -41,4 +41,32 @@ fn a_host_that_dies_late_in_an_outage_gets_its_own_deadline() {
     let outcome = run(&scenario.ending_in(Verdict::Unreachable));
     assert!(outcome.elapsed.as_secs() > 200, "{:?}", outcome.elapsed);
     assert_says(&outcome.report, &["node0", "silent"]);
+}
+
+#[test]
+fn start_up_is_not_given_up_when_the_completions_of_probes_are_lost() {
+    let probe = |attempt| Some(Label { message: 0, step: Step::Probe, attempt });
+    let scenario = Scenario::new("lost-probes", 2, Traffic::MIXED.rank());
+    let outcome = run(&scenario.with_fault(probe(0), Effect::LostReceive));
+    assert!(outcome.elapsed.as_millis() < 600, "{:?}", outcome.elapsed);
+    assert_eq!(outcome.notices, []);
+}
+
+#[test]
+fn the_last_barrier_outlasts_a_long_silence_of_the_control_channel() {
+    // Rank 1 is long in the barrier when it answers a cancellation, which sets the fault off.
+    let mut scenario = Scenario::new("silent-last-barrier", 2, |world| {
+        if world.rank() == 1 {
+            return Ok(());
+        }
+        let until = world.time() + std::time::Duration::from_secs(1);
+        while world.time() < until {}
+        world.scope(|scope| {
+            world.start_send_synchronous(scope, &[0], 1, 0).map(|request| request.cancel())
+        })
+    });
+    let at = Some(Label { message: 0, step: Step::Finished, attempt: 0 });
+    let effect = Effect::BrokenControl { span: Span::seconds(40) };
+    scenario.schedule.faults.push(Fault { from: Rank(1), to: Rank(0), at, effect });
+    assert!(run(&scenario).elapsed.as_secs() > 40);
 }

@@ -61,6 +61,8 @@ pub(super) enum Setup {
     Probing {
         link: Link,
         small_passed: bool,
+        /// When the probe is repeated, in case only its completion was lost.
+        again: Option<Instant>,
         until: Option<Instant>,
     },
     /// The follower echoes probes. It keeps its answer in case the offer is repeated.
@@ -106,8 +108,8 @@ impl Setup {
             Self::Asking { again: at, .. }
             | Self::BackingOff { until: at }
             | Self::Offered { again: at, .. }
-            | Self::Probing { until: at, .. }
             | Self::Accepted { until: at, .. } => Some(at.unwrap_or_default()),
+            Self::Probing { again, until, .. } => Some((*again).min(*until).unwrap_or_default()),
         }
     }
 }
@@ -281,7 +283,7 @@ impl Reliable {
         }
         // The full probe waits for the small one's echo, so that its failure cannot hide it.
         self.post_probe(cx, &mut link, SMALL_PROBE);
-        self.setup = Setup::Probing { link, small_passed: false, until: None };
+        self.setup = Setup::Probing { link, small_passed: false, again: None, until: None };
     }
 
     pub fn on_probe<F: Fabric>(&mut self, cx: &mut Cx<F>, kind: u16) {
@@ -312,7 +314,22 @@ impl Reliable {
         self.post_unnumbered(cx, link, kind, len, Label { message: 0, step: Step::Probe, attempt });
     }
 
+    fn repeat_probe<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        let (now, retry) = (cx.shared.now, cx.shared.config.control_retry);
+        let Setup::Probing { again, .. } = &mut self.setup else { return };
+        if now < *again.get_or_insert(now + retry) {
+            return;
+        }
+        *again = Some(now + retry);
+        let mut setup = std::mem::replace(&mut self.setup, Setup::Idle);
+        if let Setup::Probing { link, small_passed, .. } = &mut setup {
+            self.post_probe(cx, link, if *small_passed { FULL_PROBE } else { SMALL_PROBE });
+        }
+        self.setup = setup;
+    }
+
     pub fn tick_setup<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        self.repeat_probe(cx);
         let (now, config) = (cx.shared.now, &cx.shared.config);
         let patience = match &self.setup {
             Setup::Idle => return,
