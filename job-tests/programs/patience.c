@@ -86,6 +86,20 @@ static void cycle_among_workers(void) {
   puts("the work is done");
 }
 
+/* Wrong: rank 2 waits for rank 1, which is in a barrier that rank 0 is in no hurry to join. */
+static void barrier_among_workers(void) {
+  if (rank == 0) sleep(seconds), puts("the work is done"), fflush(stdout);
+  if (rank == 2) receive_from(1);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+/* Wrong: each rank takes itself for the root, so no message is awaited, and the job goes on. */
+static void own_roots_then_work(void) {
+  MPI_Bcast(&value, 1, MPI_INT, rank, MPI_COMM_WORLD);
+  for (int step = 0; step < 100 * seconds; step++) MPI_Barrier(MPI_COMM_WORLD), usleep(10000);
+  puts("the work is done"), fflush(stdout);
+}
+
 /* Wrong: two ranks wait for each other, once rank 0 has had a line of input. */
 static void cycle_after_input(void) {
   MPI_Barrier(MPI_COMM_WORLD);
@@ -121,6 +135,8 @@ int main(int argc, char **argv) {
   else if (!strcmp(argv[1], "late_thread")) late_thread();
   else if (!strcmp(argv[1], "poll_then_give_up")) poll_then_give_up();
   else if (!strcmp(argv[1], "cycle_among_workers")) cycle_among_workers();
+  else if (!strcmp(argv[1], "barrier_among_workers")) barrier_among_workers();
+  else if (!strcmp(argv[1], "own_roots_then_work")) own_roots_then_work();
   else if (!strcmp(argv[1], "all_threads_wait")) all_threads_wait();
   else return 2;
   MPI_Finalize();

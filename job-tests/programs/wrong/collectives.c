@@ -30,6 +30,11 @@ static void gatherv_of_a_long_piece(void) {
   MPI_Gatherv(in, counts[rank] + odd(), MPI_INT, out, counts, places, MPI_INT, 0, WORLD);
 }
 
+static void gatherv_of_an_empty_piece(void) {
+  int counts[3] = {1, 1, 1}, places[3] = {0, 1, 2};
+  MPI_Gatherv(in, !odd(), MPI_INT, out, counts, places, MPI_INT, 0, WORLD);
+}
+
 static void scatter_to_another_type(void) { MPI_Scatter(in, 2, MPI_INT, out, 2, odd() ? MPI_FLOAT : MPI_INT, 0, WORLD); }
 
 /* Packed data may meet any type, so only the counts can be wrong. */
@@ -77,6 +82,7 @@ int main(int argc, char **argv) {
       CASE(each_thinks_it_is_the_root), CASE(each_thinks_the_other_is_the_root),
       CASE(reduce_to_different_roots), CASE(different_operations), CASE(different_counts),
       CASE(different_types), CASE(gather_of_a_short_piece), CASE(gatherv_of_a_long_piece),
+      CASE(gatherv_of_an_empty_piece),
       CASE(scatter_to_another_type), CASE(packed_bcast_of_another_size), CASE(one_rank_skips_the_barrier),
       CASE(receive_before_the_barrier), CASE(bcast_is_assumed_not_to_wait),
       CASE(communicators_in_another_order), CASE(ibarrier_that_one_never_starts), {0}};

@@ -145,7 +145,7 @@ impl<F: Fabric, P> AtOnce<'_, F, P> {
             return Err(self.begun);
         }
         let (context, tag) = (self.envelope.context, comm.next_tag());
-        self.engine.watch.recent_calls.record(CollectiveCall { context, tag, agreement });
+        self.engine.record_collective(CollectiveCall { context, tag, agreement });
         Ok(())
     }
 }

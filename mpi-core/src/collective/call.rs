@@ -182,7 +182,8 @@ pub struct Agreement {
     pub operation: Option<Operation>,
     /// The bytes of the data, or of one rank's block. `None` where ranks may differ.
     pub bytes: Option<u64>,
-    /// The type signature of the data, under the costly checks. 0 fits any.
+    /// With `bytes`, the data's type signature under the costly checks, where 0 fits any. Without,
+    /// whatever else must agree.
     pub details: u32,
 }
 
@@ -204,7 +205,7 @@ impl Agreement {
         const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
         let operation = self.operation.map_or(0, |operation| operation as u64 + 1);
         let root = self.root.map_or(0, |root| u64::from(root) + 1);
-        let sizes = self.bytes.unwrap_or(u64::MAX);
+        let sizes = self.bytes.unwrap_or(!u64::from(self.details));
         let mixed = sizes.wrapping_mul(MIX) ^ (root << 16 | operation << 8 | self.kind as u64);
         (mixed.wrapping_mul(MIX) >> 32) as u32 | 1
     }

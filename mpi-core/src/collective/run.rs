@@ -67,6 +67,10 @@ impl Default for Collectives {
 }
 
 impl Collectives {
+    pub fn is_idle(&self) -> bool {
+        self.free.len() == self.slots.len()
+    }
+
     /// The collective that `Composite::Collective` and `Parent::Collective` name.
     pub fn running(&self, slot: u32) -> Option<&Running> {
         self.slots.get(slot as usize)?.as_deref()
@@ -110,7 +114,7 @@ impl<F: Fabric> Engine<F> {
     ) -> RequestId {
         let is_collective = call.agreement.kind.is_collective();
         if is_collective {
-            self.watch.recent_calls.record(call);
+            self.record_collective(call);
             if self.observed {
                 self.note_collective_site();
             }

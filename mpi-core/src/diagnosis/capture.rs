@@ -42,6 +42,7 @@ impl<F: Fabric> Engine<F> {
         let host = watch.surroundings.as_ref().map(|around| around.host());
         let mut snapshot = Snapshot::new(self.config().rank, host.unwrap_or_default());
         snapshot.objection = watch.objection.clone();
+        snapshot.collective_tags = watch.recent_calls.tags();
         snapshot.locks = self.granted_locks();
         // Work that the next poll will do may end any wait.
         let is_settled =
@@ -269,11 +270,15 @@ impl<'a, F: Fabric> Describer<'a, F> {
     }
 
     pub fn any_peer(&mut self, context: Context) -> Need {
+        Need::AnyOf(self.peers_in(context))
+    }
+
+    pub fn peers_in(&mut self, context: Context) -> Members {
         let members = || match self.engine.communicator(context) {
             Some(known) if context != Context::WORLD => known.remote_group().members().collect(),
             _ => Members::all(self.engine.config().size),
         };
-        Need::AnyOf(self.senders.entry(context).or_insert_with(members).clone())
+        self.senders.entry(context).or_insert_with(members).clone()
     }
 
     fn awaiting(&mut self, pattern: Pattern, has_matched: bool) -> Operation {

@@ -3,6 +3,7 @@
 
 use super::calls::basic_with_signature;
 use super::capture::Describer;
+use super::collectives::{comes_before, is_numbered};
 use super::loans::{Loan, Use};
 use super::mismatch::ADVICE;
 use super::{About, Objection, SendCall, Written};
@@ -134,6 +135,30 @@ impl<F: Fabric> Engine<F> {
         self.watch.has_failed
     }
 
+    /// Looks for a part of a collective that this rank has left behind, unless there are more than
+    /// `most` messages to look through.
+    #[cold]
+    pub(super) fn check_for_late_parts(&mut self, most: usize) {
+        if !(1..=most).contains(&self.unexpected.len())
+            || !self.collectives.is_idle()
+            || self.watch.has_failed
+        {
+            return;
+        }
+        let is_late = |part: Envelope| {
+            is_numbered(part.context, part.tag)
+                && self.watch.recent_calls.iter().any(|(own, _)| {
+                    own.context == part.context
+                        && is_numbered(own.context, own.tag)
+                        && comes_before(part.tag.cast_unsigned(), own.tag.cast_unsigned())
+                })
+        };
+        let late = self.unexpected.iter().find(|(envelope, _)| is_late(*envelope));
+        if let Some((envelope, arrival)) = late.map(|(envelope, it)| (envelope, it.arrival)) {
+            self.object_to_collective(envelope, arrival, None);
+        }
+    }
+
     /// A message has matched a receive that expects another signature. It is never delivered.
     #[cold]
     pub(crate) fn on_mismatch(&mut self, id: RequestId, envelope: Envelope, arrival: Arrival) {
@@ -173,7 +198,7 @@ impl<F: Fabric> Engine<F> {
                 format!("rank {rank} calls {}", Written { words, site: self.watch.locate(site) })
             }
             None if self.finalize.is_some() => format!("rank {rank} is in MPI_Finalize"),
-            None => format!("rank {rank} is in an earlier call"),
+            None => format!("rank {rank} has left its call number {} behind", envelope.tag + 1),
         };
         let pair = report::ranks([rank, from]);
         let report =

@@ -1,14 +1,38 @@
 //! Collective calls, running and recent, as snapshots describe them.
 
 use super::capture::Describer;
-use super::{Action, CollectiveCall, Detail, Need, Operation, WindowLock};
+use super::{Action, CollectiveCall, Detail, Need, Operation, Sample, WindowLock};
 use crate::composite::{Composite, Parent};
 use crate::request::{Operation as State, Owner};
-use crate::{CollectiveKind, Context, Engine, Lock, PersistentTag};
+use crate::{Agreement, CollectiveKind, Context, Engine, Lock, PersistentTag};
 use fabric_trait::{Fabric, Rank};
 use rustc_hash::FxHashMap;
 
 const RECENT: usize = 16;
+/// The most unmatched messages that are looked through after a few collectives.
+const FEW_MESSAGES: usize = 4;
+
+/// Whether one collective's number is a little short of another's. The numbers wrap.
+pub(super) fn comes_before(one: u32, other: u32) -> bool {
+    let distance = other.wrapping_sub(one) & (PersistentTag::MARK.cast_unsigned() - 1);
+    (1..1 << 20).contains(&distance)
+}
+
+/// Whether a tag counts the calls on its communicator. Others are the program's own, or are used
+/// again at each start.
+pub(super) fn is_numbered(context: Context, tag: i32) -> bool {
+    context == context.point_to_point().for_collectives() && tag & PersistentTag::MARK == 0
+}
+
+/// Whether no rank can finish the call before every rank has made it.
+fn needs_everyone(agreement: Agreement) -> bool {
+    use CollectiveKind::*;
+    match agreement.kind {
+        Barrier | Fence | FreeWindow => true,
+        Allreduce | Allgather | Alltoall => agreement.bytes.is_some_and(|bytes| bytes > 0),
+        _ => false,
+    }
+}
 
 /// The calls made last. A rank that has gone on can so still say what it called.
 #[derive(Default)]
@@ -21,13 +45,18 @@ pub(crate) struct RecentCalls {
 
 impl RecentCalls {
     #[inline]
-    pub fn record(&mut self, call: crate::CollectiveCall) {
+    fn record(&mut self, call: crate::CollectiveCall) {
         self.calls[self.made % RECENT] = Some(call);
         self.made = self.made.wrapping_add(1);
     }
 
     pub(super) fn set_last_site(&mut self, site: u64) {
         self.sites[self.made.wrapping_sub(1) % RECENT] = site;
+    }
+
+    pub(super) fn tags(&self) -> Sample<(u64, u32)> {
+        let items = self.iter().map(|(call, _)| (call.context.0, call.tag.cast_unsigned()));
+        Sample { items: items.collect(), total: self.made as u64 }
     }
 
     /// Oldest first, each with its site.
@@ -54,7 +83,17 @@ pub(super) fn awaited_ranks<F: Fabric>(engine: &Engine<F>) -> FxHashMap<u32, Vec
 }
 
 impl<F: Fabric> Engine<F> {
-    /// Under the costly checks, follows [`RecentCalls::record`].
+    /// Notes a collective that has no plan running, because it is about to begin or has ended.
+    #[inline(always)]
+    pub(crate) fn record_collective(&mut self, call: crate::CollectiveCall) {
+        self.watch.recent_calls.record(call);
+        // Often enough that the call which a stray message belongs to is still known.
+        if self.watch.recent_calls.made.is_multiple_of(RECENT / 2) && !self.unexpected.is_empty() {
+            self.check_for_late_parts(FEW_MESSAGES);
+        }
+    }
+
+    /// Under the costly checks, follows [`Engine::record_collective`].
     #[cold]
     pub(crate) fn note_collective_site(&mut self) {
         let site = self.watch.call_site();
@@ -96,9 +135,17 @@ impl<F: Fabric> Describer<'_, F> {
         let awaited = self.awaited.get_or_insert_with(|| awaited_ranks(self.engine));
         let mut ranks = awaited.get(&slot).cloned().unwrap_or_default();
         ranks.dedup();
-        let needs: Vec<_> = ranks.iter().map(|&rank| Need::Rank(rank)).collect();
+        let mut needs: Vec<_> = ranks.iter().map(|&rank| Need::Rank(rank)).collect();
         let scope = self.scope(call.context);
         if call.agreement.kind.is_collective() {
+            if needs_everyone(call.agreement)
+                && is_numbered(call.context, call.tag)
+                && self.engine.communicator(call.context).is_some_and(|known| !known.is_inter())
+            {
+                let members = self.peers_in(call.context.point_to_point());
+                let (context, number) = (call.context.0, call.tag.cast_unsigned());
+                needs.insert(0, Need::Entry { members, context, number });
+            }
             return Some(Operation { action: Action::Collective(self.call(call)), scope, needs });
         }
         let words = self.engine.describe_synchronisation(call, &ranks);
@@ -127,10 +174,7 @@ impl<F: Fabric> Describer<'_, F> {
     pub(super) fn call(&mut self, call: crate::CollectiveCall) -> CollectiveCall {
         let crate::CollectiveCall { context, tag, agreement } = call;
         let communicator = self.engine.communicator(context);
-        // Other tags are the program's own, or are used again at each start.
-        let is_numbered =
-            context == Context(context.point_to_point().0 | 1) && tag & PersistentTag::MARK == 0;
-        let place = communicator.as_ref().filter(|_| is_numbered).map(|known| {
+        let place = communicator.as_ref().filter(|_| is_numbered(context, tag)).map(|known| {
             (context.0, known.group().member(0).min(known.peer(0)), tag.cast_unsigned())
         });
         // The two sides of an inter-communicator give different arguments.
@@ -144,7 +188,9 @@ impl<F: Fabric> Describer<'_, F> {
                 .and_then(|shared| shared.operation)
                 .map(|operation| operation.name().to_owned()),
             bytes: shared.and_then(|shared| shared.bytes),
-            types: shared.map(|shared| shared.details).filter(|&types| types != 0),
+            types: shared
+                .and_then(|shared| shared.bytes.and(Some(shared.details)))
+                .filter(|&types| types != 0),
             site: None,
         }
     }

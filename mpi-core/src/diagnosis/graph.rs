@@ -17,6 +17,8 @@ pub(super) struct WaitGraph<'a> {
     certain: Gate,
     /// One gate for each set of possible senders, so that n wildcards cost n edges and not n².
     sets: FxHashMap<&'a Members, Gate>,
+    /// Likewise for each collective that needs everyone.
+    entries: FxHashMap<&'a Need, (Gate, Vec<Rank>)>,
     /// The locks held, by window, each with its holder.
     locks: FxHashMap<u64, Vec<(WindowLock, Rank)>>,
     /// Pairs with something in flight between them, both ways round.
@@ -53,6 +55,7 @@ impl<'a> WaitGraph<'a> {
             circuit,
             certain,
             sets: FxHashMap::default(),
+            entries: FxHashMap::default(),
             locks: FxHashMap::default(),
             restless: FxHashSet::default(),
             restless_with: FxHashMap::default(),
@@ -114,8 +117,14 @@ impl<'a> WaitGraph<'a> {
         if has_steps {
             // Any one step may set off the next.
             let engine = self.nodes[&rank].engine;
-            needs.iter().for_each(|&need| self.circuit.wire(need, engine));
-            if needs.is_empty() {
+            let steps = operation
+                .needs
+                .iter()
+                .zip(&needs)
+                .filter(|(need, _)| !matches!(need, Need::Entry { .. }));
+            let steps: Vec<_> = steps.map(|(_, &gate)| gate).collect();
+            steps.iter().for_each(|&step| self.circuit.wire(step, engine));
+            if steps.is_empty() {
                 self.circuit.wire(self.certain, engine);
             }
         }
@@ -148,6 +157,17 @@ impl<'a> WaitGraph<'a> {
                     }
                     any
                 })
+            }
+            Need::Entry { members, context, number } => {
+                let wire = || {
+                    let nodes = members.iter().filter_map(|member| self.nodes.get(&member));
+                    let absent: Vec<_> =
+                        nodes.filter(|node| node.snapshot.is_short_of(*context, *number)).collect();
+                    let all = self.circuit.gate(absent.len());
+                    absent.iter().for_each(|node| self.circuit.wire(node.program, all));
+                    (all, absent.iter().map(|node| node.snapshot.rank).collect())
+                };
+                self.entries.entry(need).or_insert_with(wire).0
             }
             Need::Release(wanted) => {
                 let holders: Vec<_> =
@@ -235,11 +255,11 @@ impl<'a> WaitGraph<'a> {
     }
 
     fn blames(&self, rank: Rank) -> Option<Rank> {
+        let cannot_act = |other: &Rank| !self.circuit.holds(self.nodes[other].program);
         match self.hopeless(rank).next()?.1 {
             Need::Rank(peer) => Some(*peer),
-            Need::Release(wanted) => {
-                self.holders(*wanted).find(|holder| !self.circuit.holds(self.nodes[holder].program))
-            }
+            need @ Need::Entry { .. } => self.entries[need].1.iter().copied().find(cannot_act),
+            Need::Release(wanted) => self.holders(*wanted).find(cannot_act),
             Need::AnyOf(members) => {
                 let others = || members.iter().filter(|&member| member != rank);
                 others().find(|&other| self.is_stuck(other)).or(others().next()).or(Some(rank))

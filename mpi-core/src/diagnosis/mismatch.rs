@@ -88,6 +88,24 @@ pub(super) fn skipped(
     Some(report)
 }
 
+/// The report for a rank that has finished `call` without doing its part for `waiter`, if it has.
+pub(super) fn left_early(
+    snapshots: &[&Snapshot],
+    waiter: Rank,
+    peer: &Snapshot,
+    call: &CollectiveCall,
+) -> Option<Report> {
+    let is_this = |own: &CollectiveCall| call.place.is_some() && own.place == call.place;
+    let still_runs = peer.operations().filter_map(|it| it.action.collective()).any(is_this);
+    let mut samples = peer.waits.iter().map(|wait| &wait.operations).chain([&peer.pending]);
+    let is_all_known = samples.all(|sample| sample.total == sample.items.len() as u64);
+    (peer.collectives.iter().any(is_this) && is_all_known && !still_runs).then(|| {
+        let words =
+            format!("rank {} has finished the call, and rank {waiter} expects more", peer.rank);
+        disagreement(&callers_of(snapshots, call), [waiter, peer.rank], "the size").evidence(words)
+    })
+}
+
 fn callers_of<'a>(snapshots: &[&'a Snapshot], call: &CollectiveCall) -> Vec<Caller<'a>> {
     let caller = |&one: &&'a Snapshot| {
         Some((one, one.collective_calls().find(|it| it.place == call.place)?))

@@ -34,7 +34,7 @@ impl Wanted<'_> {
             source: match self.senders {
                 Need::Rank(rank) => *rank != message.from,
                 Need::AnyOf(members) => !members.contains(message.from),
-                Need::Release(_) => true,
+                Need::Release(_) | Need::Entry { .. } => true,
             },
             tag: self.tag.is_some_and(|tag| tag != message.tag),
             communicator: self.operation.scope.context != message.context,

@@ -3,7 +3,7 @@
 use super::calls::{Row, table};
 use super::capture::UNNAMED;
 use super::graph::WaitGraph;
-use super::mismatch::{collective_mismatch, objection, skipped};
+use super::mismatch::{collective_mismatch, left_early, objection, skipped};
 use super::near_miss::{near_misses, overlooked_match};
 use super::{Action, Activity, Limit, Need, Snapshot};
 use crate::report::{self, Report, Verdict};
@@ -40,6 +40,7 @@ pub fn prove(snapshots: &[Snapshot]) -> Option<Finding> {
     } else {
         collective_mismatch(&graph.snapshots)
             .or_else(|| skipped_collective(&graph, &cycle))
+            .or_else(|| short_collective(&graph, &stuck))
             .unwrap_or_else(|| deadlock(&graph, &stuck, &cycle))
     };
     Some(Finding { report, stuck: stuck.iter().map(|one| one.rank).collect(), cycle })
@@ -48,6 +49,20 @@ pub fn prove(snapshots: &[Snapshot]) -> Option<Finding> {
 fn skipped_collective(graph: &WaitGraph, cycle: &[Rank]) -> Option<Report> {
     let &[waiter, leaver] = cycle else { return None };
     skipped(&graph.snapshots, graph.snapshot(leaver)?, graph.stuck_in(waiter)?.action.collective()?)
+}
+
+fn short_collective(graph: &WaitGraph, stuck: &[&Snapshot]) -> Option<Report> {
+    stuck.iter().find_map(|waiter| {
+        let (operation, &Need::Rank(peer)) = graph.hopeless(waiter.rank).next()? else {
+            return None;
+        };
+        left_early(
+            &graph.snapshots,
+            waiter.rank,
+            graph.snapshot(peer)?,
+            operation.action.collective()?,
+        )
+    })
 }
 
 /// Whether a wildcard is what `rank` is stuck in.

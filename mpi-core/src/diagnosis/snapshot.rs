@@ -1,6 +1,8 @@
 //! One rank's state at one instant, as plain data that can travel.
 
 use super::Members;
+use super::collectives::comes_before;
+use crate::PersistentTag;
 use crate::report::Report;
 use fabric_trait::{FabricKind, Rank};
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,8 @@ pub struct Snapshot {
     pub peers: Vec<PeerState>,
     /// The collective calls made last, oldest first.
     pub collectives: Vec<CollectiveCall>,
+    /// The contexts and tags of the same, and how many calls there have been in all.
+    pub collective_tags: Sample<(u64, u32)>,
     /// The window locks that it has been granted.
     pub locks: Vec<WindowLock>,
     /// The sends made last, where the costly checks have noted them.
@@ -183,6 +187,12 @@ pub struct Scope {
 pub enum Need {
     Rank(Rank),
     AnyOf(Members),
+    /// Every member that has yet to make the collective call with this context and number.
+    Entry {
+        members: Members,
+        context: u64,
+        number: u32,
+    },
     /// Every rank that holds a lock which excludes this one.
     Release(WindowLock),
 }
@@ -258,6 +268,7 @@ impl Snapshot {
             received: Vec::new(),
             peers: Vec::new(),
             collectives: Vec::new(),
+            collective_tags: Sample::default(),
             locks: Vec::new(),
             sends: Vec::new(),
             objection: None,
@@ -268,6 +279,16 @@ impl Snapshot {
     pub fn peer(&self, rank: Rank) -> Option<&PeerState> {
         let at = self.peers.binary_search_by_key(&rank, |peer| peer.rank).ok()?;
         Some(&self.peers[at])
+    }
+
+    /// Whether it is certain that the rank has not made this call on a communicator of its own.
+    pub fn is_short_of(&self, context: u64, number: u32) -> bool {
+        let Sample { items, total } = &self.collective_tags;
+        let is_numbered = |tag: u32| tag & PersistentTag::MARK.cast_unsigned() == 0;
+        match items.iter().rfind(|&&(own, tag)| own == context && is_numbered(tag)) {
+            Some(&(_, last)) => comes_before(last, number),
+            None => *total == items.len() as u64,
+        }
     }
 
     /// The call that sent a message, if it is still known.

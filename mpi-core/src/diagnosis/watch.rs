@@ -19,6 +19,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 /// The longest pause between inquiries into a wait where nothing changes.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The most unmatched messages that a look goes through.
+const MANY_MESSAGES: usize = 1024;
 /// The most patterns remembered of a loop that probes.
 const PROBES: usize = 4;
 
@@ -256,6 +258,7 @@ impl<F: Fabric> Engine<F> {
     #[cold]
     fn look(&mut self, now: Instant) {
         self.watch.next_look = now + LOOK_EVERY;
+        self.check_for_late_parts(MANY_MESSAGES);
         if self.watch.waiters.is_empty() && self.watch.polling.count == 0 {
             self.watch.polling = Polling::default();
             return;

@@ -198,6 +198,23 @@ fn a_cycle_is_found_while_other_ranks_work_and_write_to_it() {
 }
 
 #[test]
+fn mistakes_in_collectives_are_found_while_ranks_work() {
+    let jobs = [
+        (3, "barrier_among_workers", "Rank 2 has not reached this MPI_Barrier"),
+        (2, "own_roots_then_work", "keel: mismatch: ranks 0 and 1 disagree on"),
+    ];
+    for (job, text) in jobs.map(|(ranks, case, text)| (patience(ranks, case, 100).start(), text)) {
+        assert_eq!(one_report(job).stderr_has(text).stdout, "", "the work was done first");
+    }
+}
+
+#[test]
+fn a_block_that_is_empty_at_one_end_is_a_mismatch() {
+    let texts = ["mismatch: ranks 0 and 1 disagree on the size of MPI_Gatherv"];
+    expect(&[(3, "collectives/gatherv_of_an_empty_piece", &texts)]);
+}
+
+#[test]
 fn a_rank_whose_threads_all_wait_is_deadlocked() {
     one_report(patience(2, "all_threads_wait", 0).start())
         .stderr_has("keel: deadlock: ")

@@ -84,6 +84,7 @@ fn collectives_that_disagree_are_caught_and_their_twins_pass() {
             ("different_types", 3, "mismatch", "MPI_Bcast(4 MPI_FLOAT, root=0"),
             ("gather_of_a_short_piece", 3, "mismatch", "the size of MPI_Gather"),
             ("gatherv_of_a_long_piece", 3, "mismatch", "12 bytes"),
+            ("gatherv_of_an_empty_piece", 3, "mismatch", "the size of MPI_Gatherv"),
             ("scatter_to_another_type", 3, "mismatch", "the type of MPI_Scatter"),
             ("packed_bcast_of_another_size", 3, "mismatch", "the size of MPI_Bcast"),
             ("one_rank_skips_the_barrier", 3, "mismatch", "has not called MPI_Barrier"),

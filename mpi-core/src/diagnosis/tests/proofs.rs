@@ -106,6 +106,23 @@ fn ranks_that_only_pass_a_collective_on_are_left_out_of_the_cycle() {
 }
 
 #[test]
+fn a_barrier_waits_for_every_rank_that_is_known_not_to_have_come() {
+    let stuck = |items: &[(u64, u32)], total| {
+        let mut barrier = collective("MPI_Barrier", None, 0);
+        barrier.needs.insert(0, Need::Entry { members: Members::all(3), context: 1, number: 5 });
+        let job = job().rank(Activity::Running).waits("MPI_Barrier", [barrier]);
+        let job = job.with(|rank| rank.collective_tags = [(1, 5)].into_iter().collect());
+        job.receives(1, 0)
+            .with(|rank| rank.collective_tags = Sample { items: items.to_vec(), total })
+            .stuck()
+    };
+    assert_eq!(stuck(&[(1, 4), (5, 9)], 100), [1, 2]);
+    assert_eq!(stuck(&[(5, 9)], 1), [1, 2]);
+    assert_eq!(stuck(&[(1, 4), (1, 5)], 100), []);
+    assert_eq!(stuck(&[(5, 9)], 100), []);
+}
+
+#[test]
 fn a_lock_waits_for_the_holders_that_exclude_it() {
     let stuck = |held: (Option<u32>, bool), exclusive| {
         let lock = |(target, exclusive): (Option<u32>, _)| WindowLock {
