@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::hash::Hash;
 
 /// Past this many, receives are hashed as they are posted, so that no message waits for that.
 const LONG: usize = 256;
@@ -12,6 +13,7 @@ const LONG: usize = 256;
 struct Node<T> {
     value: T,
     order: u64,
+    before: Option<u32>,
     next: Option<u32>,
 }
 
@@ -23,6 +25,8 @@ pub struct Posted<T> {
     nodes: Slab<Node<T>>,
     hashed_by_shape: [usize; 4],
     next_order: u64,
+    /// The node of each value, kept from the first withdrawal on.
+    places: Option<FxHashMap<T, u32>>,
 }
 
 impl<T> Default for Posted<T> {
@@ -33,11 +37,12 @@ impl<T> Default for Posted<T> {
             nodes: Slab::new(),
             hashed_by_shape: [0; 4],
             next_order: 0,
+            places: None,
         }
     }
 }
 
-impl<T: Copy + PartialEq> Posted<T> {
+impl<T: Copy + Eq + Hash> Posted<T> {
     #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, value: T) {
         self.fresh.push_back((pattern, value));
@@ -116,48 +121,54 @@ impl<T: Copy + PartialEq> Posted<T> {
                 pattern = other;
             }
         }
-        let Entry::Occupied(mut chain) = self.chains.entry(pattern) else { return None };
-        let node = self.nodes.remove(chain.get().0 as usize);
-        match node.next {
-            Some(next) => chain.get_mut().0 = next,
-            None => drop(chain.remove()),
-        }
-        self.hashed_by_shape[pattern.shape()] -= 1;
-        Some(node.value)
+        self.unhash(pattern, None)
     }
 
     fn hash(&mut self, pattern: Pattern, value: T) {
-        let node = self.nodes.insert(Node { value, order: self.next_order, next: None }) as u32;
+        let node = self.nodes.vacant_key() as u32;
+        let (_, last) = self.chains.entry(pattern).or_insert((node, node));
+        let before = Some(std::mem::replace(last, node)).filter(|&before| before != node);
+        if let Some(before) = before {
+            self.nodes[before as usize].next = Some(node);
+        }
+        self.nodes.insert(Node { value, order: self.next_order, before, next: None });
         self.next_order += 1;
         self.hashed_by_shape[pattern.shape()] += 1;
-        let (_, last) = self.chains.entry(pattern).or_insert((node, node));
-        if *last != node {
-            self.nodes[*last as usize].next = Some(node);
-            *last = node;
+        if let Some(places) = &mut self.places {
+            places.insert(value, node);
         }
+    }
+
+    /// Removes a node of `pattern`, or else its first.
+    #[inline(always)]
+    fn unhash(&mut self, pattern: Pattern, node: Option<u32>) -> Option<T> {
+        let Entry::Occupied(mut chain) = self.chains.entry(pattern) else { return None };
+        let Node { value, before, next, .. } =
+            self.nodes.remove(node.unwrap_or(chain.get().0) as usize);
+        match (before, next) {
+            (None, None) => drop(chain.remove()),
+            (None, Some(next)) => chain.get_mut().0 = next,
+            (Some(before), None) => chain.get_mut().1 = before,
+            (Some(_), Some(_)) => {}
+        }
+        if let Some(before) = before {
+            self.nodes[before as usize].next = next;
+        }
+        if let Some(next) = next {
+            self.nodes[next as usize].before = before;
+        }
+        self.hashed_by_shape[pattern.shape()] -= 1;
+        if let Some(places) = &mut self.places {
+            places.remove(&value);
+        }
+        Some(value)
     }
 
     /// Takes a receive back. Returns whether it was still here.
     pub fn withdraw(&mut self, pattern: Pattern, value: T) -> bool {
         self.hash_oldest(self.fresh.len());
-        let Entry::Occupied(mut chain) = self.chains.entry(pattern) else { return false };
-        let (mut before, mut at) = (None, chain.get().0);
-        while self.nodes[at as usize].value != value {
-            let Some(next) = self.nodes[at as usize].next else { return false };
-            (before, at) = (Some(at), next);
-        }
-        let next = self.nodes.remove(at as usize).next;
-        self.hashed_by_shape[pattern.shape()] -= 1;
-        match (before, next) {
-            (None, None) => drop(chain.remove()),
-            (None, Some(next)) => chain.get_mut().0 = next,
-            (Some(before), _) => {
-                self.nodes[before as usize].next = next;
-                if next.is_none() {
-                    chain.get_mut().1 = before;
-                }
-            }
-        }
-        true
+        let all = || self.nodes.iter().map(|(at, node)| (node.value, at as u32)).collect();
+        let node = self.places.get_or_insert_with(all).get(&value).copied();
+        node.is_some() && self.unhash(pattern, node).is_some()
     }
 }

@@ -76,7 +76,8 @@ proptest! {
                 }
                 11 if !list.is_empty() => {
                     let gone = list.remove(id % list.len());
-                    prop_assert_eq!(queue.take_where(|&id| id == gone.1), Some(gone));
+                    let mut take = |may_go| queue.take_named(gone.1 as u64, |&id| id as u64, |_| may_go);
+                    prop_assert_eq!([take(false), take(true), take(true)], [None, Some(gone), None]);
                 }
                 12 => {
                     let found = queue.peek(pattern(wanted)).map(|(envelope, &id)| (envelope, id));

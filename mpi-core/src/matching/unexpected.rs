@@ -31,6 +31,13 @@ pub struct Unexpected<T> {
     /// Chains are kept only for the shapes that have been searched for.
     shapes_in_use: [bool; 4],
     next_order: u64,
+    /// Kept from the first search by name on.
+    names: Option<Names<T>>,
+}
+
+struct Names<T> {
+    name_of: fn(&T) -> u64,
+    nodes: FxHashMap<u64, u32>,
 }
 
 impl<T> Default for Unexpected<T> {
@@ -41,6 +48,7 @@ impl<T> Default for Unexpected<T> {
             chains: FxHashMap::default(),
             shapes_in_use: [false; 4],
             next_order: 0,
+            names: None,
         }
     }
 }
@@ -57,6 +65,9 @@ impl<T> Unexpected<T> {
 
     pub fn push(&mut self, envelope: Envelope, value: T) {
         let neighbours = [Neighbours { before: NONE, after: NONE }; 4];
+        if let Some(Names { name_of, nodes }) = &mut self.names {
+            nodes.insert(name_of(&value), self.nodes.vacant_key() as u32);
+        }
         let node = self.nodes.insert(Node { envelope, value, order: self.next_order, neighbours });
         self.next_order += 1;
         self.fresh.push_back(node as u32);
@@ -75,10 +86,19 @@ impl<T> Unexpected<T> {
         Some(self.remove(at))
     }
 
-    /// Removes a message by what it holds, in time that grows with the queue.
-    pub fn take_where(&mut self, is_it: impl Fn(&T) -> bool) -> Option<(Envelope, T)> {
-        let (at, _) = self.nodes.iter().find(|(_, node)| is_it(&node.value))?;
-        Some(self.remove(at as u32))
+    /// Removes the message with this name, if it `may_go`. `name_of` is the same in every call,
+    /// and gives no two messages one name.
+    pub fn take_named(
+        &mut self,
+        name: u64,
+        name_of: fn(&T) -> u64,
+        may_go: impl FnOnce(&T) -> bool,
+    ) -> Option<(Envelope, T)> {
+        let all = || self.nodes.iter().map(|(at, node)| (name_of(&node.value), at as u32));
+        let names = self.names.get_or_insert_with(|| Names { name_of, nodes: all().collect() });
+        let at = *names.nodes.get(&name).filter(|&&at| may_go(&self.nodes[at as usize].value))?;
+        (0..self.fresh.len()).for_each(|_| self.hash_oldest());
+        Some(self.remove(at))
     }
 
     /// Every message, oldest first, in time that grows with the queue.
@@ -107,14 +127,18 @@ impl<T> Unexpected<T> {
             if pattern.matches(self.nodes[at as usize].envelope) {
                 return Some(at);
             }
-            self.fresh.pop_front();
-            for shape in 0..4 {
-                if self.shapes_in_use[shape] {
-                    self.link(at, shape);
-                }
-            }
+            self.hash_oldest();
         }
         self.fresh.iter().copied().find(|&at| pattern.matches(self.nodes[at as usize].envelope))
+    }
+
+    fn hash_oldest(&mut self) {
+        let Some(at) = self.fresh.pop_front() else { return };
+        for shape in 0..4 {
+            if self.shapes_in_use[shape] {
+                self.link(at, shape);
+            }
+        }
     }
 
     fn use_shape(&mut self, shape: usize) {
@@ -138,6 +162,9 @@ impl<T> Unexpected<T> {
         let order = |at: u32| self.nodes[at as usize].order;
         let is_fresh = self.fresh.front().is_some_and(|&first| order(first) <= order(at));
         let node = self.nodes.remove(at as usize);
+        if let Some(Names { name_of, nodes }) = &mut self.names {
+            nodes.remove(&name_of(&node.value));
+        }
         if is_fresh {
             let place = self.fresh.iter().position(|&other| other == at);
             place.and_then(|place| self.fresh.remove(place));

@@ -5,6 +5,10 @@ use crate::request::Operation;
 use crate::{Engine, RequestId, SendMode, Status};
 use fabric_trait::{Fabric, Rank, Step};
 
+fn name(from: Rank, message: u32) -> u64 {
+    u64::from(from.0) << 32 | u64::from(message)
+}
+
 impl<F: Fabric> Engine<F> {
     /// The request still completes, either as cancelled or as if this had not been called.
     pub fn cancel(&mut self, id: RequestId) {
@@ -31,9 +35,11 @@ impl<F: Fabric> Engine<F> {
 
     pub(super) fn on_cancel(&mut self, from: Rank, cancel: &Piece) {
         let message = cancel.offset as u32;
-        let withdrawn = self.unexpected.take_where(|it| {
-            it.arrival.from == from && it.arrival.message == message && it.announcement.is_some()
-        });
+        let withdrawn = self.unexpected.take_named(
+            name(from, message),
+            |it| name(it.arrival.from, it.arrival.message),
+            |it| it.announcement.is_some(),
+        );
         if let Some((_, arrived)) = withdrawn
             && let Some(announcement) = &arrived.announcement
         {
