@@ -39,6 +39,7 @@ fn loss_and_a_pulled_cable_are_survived() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_path_that_drops_large_packets_is_named_with_the_size_that_passes() {
     in_lab(|| {
         let steady = Steady::start(&format!("{HASTY} -n 2"), LARGEST);

@@ -9,8 +9,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
-const ON_THE_LAB: &str = "--fabric verbs -hosts node0,node1";
-const BUGS: [&str; 3] = ["keep-duplicates", "compare-across-wrap", "early-release"];
+/// A job that hangs is ended at the same limit that its mended twin must finish within.
+const ON_THE_LAB: &str = "--fabric verbs -hosts node0,node1 --timeout 30";
+/// Their shrunk failures do not rest on a race, which real timing might decide the other way.
+const BUGS: [&str; 3] = ["no-replay", "compare-across-wrap", "credit-increments"];
 
 /// The program in `model-tests` that saves, and is a rank of, each scenario.
 pub fn scenarios() -> Command {
@@ -53,7 +55,7 @@ fn accept(selection: &[&str]) -> Outcome {
 #[test]
 fn the_devices_retry_exc_and_a_lost_completion_are_survived_where_the_simulator_had_them() {
     in_lab(|| {
-        let outcome = accept(&["--only", "retry-exc-delivered,lost-completion-send-eager-56"]);
+        let outcome = accept(&["--only", "outage-in-recovery,lost-receive"]);
         outcome.stdout_has("device").stdout_has("emulated").stdout_has("all 2 scenarios");
     });
 }
@@ -70,7 +72,7 @@ fn every_scenario_but_the_longest_floods_passes() {
 fn planted_bugs_fail_again_and_pass_once_unplanted() {
     in_lab(|| {
         for bug in BUGS {
-            let planted = replay(&program(bug), &format!("{ON_THE_LAB} --timeout 30"));
+            let planted = replay(&program(bug), ON_THE_LAB);
             println!("{bug}, planted:\n{}", planted.stderr);
             planted.fails().stderr_has("the job failed on verbs").stderr_lacks("missed");
 

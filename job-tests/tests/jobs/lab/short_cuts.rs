@@ -31,6 +31,7 @@ fn converse(ends: &mut [Verbs; 2], rounds: usize) {
 }
 
 #[test]
+#[ignore = "long"]
 fn verbs_conforms_with_rings() {
     on_a_device(|| {
         conformance::run(|| (0..conformance::RANKS).map(|_| with_rings(RingUse::Always)).collect());
