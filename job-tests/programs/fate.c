@@ -1,8 +1,9 @@
 /* Usage: fate WHAT. The last rank does WHAT, and the others wait for a message from it.
  * WHAT is: gate (send it once the file $GATE exists), crash, exit, return, abort, late-status,
- * at-exit (all finalize in an exit handler), or none, where every rank just prints its place.
- * Rank 0 prints "started" once all are past MPI_Init. */
+ * exec, thread-exit, at-exit (all finalize in an exit handler), or none, where every rank
+ * just prints its place. Rank 0 prints "started" once all are past MPI_Init. */
 #include <mpi.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,6 +35,8 @@ int main(int argc, char **argv) {
     if (!strcmp(what, "crash")) raise(SIGSEGV);
     if (!strcmp(what, "exit")) exit(3);
     if (!strcmp(what, "return")) return 0;
+    if (!strcmp(what, "exec")) execlp("sleep", "sleep", "600", NULL);
+    if (!strcmp(what, "thread-exit")) pthread_exit(NULL);
     if (!strcmp(what, "abort")) MPI_Abort(MPI_COMM_WORLD, 42);
     if (!strcmp(what, "gate"))
       while (!getenv("GATE") || access(getenv("GATE"), F_OK)) usleep(10000);

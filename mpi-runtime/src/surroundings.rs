@@ -90,16 +90,18 @@ impl Surroundings for ThisProcess {
     }
 
     fn threads(&self) -> Option<u32> {
-        if !self.thread_multiple {
-            return Some(1);
-        }
-        // The helper is recognised by name. Any thread whose name cannot be read is the program's.
-        let is_helper = |task: &fs::DirEntry| {
-            fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"keel-"))
-        };
-        let tasks: Vec<_> = fs::read_dir("/proc/self/task").ok()?.collect::<Result<_, _>>().ok()?;
-        Some(tasks.iter().filter(|task| !is_helper(task)).count() as u32)
+        if self.thread_multiple { program_threads() } else { Some(1) }
     }
+}
+
+/// A main thread that has exited still counts, for as long as the process lives.
+pub(crate) fn program_threads() -> Option<u32> {
+    // The helper is recognised by name. Any thread whose name cannot be read is the program's.
+    let is_helper = |task: &fs::DirEntry| {
+        fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"keel-"))
+    };
+    let tasks: Vec<_> = fs::read_dir("/proc/self/task").ok()?.collect::<Result<_, _>>().ok()?;
+    Some(tasks.iter().filter(|task| !is_helper(task)).count() as u32)
 }
 
 /// Where the executable or library that holds `address` is loaded.

@@ -42,13 +42,22 @@ pub fn run(shell: &Shell, build: &Build, output: &Path) -> anyhow::Result<()> {
 
     match cmd!(shell, "dpkg --print-architecture").quiet().read() {
         Ok(architecture) => {
-            let verbs = if verbs.is_some() { ", libibverbs1" } else { "" };
-            let depends = format!("libc6 (>= {glibc}), libgcc-s1{verbs}");
+            let verbs = verbs.map(|version| verbs_dependency(shell, &architecture, version));
+            let depends = format!("libc6 (>= {glibc}), libgcc-s1{}", verbs.unwrap_or_default());
             debian_package(shell, &prefix, &architecture, &depends, output)?;
         }
         Err(_) => eprintln!("dpkg is missing, so no Debian package is made"),
     }
     Ok(())
+}
+
+/// Debian lists the release of rdma-core that brought each symbol version.
+fn verbs_dependency(shell: &Shell, architecture: &str, version: &str) -> String {
+    let query = cmd!(shell, "dpkg-query --control-show libibverbs1:{architecture} symbols");
+    let symbols = query.quiet().read().unwrap_or_default();
+    let entry = format!(" IBVERBS_{version}@IBVERBS_{version} ");
+    let release = symbols.lines().find_map(|line| line.strip_prefix(&entry));
+    format!(", libibverbs1{}", release.map(|it| format!(" (>= {it})")).unwrap_or_default())
 }
 
 fn debian_package(

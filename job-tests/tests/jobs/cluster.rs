@@ -150,6 +150,9 @@ fn under_srun_the_ranks_themselves_notice_a_death_and_a_silent_host() {
             run(&cluster, &format!(r#"srun --mpi=pmi2 -N 2 "$1" {what}"#), &fate_program());
         outcome.fails().stderr_has(&format!("keel: rank-failed: rank 1 on n1 {words}"));
     }
+    run(&cluster, r#"srun --mpi=pmi2 -N 2 "$1" abort"#, &fate_program())
+        .fails()
+        .stderr_has("code 42");
     let line = r#"KEEL_PATH_DEADLINE=4s srun --mpi=pmi2 -N 2 "$1" gate"#;
     let job = cluster.shell("n0", line).arg(fate_program()).start();
     job.wait_for("started");

@@ -99,13 +99,27 @@ pub enum Event {
 
 #[derive(Serialize, Deserialize)]
 pub enum News {
-    Started { pid: i32, cpus: Option<Vec<usize>> },
+    Started {
+        pid: i32,
+        cpus: Option<Vec<usize>>,
+    },
     Initializing,
-    InBarrier { puts: Vec<(String, String)>, on_keel: bool },
+    InBarrier {
+        puts: Vec<(String, String)>,
+        on_keel: bool,
+    },
     Finalized,
     Reported(Report),
-    Aborted { code: i32 },
-    Stopped { signal: i32 },
+    /// Another rank, which this one watches, no longer listens.
+    FoundGone {
+        rank: u32,
+    },
+    Aborted {
+        code: i32,
+    },
+    Stopped {
+        signal: i32,
+    },
     Ended(Exit),
 }
 

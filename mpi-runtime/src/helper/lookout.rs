@@ -31,8 +31,8 @@ pub(crate) struct Lookout {
     /// The rank that this one watches, until it says farewell.
     ward: Option<Rank>,
     ward_is_remote: bool,
-    /// `keel run` notices deaths by itself. Slurm lets the other ranks wait for ever.
-    reports_deaths: bool,
+    /// It then judges a ward that has gone, and no farewell is needed.
+    under_keel_run: bool,
     gone_since: Option<Instant>,
     warned_of_no_answer: bool,
     startup_deadline: Duration,
@@ -43,12 +43,11 @@ impl Lookout {
     pub fn new(uplink: Arc<Uplink>, placement: &Placement, settings: &Settings) -> Self {
         let next = Rank((uplink.rank.0 + 1) % uplink.size);
         let ward_is_remote = placement.host_of(next) != placement.host_of(uplink.rank);
-        let reports_deaths = !uplink.is_under_keel_run() && next != uplink.rank;
         Self {
-            uplink,
-            ward: (ward_is_remote || reports_deaths).then_some(next),
+            ward: (next != uplink.rank).then_some(next),
             ward_is_remote,
-            reports_deaths,
+            under_keel_run: uplink.is_under_keel_run(),
+            uplink,
             gone_since: None,
             warned_of_no_answer: false,
             startup_deadline: settings.startup_deadline,
@@ -63,7 +62,7 @@ impl Lookout {
     /// The rank that would take this one's leaving for a death.
     pub(super) fn watcher(&self) -> Option<Rank> {
         let Uplink { rank, size, .. } = *self.uplink;
-        self.reports_deaths.then(|| Rank((rank.0 + size - 1) % size))
+        (size > 1 && !self.under_keel_run).then(|| Rank((rank.0 + size - 1) % size))
     }
 
     pub(super) fn on_farewell(&mut self, from: Rank) {
@@ -86,10 +85,17 @@ impl Lookout {
         if switchboard.descriptor_shortage().is_some_and(|time| time > SHORTAGE_GRACE) {
             self.uplink.fail(&descriptors::exhausted(&self.uplink.who()));
         }
+        if has_no_program_left() {
+            let summary = format!(
+                "the last thread of {} exited without calling MPI_Finalize",
+                self.uplink.who()
+            );
+            self.uplink.fail(&Report::new(Verdict::RankFailed, summary));
+        }
         let Some(ward) = self.ward else { return };
         match switchboard.watch(ward) {
-            Some(Health::Gone) if self.reports_deaths => self.on_absence(ward, stage, now, None),
-            Some(Health::Refused { attempts, .. }) if self.reports_deaths => {
+            Some(Health::Gone) => self.on_absence(ward, stage, now, None),
+            Some(Health::Refused { attempts, .. }) if !self.under_keel_run => {
                 self.on_absence(ward, stage, now, Some(attempts));
             }
             Some(Health::Refused { time, attempts }) => {
@@ -110,9 +116,19 @@ impl Lookout {
         now: Instant,
         refusals: Option<Vec<String>>,
     ) {
-        let may_have_finished = stage != Stage::Running && self.ward_is_remote;
-        let grace = if may_have_finished { FAREWELL_GRACE } else { DEATH_GRACE };
+        let may_owe_farewell =
+            stage != Stage::Running && self.ward_is_remote && !self.under_keel_run;
+        let grace = if may_owe_farewell { FAREWELL_GRACE } else { DEATH_GRACE };
         if now < *self.gone_since.get_or_insert(now) + grace {
+            return;
+        }
+        if self.under_keel_run {
+            // It sees only the processes that it started, and a script may outlive the program.
+            let _ = self.uplink.ask(|launcher| {
+                launcher.report_gone(ward);
+                Ok(())
+            });
+            self.ward = None;
             return;
         }
         let (who, ward) = (self.uplink.who(), self.name(ward));
@@ -181,4 +197,11 @@ impl Lookout {
             Err(_) => format!("rank {rank}"),
         }
     }
+}
+
+/// After `pthread_exit` in the main thread, the helper alone may keep the process alive.
+fn has_no_program_left() -> bool {
+    let stat = std::fs::read("/proc/self/stat").unwrap_or_default();
+    let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    after_name.starts_with(b" Z") && crate::surroundings::program_threads() == Some(1)
 }

@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
+use fabric_trait::Rank;
 use mpi_core::report::Report;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::Socket;
@@ -191,6 +192,11 @@ impl Launcher for Pmi1 {
                 let line = format!("cmd=keel_report value={}\n", hex::encode(json));
                 self.send(&line, Instant::now() + self.patience).is_ok()
             })
+    }
+
+    fn report_gone(&mut self, rank: Rank) {
+        // If this fails, the launcher is gone, and the lifeline says so.
+        let _ = self.send(&format!("cmd=keel_gone rank={rank}\n"), Instant::now() + self.patience);
     }
 
     fn abort(&mut self, status: i32) {

@@ -9,6 +9,7 @@ mod tests;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
+use fabric_trait::Rank;
 use mpi_core::report::Report;
 
 pub(crate) use client::Pmi1;
@@ -40,6 +41,9 @@ pub(crate) trait Launcher: Send {
 
     /// Hands a report to the launcher, and returns whether it will be printed there.
     fn report(&mut self, report: &Report) -> bool;
+
+    /// Tells `keel run` that `rank` no longer listens. It knows whether that rank has finalized.
+    fn report_gone(&mut self, rank: Rank);
 
     /// Asks the launcher to end the whole job.
     fn abort(&mut self, status: i32);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::value::{
-    FabricChoice, Parsed, bytes, deadline, fabric, mtu, name, number, or_auto, ring_use, switch,
-    time,
+    FabricChoice, Parsed, bytes, deadline, fabric, mtu, name, number, or_auto, ring_use, spin,
+    switch,
 };
 
 /// A row of the table.
@@ -79,9 +79,9 @@ settings! {
         "KEEL_SEND_COPY_LIMIT" = "64MiB", send_copy_limit: usize = bytes,
         "The small messages that a sender copies for receivers that are past that limit. Past \
          this one, its sends wait for their receives."
-        "KEEL_SPIN" = "auto", spin: Option<Duration> = or_auto(time),
-        "How long a waiting rank spins before it offers its core to others. `auto` is 50 µs, or \
-         0 where ranks outnumber cores."
+        "KEEL_SPIN" = "auto", spin: Option<Duration> = or_auto(spin),
+        "How long a waiting rank spins before it offers its core to others, up to 100 ms. `auto` \
+         is 50 µs, or 0 where ranks outnumber cores."
         "KEEL_OVERSUBSCRIBED" = "auto", oversubscribed: Option<bool> = or_auto(switch),
         "Whether this host's ranks outnumber its cores. Keel's `mpiexec` sets it; under other \
          launchers, ranks compare the cores that they may use."

@@ -37,6 +37,7 @@ fn a_bad_value_is_refused_with_what_would_do() {
     for text in ["0", "-1", "nan", "inf", "1e300", "soon", "2years"] {
         assert!(with("KEEL_PATH_DEADLINE", text).is_err(), "{text}");
     }
+    assert!(with("KEEL_SPIN", "100ms").is_ok() && with("KEEL_SPIN", "1s").is_err());
     assert!(with("KEEL_MTU", "1500").is_err());
     assert!(with("KEEL_EAGER_LIMIT", "-5").is_err());
 }

@@ -81,7 +81,7 @@ pub(super) fn bytes(text: &str) -> Parsed<usize> {
 }
 
 /// A time, where a bare number counts seconds.
-pub(super) fn time(text: &str) -> Parsed<Duration> {
+fn time(text: &str) -> Parsed<Duration> {
     let time = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
@@ -93,6 +93,12 @@ pub(super) fn time(text: &str) -> Parsed<Duration> {
 pub(super) fn deadline(text: &str) -> Parsed<Duration> {
     let time = time(text)?;
     if time.is_zero() { Err("a time above zero".to_owned()) } else { Ok(time) }
+}
+
+/// A rank that spins is not yet seen to wait, so a long spin would hide a deadlock.
+pub(super) fn spin(text: &str) -> Parsed<Duration> {
+    let time = time(text).ok().filter(|time| time.as_millis() <= 100);
+    time.ok_or_else(|| "a time such as 0 or 200us, up to 100ms".to_owned())
 }
 
 pub(super) fn mtu(text: &str) -> Parsed<u32> {

@@ -65,6 +65,8 @@ fn the_job_ends_with_the_status_of_the_rank_that_failed() {
         ("crash", 139, "rank 2 on b was killed by signal 11 (SIGSEGV)"),
         ("exit", 3, "rank 2 on b exited with status 3 without calling MPI_Finalize"),
         ("return", 1, "rank 2 on b exited with status 0 without calling MPI_Finalize"),
+        ("exec", 1, "rank 2 on b ended without MPI_Finalize"),
+        ("thread-exit", 1, "the last thread of rank 2 on "),
         ("abort", 42, "rank 2"),
     ] {
         let outcome = fate("-hosts a:2,b", what).run();
@@ -107,6 +109,17 @@ fn ranks_missing_from_the_barrier_are_named_at_the_deadline() {
 fn one_script_can_run_two_mpi_programs() {
     let twice = format!("'{0}' none && '{0}' none", fate_program().display());
     assert_eq!(script("-n 2", &twice).run().succeeds().stdout.matches("sum 1,").count(), 4);
+}
+
+#[test]
+fn a_death_is_reported_although_the_script_around_it_runs_on() {
+    for flags in ["-n 2", "-hosts a,b"] {
+        let mut job = script(flags, r#""$0" crash; sleep 600"#);
+        let outcome = job.arg(fate_program()).run().fails();
+        outcome
+            .stderr_has("keel: rank-failed: rank 1 on ")
+            .stderr_has("ended without MPI_Finalize");
+    }
 }
 
 #[test]

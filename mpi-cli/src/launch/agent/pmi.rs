@@ -1,7 +1,7 @@
 //! The PMI-1 server. Each agent holds the whole key space, so only a barrier leaves the host.
 //!
-//! Keel's ranks see `keel=1` in the answer to `init`, and then also send `keel_hello` and
-//! `keel_report`, which get no answer.
+//! Keel's ranks see `keel=1` in the answer to `init`, and then also send `keel_hello`,
+//! `keel_gone` and `keel_report`, which get no answer.
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, Read, Write};
@@ -149,6 +149,11 @@ impl Server {
                 client.on_keel = true;
                 return Ok(None);
             }
+            "keel_gone" => {
+                let rank = field("rank").and_then(|rank| rank.parse().ok());
+                let rank = rank.filter(|&rank| (rank as usize) < self.size).ok_or_else(unknown)?;
+                return Ok(Some(News::FoundGone { rank }));
+            }
             "keel_report" => {
                 let json = field("value").and_then(|value| hex::decode(value).ok());
                 let report = json.and_then(|json| serde_json::from_slice(&json).ok());
@@ -236,7 +241,7 @@ mod tests {
 
         #[test]
         fn any_bytes_get_whole_answers_or_a_report(
-            lines in "((cmd=(init|put|get|barrier_in|abort|keel_report|finalize))?( (key|value|exitcode|pmi_version)=?.{0,9}){0,3}\n){0,6}",
+            lines in "((cmd=(init|put|get|barrier_in|abort|keel_report|keel_gone|finalize))?( (key|rank|value|exitcode|pmi_version)=?.{0,9}){0,3}\n){0,6}",
             garbage: Vec<u8>,
         ) {
             let (mut server, mut rank) = connected();

@@ -39,6 +39,12 @@ impl Supervisor {
                 Some(mark) => self.marks.push(mark),
                 None => self.notice(report),
             },
+            News::FoundGone { rank: gone } => {
+                let entry = *self.roster.entry(gone);
+                if entry.stage == Stage::PastBarrier && entry.exit.is_none() {
+                    self.accuse(words::outlived(&self.plan, gone, entry.pid), Some(1));
+                }
+            }
             News::Aborted { code } => {
                 // A job that was aborted never passes for one that finished.
                 let status = if code as u8 == 0 { 1 } else { code as u8 };

@@ -74,6 +74,13 @@ pub fn death(plan: &Plan, rank: u32, entry: Entry, exit: Exit) -> Report {
     report.evidence(format!("it was process {}", entry.pid))
 }
 
+pub fn outlived(plan: &Plan, rank: u32, pid: i32) -> Report {
+    Report::new(Verdict::RankFailed, format!("{} ended without MPI_Finalize", who(plan, rank)))
+        .evidence(format!("its sockets are closed, although process {pid} runs on"))
+        .advice("If that is a script, start the program in it with `exec` to see how it ended.")
+        .advice("If not, the program called exec, or closed descriptors that are Keel's.")
+}
+
 pub fn abort(plan: &Plan, rank: u32, code: i32) -> Report {
     Report::new(
         Verdict::RankFailed,
