@@ -22,6 +22,19 @@ static mut mpifcmb5_: i32 = 0;
 #[unsafe(no_mangle)]
 static mut mpifcmb9_: i32 = 0;
 
+/// Python loads libraries privately, so a Fortran one that came after mpi4py would keep common
+/// blocks of its own, and its `MPI_IN_PLACE` would pass for data. This makes it find those above.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static SHARE_COMMON_BLOCKS: extern "C" fn() = {
+    extern "C" fn share() {
+        let mode = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_GLOBAL;
+        // SAFETY: the name is a C string, and nothing is loaded.
+        unsafe { libc::dlopen(c"libmpi.so.12".as_ptr(), mode) };
+    }
+    share
+};
+
 const BOTTOM: *mut i32 = (&raw mut mpipriv1_).cast();
 const IN_PLACE: *mut i32 = BOTTOM.wrapping_add(1);
 const STATUS_IGNORE: *mut i32 = BOTTOM.wrapping_add(2);
@@ -72,6 +85,10 @@ pub unsafe fn text<'a>(start: *mut u8, len: usize) -> Cow<'a, str> {
 }
 
 type Unused = *const u8;
+
+/// The compiler cannot see into it, which is all that it is for (MPI 4.1, section 19.1.7).
+#[unsafe(no_mangle)]
+extern "C" fn mpi_f_sync_reg_(_: Unused) {}
 
 macro_rules! copy_functions {
     ($($name:ident $value:ty, $copies:literal;)*) => {$(

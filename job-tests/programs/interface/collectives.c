@@ -44,6 +44,21 @@ static void append(void *left, void *right, int *count, MPI_Datatype *type) {
   }
 }
 
+enum { LONG_VECTOR = 1 << 18 };
+
+static void wants_it_all(void *left, void *right, int *count, MPI_Datatype *type) {
+  CHECK(left != right && *count == LONG_VECTOR && *type == MPI_BYTE);
+}
+
+static void an_operation_gets_the_whole_vector(void) {
+  static char mine[LONG_VECTOR], result[LONG_VECTOR];
+  MPI_Op op;
+  MPI_Op_create(wants_it_all, 1, &op);
+  MPI_Allreduce(mine, result, LONG_VECTOR, MPI_BYTE, op, WORLD);
+  MPI_Reduce(mine, result, LONG_VECTOR, MPI_BYTE, op, 0, WORLD);
+  MPI_Op_free(&op);
+}
+
 static void an_operation_and_its_datatype_may_be_freed_while_in_use(void) {
   MPI_Datatype spaced;
   MPI_Op op;
@@ -136,6 +151,7 @@ int main(int argc, char **argv) {
   three_forms_and_large_counts();
   arguments_that_are_not_significant_are_ignored();
   an_operation_and_its_datatype_may_be_freed_while_in_use();
+  an_operation_gets_the_whole_vector();
   groups_and_communicators();
   topologies();
   wrong_collectives();

@@ -49,6 +49,10 @@ program with_module
   call MPI_Error_class(total, index, ierror)
   if (index /= MPI_ERR_RANK) error stop 'errors'
 
+  call MPI_Sizeof(requests, length, ierror)
+  call MPI_F_sync_reg(length)
+  if (length /= 4) error stop 'MPI_SIZEOF'
+
   call MPI_Finalize(ierror)
   if (rank == 0) print '(a)', 'ok'
 end program

@@ -81,6 +81,35 @@ static void a_passive_target_needs_no_call(void) {
   MPI_Win_free(&win);
 }
 
+static void a_rank_that_watches_its_own_window_serves_the_others(int by_request) {
+  int arrived = 0, seen = 0;
+  MPI_Request request;
+  MPI_Win win;
+  MPI_Win_create(&arrived, sizeof arrived, 1, MPI_INFO_NULL, WORLD, &win);
+  MPI_Bcast(&seen, 1, MPI_INT, 0, WORLD); /* No access comes before rank 0's loop. */
+  if (rank > 0) {
+    MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+    MPI_Accumulate(&one, 1, MPI_INT, 0, 0, 1, MPI_INT, MPI_SUM, win);
+    MPI_Win_unlock(0, win);
+  } else if (by_request) {
+    MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+    for (long turn = 0; seen < size - 1; turn++) {
+      CHECK(turn < 1000000000);
+      MPI_Rget_accumulate(NULL, 0, MPI_INT, &seen, 1, MPI_INT, 0, 0, 1, MPI_INT, MPI_NO_OP, win, &request);
+      MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    MPI_Win_unlock(0, win);
+  } else {
+    for (long turn = 0; seen < size - 1; turn++) {
+      CHECK(turn < 1000000000);
+      MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+      seen = arrived;
+      MPI_Win_unlock(0, win);
+    }
+  }
+  MPI_Win_free(&win);
+}
+
 static void wrong_accesses(void) {
   MPI_Win win;
   int memory[4], got[2], peer = (rank + 1) % size;
@@ -128,6 +157,8 @@ int main(int argc, char **argv) {
   tickets_are_handed_out_once();
   puts_and_gets_on_allocated_memory();
   if (argc > 1) a_passive_target_needs_no_call();
+  if (argc > 1) a_rank_that_watches_its_own_window_serves_the_others(0);
+  a_rank_that_watches_its_own_window_serves_the_others(1);
   wrong_accesses();
   return finish();
 }

@@ -8,12 +8,39 @@ use crate::argument::{Language, Word};
 use crate::error::Result;
 use crate::state::lock;
 use key::Key;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-/// One object's attributes, oldest first. Callbacks run with no lock held, and may call MPI, so
-/// the engine must not be held either.
+/// One object's attributes. Callbacks run with no lock held, and may call MPI, so the engine must
+/// not be held either.
 #[derive(Default)]
-pub struct Attributes(Mutex<Vec<Arc<Attribute>>>);
+pub struct Attributes(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    oldest_first: BTreeMap<u64, Arc<Attribute>>,
+    /// By the address of the key, which its attribute keeps alive.
+    places: BTreeMap<usize, u64>,
+}
+
+impl Entries {
+    fn push(&mut self, attribute: Arc<Attribute>) {
+        self.remove(&attribute.key);
+        let place = self.oldest_first.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.places.insert(Arc::as_ptr(&attribute.key).addr(), place);
+        self.oldest_first.insert(place, attribute);
+    }
+
+    fn get(&self, key: &Arc<Key>) -> Option<&Arc<Attribute>> {
+        self.oldest_first.get(self.places.get(&Arc::as_ptr(key).addr())?)
+    }
+
+    fn remove(&mut self, key: &Arc<Key>) {
+        if let Some(place) = self.places.remove(&Arc::as_ptr(key).addr()) {
+            self.oldest_first.remove(&place);
+        }
+    }
+}
 
 /// It has a fixed address, because C reads what Fortran has set through a pointer.
 struct Attribute {
@@ -42,10 +69,11 @@ impl Attributes {
     /// Gives `copy` what the copy callbacks choose of these, which belong to the handle `owner`.
     /// If one fails, `copy` keeps those before it, to be cleared.
     pub fn copy_to(&self, owner: i32, copy: &Self) -> Result {
-        let all = lock(&self.0).clone();
-        for attribute in all {
-            let copied = attribute.key.copy(owner, &attribute)?;
-            lock(&copy.0).extend(copied);
+        let all = lock(&self.0).oldest_first.clone();
+        for attribute in all.values() {
+            if let Some(copied) = attribute.key.copy(owner, attribute)? {
+                lock(&copy.0).push(copied);
+            }
         }
         Ok(())
     }
@@ -53,13 +81,14 @@ impl Attributes {
     /// Deletes all, newest first, while the handle `owner` is still valid.
     pub fn clear(&self, owner: i32) -> Result {
         loop {
-            let Some(newest) = lock(&self.0).last().cloned() else { return Ok(()) };
+            let newest = lock(&self.0).oldest_first.values().next_back().cloned();
+            let Some(newest) = newest else { return Ok(()) };
             self.delete(owner, &newest.key)?;
         }
     }
 
     fn find(&self, key: &Arc<Key>) -> Option<Arc<Attribute>> {
-        lock(&self.0).iter().find(|it| Arc::ptr_eq(&it.key, key)).cloned()
+        lock(&self.0).get(key).cloned()
     }
 
     fn set(&self, owner: i32, key: Arc<Key>, word: Word) -> Result {
@@ -72,7 +101,11 @@ impl Attributes {
     fn delete(&self, owner: i32, key: &Arc<Key>) -> Result {
         if let Some(attribute) = self.find(key) {
             key.delete(owner, &attribute)?;
-            lock(&self.0).retain(|it| !Arc::ptr_eq(it, &attribute));
+            // The callback may have set another in its place.
+            let mut entries = lock(&self.0);
+            if entries.get(key).is_some_and(|it| Arc::ptr_eq(it, &attribute)) {
+                entries.remove(key);
+            }
         }
         Ok(())
     }

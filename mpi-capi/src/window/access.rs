@@ -26,12 +26,21 @@ fn issue(
     let count = natural(count, ErrorClass::Count, "the target's count")?;
     let target = Target { rank: rank as u32, displacement, count, datatype };
     let mut call = enter(name);
+    let room = call.make_room(id)?;
+    if room != RequestId::DONE {
+        call.finish(room)?;
+    }
     let started = match rank {
         MPI_PROC_NULL => RequestId::DONE,
         _ => call.access(id, target, access, request.is_some())?,
     };
     if let Some(request) = request {
         request.set(request::plain(&mut call, started, Scope::Win(win))?);
+        // A program may read a flag in a loop, and the wait for such a request does not poll.
+        let reads = matches!(access, Access::Get(_) | Access::Accumulate { result: Some(_), .. });
+        if reads && started == RequestId::DONE {
+            call.finish_synchronising(started)?;
+        }
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Fences, post-start epochs, locks and flushes.
 
-use super::{id_of, quickly};
+use super::{TABLE, id_of, quickly};
 use crate::constants::*;
 use crate::error::{Result, fail};
 use crate::group;
@@ -95,7 +95,13 @@ pub fn win_lock(kind: i32, rank: i32, assertions: i32, win: i32) -> Result {
 }
 
 pub fn win_unlock(rank: i32, win: i32) -> Result {
-    synchronise_with("MPI_Win_unlock", rank, win, |call, id, rank| call.unlock(id, rank))
+    let own = TABLE.get(win)?.core.comm.rank();
+    synchronise_with("MPI_Win_unlock", rank, win, |call, id, rank| {
+        let request = call.unlock(id, rank)?;
+        // A rank's own lock is had without a look at the fabrics. `DONE` makes the call take one,
+        // since a program may lock and unlock until another rank's access arrives.
+        if rank == own { call.finish(request).and(Ok(RequestId::DONE)) } else { Ok(request) }
+    })
 }
 
 pub fn win_lock_all(assertions: i32, win: i32) -> Result {

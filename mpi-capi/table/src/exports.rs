@@ -4,7 +4,7 @@
 //! `argument` module, calls the one implementation, and hands any error to the right handler.
 
 use crate::c_header::CONVERTED;
-use crate::fortran::SIZED_TYPES;
+use crate::fortran::{SIZED_IN_MPICH, SIZED_TYPES};
 use crate::function::Form;
 use crate::kind::{Binding, Direction, Parameter};
 use crate::{Constant, Function, constants, functions};
@@ -34,9 +34,13 @@ pub fn rust_exports(fortran: bool) -> String {
             }
         }
     }
-    for (name, kind, bytes) in SIZED_TYPES.into_iter().filter(|_| fortran) {
+    let own = SIZED_TYPES.map(|(name, kind, bytes)| (format!("mpi_sizeof_{name}{kind}_"), bytes));
+    let of_mpich = SIZED_IN_MPICH.into_iter().flat_map(|(name, bytes)| {
+        ["", "v"].map(|array| (format!("__mpi_sizeofs_MOD_mpi_sizeof_{name}{array}"), bytes))
+    });
+    for (symbol, bytes) in own.into_iter().chain(of_mpich).filter(|_| fortran) {
         source += &format!(
-            "#[unsafe(no_mangle)]\nextern \"C\" fn mpi_sizeof_{name}{kind}_(_: *const u8, \
+            "#[unsafe(no_mangle)]\nextern \"C\" fn {symbol}(_: *const u8, \
              size: &Cell<i32>, ierror: &Cell<i32>) {{ size.set({bytes}); ierror.set(0) }}\n"
         );
     }

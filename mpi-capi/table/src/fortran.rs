@@ -19,6 +19,14 @@ pub(crate) const SIZED_TYPES: [(&str, u8, u8); 12] = [
     ("character", 1, 1),
 ];
 
+/// The endings of `MPI_SIZEOF` in MPICH's module, and their bytes. With a `v`, each takes an array.
+pub(crate) const SIZED_IN_MPICH: [(&str, u8); 9] =
+    [("ch", 1), ("cx", 8), ("d", 8), ("i", 4), ("i1", 1), ("i2", 2), ("i8", 8), ("l", 4), ("r", 4)];
+
+const SYNC_REG: &str = "  subroutine MPI_F_sync_reg(buf)\n    \
+                        !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf\n    \
+                        type(*) :: buf(*)\n  end subroutine\n";
+
 pub(crate) fn header() -> String {
     let definition = |constant: &Constant| {
         let (name, value) = (constant.name, constant.fortran_value());
@@ -37,7 +45,7 @@ pub(crate) fn module() -> String {
     let interfaces: String = functions().into_iter().filter(declared).map(interface).collect();
     let sizes: String = SIZED_TYPES.into_iter().map(size_interface).collect();
     format!(
-        "module mpi\nimplicit none\n{}\ninterface\n{interfaces}end interface\n\n\
+        "module mpi\nimplicit none\n{}\ninterface\n{interfaces}{SYNC_REG}end interface\n\n\
          interface MPI_SIZEOF\n{sizes}end interface\nend module mpi\n",
         header()
     )

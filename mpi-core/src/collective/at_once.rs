@@ -93,10 +93,8 @@ impl<F: Fabric> Engine<F> {
         let len = receive.len() / ranks;
         let is_whole = receive.len() == send.len() && len * ranks == receive.len();
         let has_elements = |data: Dense| len.is_multiple_of(data.basic.size().max(1));
-        if !(is_whole && has_elements(send) && has_elements(receive))
-            || !(1..=SHORT).contains(&len)
-            || ranks > alltoall::FEW_RANKS
-        {
+        let is_short = (1..=SHORT).contains(&len) && ranks <= alltoall::FEW_RANKS;
+        if !(is_short && is_whole && has_elements(send) && has_elements(receive)) {
             return Err(Begun(0));
         }
         let agreement =

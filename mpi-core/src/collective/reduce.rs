@@ -8,6 +8,7 @@ use super::gather::{gather_directly, scatter_directly};
 use super::plan::{Plan, Steps, Team};
 use super::tree::Tree;
 use crate::Buffer;
+use crate::op::Reducer;
 
 /// From this many bytes, an allreduce shares the arithmetic out.
 pub(super) const LONG: usize = 16 << 10;
@@ -22,8 +23,9 @@ fn segments(len: usize, unit: usize, team: Team) -> impl Iterator<Item = (usize,
     (0..len).step_by(step).map(move |start| (start, step.min(len - start)))
 }
 
+/// As in MPICH, a user's function gets the whole vector: programs pass it structs as `MPI_BYTE`.
 fn can_share(plan: &Plan, team: Team, len: usize) -> bool {
-    plan.commutes() && len / plan.unit() >= team.size
+    !matches!(plan.reducer, Some(Reducer::User(_))) && len / plan.unit() >= team.size
 }
 
 /// `output` matters only at the root, where it may be `input`.

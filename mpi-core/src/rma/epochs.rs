@@ -16,6 +16,9 @@ use fabric_trait::Fabric;
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
+/// An order takes memory until it has left, or has been answered.
+const MOST_ORDERS: u32 = 1 << 14;
+
 #[inline]
 fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::new(ErrorClass::RmaSync, otherwise)) }
@@ -201,6 +204,18 @@ impl<F: Fabric> Engine<F> {
             None => self.confirm_all(id),
         }
         self.settle(id, target)
+    }
+
+    /// What to wait for before the next access, so that a long epoch takes bounded memory.
+    #[inline]
+    pub fn make_room(&mut self, id: WindowId) -> Result<RequestId> {
+        let window = self.window(id);
+        if window.recent_orders < MOST_ORDERS {
+            return Ok(RequestId::DONE);
+        }
+        window.recent_orders = 0;
+        self.confirm_all(id);
+        self.settle(id, None)
     }
 
     fn meet_all(&mut self, id: WindowId, kind: Kind) -> Result<RequestId> {

@@ -131,6 +131,7 @@ impl<F: Fabric> Engine<F> {
         let base = window.peers[target.rank as usize].base;
         parcel.order.offset = start.addr().wrapping_sub(base.addr()) as i64;
         parcel.order.target_len = place.len() as u64;
+        window.recent_orders = window.recent_orders.saturating_add(1);
         parcel.order.layout_len = u32::try_from(parcel.layout.len()).map_err(|_| {
             Error::new(ErrorClass::Type, "the target's datatype takes more than 4 GiB to describe")
         })?;

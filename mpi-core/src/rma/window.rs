@@ -62,6 +62,8 @@ pub(super) struct Window {
 
     ticket: i32,
     pub quick_flushes: u8,
+    /// The orders since [`Engine::make_room`] last made any.
+    pub recent_orders: u32,
     pub unfinished: u32,
     /// Holds every target that is unconfirmed, and maybe some that no longer are.
     pub unconfirmed: FxHashSet<u32>,
@@ -142,6 +144,7 @@ impl<F: Fabric> Engine<F> {
             posted: None,
             ticket: 0,
             quick_flushes: 0,
+            recent_orders: 0,
             unfinished: 0,
             unconfirmed: FxHashSet::default(),
             settling: Vec::new(),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use job_tests::{Run, compile, compile_with, have, keel, repository, skip, target};
+use job_tests::{Run, compile, compile_with, have, keel, repository, skip, target, tool};
 
 use super::{job, passes, source};
 
@@ -47,4 +47,10 @@ fn the_wheel_of_mpi4py_runs_for_real_and_in_the_simulator() {
     let script = repository().join(source("script.py"));
     passes(job(3, "shm", &python).arg(&script));
     passes(keel().args(["sim", "-n", "3", "--seed", "1"]).arg(&python).arg(&script));
+    if have(&["gfortran"]) {
+        let library = compile_with(tool("mpifort"), source("extension.f90"), &["-shared", "-fPIC"]);
+        let in_place = "import ctypes, sys; from mpi4py import MPI; \
+                        assert ctypes.CDLL(sys.argv[1]).count_ranks() == 3; print('ok')";
+        passes(job(3, "shm", &python).args(["-c", in_place]).arg(library));
+    }
 }
