@@ -22,18 +22,32 @@ static void *send(void *tag) {
   return NULL;
 }
 
+static MPI_Win window;
+
+static void *count_remotely(void *place) {
+  for (long one = 1, seen, round = 1; round <= 3; round++) {
+    MPI_Accumulate(&one, 1, MPI_LONG, 1 - rank, (long)place, 1, MPI_LONG, MPI_SUM, window);
+    MPI_Win_flush(1 - rank, window);
+    MPI_Get(&seen, 1, MPI_LONG, 1 - rank, (long)place, 1, MPI_LONG, window);
+    MPI_Win_flush_local(1 - rank, window);
+    if (seen != round) MPI_Abort(WORLD, 8);
+  }
+  return NULL;
+}
+
 int main(int argc, char **argv) {
   int provided, number = 0;
   if (IS("early-exit")) return 3;
-  FILE *opened = IS("open-file") ? fopen(argv[2], "r") : stdin;
-  MPI_Init_thread(&argc, &argv, IS("threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+  FILE *opened = IS("open-file") ? fopen(argv[2], "r") : IS("pipe") ? popen("echo 17", "r") : stdin;
+  if (IS("late-failure") && argc > 2) signal(SIGCHLD, SIG_IGN);
+  MPI_Init_thread(&argc, &argv, strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
   MPI_Comm_rank(WORLD, &rank);
   if (IS("crash") && rank == 1) raise(SIGSEGV);
   if (IS("abort") && rank == 1) MPI_Abort(WORLD, 42);
   if (IS("no-finalize") && rank == 1) return 0;
   if (IS("stop") && rank == 1) raise(SIGSTOP);
   if (IS("pause") && rank == 1) pause();
-  if ((IS("input") || IS("open-file")) && rank == 0)
+  if ((IS("input") || IS("open-file") || IS("pipe")) && rank == 0)
     if (fscanf(opened, "%d", &number) != 1 || number != 17) MPI_Abort(WORLD, 5);
   if (IS("tag")) {
     /* The tag comes from outside, as if from the real clock or a random number. */
@@ -57,6 +71,43 @@ int main(int argc, char **argv) {
     pthread_create(&threads[0], NULL, receive, 0);
     pthread_create(&threads[1], NULL, send, (void *)atol(argv[2]));
     for (int at = 0; at < 2; at++) pthread_join(threads[at], NULL);
+  }
+  if (IS("window-threads")) {
+    static long counts[3];
+    pthread_t threads[3];
+    MPI_Win_create(counts, sizeof counts, sizeof *counts, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_lock_all(0, window);
+    for (long at = 0; at < 3; at++) pthread_create(&threads[at], NULL, count_remotely, (void *)at);
+    for (int at = 0; at < 3; at++) pthread_join(threads[at], NULL);
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+  }
+  if (IS("sender")) {
+    /* Which rank sends comes from outside. The program is right either way. */
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (rank == atoi(getenv("SENDER"))) MPI_Isend(NULL, 0, MPI_INT, 0, 0, WORLD, &request);
+    if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+  if (IS("any-race") || IS("probe-race")) {
+    /* Three ranks. Rank 0 hangs if it hears from rank 2 first, which is late in real time. */
+    MPI_Request requests[2];
+    MPI_Status status;
+    if (rank == 2 && getenv("LATE")) usleep(200000);
+    if (rank > 0) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+    if (rank == 0 && IS("probe-race")) MPI_Probe(MPI_ANY_SOURCE, 0, WORLD, &status);
+    for (int at = 0; rank == 0 && at < 2; at++) MPI_Irecv(NULL, 0, MPI_INT, at + 1, 0, WORLD, &requests[at]);
+    if (rank == 0 && IS("any-race")) MPI_Waitany(2, requests, &number, &status);
+    if (rank == 0 && status.MPI_SOURCE == 2) MPI_Recv(NULL, 0, MPI_INT, 1, 9, WORLD, &status);
+    if (rank == 0) MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+  }
+  while (IS("livelock")) MPI_Barrier(WORLD);
+  if (IS("count-polls")) {
+    /* A program that sleeps between polls pays for each in real time. */
+    MPI_Request request;
+    MPI_Ibarrier(WORLD, &request);
+    for (int done = 0; !done; number++) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    if (number > 10000) MPI_Abort(WORLD, 7);
   }
   MPI_Barrier(WORLD);
   MPI_Finalize();

@@ -72,8 +72,17 @@ fn simulate(args: &Args, file: &ScheduleFile) -> anyhow::Result<ExitCode> {
         section.hosts.is_empty() && section.hostfile.is_none(),
         "the simulator uses no hosts; add --fabric verbs or --fabric tcp"
     );
+    let Flags { genv, export, .. } = &args.launch;
+    ensure!(
+        section.ranks.is_none_or(|asked| asked == file.schedule.ranks())
+            && section.wdir.is_none()
+            && [&section.env, genv, export].iter().all(|variables| variables.is_empty()),
+        "the simulator takes its ranks and folder from the schedule, and this shell's variables"
+    );
+    crate::launch::allow_descriptors(2 * u64::from(file.schedule.ranks()))?;
     let mut launch = simulate::launch(&file.command, &file.folder)?;
     (launch.input, launch.patience) = (file.input.clone(), args.telling.patience);
+    launch.time_limit = args.telling.time_limit;
     if let Some(rank) = args.gdb {
         let ranks = file.schedule.ranks();
         ensure!(rank < ranks, "--gdb {rank} names no rank: the schedule has {ranks}");

@@ -6,14 +6,17 @@ use fabric_trait::Rank;
 /// A choice that MPI leaves to the library. Every answer that a variant allows is legal MPI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice<'a> {
-    /// The only source that this rank's wildcard receive `number` will accept. `waiting` lists
-    /// the sources whose messages could match at once, in order of arrival. To answer with
-    /// another is legal only if that source is known to send, as in a replay.
+    /// The only source that this rank's wildcard receive or probe `number` will accept. `waiting`
+    /// lists the sources whose messages a receive could match at once, in order of arrival. To
+    /// answer with another is legal only if that source is known to send, as in a replay.
     Source { number: u32, waiting: &'a [u32] },
     /// Whether a standard-mode send may complete before it is matched: 0 for no.
     Buffer { to: Rank, message: u32 },
     /// Which of `complete`, indices into the call's requests, a call that takes any one returns.
     Any { complete: &'a [u32] },
+    /// The only one of its requests that such a call waits for. To answer is legal only if that
+    /// request is known to complete, as in a replay.
+    Awaited,
     /// Whether a test or probe admits to what is ready: 0 for no. It must do so in the end.
     Admit,
     /// Whether a collective waits for every rank to enter it: 0 for no.

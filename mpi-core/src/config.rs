@@ -7,7 +7,7 @@ use std::time::Duration;
 
 /// `first_sequence` and `first_epoch` must be the same on every rank. The rest may differ.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub rank: Rank,
     pub size: u32,

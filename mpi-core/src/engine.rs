@@ -13,8 +13,7 @@ use crate::request::Requests;
 use crate::rma::Windows;
 use crate::time::earlier;
 use crate::{
-    Choice, Config, ControlMessage, Counters, Event, Incident, Instant, LinkState, RequestId,
-    Schedule, Status,
+    Choice, Config, ControlMessage, Counters, Event, Incident, Instant, RequestId, Schedule, Status,
 };
 use fabric_trait::{Fabric, PeerMap, Rank};
 use std::collections::VecDeque;
@@ -107,11 +106,6 @@ impl<F: Fabric> Engine<F> {
     /// The last few events, oldest first.
     pub fn recent_events(&self) -> impl Iterator<Item = Event> {
         self.journal.recent()
-    }
-
-    /// Every other rank that this one has dealt with.
-    pub fn link_states(&self) -> impl Iterator<Item = (Rank, LinkState)> {
-        self.peers.iter().filter_map(|(peer, _)| Some((peer, self.links.state(peer)?)))
     }
 
     /// Handles one event, or sends what waits. Once it returns false, only an event, a control

@@ -37,6 +37,11 @@ pub enum Event {
         number: u32,
         source: u32,
     },
+    /// The same for a probe. Probes that succeed and receives are numbered together.
+    WildcardProbed {
+        number: u32,
+        source: u32,
+    },
     LinkUp {
         peer: Rank,
         fabric: FabricKind,

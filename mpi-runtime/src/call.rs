@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fabric_trait::Fabric;
-use mpi_core::{Choice, RequestId, Status, Wait};
+use mpi_core::{Choice, Pattern, RequestId, Status, Wait};
 
 use crate::process::{Driven, EVENTS_PER_POLL};
 use crate::{Engine, Guard, Process, Spin, Turn};
@@ -79,6 +79,32 @@ impl<'a> Call<'a> {
             self.offer_turn();
         }
         admitted
+    }
+
+    /// Waits or tests for a message. Returns a pattern that finds it while the engine is held.
+    pub fn find_message(&mut self, asked: Pattern, waits: bool) -> Option<Pattern> {
+        let pattern = self.steer_probe(asked);
+        self.wait_or_test(Wait::Probe(pattern), waits).then(|| {
+            self.note_probed(asked, pattern);
+            pattern
+        })
+    }
+
+    /// Waits or tests for any of `ids`, and returns the index of one that is complete.
+    pub fn find_complete(&mut self, ids: &[RequestId], waits: bool) -> Option<usize> {
+        let only = self.choose(Choice::Awaited).and_then(|at| ids.get(at as usize));
+        let awaited = only.map_or(ids, std::slice::from_ref);
+        if self.wait_or_test(Wait::Any(awaited), waits) { self.pick_complete(ids) } else { None }
+    }
+
+    /// Returns whether `wait` is satisfied.
+    #[inline(never)]
+    pub fn wait_or_test(&mut self, wait: Wait<'_>, waits: bool) -> bool {
+        if !waits {
+            return self.test(wait);
+        }
+        self.wait(wait);
+        true
     }
 
     /// A wait for any request ends at the first event. A schedule is to pick among all that came.

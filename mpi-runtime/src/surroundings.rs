@@ -23,6 +23,9 @@ const OWN_CRATES: &[&str] = &[
     "std",
 ];
 
+/// Below this frame lies the simulator's stack, not a rank's.
+const COROUTINE_BASE: &str = "stack_init_trampoline";
+
 /// The [`Surroundings`] of a real process. Noting a call site only walks the stack; debug
 /// information is not read until a report needs it.
 pub struct ThisProcess {
@@ -75,7 +78,9 @@ impl Surroundings for ThisProcess {
             object_of(libc::getauxval as *const () as usize).filter(|&it| Some(it) != program);
         let outside =
             outside.take_while(|&&frame| c_library.is_none() || object_of(frame) != c_library);
-        let mut places = outside.flat_map(|&frame| places(frame));
+        let places = outside.flat_map(|&frame| places(frame));
+        let mut places =
+            places.take_while(|it| !matches!(it, Place::Function(name) if name == COROUTINE_BASE));
         // Most programs call MPI through a wrapper or a library, so the caller's line says more.
         let call = match places.next()? {
             Place::Line(line) => Some(line),

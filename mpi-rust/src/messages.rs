@@ -148,8 +148,10 @@ impl Communicator<'_> {
     ) -> Result<Status> {
         let pattern = self.pattern(wanted)?;
         let message = self.job.call("MPI_Mprobe", |call| {
-            call.wait(Wait::Probe(pattern));
-            call.matched_probe(pattern).expect("the wait ends with a message in the queue")
+            let found = call.find_message(pattern, true);
+            found
+                .and_then(|it| call.matched_probe(it))
+                .expect("the wait ends with a message in the queue")
         });
         let bytes = message.status().len;
         let count = bytes.checked_div(shape.size).unwrap_or(0);
@@ -184,12 +186,7 @@ impl Communicator<'_> {
     fn look(&self, wanted: Wanted, waits: bool) -> Result<Option<Status>> {
         let pattern = self.pattern(wanted)?;
         let found = self.job.call(if waits { "MPI_Probe" } else { "MPI_Iprobe" }, |call| {
-            if waits {
-                call.wait(Wait::Probe(pattern));
-            } else if !call.test(Wait::Probe(pattern)) {
-                return None;
-            }
-            call.probe(pattern)
+            call.find_message(pattern, waits).and_then(|it| call.probe(it))
         });
         found.map(Status::from_engine).transpose()
     }

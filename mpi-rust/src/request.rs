@@ -95,10 +95,7 @@ fn wait_any(tickets: &mut dyn Iterator<Item = &Ticket<'_>>) -> Option<usize> {
         ticket.id
     };
     let ids: Vec<_> = tickets.map(of_this_job).collect();
-    job.call("MPI_Waitany", |call| {
-        call.wait(Wait::Any(&ids));
-        call.pick_complete(&ids)
-    })
+    job.call("MPI_Waitany", |call| call.find_complete(&ids, true))
 }
 
 impl<T> std::fmt::Debug for Request<'_, T> {

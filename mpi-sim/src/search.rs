@@ -114,6 +114,10 @@ impl Search {
     pub fn refine(&self, subject: &mut impl Subject, failure: Outcome) -> Outcome {
         match self.shrink {
             _ if failure.verdict() == Verdict::Misconfigured => failure,
+            // Each attempt would have to wait as long again.
+            _ if failure.verdict() == Verdict::Stalled && failure.inexact => {
+                explain(subject, failure)
+            }
             Some(budget) => shrink(subject, failure, budget),
             None => explain(subject, failure),
         }

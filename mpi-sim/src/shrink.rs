@@ -1,6 +1,6 @@
 //! From a schedule that fails to the plainest one that fails in the same way.
 
-use crate::{Outcome, Record, Schedule, Subject};
+use crate::{Decision, Forced, Outcome, Record, Schedule, Subject};
 use mpi_core::report::Verdict;
 use std::time::{Duration, Instant};
 
@@ -57,8 +57,9 @@ impl<S: Subject> Shrinker<'_, S> {
         if !self.attempt(even) {
             self.attempt(|it| {
                 even(it);
-                it.choices.retain(|forced| !it.matches.contains(forced));
-                it.choices.extend(&it.matches);
+                let is_source = |it: &&Forced| matches!(it.choice, Decision::Source { .. });
+                it.choices.retain(|forced| !(is_source(&forced) && it.matches.contains(forced)));
+                it.choices.extend(it.matches.iter().filter(is_source));
             });
         }
         self.thin(|it| &mut it.choices);

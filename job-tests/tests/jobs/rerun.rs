@@ -63,3 +63,24 @@ fn the_acceptance_test_passes_scenarios_only_where_their_faults_fire() {
     accept("tcp").succeeds().stdout_has("all 2 scenarios passed");
     accept("shm").fails().stdout_has("FAIL  lost-receive").stdout_has("pass  dead-rank");
 }
+
+#[test]
+fn a_hang_that_only_a_forced_match_causes_is_no_deadlock() {
+    let (folder, program) = (scratch(), compile("job-tests/programs/simulated.c"));
+    let file = folder.path().join("run");
+    let save = ["sim", "-n", "2", "--seed", "0", "--faults", "none", "--save"];
+    keel().args(save).arg(&file).arg(program).arg("sender").env("SENDER", "1").run().succeeds();
+    replay(&file, "--fabric shm -genv SENDER 0").fails().stderr_has("keel: diverged: on shm");
+}
+
+#[test]
+fn a_wait_for_any_request_and_a_wildcard_probe_get_what_they_got_in_the_simulator() {
+    let (folder, program) = (scratch(), compile("job-tests/programs/simulated.c"));
+    let file = folder.path().join("hang");
+    for race in ["any-race", "probe-race"] {
+        let search = ["sim", "-n", "3", "--faults", "none", "--save"];
+        keel().args(search).arg(&file).arg(&program).arg(race).run().fails();
+        let outcome = replay(&file, "--fabric shm -genv LATE 1").fails();
+        outcome.stderr_has("deadlock: the job failed on shm with the verdict");
+    }
+}

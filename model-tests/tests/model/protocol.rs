@@ -48,7 +48,8 @@ fn start_up_is_not_given_up_when_the_completions_of_probes_are_lost() {
     let probe = |attempt| Some(Label { message: 0, step: Step::Probe, attempt });
     let scenario = Scenario::new("lost-probes", 2, Traffic::MIXED.rank());
     let outcome = run(&scenario.with_fault(probe(0), Effect::LostReceive));
-    assert!(outcome.elapsed.as_millis() < 600, "{:?}", outcome.elapsed);
+    // The probe was repeated on its link, which was not waited out and made again.
+    assert!(outcome.elapsed < outcome.schedule.config.probe_timeout / 2, "{:?}", outcome.elapsed);
     assert_eq!(outcome.notices, []);
 }
 

@@ -8,7 +8,7 @@ use crate::handle::{Object, Table};
 use crate::state::{enter, lock};
 use crate::status::Statuses;
 use crate::{quick, request};
-use mpi_core::{ErrorClass, Message, Pattern, RequestId, Wait};
+use mpi_core::{ErrorClass, Message, Pattern, RequestId};
 use mpi_runtime::Call;
 use std::cell::Cell;
 use std::sync::Mutex;
@@ -115,12 +115,8 @@ impl Found {
         let comm = communicator(comm)?;
         let found = Source::new(comm, source, tag)?.pattern(comm).map_or(Self::Nobody, |pattern| {
             let mut call = enter(name);
-            if flag.is_none() {
-                call.wait(Wait::Probe(pattern));
-            } else if !call.test(Wait::Probe(pattern)) {
-                return Self::Nothing;
-            }
-            Self::Message(call, pattern)
+            let found = call.find_message(pattern, flag.is_none());
+            found.map_or(Self::Nothing, |pattern| Self::Message(call, pattern))
         });
         flag.inspect(|flag| flag.set((!matches!(found, Self::Nothing)).into()));
         Ok(found)

@@ -21,16 +21,6 @@ pub(super) enum Patience {
 }
 
 impl Patience {
-    /// Returns whether `wait` is satisfied.
-    #[inline(never)]
-    fn until(self, call: &mut Call, wait: Wait) -> bool {
-        if self == Self::Test {
-            return call.test(wait);
-        }
-        call.wait(wait);
-        true
-    }
-
     /// Returns whether none of the requests is pending.
     #[inline(always)]
     pub fn for_all(self, call: &mut Call, handles: &[Cell<i32>]) -> Result<bool> {
@@ -44,7 +34,7 @@ impl Patience {
                 Request::Special(special) => ids.extend(special.parts()),
             }
         }
-        Ok(ids.is_empty() || self.until(call, Wait::All(&ids)))
+        Ok(ids.is_empty() || call.wait_or_test(Wait::All(&ids), self == Self::Wait))
     }
 
     fn for_any(self, call: &mut Call, handles: &[Cell<i32>]) -> Result<Any> {
@@ -60,12 +50,11 @@ impl Patience {
             if ids.is_empty() {
                 return Ok(Any::NoneActive);
             }
-            if !self.until(call, Wait::Any(&ids)) {
+            let Some(at) = call.find_complete(&ids, self == Self::Wait) else {
                 return Ok(Any::AllPending);
-            }
-            if let Some(place) = call.pick_complete(&ids).map(|at| places[at] as usize)
-                && !Request::new(call, handles[place].get())?.is_pending(call)
-            {
+            };
+            let place = places[at] as usize;
+            if !Request::new(call, handles[place].get())?.is_pending(call) {
                 return Ok(Any::Complete(place));
             }
         }

@@ -116,10 +116,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn simulate(args: &Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        !args.command.iter().any(|word| word == ":"),
+        "`keel sim` runs one program, and cannot simulate `A : B`"
+    );
+    // Each rank of each job takes two.
+    crate::launch::allow_descriptors(2 * u64::from(args.ranks) * u64::from(args.jobs))?;
     let folder = std::env::current_dir().context("cannot find the current folder")?;
     let mut launch = launch(&args.command, &folder)?;
     launch.input = args.input.as_ref().map(|input| folder.join(input));
+    ensure!(
+        launch.input.as_ref().is_none_or(|input| input.is_file() || !input.exists()),
+        "--input must name a plain file, since each schedule reads it from the start"
+    );
     (launch.forks, launch.patience) = (!args.no_fork, args.telling.patience);
+    launch.time_limit = args.telling.time_limit;
     let first = args.seed.unwrap_or(args.first_seed);
     let unbounded = args.budget.map(|_| u64::MAX);
     let seeds = args.seed.map(|_| 1).or(args.seeds).or(unbounded).unwrap_or(USUAL_SEEDS);
@@ -138,6 +149,13 @@ fn simulate(args: &Args) -> anyhow::Result<ExitCode> {
     } else {
         ensure!(!search.seeds.is_empty(), "no seed comes after {first}");
         let mut findings = scan(args, &search, &launch);
+        if launch.forks && findings.failure.as_ref().is_some_and(|it| needs_a_fork(it, &launch)) {
+            let summary =
+                "a seed failed in ranks that were forked in MPI_Init, and not in fresh ones";
+            eprintln!("{}", Report::warning(summary).advice("Searching again with --no-fork."));
+            launch.forks = false;
+            findings = scan(args, &search, &launch);
+        }
         let failure = findings.failure.take();
         (findings, failure)
     };
@@ -161,14 +179,33 @@ fn simulate(args: &Args) -> anyhow::Result<ExitCode> {
     }
     match (&args.save, &outcome) {
         (Some(path), Some(outcome)) => {
-            let mut file = ScheduleFile::new(outcome);
+            let trimmed = without_idle_faults(outcome, &launch);
+            let mut file = ScheduleFile::new(trimmed.as_ref().unwrap_or(outcome));
             (file.command, file.folder, file.input) = (args.command.clone(), folder, launch.input);
-            file.write(path)?;
+            // What was found is worth more than the file.
+            file.write(path).inspect_err(|_| eprintln!("{report}"))?;
         }
         (Some(_), None) => report.advice.push("No schedule failed, so none is saved.".to_owned()),
         (None, _) => {}
     }
     args.telling.tell(&args.command, report, first, &findings, outcome.as_ref())
+}
+
+/// Forked ranks share the pipes and shared mappings that the program made before `MPI_Init`.
+fn needs_a_fork(failure: &Outcome, launch: &Launch) -> bool {
+    let mut fresh = launch.clone();
+    fresh.forks = false;
+    !failure.inexact
+        && Program::new(fresh).run(&failure.schedule, Record::Verdict).verdict() == Verdict::Ok
+}
+
+/// The same run without the faults that never fired, which a replay would count as missed.
+fn without_idle_faults(outcome: &Outcome, launch: &Launch) -> Option<Outcome> {
+    let (mut schedule, mut quiet) = (outcome.schedule.clone(), launch.clone());
+    schedule.faults.retain(|fault| outcome.fired.iter().any(|fired| fired.fault == *fault));
+    quiet.shows_output = false;
+    let run = || Program::new(quiet).run(&schedule, Record::Everything);
+    (schedule != outcome.schedule).then(run).filter(|again| again.digest == outcome.digest)
 }
 
 fn scan(args: &Args, search: &Search, launch: &Launch) -> Findings {

@@ -1,7 +1,9 @@
 //! What `keel sim` and `keel replay` say and write when they are done.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -36,6 +38,10 @@ pub struct Telling {
     /// Gives a run up once no rank has got further for this much real time
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
     pub patience: Duration,
+
+    /// Gives a run up after this much real time, even if its ranks still communicate
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
+    pub time_limit: Duration,
 }
 
 /// The JSON of `--report`.
@@ -82,11 +88,8 @@ impl Telling {
             opened.with_context(|| format!("cannot write to {path:?}"))?;
             ensure!(existed || fs::remove_file(path).is_ok(), "cannot write to {path:?}");
         }
-        work().or_else(|error| {
-            let misconfigured = |error| Report::new(Verdict::Misconfigured, format!("{error:#}"));
-            let report = error.downcast().unwrap_or_else(misconfigured);
-            self.tell(&[], report, 0, &Findings::default(), None)
-        })
+        work()
+            .or_else(|error| self.tell(&[], crate::report_of(error), 0, &Findings::default(), None))
     }
 
     /// `outcome` is the run that failed, or the only one.
@@ -99,7 +102,7 @@ impl Telling {
         outcome: Option<&Outcome>,
     ) -> anyhow::Result<ExitCode> {
         let notices = outcome.map_or(&[][..], |outcome| &outcome.notices);
-        notices.iter().take(NOTICES_SHOWN).for_each(|notice| eprintln!("{notice}"));
+        notices.iter().take(NOTICES_SHOWN).for_each(say);
         let digest = format!("{:016x}", outcome.map_or(findings.digest, |it| it.digest));
         let inexact = outcome.map_or(findings.inexact > 0, |outcome| outcome.inexact);
         if report.verdict == Verdict::Ok {
@@ -124,13 +127,13 @@ impl Telling {
             );
         }
         if self.coverage {
-            eprint!("{}", findings.coverage);
+            say(findings.coverage.to_string().trim_end());
         }
         let trace = outcome.and_then(|outcome| outcome.trace.as_ref());
         if trace.is_none() && (self.html.is_some() || self.perfetto.is_some()) {
             report.advice.push("There is no one run to draw. Pick one with --seed.".to_owned());
         }
-        eprintln!("{report}");
+        say(&report);
         let title = shell_words::join(command);
         if let Some(trace) = trace {
             write(&self.html, || Ok(mpi_sim::picture::html(&title, &report, trace)))?;
@@ -156,6 +159,11 @@ impl Telling {
         write(&self.report, || Ok(serde_json::to_string_pretty(&json)? + "\n"))?;
         Ok(status.into())
     }
+}
+
+/// The files are still to be written if nobody reads standard error.
+fn say(words: impl Display) {
+    let _ = writeln!(io::stderr(), "{words}");
 }
 
 fn write(

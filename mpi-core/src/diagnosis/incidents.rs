@@ -162,6 +162,9 @@ impl fmt::Display for Event {
             Self::WildcardMatched { source, .. } => {
                 write!(f, "MPI_ANY_SOURCE took source {source}")
             }
+            Self::WildcardProbed { source, .. } => {
+                write!(f, "a probe for MPI_ANY_SOURCE found source {source}")
+            }
             Self::LinkUp { peer, fabric, .. } => write!(f, "{fabric} link to rank {peer} is up"),
             Self::LinkDown { peer, fabric, cause } => {
                 write!(f, "{fabric} link to rank {peer} is down ({cause})")

@@ -10,6 +10,7 @@ mod receive;
 mod rendezvous;
 mod send;
 mod throttle;
+mod wildcards;
 mod wire;
 
 pub use at_once::{Patience, Received};

@@ -6,8 +6,8 @@ use super::wire::{self, Announcement, Header, Piece};
 use crate::diagnosis::{Use, one_is_untyped};
 use crate::request::{Operation, Owner};
 use crate::{
-    Buffer, Choice, Communicator, Dense, Engine, Envelope, Error, ErrorClass, Event, Pattern,
-    RequestId, Status,
+    Buffer, Communicator, Dense, Engine, Envelope, Error, ErrorClass, Event, Pattern, RequestId,
+    Status,
 };
 use fabric_trait::{Fabric, Rank, Step};
 use smallvec::SmallVec;
@@ -150,27 +150,6 @@ impl<F: Fabric> Engine<F> {
         self.forget_payload(arrived.payload.len());
     }
 
-    /// Lets the schedule narrow a pattern for any source to one source, and numbers the choice.
-    #[cold]
-    fn steer(&mut self, pattern: Pattern) -> (Pattern, Option<u32>) {
-        if pattern.source().is_some() || self.journal.schedule.is_none() {
-            return (pattern, None);
-        }
-        let number = self.wildcards;
-        self.wildcards += 1;
-        let mut waiting = Vec::new();
-        // A long queue would make every choice cost as much as the queue.
-        if self.unexpected.len() <= MOST_STEERED {
-            for (envelope, _) in self.unexpected.iter().filter(|(it, _)| pattern.matches(*it)) {
-                if !waiting.contains(&envelope.source) {
-                    waiting.push(envelope.source);
-                }
-            }
-        }
-        let source = self.journal.choose(Choice::Source { number, waiting: &waiting });
-        (Pattern::new(pattern.context(), source, pattern.tag()), Some(number))
-    }
-
     /// The oldest message that a receive for `pattern` would get now.
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
         let (envelope, arrived) = self.unexpected.peek(pattern)?;
@@ -295,5 +274,3 @@ impl<F: Fabric> Engine<F> {
             || has_types && one_is_untyped(sent, expected)
     }
 }
-
-const MOST_STEERED: usize = 256;

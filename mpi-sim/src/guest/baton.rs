@@ -30,6 +30,8 @@ const AT_ONCE: Pause = Pause::Listens { until: 0 };
 
 pub(super) struct Table {
     pub holder: Task,
+    /// The holder has been dealt the baton, and has yet to wake. It is no longer among the parked.
+    pub is_waking: bool,
     /// The threads that wait for the baton, in the order of their creation.
     pub parked: BTreeMap<Task, Pause>,
     /// Those that have yet to get it in this turn.
@@ -47,6 +49,7 @@ impl Table {
     pub fn new() -> Self {
         Self {
             holder: tasks::me(),
+            is_waking: false,
             parked: BTreeMap::new(),
             round: VecDeque::new(),
             activity: 0,
@@ -95,7 +98,8 @@ impl Guest {
             table.virtual_wait = VIRTUAL_WAITS.0;
             self.arrived.notify_all();
         }
-        drop(self.passed.wait_while(table, |table| table.holder != me && !table.has_left));
+        let woken = self.passed.wait_while(table, |table| table.holder != me && !table.has_left);
+        woken.unwrap_or_else(PoisonError::into_inner).is_waking = false;
     }
 
     /// Hands the baton on, through as many turns of the rank as it takes for a thread to want it.
@@ -105,7 +109,7 @@ impl Guest {
         loop {
             if let Some(next) = table.round.pop_front() {
                 table.parked.remove(&next);
-                table.holder = next;
+                (table.holder, table.is_waking) = (next, true);
                 if next != tasks::me() {
                     self.passed.notify_all();
                 }

@@ -14,7 +14,7 @@ pub(super) fn await_start(
     wire: &mut Wire,
     is_threaded: bool,
 ) -> io::Result<(Arc<Setup>, u32, Manner, Briefing)> {
-    let can_fork = tasks::list("task").len() == 1;
+    let can_fork = tasks::list("task").len() == 1 && !minds_its_children();
     wire.send(
         &Hello { version: VERSION.to_owned(), pid: std::process::id(), can_fork, is_threaded },
         &mut || Ok(()),
@@ -46,5 +46,15 @@ pub(super) fn await_start(
             // SAFETY: as above.
             unsafe { libc::lseek(file, place, libc::SEEK_SET) };
         }
+    }
+}
+
+/// A program that ignores or handles `SIGCHLD` could take a copy's status away.
+fn minds_its_children() -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and without a new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &mut action);
+        action.sa_sigaction != libc::SIG_DFL
     }
 }

@@ -46,7 +46,7 @@ impl Guest {
             if is_new {
                 (slept, computed_before) = (Duration::ZERO, computed());
             }
-            if holder == NOBODY || is_new && table.parked.is_empty() {
+            if holder == NOBODY || table.is_waking || is_new && table.parked.is_empty() {
                 continue;
             }
             // It may be waiting for the table.

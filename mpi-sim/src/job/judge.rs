@@ -27,6 +27,7 @@ const KEELS_FAULT: &str =
 pub(super) struct Judge {
     failure: Option<(Report, u8)>,
     running: u32,
+    began: Instant,
     turns: u64,
     /// When a rank last got further, and in which turn.
     moved: (u64, u64),
@@ -52,6 +53,7 @@ impl Judge {
         Self {
             failure: None,
             running: ranks,
+            began: Instant::now(),
             turns: 0,
             moved: (0, 0),
             still_since: None,
@@ -130,13 +132,19 @@ impl<R: Ranks> Job<'_, R> {
         {
             return self.judge_standstill();
         }
-        if (is_outside || judge.turns.is_multiple_of(TURNS_PER_LOOK_AT_REAL_TIME))
-            && judge.still_since.get_or_insert_with(Instant::now).elapsed() > self.ranks.patience()
-        {
-            self.ledger.inexact = true;
-            let patience = self.ranks.patience();
-            self.fail_as_stalled(format!("no rank got further in {patience:?} of real time"));
+        if !is_outside && !judge.turns.is_multiple_of(TURNS_PER_LOOK_AT_REAL_TIME) {
+            return;
         }
+        let (patience, time_limit) = (self.ranks.patience(), self.ranks.time_limit());
+        let cause = if judge.still_since.get_or_insert_with(Instant::now).elapsed() > patience {
+            format!("no rank got further in {patience:?} of real time")
+        } else if judge.began.elapsed() > time_limit {
+            format!("the ranks were still busy after --time-limit, {time_limit:?}")
+        } else {
+            return;
+        };
+        self.ledger.inexact = true;
+        self.fail_as_stalled(cause);
     }
 
     fn gather_evidence(&mut self) -> &Evidence {

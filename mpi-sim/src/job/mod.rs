@@ -43,6 +43,11 @@ pub(crate) trait Ranks: Memories {
 
     /// How much real time may pass while no rank gets further.
     fn patience(&self) -> Duration;
+
+    /// How much real time the run may take, however busy its ranks are.
+    fn time_limit(&self) -> Duration {
+        Duration::MAX
+    }
 }
 
 enum Due {

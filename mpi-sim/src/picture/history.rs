@@ -209,6 +209,7 @@ impl<'a> History<'a> {
                     self.messages[at].by_wildcard = true;
                 }
             }
+            Event::WildcardProbed { .. } => {}
             Event::LinkUp { peer, .. } => {
                 if self.broken_links.remove(&(rank, peer)) {
                     self.mark(rank, time, MarkKind::Up, event.to_string());

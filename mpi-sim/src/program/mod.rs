@@ -34,6 +34,8 @@ pub struct Launch {
     pub forks: bool,
     /// How much real time may pass while no rank gets further.
     pub patience: Duration,
+    /// How much real time one run may take. It ends a loop that communicates for ever.
+    pub time_limit: Duration,
     /// A rank that runs under a debugger when everything is recorded, and the words to put before
     /// its command.
     pub debugged: Option<(Rank, Vec<OsString>)>,
@@ -49,6 +51,7 @@ impl Launch {
             shows_output: true,
             forks: true,
             patience: Duration::from_secs(300),
+            time_limit: Duration::from_secs(600),
             debugged: None,
         }
     }
@@ -90,9 +93,16 @@ impl Subject for Program {
         let setup = Arc::new(Setup::new(schedule, record));
         let is_debugged = self.launch.debugged.is_some() && record == Record::Everything;
         let patience = if is_debugged { Duration::MAX } else { self.launch.patience };
+        let time_limit = if is_debugged { Duration::MAX } else { self.launch.time_limit };
         let trusts = self.trusts;
-        let mut ranks =
-            Processes { setup: setup.clone(), processes, patience, trusts, failure: None };
+        let mut ranks = Processes {
+            setup: setup.clone(),
+            processes,
+            patience,
+            time_limit,
+            trusts,
+            failure: None,
+        };
         let outcome = job::run(&setup, &mut ranks);
         // One at a time, so that their last output comes in order.
         self.servers = ranks.processes.into_iter().map(RankProcess::dismiss).collect();
@@ -105,6 +115,7 @@ struct Processes {
     setup: Arc<Setup>,
     processes: Vec<RankProcess>,
     patience: Duration,
+    time_limit: Duration,
     /// Once it is lost the run is void, and starts again with every rank watched.
     trusts: bool,
     /// What went wrong outside a turn, and is told with the next.
@@ -173,6 +184,10 @@ impl Ranks for Processes {
 
     fn patience(&self) -> Duration {
         self.patience
+    }
+
+    fn time_limit(&self) -> Duration {
+        self.time_limit
     }
 }
 

@@ -15,6 +15,8 @@ const DEAREST_POLL: u64 = 1_000_000;
 /// that its schedule allows it.
 const SLOWEST_POLLING: u64 = 250_000_000;
 const TURNS_OF_POLLING: u64 = 1000;
+/// Until faults have had this long to heal, each poll ends a turn: a program may sleep between two.
+const SPARING_POLLS: u64 = 60_000_000_000;
 /// The engine itself looks at the time fewer times in a row than this.
 const FREE_READINGS: u64 = 16;
 const MOST_OVERSLEPT: u64 = 100_000_000;
@@ -129,7 +131,9 @@ impl Clock {
         self.calls_this_turn = 0;
         let least = (500 << (2 * self.quiet_polls).min(20)).min(DEAREST_POLL);
         let until = self.now + (self.quiet_time() / 8).clamp(least, SLOWEST_POLLING);
-        if self.polls_this_turn < (self.quiet_polls / 8).min(self.most_polls_in_a_turn) {
+        if self.time_without_progress() > SPARING_POLLS
+            && self.polls_this_turn < (self.quiet_polls / 8).min(self.most_polls_in_a_turn)
+        {
             return None;
         }
         self.polls_this_turn = 0;

@@ -131,7 +131,12 @@ pub(super) struct Observer(pub Arc<Station>);
 
 impl mpi_core::Schedule for Observer {
     fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
-        self.0.lock().chooser.choose(choice)
+        let state = &mut *self.0.lock();
+        let answer = state.chooser.choose(choice);
+        if let Choice::Any { complete } = choice {
+            state.done.matches.push(state.chooser.last_pick(complete, answer));
+        }
+        answer
     }
 
     fn steers(&self) -> bool {
@@ -148,7 +153,8 @@ impl mpi_core::Schedule for Observer {
                 state.clock.note_progress();
                 state.done.moved = true;
             }
-            Event::WildcardMatched { number, source } => {
+            Event::WildcardMatched { number, source }
+            | Event::WildcardProbed { number, source } => {
                 state.done.matches.push(Decision::Source { number, source });
             }
             Event::LinkDown { cause, .. } => state.done.links_lost.push(cause),

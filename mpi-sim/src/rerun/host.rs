@@ -47,6 +47,7 @@ fn delays(effect: Effect) -> bool {
 
 impl Host for FaultyHost {
     fn next_control(&self) -> Option<Inbound> {
+        self.0.tell_long_holds();
         if self.meets(|effect| matches!(effect, Effect::SlowRank { .. })) {
             std::thread::sleep(SLOWNESS);
         }

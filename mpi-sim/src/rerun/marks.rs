@@ -10,11 +10,15 @@ use std::collections::{BTreeMap, BTreeSet};
 const PREFIX: &str = "replay mark ";
 const LISTED: usize = 40;
 
-/// Each names a place in the schedule's list of faults, or of choices.
+/// Each names a place in the schedule's list of faults, of choices, or of matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Mark {
     Fired(usize, Origin),
     Forced(usize),
+    /// A wildcard, or a wait for any request, has waited long for the one that it is held to.
+    Held(usize),
+    /// That has come after all.
+    Released(usize),
 }
 
 impl Mark {
@@ -41,8 +45,8 @@ pub struct Judgement {
     pub marks: Vec<&'static str>,
 }
 
-/// A job that failed keeps its verdict. One that finished has passed only if nothing was missed
-/// and the saved run had finished too.
+/// A job that failed keeps its verdict, unless a forced match hung it. One that finished has
+/// passed only if nothing was missed and the saved run had finished too.
 pub fn judge(file: &ScheduleFile, fabric: FabricKind, ended: &Report, marks: &[Mark]) -> Judgement {
     let (schedule, marks) = (&file.schedule, BTreeSet::from_iter(marks));
     let fired = |at, origin| marks.contains(&Mark::Fired(at, origin));
@@ -58,13 +62,23 @@ pub fn judge(file: &ScheduleFile, fabric: FabricKind, ended: &Report, marks: &[M
     }
     let words = lines.iter().map(|line| line.0).collect();
     for (at, forced) in schedule.choices.iter().enumerate() {
-        // Which test or wait has a given number depends on timing, so those two prove nothing.
+        // Which test has a given number depends on timing, and every wait is among the matches.
         if !matches!(forced.choice, Decision::Any { .. } | Decision::Withheld { .. }) {
             let word = if marks.contains(&Mark::Forced(at)) { "forced" } else { "missed" };
             lines.push((word, forced.to_string()));
         }
     }
     let missed = lines.iter().filter(|line| line.0 == "missed").count();
+    let is_held = |at| marks.contains(&Mark::Held(at)) && !marks.contains(&Mark::Released(at));
+    let held = (0..schedule.matches.len()).find(|&at| is_held(at));
+    // A receive that is held to a source which never sends is no order that MPI allows.
+    if let (Some(at), Verdict::Deadlock | Verdict::Stalled) = (held, ended.verdict) {
+        let summary = format!("on {fabric} no message comes for a match that is forced");
+        let report = Report::new(Verdict::Diverged, summary)
+            .evidence(format!("missed: {}", schedule.matches[at]))
+            .advice("The job took another course than the saved one, so its hang proves nothing.");
+        return Judgement { report, seed: schedule.seed, fabric, faults, marks: words };
+    }
     let (verdict, summary) = match (ended.verdict, file.verdict) {
         (Verdict::Ok, _) if missed > 0 => (
             Verdict::Diverged,

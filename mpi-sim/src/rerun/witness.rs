@@ -7,12 +7,14 @@ use fabric_trait::fault::{Effect, Fault, Origin, Witness};
 use mpi_core::{Choice, Config, ControlMessage, Event};
 use mpi_runtime::{Host, Inbound};
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// For a mark to reach the launcher before the rank that sent it is killed.
 const LAST_WORDS: Duration = Duration::from_millis(100);
+/// Well short of the wait after which a deadlock can be proved.
+const LONG_HOLD: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Scene {
@@ -33,6 +35,8 @@ pub struct State {
     /// When the kernel would give up on a peer, had this host really been cut off.
     pub loses: Option<(u64, Rank)>,
     plan: Vec<Fault>,
+    /// The forced matches whose calls wait, each with the time at which it is told.
+    holds: BTreeMap<usize, u64>,
 }
 
 impl Scene {
@@ -48,6 +52,26 @@ impl Scene {
     pub fn tell(&self, mark: Mark) {
         if self.state().told.insert(mark) {
             self.host.report(&mark.report());
+        }
+    }
+
+    /// Only those that last are told, since a job may have millions.
+    pub fn tell_long_holds(&self) {
+        let now = self.host.now().0;
+        let is_long = |(&at, &due): (&usize, &u64)| (due <= now).then_some(at);
+        let long: Vec<_> = self.state().holds.iter().filter_map(is_long).collect();
+        long.into_iter().for_each(|at| self.tell(Mark::Held(at)));
+    }
+
+    fn hold(&self, at: usize) {
+        let due = self.host.now().0 + LONG_HOLD.as_nanos() as u64;
+        self.state().holds.entry(at).or_insert(due);
+    }
+
+    fn release(&self, at: usize) {
+        let due = self.state().holds.remove(&at);
+        if due.is_some_and(|due| due <= self.host.now().0) {
+            self.tell(Mark::Released(at));
         }
     }
 }
@@ -96,6 +120,9 @@ impl Witness for Scene {
 pub struct Forcer {
     inner: Box<dyn mpi_core::Schedule>,
     places: FxHashMap<Decision, usize>,
+    matches: FxHashMap<Decision, usize>,
+    /// For each wait for any request that is still to come, its index and its place in `matches`.
+    picks: VecDeque<(u32, usize)>,
     steers: bool,
     scene: Scene,
 }
@@ -104,7 +131,14 @@ impl Forcer {
     pub fn new(schedule: &Schedule, rank: Rank, scene: Scene) -> Self {
         let choices = schedule.choices.iter().enumerate();
         let own = choices.filter(|(_, it)| it.rank == rank || it.choice.is_for_all());
+        let matches = schedule.matches.iter().enumerate().filter(|(_, it)| it.rank == rank);
+        let picks = matches.clone().filter_map(|(at, forced)| match forced.choice {
+            Decision::Any { index, .. } => Some((index, at)),
+            _ => None,
+        });
         Self {
+            picks: picks.collect(),
+            matches: matches.map(|(at, forced)| (forced.choice, at)).collect(),
             inner: schedule.forcer(rank),
             places: own.map(|(at, forced)| (forced.choice, at)).collect(),
             steers: schedule.steers() || !schedule.matches.is_empty(),
@@ -115,6 +149,17 @@ impl Forcer {
 
 impl mpi_core::Schedule for Forcer {
     fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
+        match (choice, self.picks.front()) {
+            (Choice::Awaited, Some(&(index, at))) => {
+                self.scene.hold(at);
+                return Some(index);
+            }
+            (Choice::Any { .. }, Some(&(_, at))) => {
+                self.picks.pop_front();
+                self.scene.release(at);
+            }
+            _ => {}
+        }
         let answer = self.inner.choose(choice)?;
         let decision = match choice {
             Choice::Source { number, .. } => Decision::Source { number, source: answer },
@@ -122,6 +167,7 @@ impl mpi_core::Schedule for Forcer {
             Choice::Synchronise { context, number } => Decision::Synchronised { context, number },
             _ => return Some(answer),
         };
+        self.matches.get(&decision).inspect(|&&at| self.scene.hold(at));
         self.places.get(&decision).inspect(|&&at| self.scene.tell(Mark::Forced(at)));
         Some(answer)
     }
@@ -132,5 +178,11 @@ impl mpi_core::Schedule for Forcer {
 
     fn observe(&mut self, event: &Event) {
         self.inner.observe(event);
+        if let Event::WildcardMatched { number, source } | Event::WildcardProbed { number, source } =
+            *event
+            && let Some(&at) = self.matches.get(&Decision::Source { number, source })
+        {
+            self.scene.release(at);
+        }
     }
 }

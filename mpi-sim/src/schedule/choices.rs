@@ -25,7 +25,7 @@ pub struct Forced {
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Decision {
-    /// A receive for any source takes only this one, a rank of its communicator.
+    /// A receive or probe for any source takes only this one, a rank of its communicator.
     Source { number: u32, source: u32 },
     /// A standard send waits for its receive.
     Unbuffered { to: Rank, message: u32 },
@@ -156,10 +156,11 @@ impl Chooser {
     }
 
     /// What is asked, and what the dice answer.
-    fn consider(&mut self, choice: Choice<'_>) -> (Decision, Option<Decision>) {
+    fn consider(&mut self, choice: Choice<'_>) -> Option<(Decision, Option<Decision>)> {
         let (rank, steering) = (self.rank.0 as u64, self.steering);
         let next = |counter: &mut u32| std::mem::replace(counter, counter.wrapping_add(1));
-        match choice {
+        Some(match choice {
+            Choice::Awaited => return None,
             Choice::Source { number, waiting } => {
                 let source = self.reorder(waiting, [0, rank, number.into()]);
                 let with = |source| Decision::Source { number, source };
@@ -189,25 +190,37 @@ impl Chooser {
                 let roll = self.roll(steering.synchronised, [4, context, number.into()]);
                 (asked, roll.and(Some(asked)))
             }
-        }
+        })
+    }
+
+    /// What the last call that takes any one of `complete` returned, given the answer to it.
+    pub fn last_pick(&self, complete: &[u32], answer: Option<u32>) -> Decision {
+        let index = answer.filter(|at| complete.contains(at)).unwrap_or(complete[0]);
+        Decision::Any { number: self.anys.wrapping_sub(1), index }
     }
 }
 
 impl mpi_core::Schedule for Chooser {
     fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
-        let (asked, rolled) = self.consider(choice);
+        let (asked, rolled) = self.consider(choice)?;
         let Some(&answer) = self.forced.get(&asked) else {
             self.rolled.extend(rolled);
             return rolled.map(|decision| decision.split().1);
         };
         if let Decision::Source { number, .. } = asked {
-            self.narrowed.push(Decision::Source { number, source: answer });
+            let narrowed = Decision::Source { number, source: answer };
+            // A probe asks each time that it is tried.
+            if self.narrowed.last() != Some(&narrowed) {
+                self.narrowed.push(narrowed);
+            }
         }
         Some(answer)
     }
 
     fn observe(&mut self, event: &Event) {
-        if let Event::WildcardMatched { number, source } = *event {
+        if let Event::WildcardMatched { number, source }
+        | Event::WildcardProbed { number, source } = *event
+        {
             self.narrowed.retain(|narrowed| *narrowed != Decision::Source { number, source });
         }
     }

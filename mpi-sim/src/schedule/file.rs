@@ -130,11 +130,19 @@ impl ScheduleFile {
         if same_digest && same_verdict {
             return;
         }
+        // Steps leave out the arguments of receives, collectives and one-sided calls.
+        let must_repeat = replay.verdict() == Verdict::Ok
+            && self.keel == env!("CARGO_PKG_VERSION")
+            && !(self.inexact || replay.inexact);
         let missed = (self.schedule.faults.iter())
             .find(|fault| !replay.fired.iter().any(|fired| fired.fault == **fault));
         let place = steps::first_difference(&self.steps, &replay.steps)
             .or_else(|| missed.map(|fault| format!("a fault never fired: {fault}")))
-            .or_else(|| (!same_verdict).then(|| "the ranks did the same, to another end".into()));
+            .or_else(|| (!same_verdict).then(|| "the ranks did the same, to another end".into()))
+            .or_else(|| {
+                must_repeat
+                    .then(|| "the ranks made the same calls, with other arguments or timing".into())
+            });
         let Some(place) = place else {
             return replay.notices.push(Report::warning(format!(
                 "the calls, sends, faults and verdict are those that Keel {} saved, but the \

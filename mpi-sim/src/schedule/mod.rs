@@ -47,8 +47,8 @@ pub struct Schedule {
     /// Rolls for more choices as the job runs.
     #[serde(default)]
     pub steering: Option<Steering>,
-    /// The source that each wildcard receive took. The simulator's timing repeats them by itself;
-    /// on a real fabric they are forced.
+    /// The source that each wildcard took, and the request that each wait for any returned. The
+    /// simulator's timing repeats them by itself; on a real fabric they are forced.
     #[serde(default)]
     pub matches: Vec<Forced>,
 }
@@ -123,6 +123,9 @@ impl Schedule {
         let (ranks, config) = (self.ranks(), &self.config);
         if !(1..=Self::MOST_RANKS).contains(&ranks) {
             return Err(format!("a job has 1 to {} ranks, not {ranks}", Self::MOST_RANKS));
+        }
+        if let Some(host) = self.placement.iter().find(|&&host| host >= Self::MOST_RANKS) {
+            return Err(format!("hosts are numbered below {}, not {host}", Self::MOST_RANKS));
         }
         let faulted = self.faults.iter().flat_map(|fault| [fault.from, fault.to]);
         let forced = self.choices.iter().chain(&self.matches).map(|forced| forced.rank);

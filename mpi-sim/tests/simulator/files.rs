@@ -98,3 +98,13 @@ fn a_replay_of_a_mended_program_does_not_pass() {
     let file = ScheduleFile::new(&hunt(3, race));
     assert_eq!(replay(&file, |world| world.barrier()).verdict, Verdict::Diverged);
 }
+
+#[test]
+fn a_replay_whose_collective_has_changed_does_not_pass() {
+    fn sum(len: usize) -> impl Fn(&Communicator<'_>) -> keel::Result<()> {
+        move |world| world.all_reduce_in_place(&mut vec![0u32; len][..], &keel::Op::SUM)
+    }
+    let file = ScheduleFile::new(&run(&Schedule::calm(2), sum(1)));
+    assert_eq!(replay(&file, sum(1)).verdict, Verdict::Ok);
+    assert_eq!(replay(&file, sum(500)).verdict, Verdict::Diverged);
+}

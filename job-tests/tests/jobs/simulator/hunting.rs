@@ -127,6 +127,8 @@ fn bad_input_is_refused_with_its_cause() {
     refused("-n 2 --faults retry", "no fault is called \"retry\"");
     refused("-n 2 --seed 1 --seeds 2", "cannot be used with");
     refused("-n 2 --save /no/such/folder/file", "cannot write to");
+    refused("-np 2 true : -n 2", "cannot simulate `A : B`");
+    refused("-n 3 --save /dev/full", "keel: deadlock: ");
     refused("-n 2 --input /no/such/file", "cannot read the input");
     sim("-n 2", "./missing".as_ref()).run().fails().stderr_has("there is no program");
     sim("-n 2", "true".as_ref()).run().fails().stderr_has("never called Keel's MPI_Init");

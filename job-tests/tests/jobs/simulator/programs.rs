@@ -82,3 +82,25 @@ fn a_job_of_256_processes_runs() {
     let program = compile("examples/slow_but_right.c");
     sim("-n 256 --seed 0", &program).arg("0").run().succeeds().stdout_has("ok");
 }
+
+#[test]
+fn ranks_that_communicate_for_ever_do_not_hang_the_simulator() {
+    let outcome = case("--seed 0 --time-limit 500ms", "livelock").run().fails();
+    outcome.stderr_has("keel: stalled: ").stderr_has("--time-limit");
+}
+
+#[test]
+fn an_outage_costs_a_polling_rank_few_polls() {
+    case("--seeds 100 --fabric verbs --faults outage", "count-polls").run().succeeds();
+}
+
+#[test]
+fn forking_in_mpi_init_changes_no_verdict() {
+    case("--seeds 3", "pipe").run().succeeds().stderr_has("--no-fork");
+    case("--seeds 3", "late-failure").arg("ignoring SIGCHLD").run().exits_with(4);
+}
+
+#[test]
+fn a_thread_that_is_slow_to_wake_keeps_its_turn() {
+    case("--seeds 8 --faults none", "window-threads").run().succeeds();
+}
