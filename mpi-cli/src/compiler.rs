@@ -5,6 +5,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, bail};
@@ -62,6 +63,12 @@ impl Language {
         let mut words =
             shell_words::split(line).with_context(|| format!("the compiler `{line}`"))?;
         let Some(program) = words.first() else { bail!("the compiler's name is empty") };
+        let name = Path::new(program).file_stem().and_then(|name| name.to_str());
+        if name.and_then(Self::of_wrapper).is_some() {
+            bail!(
+                "the compiler `{line}` is itself an MPI wrapper; name a plain one, such as {default}"
+            );
+        }
         if self == Self::Fortran && refuses_mixed_buffer_types(program) {
             words.push("-fallow-argument-mismatch".into());
         }

@@ -21,7 +21,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use mpi_core::report::Report;
+use mpi_core::report::{Report, Verdict};
 
 use compiler::Language;
 
@@ -62,6 +62,13 @@ fn main() -> ExitCode {
     })
 }
 
+/// An error that is no report already lies in how the job was set up.
+fn report_of(error: anyhow::Error) -> Report {
+    error
+        .downcast()
+        .unwrap_or_else(|error| Report::new(Verdict::Misconfigured, format!("{error:#}")))
+}
+
 fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     // The stem, so that `mpicc.keel`, the name beside another MPI, is `mpicc` too.
     let name = words.first().and_then(|word| Path::new(word).file_stem()?.to_str());
@@ -73,7 +80,7 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     }
     let keel = Keel::command();
     let words = match words.get(1).and_then(|name| keel.find_subcommand(name)) {
-        Some(command) if command.get_arguments().any(|flag| flag.get_id() == "ppn") => {
+        Some(command) if command.get_arguments().any(|flag| flag.get_id() == "ranks") => {
             respelt(command, words, 2)
         }
         _ => words,

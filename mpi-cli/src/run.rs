@@ -8,7 +8,6 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
-use mpi_core::report::{Report, Verdict};
 
 use crate::launch::{self, Ending, Flags, Job, Section};
 
@@ -41,6 +40,10 @@ struct Next {
     #[command(flatten)]
     section: Section,
 
+    /// Hydra takes this flag anywhere, for all ranks.
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    genv: Vec<OsString>,
+
     /// Open MPI repeats this flag for each program.
     #[arg(short = 'x', value_name = "NAME[=VALUE]")]
     export: Vec<OsString>,
@@ -54,8 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let unwritable = || format!("cannot write the report to {:?}", args.report.as_ref().unwrap());
     let file = args.report.as_ref().map(File::create).transpose().with_context(unwritable)?;
     let ending = job(&args).and_then(Job::run).unwrap_or_else(|error| {
-        let misconfigured = |error| Report::new(Verdict::Misconfigured, format!("{error:#}"));
-        let report = error.downcast().unwrap_or_else(misconfigured);
+        let report = crate::report_of(error);
         eprintln!("{report}");
         Ending { report, status: 1, notices: Vec::new(), marks: Vec::new() }
     });
@@ -69,9 +71,12 @@ fn job(args: &Args) -> anyhow::Result<Job> {
     let mut sections = args.words.split(|word| word == ":").map(<[_]>::to_vec);
     let mut job = Job::new(&args.launch, sections.next().unwrap_or_default())?;
     for words in sections {
-        let Next { mut section, export, command } =
+        let Next { mut section, genv, export, command } =
             Next::parse_from(launch::respell(&Next::command(), words));
         section.env.extend(launch::exported(&export).into_iter().flat_map(<[_; 2]>::from));
+        for (name, value) in launch::pairs(&genv)? {
+            job.set_variable(name, value);
+        }
         job.add(&section, command)?;
     }
     if let Some(fabric) = &args.fabric {

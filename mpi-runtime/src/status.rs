@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
 use std::time::{Duration, Instant};
 
+use fabric_trait::Rank;
 use mpi_core::diagnosis::{self, Snapshot};
 use mpi_core::report::count;
 use serde::de::DeserializeOwned;
@@ -80,6 +81,14 @@ pub fn jobs() -> Result<Vec<LiveJob>, StatusError> {
         LiveJob { name, sockets }
     });
     Ok(jobs.collect())
+}
+
+/// Whether `rank` of the job that its launcher calls `name` listens on this host.
+pub fn is_listening(name: &str, rank: Rank) -> Result<bool, StatusError> {
+    let name = job_name(name);
+    let mut sockets =
+        jobs()?.into_iter().filter(|job| job.name == name).flat_map(|job| job.sockets);
+    Ok(sockets.any(|socket| socket.rank == Some(rank)))
 }
 
 /// The status of the job that its launcher calls `name`, from one of its ranks on this host.

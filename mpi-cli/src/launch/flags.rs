@@ -14,6 +14,11 @@ fn rank_count() -> clap::builder::RangedI64ValueParser<u32> {
     value_parser!(u32).range(1..=i64::from(MOST_RANKS))
 }
 
+/// As under Hydra, an empty or negative time is no limit.
+fn seconds(text: &str) -> Result<u64, std::num::ParseIntError> {
+    if text.is_empty() { Ok(0) } else { Ok(text.parse::<i64>()?.max(0) as u64) }
+}
+
 /// The flags that each program of `A : B` has for itself.
 #[derive(clap::Args, Clone, Default)]
 pub struct Section {
@@ -97,14 +102,14 @@ pub struct Flags {
 
     /// The program to use in place of ssh
     #[arg(long, alias = "bootstrap-exec", value_name = "PROGRAM", env = "HYDRA_LAUNCHER_EXEC")]
-    pub launcher_exec: Option<PathBuf>,
+    pub launcher_exec: Option<OsString>,
 
     /// Forces Keel's library on a program with an RPATH to MPICH that a script starts
     #[arg(long)]
     pub preload: bool,
 
     /// Shows what each rank waits for and ends the job after this long
-    #[arg(long, value_name = "SECONDS", env = "MPIEXEC_TIMEOUT")]
+    #[arg(long, value_name = "SECONDS", env = "MPIEXEC_TIMEOUT", value_parser = seconds)]
     pub timeout: Option<u64>,
 
     /// Shows the phases of start-up, and where each rank runs
@@ -116,6 +121,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// An empty variable names none.
+    pub(super) fn remote_shell(&self) -> Option<PathBuf> {
+        self.launcher_exec.as_ref().filter(|it| !it.is_empty()).map(PathBuf::from)
+    }
+
     pub(super) fn ranks_per_host(&self) -> Option<u32> {
         self.ppn.or(self.foreign.ranks_per_host())
     }

@@ -94,9 +94,15 @@ pub struct Foreign {
     rmk: Option<String>,
     #[arg(long, hide = true)]
     membind: Option<String>,
+    #[arg(long, hide = true)]
+    demux: Option<String>,
+    #[arg(long, hide = true)]
+    outfile_pattern: Option<String>,
+    #[arg(long, hide = true)]
+    errfile_pattern: Option<String>,
     /// What these ask for is what Keel does anyway.
     #[arg(long, hide = true, action = clap::ArgAction::Count)]
-    #[arg(aliases = ["allow-run-as-root", "disable-x", "use-hwthread-cpus", "quiet"])]
+    #[arg(aliases = ["allow-run-as-root", "disable-x", "use-hwthread-cpus", "quiet", "print-all-exitcodes"])]
     oversubscribe: u8,
 }
 
@@ -108,7 +114,7 @@ impl Foreign {
     /// From `--map-by ppr:N:node`.
     pub fn ranks_per_host(&self) -> Option<u32> {
         match self.map_by.as_ref()?.to_lowercase().split(':').collect::<Vec<_>>()[..] {
-            ["ppr", count, "node"] => count.parse().ok().filter(|&count| count > 0),
+            ["ppr", count, "node", ..] => count.parse().ok().filter(|&count| count > 0),
             _ => None,
         }
     }
@@ -128,6 +134,9 @@ pub fn notes<'a>(flags: &Foreign, variables: impl Iterator<Item = &'a OsString>)
         ("-iface", flags.iface.as_ref(), equivalent("HYDRA_IFACE")),
         ("--prefix", flags.prefix.as_ref(), None),
         ("-rmk", flags.rmk.as_ref(), None),
+        ("-demux", flags.demux.as_ref(), None),
+        ("-outfile-pattern", flags.outfile_pattern.as_ref(), Some("-prepend-rank with `>`")),
+        ("-errfile-pattern", flags.errfile_pattern.as_ref(), Some("-prepend-rank with `2>`")),
         ("-membind", flags.membind.as_ref(), Some("numactl in front of the program")),
     ] {
         notes.extend(value.map(|value| note(&format!("{flag} {value}"), equivalent)));

@@ -26,9 +26,10 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use mpi_core::report::Report;
 use mpi_runtime::Settings;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::Serialize;
 
-pub use environment::exported;
+pub use environment::{exported, pairs};
 use flags::Launcher;
 pub use flags::{Flags, Section};
 use hosts::Slots;
@@ -157,7 +158,7 @@ impl Job {
         }
         let options = Options {
             routes: self.placement.hosts.iter().map(|host| self.route(host)).collect(),
-            remote_shell: self.flags.launcher_exec.clone(),
+            remote_shell: self.flags.remote_shell(),
             inherit_environment: !self.flags.genvnone,
             prepend_rank: self.flags.prepend_rank,
             verbose: self.flags.verbose || settings.verbose,
@@ -185,7 +186,7 @@ impl Job {
     }
 
     fn route(&self, host: &str) -> Route {
-        let by_slurm = slurm::in_allocation() && self.flags.launcher_exec.is_none();
+        let by_slurm = slurm::in_allocation() && self.flags.remote_shell().is_none();
         let default = if by_slurm { Launcher::Slurm } else { Launcher::Ssh };
         let is_local = hosts::is_local(host, &hosts::own_name());
         match self.flags.launcher.unwrap_or(default) {
@@ -199,4 +200,11 @@ impl Job {
 /// The path of the `keel` binary, which must be the same on every host.
 pub fn own_binary() -> anyhow::Result<PathBuf> {
     env::current_exe().context("cannot find Keel's own binary")
+}
+
+/// Makes room for `count` descriptors and a few more. Ranks inherit the limit, so it rises only at
+/// need.
+pub fn allow_descriptors(count: u64) -> nix::Result<()> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(64 + count).min(hard), hard)
 }

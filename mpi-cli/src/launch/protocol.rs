@@ -75,6 +75,10 @@ pub enum Order {
     Status {
         host: u32,
     },
+    /// Say so if this rank no longer listens.
+    LookFor {
+        rank: u32,
+    },
     Beat,
     /// Every rank has exited. Send the rest of the output, clean up and exit.
     Finish,
@@ -110,10 +114,12 @@ pub enum News {
     },
     Finalized,
     Reported(Report),
-    /// Another rank, which this one watches, no longer listens.
+    /// Another rank, which this one watches, seems no longer to listen.
     FoundGone {
         rank: u32,
     },
+    /// Its own host finds that it does not.
+    Deaf,
     Aborted {
         code: i32,
     },

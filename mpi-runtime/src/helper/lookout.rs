@@ -99,6 +99,10 @@ impl Lookout {
                 self.on_absence(ward, stage, now, Some(attempts));
             }
             Some(Health::Refused { time, attempts }) => {
+                // A firewall may refuse too, so the launcher looks on the ward's own host.
+                if time >= DEATH_GRACE && self.gone_since.replace(now).is_none() {
+                    self.report_gone(ward);
+                }
                 self.on_silence(ward, time, false, attempts)
             }
             Some(Health::Silent { time, ever_reached, attempts }) if self.ward_is_remote => {
@@ -123,11 +127,7 @@ impl Lookout {
             return;
         }
         if self.under_keel_run {
-            // It sees only the processes that it started, and a script may outlive the program.
-            let _ = self.uplink.ask(|launcher| {
-                launcher.report_gone(ward);
-                Ok(())
-            });
+            self.report_gone(ward);
             self.ward = None;
             return;
         }
@@ -144,6 +144,14 @@ impl Lookout {
         };
         self.uplink
             .fail(&report.advice("The launcher's own message may give its exit status or signal."));
+    }
+
+    /// `keel run` sees only the processes that it started, and a script may outlive the program.
+    fn report_gone(&self, ward: Rank) {
+        let _ = self.uplink.ask(|launcher| {
+            launcher.report_gone(ward);
+            Ok(())
+        });
     }
 
     fn on_silence(

@@ -42,7 +42,7 @@ pub(crate) trait Launcher: Send {
     /// Hands a report to the launcher, and returns whether it will be printed there.
     fn report(&mut self, report: &Report) -> bool;
 
-    /// Tells `keel run` that `rank` no longer listens. It knows whether that rank has finalized.
+    /// Tells `keel run` that `rank` seems no longer to listen. It finds out whether and why.
     fn report_gone(&mut self, rank: Rank);
 
     /// Asks the launcher to end the whole job.

@@ -48,6 +48,18 @@ fn the_helper_and_the_home_thread_exclude_each_other() {
 }
 
 #[test]
+fn a_short_way_runs_alone_or_not_at_all() {
+    model(|| {
+        let counter = biased_counter();
+        let (second, helper) = (second_thread(&counter), helper(&counter));
+        let quick = counter.with_bias_alone(|count| Some(count.replace(count.get() + 1)));
+        second.join().unwrap();
+        let helped = helper.join().unwrap();
+        assert_eq!(counter.lock().get(), 2 + helped + u32::from(quick.is_some()));
+    });
+}
+
+#[test]
 fn a_second_thread_takes_the_bias_away_and_the_home_thread_regains_it() {
     model(|| {
         let counter = biased_counter();

@@ -9,7 +9,12 @@ mod sync;
 mod waking;
 
 fn model(scenario: impl Fn() + Send + Sync + 'static) {
+    model_within(3, scenario);
+}
+
+/// `LOOM_MAX_PREEMPTIONS` sets another bound.
+fn model_within(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.check(scenario);
 }

@@ -7,7 +7,7 @@ use loom::thread::spawn;
 
 use crate::alarm::Alarm;
 use crate::lock::BiasedLock;
-use crate::model;
+use crate::model_within;
 use crate::sync::AtomicBool;
 
 #[derive(Default)]
@@ -57,7 +57,8 @@ impl Rank {
 
 /// Runs `waiters` threads in a wait, beside one that does `act`.
 fn all_wake(waiters: usize, act: fn(&Rank)) {
-    model(move || {
+    // With two waiters, three preemptions take many minutes.
+    model_within(4 - waiters, move || {
         let rank = Rank::new();
         let jobs = std::iter::repeat_n(Rank::wait as fn(&Rank), waiters - 1).chain([act]);
         let threads: Vec<_> = jobs

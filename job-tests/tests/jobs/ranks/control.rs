@@ -68,7 +68,7 @@ fn the_secret_is_in_no_command_line_or_variable() {
     // A third rank reads rank 0's card, which ends with the secret and the word "auto".
     let read_card = r#"ask() { echo "cmd=$1" >&$PMI_FD; read -r answer <&$PMI_FD; }
         ask barrier_in; ask 'get key=keel-card-0'; echo "${answer##*=} is the card"; sleep 600"#;
-    let mut job = launch("-hosts a,b -n 2");
+    let mut job = launch("-hosts a,b,c -n 2");
     let job =
         job.arg(fate_program()).args(["gate", ":", "-n", "1", "bash", "-c", read_card]).start();
     job.wait_for(" is the card");

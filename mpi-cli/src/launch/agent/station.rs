@@ -7,10 +7,11 @@ use std::sync::mpsc::Receiver;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use fabric_trait::Rank;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use mpi_core::report::Report;
-use mpi_runtime::status::ask_job;
+use mpi_runtime::status::{ask_job, is_listening};
 use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGKILL, SIGSTOP};
 
 use super::input::Input;
@@ -175,9 +176,20 @@ impl Station {
                 self.signal_ranks(SIGSTOP);
             }
             Order::Status { host } if host == self.uplink.host => self.ask_for_status(),
+            Order::LookFor { rank } => self.look_for(rank),
             Order::Finish => self.leave_by = Some(Instant::now() + STRAGGLERS),
             Order::Kill => self.leave_by = Some(Instant::now()),
             Order::Start(_) | Order::Beat | Order::Printed { .. } | Order::Status { .. } => {}
+        }
+    }
+
+    fn look_for(&mut self, rank: u32) {
+        if let Some(place) = self.ranks.iter().position(|&it| it == rank)
+            && is_listening(&self.plan.job, Rank(rank)).is_ok_and(|listens| !listens)
+        {
+            // It may have finalized just now.
+            self.serve_pmi(place);
+            self.tell(place, News::Deaf);
         }
     }
 

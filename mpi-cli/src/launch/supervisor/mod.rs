@@ -18,7 +18,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use mpi_core::report::{Inert, Report, count};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
@@ -104,9 +103,8 @@ pub fn run(plan: Plan, options: Options) -> anyhow::Result<Ending> {
         })?;
     }
 
-    // Each host takes three descriptors. Local ranks inherit the limit, so it rises only at need.
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, soft.max(64 + 3 * plan.hosts.len() as u64).min(hard), hard)?;
+    // Each host takes three.
+    super::allow_descriptors(3 * plan.hosts.len() as u64)?;
     let connections = connection::open_all(&plan, &options, &sender)?;
     let mut hosts = vec![Host::default(); plan.hosts.len()];
     for (index, connection) in connections.iter().enumerate() {

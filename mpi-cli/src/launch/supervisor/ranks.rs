@@ -39,10 +39,11 @@ impl Supervisor {
                 Some(mark) => self.marks.push(mark),
                 None => self.notice(report),
             },
-            News::FoundGone { rank: gone } => {
-                let entry = *self.roster.entry(gone);
+            News::FoundGone { rank } => self.broadcast(&Order::LookFor { rank }),
+            News::Deaf => {
+                let entry = *self.roster.entry(rank);
                 if entry.stage == Stage::PastBarrier && entry.exit.is_none() {
-                    self.accuse(words::outlived(&self.plan, gone, entry.pid), Some(1));
+                    self.accuse(words::outlived(&self.plan, rank, entry.pid), Some(1));
                 }
             }
             News::Aborted { code } => {
