@@ -1,7 +1,7 @@
 //! Finds or installs each MPI, builds the program against it, and launches it.
 
 use crate::rows::Job;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
@@ -107,7 +107,12 @@ impl Library {
             shell,
             "timeout {JOB_SECONDS} {mpiexec} -n {ranks} {flags...} {program} {threads...} {rows...}"
         );
-        launch.envs(variables).quiet().read().with_context(|| format!("{} failed", self.name))
+        // Some peers warn at every launch.
+        let output = launch.envs(variables).quiet().ignore_status().output()?;
+        let errors = String::from_utf8_lossy(&output.stderr);
+        let cause = errors.lines().last().unwrap_or_default();
+        ensure!(output.status.success(), "{} failed with {}: {cause}", self.name, output.status);
+        Ok(String::from_utf8(output.stdout)?)
     }
 
     /// Ranks are bound to cores where they fit. TCP on one host stays on loopback.
@@ -147,7 +152,7 @@ impl Library {
             flags.extend([flag.to_owned(), slots.join(",")]);
         }
         let mut variables = Vec::new();
-        if hosts.is_empty() {
+        if hosts.is_empty() && self.dialect != Dialect::Keel {
             variables.push(("OMPI_MCA_btl_tcp_if_include", "lo"));
         }
         if job.tcp && self.dialect != Dialect::Keel {

@@ -30,11 +30,7 @@ impl Distance {
 
     /// The shortest payload for which a copy across processes beats two through the ring.
     pub fn shortest_copied(&self) -> usize {
-        match (has_core_complexes(), self.is_far()) {
-            (false, _) => 0,
-            (true, true) => 48 << 10,
-            (true, false) => 128 << 10,
-        }
+        if has_core_complexes() && !self.is_far() { 128 << 10 } else { 48 << 10 }
     }
 
     /// Now and then times `fetch`, which loads a line and says whether the peer had written it.

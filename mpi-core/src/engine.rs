@@ -29,6 +29,8 @@ pub struct Engine<F> {
     pub(crate) peers: PeerMap<Peer>,
     pub(crate) requests: Requests,
     pub(crate) posted: Posted<RequestId>,
+    /// The receive that a drain has taken for the frame that it left to be handled.
+    pub(crate) already_matched: Option<RequestId>,
     pub(crate) unexpected: Unexpected<Arrived>,
     pub(crate) budgets: Budgets,
     pub(crate) collectives: Collectives,
@@ -37,7 +39,7 @@ pub struct Engine<F> {
     pub(crate) backlogged: Vec<Rank>,
     /// Whether a schedule steers or the costly checks are on, so that no short cut may be taken.
     pub(crate) observed: bool,
-    /// The receives for any source so far, under a schedule.
+    /// The receives and probes for any source so far, under a schedule.
     pub(crate) wildcards: u32,
     pub(crate) barrier: Barrier,
     pub(crate) finalize: Option<RequestId>,
@@ -62,6 +64,7 @@ impl<F: Fabric> Engine<F> {
             peers: PeerMap::default(),
             requests: Requests::default(),
             posted: Posted::default(),
+            already_matched: None,
             unexpected: Unexpected::default(),
             budgets: Budgets::default(),
             collectives: Collectives::default(),

@@ -14,6 +14,7 @@ use crate::{Engine, Guard, Process, Spin, Turn};
 /// Shared memory may miss a wake-up, so a sleep lasts only a part of the wait so far.
 const SLEEP_SHARE: u32 = 4;
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
+const SERVICE_BETWEEN_YIELDS: Duration = Duration::from_micros(100);
 /// How often a thread that only waits yields while another needs the engine.
 const MOST_YIELDS_TO_OTHERS: u32 = 64;
 
@@ -212,16 +213,16 @@ impl<'a> Call<'a> {
         process.wake_sleepers(&mut self.driven);
         let began = process.now();
         let (name, mut known) = (self.name, None);
-        let mut quiet_since = began;
+        let (mut now, mut quiet_since, mut served) = (began, began, began);
         loop {
-            let now = process.now();
             // Other ranks' messages may keep a rank busy whose own wait will never end.
             if now - began >= process.pace.sleep_after {
                 let id = *known.get_or_insert_with(|| self.begin_wait(name, wait, began));
                 self.keep_waiting(id);
             }
             let quiet = now - quiet_since;
-            let stirred = if quiet < process.pace.sleep_after && process.host.is_yield_brief(now) {
+            let yields = quiet < process.pace.sleep_after && process.host.is_yield_brief(now);
+            let stirred = if yields {
                 self.give_way();
                 false
             } else {
@@ -230,14 +231,19 @@ impl<'a> Call<'a> {
             if is_over(self) {
                 break;
             }
-            self.driven.polls_until_service = 0;
-            if stirred || self.step() {
+            // Ranks that take turns on a core pay for each other's every instruction.
+            if !yields || process.pace.scheduled || now - served >= SERVICE_BETWEEN_YIELDS {
+                (self.driven.polls_until_service, served) = (0, now);
+            }
+            let stirred = stirred || self.step();
+            if stirred {
                 if self.spin_until(is_over) {
                     break;
                 }
                 process.wake_sleepers(&mut self.driven);
-                quiet_since = process.now();
             }
+            now = process.now();
+            quiet_since = if stirred { now } else { quiet_since };
         }
         known.into_iter().for_each(|id| self.end_wait(id));
         process.lingerers.store(process.lingerers.load(Relaxed) - 1, Relaxed);

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fabric_trait::{Fabric, Rank};
@@ -25,8 +25,10 @@ const SERVICE_EVERY: Duration = Duration::from_micros(25);
 const YIELD_FOR: Duration = Duration::from_millis(5);
 const YIELD_FOR_WHEN_CROWDED: Duration = Duration::from_millis(1);
 /// A yield to a process that computes lasts its whole time slice, whereas a sleeper that is woken
-/// gets the core back at once. So after a slow yield, waits sleep for many times as long.
+/// gets the core back at once. So after slow yields, waits sleep for many times as long.
 const SLOW_YIELD: Duration = Duration::from_millis(1);
+/// One alone may be an interrupt, or the hypervisor: it must follow another within this many.
+const YIELDS_REMEMBERED: u32 = 8;
 const RESPITE_PER_SLOW_YIELD: u32 = 16;
 const LONGEST_RESPITE: Duration = Duration::from_millis(100);
 /// What a wake-up that was missed can cost.
@@ -40,6 +42,8 @@ pub(crate) struct RealHost {
     pace: Pace,
     born: std::time::Instant,
     yield_again_at: AtomicU64,
+    /// How many more yields the last slow one is remembered for.
+    suspicion: AtomicU32,
     verbose: bool,
 }
 
@@ -72,6 +76,7 @@ impl RealHost {
             pace,
             born,
             yield_again_at: AtomicU64::new(0),
+            suspicion: AtomicU32::new(0),
             verbose: settings.verbose,
         }
     }
@@ -92,7 +97,10 @@ impl Host for RealHost {
         let before = self.now();
         std::thread::yield_now();
         let after = self.now();
-        if after - before > SLOW_YIELD {
+        let (is_slow, suspicion) = (after - before > SLOW_YIELD, self.suspicion.load(Relaxed));
+        let left = if is_slow { YIELDS_REMEMBERED } else { suspicion.saturating_sub(1) };
+        self.suspicion.store(left, Relaxed);
+        if is_slow && suspicion > 0 {
             let respite = ((after - before) * RESPITE_PER_SLOW_YIELD).min(LONGEST_RESPITE);
             self.yield_again_at.store((after + respite).0, Relaxed);
         }

@@ -71,3 +71,34 @@ fn the_last_barrier_outlasts_a_long_silence_of_the_control_channel() {
     scenario.schedule.faults.push(Fault { from: Rank(1), to: Rank(0), at, effect });
     assert!(run(&scenario).elapsed.as_secs() > 40);
 }
+
+#[test]
+fn among_many_posted_receives_each_message_meets_the_oldest_that_fits() {
+    const TAGS: u32 = 400;
+    const TOO_LONG: u32 = 70;
+    let mut scenario = Scenario::new("many-posted", 2, |world| {
+        if world.rank() == 0 {
+            world.barrier()?;
+            let len = |tag| 1 + usize::from(tag == TOO_LONG);
+            world.send(&[TAGS], 1, TAGS - 1)?;
+            return (0..TAGS).rev().try_for_each(|tag| world.send(&vec![tag; len(tag)], 1, tag));
+        }
+        let (mut first, mut got) = ([0], vec![[0]; TAGS as usize]);
+        world.scope(|scope| {
+            let wildcard = world.start_receive(scope, &mut first, keel::ANY, keel::ANY)?;
+            let post = |(tag, got): (u32, _)| world.start_receive(scope, got, 0, tag);
+            let buffers = got.iter_mut().map(|it| &mut it[..]);
+            let requests: Vec<_> = (0..).zip(buffers).map(post).collect::<keel::Result<_>>()?;
+            world.barrier()?;
+            for (tag, request) in (0..).zip(requests) {
+                assert_eq!(request.wait().is_err(), tag == TOO_LONG);
+            }
+            wildcard.wait()
+        })?;
+        assert_eq!(first, [TAGS]);
+        assert!((0..).zip(got).all(|(tag, got): (u32, _)| got == [tag]));
+        Ok(())
+    });
+    scenario.schedule.placement = vec![0, 0];
+    run(&scenario);
+}

@@ -56,6 +56,11 @@ impl<T: Copy + Eq + Hash> Posted<T> {
         self.fresh.is_empty() && self.nodes.is_empty()
     }
 
+    #[inline]
+    pub fn has_hashed(&self) -> bool {
+        !self.nodes.is_empty()
+    }
+
     /// Whether any receive matches.
     #[inline(never)]
     pub fn would_take(&mut self, envelope: Envelope) -> bool {
@@ -97,7 +102,9 @@ impl<T: Copy + Eq + Hash> Posted<T> {
 
     #[inline(never)]
     fn search(&mut self, envelope: Envelope) -> Option<T> {
-        if let Some(value) = self.take_hashed(envelope) {
+        if self.has_hashed()
+            && let Some(value) = self.take_hashed(envelope)
+        {
             return Some(value);
         }
         while self.fresh.len() > SHORT {
@@ -111,7 +118,16 @@ impl<T: Copy + Eq + Hash> Posted<T> {
         self.fresh.remove(at).map(|(_, value)| value)
     }
 
-    fn take_hashed(&mut self, envelope: Envelope) -> Option<T> {
+    /// As [`Posted::take`], among the hashed receives alone, which are the oldest.
+    #[inline(always)]
+    pub fn take_hashed(&mut self, envelope: Envelope) -> Option<T> {
+        let has_wildcards = self.hashed_by_shape[0] != self.nodes.len();
+        let exact = Pattern::of_shape(envelope, 0);
+        self.unhash(if has_wildcards { self.oldest_pattern(envelope)? } else { exact }, None)
+    }
+
+    #[inline(never)]
+    fn oldest_pattern(&self, envelope: Envelope) -> Option<Pattern> {
         let mut shapes = (0..4).filter(|&shape| self.hashed_by_shape[shape] > 0);
         let mut pattern = Pattern::of_shape(envelope, shapes.next()?);
         let order =
@@ -121,7 +137,7 @@ impl<T: Copy + Eq + Hash> Posted<T> {
                 pattern = other;
             }
         }
-        self.unhash(pattern, None)
+        Some(pattern)
     }
 
     fn hash(&mut self, pattern: Pattern, value: T) {

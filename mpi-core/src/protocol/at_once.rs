@@ -175,6 +175,9 @@ impl<F: Fabric> Engine<F> {
     /// Returns what is left to handle.
     #[inline(never)]
     pub(crate) fn drain(&mut self, fabric: usize, from: Rank, first: NonNull<[u8]>) -> Polled {
+        if self.posted.has_hashed() {
+            return self.drain_hashed(fabric, from, first);
+        }
         let Self { links, journal, peers, posted, requests, .. } = self;
         links.drain(
             journal,
@@ -188,6 +191,28 @@ impl<F: Fabric> Engine<F> {
                 posted.remove_oldest();
                 journal.record(matched(from, peer.count_message(), &header, payload));
                 Some(!posted.is_empty())
+            },
+        )
+    }
+
+    /// As [`Engine::drain`], where so many receives wait that they are hashed.
+    #[inline(never)]
+    fn drain_hashed(&mut self, fabric: usize, from: Rank, first: NonNull<[u8]>) -> Polled {
+        let Self { links, journal, peers, posted, requests, already_matched, .. } = self;
+        links.drain(
+            journal,
+            (fabric, from, first),
+            #[inline(always)]
+            |journal, from, frame| {
+                let (header, payload) = wire::read::<Header>(frame)?;
+                let peer = peers.get_mut(from).filter(|_| header.kind == wire::EAGER)?;
+                let id = posted.take_hashed(header.envelope())?;
+                if deliver_plainly(requests, id, &header, payload).is_none() {
+                    *already_matched = Some(id);
+                    return None;
+                }
+                journal.record(matched(from, peer.count_message(), &header, payload));
+                Some(posted.has_hashed())
             },
         )
     }

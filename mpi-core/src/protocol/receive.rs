@@ -176,7 +176,8 @@ impl<F: Fabric> Engine<F> {
         let arrival = Arrival { from, message, signature: header.signature, len: rest.len() };
         if header.kind != wire::EAGER {
             self.on_announcement(envelope, arrival, rest);
-        } else if let Some(id) = self.posted.take(envelope) {
+        } else if let Some(id) = self.already_matched.take().or_else(|| self.posted.take(envelope))
+        {
             if !self.observed && deliver_plainly(&mut self.requests, id, header, rest).is_some() {
                 self.journal.record(matched(from, message, header, rest));
             } else {

@@ -13,6 +13,9 @@ use crate::planted::planted;
 use crate::{Buffer, Engine, RequestId, Status};
 use fabric_trait::{Access, Direction, Fabric, Rank, Region, RemoteAddress, Step, Transfer};
 
+/// What the receiver copies more than half, while the sender is asked for its part and reports it.
+const HEAD_START: usize = 4 << 10;
+
 /// A buffer that one fabric can read or write.
 #[derive(Clone, Copy)]
 pub(super) struct Registration {
@@ -133,7 +136,7 @@ impl<F: Fabric> Engine<F> {
         };
         // Only a lossless link is sure to have no late write, so only there may the sender write.
         let is_split = registration.path.lossless && len >= self.config().split_threshold.max(2);
-        let own_share = if is_split { len / 2 } else { len };
+        let own_share = if is_split { len / 2 + HEAD_START.min(len / 16) } else { len };
         if is_split {
             self.pull(id, own_share, len - own_share, Some(&registration));
         }

@@ -186,6 +186,8 @@ fn join(
     let switchboard = switchboard.map_err(|error| phases.failed(error))?;
     let mailroom = Mailroom::new(&switchboard).map_err(|error| phases.failed(error))?;
     let crowded = settings.oversubscribed.unwrap_or(crowded);
+    // Two ranks that take turns on a core gain nothing by each copying half.
+    let config = if crowded { Config { split_threshold: usize::MAX, ..config } } else { config };
     let host = RealHost::new(uplink.clone(), mailroom.clone(), &fabrics, settings, crowded);
     let Parts { config, fabrics, host } = adjust(Parts { config, fabrics, host: Box::new(host) })?;
     let mut engine = Engine::new(config, fabrics);
