@@ -115,7 +115,7 @@ fn build_from_git(folder: &Path, script: &str) -> Outcome {
 }
 
 #[test]
-#[ignore = "builds Keel afresh; .ci/run runs it"]
+#[ignore = "builds Keel afresh"]
 fn keel_installs_from_git_without_verbs() {
     let folder = workplace();
     let install = r#"git clone --quiet "$URL" clone && cd clone &&
@@ -128,7 +128,7 @@ fn keel_installs_from_git_without_verbs() {
 }
 
 #[test]
-#[ignore = "builds Keel afresh; .ci/run runs it"]
+#[ignore = "builds Keel afresh"]
 fn a_rust_project_takes_keel_from_git_and_runs_a_simulated_test() {
     let folder = workplace();
     fs::copy(

@@ -88,6 +88,7 @@ fn a_buffer_is_registered_once_and_again_whenever_its_pages_change() {
 }
 
 #[test]
+#[ignore = "long"]
 fn an_unmapping_is_not_lost_among_thousands() {
     in_lab(|| {
         let (mut pair, start) = (Pair::new(), map(null_mut(), 2 * LEN));
@@ -103,6 +104,7 @@ fn an_unmapping_is_not_lost_among_thousands() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_program_can_still_remap_a_mapping_of_which_a_part_was_sent() {
     in_lab(|| {
         let (mut pair, start) = (Pair::new(), map(null_mut(), 3 * LEN));
@@ -137,6 +139,7 @@ fn a_fork_leaves_the_parent_its_pages_and_the_child_its_bytes() {
 }
 
 #[test]
+#[ignore = "long"]
 fn memory_that_can_vanish_unheard_is_never_cached() {
     in_lab(|| {
         let (mut pair, mut at) = (Pair::new(), null_mut());

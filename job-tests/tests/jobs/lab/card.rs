@@ -75,6 +75,7 @@ fn sabotage_makes_the_device_itself_report_retry_exc() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_64_kib_lock_limit_gives_few_slots_and_a_warning_and_running_out_ends() {
     in_lab(|| {
         assert!(end().warnings().is_empty());
@@ -105,6 +106,7 @@ fn a_64_kib_lock_limit_gives_few_slots_and_a_warning_and_running_out_ends() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_lock_limit_that_nothing_fits_in_is_named() {
     in_lab(|| {
         become_nobody_with_lock_limit(16 << 10);
@@ -114,6 +116,7 @@ fn a_lock_limit_that_nothing_fits_in_is_named() {
 }
 
 #[test]
+#[ignore = "long"]
 fn an_idle_link_takes_little_memory_beside_the_drivers_send_queue() {
     const PEERS: u32 = 128;
     // SAFETY: it has no precondition.

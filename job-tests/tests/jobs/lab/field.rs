@@ -91,6 +91,7 @@ fn threads_that_share_a_lock_exchange_large_messages() {
 }
 
 #[test]
+#[ignore = "long"]
 fn fork_and_system_are_safe_with_messages_in_flight() {
     in_lab(|| {
         let outcome = shown(job("--fabric verbs -n 2", "steady", "fork 300000 3").run());

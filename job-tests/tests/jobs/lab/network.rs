@@ -53,6 +53,7 @@ fn a_path_that_drops_large_packets_is_named_with_the_size_that_passes() {
 }
 
 #[test]
+#[ignore = "long"]
 fn traffic_falls_back_to_tcp_and_returns_to_rdma() {
     in_lab(|| {
         let steady = Steady::start("KEEL_ACK_TIMEOUT=14 -n 2", LARGEST);

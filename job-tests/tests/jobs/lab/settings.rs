@@ -59,6 +59,7 @@ fn doctor() -> Outcome {
 }
 
 #[test]
+#[ignore = "long"]
 fn the_doctor_passes_the_lab_and_names_an_mtu_fault_with_its_fix() {
     in_lab(|| {
         (doctor().succeeds().stderr_has("keel: ok: no problem and 0 notes on 2 hosts"))

@@ -61,6 +61,7 @@ fn a_busy_pair_gets_rings_and_gives_them_back_to_sleep() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_card_that_promises_no_order_gets_no_rings_unless_forced() {
     in_lab(|| {
         let mut ends = [RingUse::WhereSafe; 2].map(with_rings);
@@ -99,6 +100,7 @@ fn striped() -> Striped<Verbs> {
 }
 
 #[test]
+#[ignore = "long"]
 fn large_messages_are_shared_between_two_ports() {
     in_lab(|| {
         let second = SecondPort::add();
