@@ -12,6 +12,9 @@ const FRAMES_PER_SAMPLE: u8 = 32;
 /// One slow sample may be an interrupt, so it takes more than that to change sides.
 const MOST_EVIDENCE: i8 = 3;
 
+/// What [`Distance::shortest_copied`] is where no distance is measured.
+pub const SHORTEST_COPIED: usize = 48 << 10;
+
 pub struct Distance {
     evidence_of_far: i8,
     frames_until_sample: u8,
@@ -29,8 +32,15 @@ impl Distance {
     }
 
     /// The shortest payload for which a copy across processes beats two through the ring.
+    ///
+    /// Within a complex the ring is twice as quick at any length, since the kernel pins each page
+    /// that it copies. The longest still go that way, which needs less of the sender's time.
     pub fn shortest_copied(&self) -> usize {
-        if has_core_complexes() && !self.is_far() { 128 << 10 } else { 48 << 10 }
+        match has_core_complexes() {
+            true if self.is_far() => 128 << 10,
+            true => 8 << 20,
+            false => SHORTEST_COPIED,
+        }
     }
 
     /// Now and then times `fetch`, which loads a line and says whether the peer had written it.
@@ -65,6 +75,20 @@ fn has_core_complexes() -> bool {
 #[cfg(not(target_arch = "x86_64"))]
 fn has_core_complexes() -> bool {
     false
+}
+
+/// Copies between slices of one length, into the cache.
+#[inline]
+pub fn copy(from: &[u8], to: &mut [u8]) {
+    /// Past this, glibc uses `rep movsb`, which AMD's processors are slow to start.
+    const VECTORISED: usize = 2 << 10;
+    if (VECTORISED + 1..=3 * VECTORISED).contains(&from.len()) && has_core_complexes() {
+        for (from, to) in from.chunks(VECTORISED).zip(to.chunks_mut(VECTORISED)) {
+            to.copy_from_slice(from);
+        }
+    } else {
+        to.copy_from_slice(from);
+    }
 }
 
 /// Copies between slices of one length, round the caches.

@@ -15,8 +15,9 @@ use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
-/// 16 KiB of payload, and a line for the engine's header.
-const FRAME_SIZE: usize = (16 << 10) + LINE;
+/// 16 KiB of payload, and two lines for the engine's headers.
+const FRAME_SIZE: usize = FULL_PAYLOAD + 2 * LINE;
+const FULL_PAYLOAD: usize = 16 << 10;
 
 /// Shorter payloads gain nothing by going round the caches.
 const SHORTEST_STREAM: usize = 1 << 10;
@@ -63,6 +64,7 @@ pub struct Shm {
     neighbours: Vec<(Rank, Option<Card>)>,
     place: usize,
     card: Card,
+    is_crowded: bool,
 }
 
 impl Shm {
@@ -91,6 +93,7 @@ impl Shm {
             layout,
             neighbours,
             place,
+            is_crowded: false,
             card: Card { segment: id, identity, pid: std::process::id() as i32, identity_address },
         })
     }
@@ -104,6 +107,11 @@ impl Shm {
         if let Some(place) = self.place_of(rank) {
             self.neighbours[place].1 = Some(card);
         }
+    }
+
+    /// Ranks take turns on cores, so a long payload would wait for a turn at each ring's worth.
+    pub fn set_crowded(&mut self, is_crowded: bool) {
+        self.is_crowded = is_crowded;
     }
 
     fn place_of(&self, rank: Rank) -> Option<usize> {
@@ -244,13 +252,18 @@ impl Fabric for Shm {
         self.post_with(peer, len, work, |frame| {
             let (front, rest) = frame.split_at_mut(head.len());
             front.copy_from_slice(head);
-            if streams { distance::stream(payload, rest) } else { rest.copy_from_slice(payload) }
+            if streams { distance::stream(payload, rest) } else { distance::copy(payload, rest) }
         })?;
-        self.claiming = (!streams && !is_of_few_lines(len)).then_some(peer);
+        // A full frame is written by whole lines, which need not be fetched.
+        let gains = !streams && !is_of_few_lines(len) && payload.len() < FULL_PAYLOAD;
+        self.claiming = gains.then_some(peer);
         Ok(())
     }
 
     fn prefers_frames(&mut self, peer: Rank, len: usize) -> bool {
+        if self.is_crowded {
+            return len < distance::SHORTEST_COPIED;
+        }
         let Some(Outlet { ring, distance, .. }) = self.outlets.get_mut(peer) else { return false };
         distance.sample(|| ring.catch_up());
         len < distance.shortest_copied()

@@ -1,4 +1,4 @@
-//! Barrier, by dissemination.
+//! Barrier, by dissemination, or in pairs where the ranks are a power of two.
 
 use super::plan::{Steps, Team};
 
@@ -6,8 +6,13 @@ use super::plan::{Steps, Team};
 pub(crate) fn barrier(plan: &mut impl Steps, team: Team) {
     let mut distance = 1;
     while distance < team.size {
-        plan.send(team.member(team.me + distance), Default::default());
-        plan.receive(team.member(team.me + team.size - distance), Default::default());
+        // Ranks that share a core take fewer turns if each answers the one that it hears.
+        let (to, from) = match team.size.is_power_of_two() {
+            true => (team.me ^ distance, team.me ^ distance),
+            false => (team.me + distance, team.me + team.size - distance),
+        };
+        plan.send(team.member(to), Default::default());
+        plan.receive(team.member(from), Default::default());
         plan.wait();
         distance *= 2;
     }

@@ -3,7 +3,9 @@
 //! Both queues are plain lists while their oldest entries are the ones that match, as is usual.
 //! Entries that a search has passed over are hashed, so every search costs O(1) amortised.
 
+mod chains;
 mod posted;
+mod queue;
 #[cfg(test)]
 mod tests;
 mod unexpected;
@@ -66,6 +68,16 @@ impl Pattern {
     #[inline]
     fn shape(self) -> usize {
         usize::from(self.tag().is_none()) | usize::from(self.source().is_none()) << 1
+    }
+
+    /// One of `count`, a power of two. Only the bits that do not fit are scattered.
+    #[inline(always)]
+    fn bucket(self, count: usize) -> usize {
+        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+        let mask = (count as u64).wrapping_sub(1);
+        let rest = (self.key & !mask) ^ self.context.0.wrapping_mul(GOLDEN);
+        let product = u128::from(rest) * u128::from(GOLDEN);
+        (self.key.wrapping_add((product >> 32) as u64 ^ (product >> 64) as u64) & mask) as usize
     }
 
     /// The one pattern of this shape that matches `envelope`.

@@ -1,30 +1,19 @@
 //! Receives that wait for a message.
 
+use super::chains::Chains;
+use super::queue::Queue;
 use super::{Envelope, Pattern, SHORT};
 use rustc_hash::FxHashMap;
-use slab::Slab;
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
 /// Past this many, receives are hashed as they are posted, so that no message waits for that.
 const LONG: usize = 256;
 
-struct Node<T> {
-    value: T,
-    order: u64,
-    before: Option<u32>,
-    next: Option<u32>,
-}
-
 /// Every hashed entry is older than every entry in `fresh`.
 pub struct Posted<T> {
-    fresh: VecDeque<(Pattern, T)>,
-    /// The first and last node for each pattern.
-    chains: FxHashMap<Pattern, (u32, u32)>,
-    nodes: Slab<Node<T>>,
+    fresh: Queue<(Pattern, T)>,
+    hashed: Chains<T>,
     hashed_by_shape: [usize; 4],
-    next_order: u64,
     /// The node of each value, kept from the first withdrawal on.
     places: Option<FxHashMap<T, u32>>,
 }
@@ -32,11 +21,9 @@ pub struct Posted<T> {
 impl<T> Default for Posted<T> {
     fn default() -> Self {
         Self {
-            fresh: VecDeque::new(),
-            chains: FxHashMap::default(),
-            nodes: Slab::new(),
+            fresh: Queue::default(),
+            hashed: Chains::default(),
             hashed_by_shape: [0; 4],
-            next_order: 0,
             places: None,
         }
     }
@@ -53,12 +40,12 @@ impl<T: Copy + Eq + Hash> Posted<T> {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.fresh.is_empty() && self.nodes.is_empty()
+        self.fresh.len() == 0 && !self.has_hashed()
     }
 
     #[inline]
     pub fn has_hashed(&self) -> bool {
-        !self.nodes.is_empty()
+        self.hashed.len() > 0
     }
 
     /// Whether any receive matches.
@@ -66,7 +53,8 @@ impl<T: Copy + Eq + Hash> Posted<T> {
     pub fn would_take(&mut self, envelope: Envelope) -> bool {
         self.hash_oldest(self.fresh.len().saturating_sub(SHORT));
         let mut shapes = (0..4).filter(|&shape| self.hashed_by_shape[shape] > 0);
-        shapes.any(|shape| self.chains.contains_key(&Pattern::of_shape(envelope, shape)))
+        shapes
+            .any(|shape| self.hashed.order_of_oldest(Pattern::of_shape(envelope, shape)).is_some())
             || self.fresh.iter().any(|(pattern, _)| pattern.matches(envelope))
     }
 
@@ -91,7 +79,7 @@ impl<T: Copy + Eq + Hash> Posted<T> {
     #[inline(always)]
     pub fn oldest_if_it_matches(&self, envelope: Envelope) -> Option<T> {
         let &(pattern, value) = self.fresh.front()?;
-        (self.nodes.is_empty() && pattern.matches(envelope)).then_some(value)
+        (!self.has_hashed() && pattern.matches(envelope)).then_some(value)
     }
 
     /// Follows a [`Posted::oldest_if_it_matches`] that found it.
@@ -115,40 +103,26 @@ impl<T: Copy + Eq + Hash> Posted<T> {
             self.hash(pattern, value);
         }
         let at = self.fresh.iter().position(|(pattern, _)| pattern.matches(envelope))?;
-        self.fresh.remove(at).map(|(_, value)| value)
+        Some(self.fresh.remove(at).1)
     }
 
     /// As [`Posted::take`], among the hashed receives alone, which are the oldest.
     #[inline(always)]
     pub fn take_hashed(&mut self, envelope: Envelope) -> Option<T> {
-        let has_wildcards = self.hashed_by_shape[0] != self.nodes.len();
+        let has_wildcards = self.hashed_by_shape[0] != self.hashed.len();
         let exact = Pattern::of_shape(envelope, 0);
         self.unhash(if has_wildcards { self.oldest_pattern(envelope)? } else { exact }, None)
     }
 
     #[inline(never)]
     fn oldest_pattern(&self, envelope: Envelope) -> Option<Pattern> {
-        let mut shapes = (0..4).filter(|&shape| self.hashed_by_shape[shape] > 0);
-        let mut pattern = Pattern::of_shape(envelope, shapes.next()?);
-        let order =
-            |pattern| self.chains.get(&pattern).map(|&(first, _)| self.nodes[first as usize].order);
-        for other in shapes.map(|shape| Pattern::of_shape(envelope, shape)) {
-            if order(other).is_some_and(|other| order(pattern).is_none_or(|best| other < best)) {
-                pattern = other;
-            }
-        }
-        Some(pattern)
+        let shapes = (0..4).filter(|&shape| self.hashed_by_shape[shape] > 0);
+        let patterns = shapes.map(|shape| Pattern::of_shape(envelope, shape));
+        patterns.min_by_key(|&pattern| self.hashed.order_of_oldest(pattern).unwrap_or(u64::MAX))
     }
 
     fn hash(&mut self, pattern: Pattern, value: T) {
-        let node = self.nodes.vacant_key() as u32;
-        let (_, last) = self.chains.entry(pattern).or_insert((node, node));
-        let before = Some(std::mem::replace(last, node)).filter(|&before| before != node);
-        if let Some(before) = before {
-            self.nodes[before as usize].next = Some(node);
-        }
-        self.nodes.insert(Node { value, order: self.next_order, before, next: None });
-        self.next_order += 1;
+        let node = self.hashed.push(pattern, value);
         self.hashed_by_shape[pattern.shape()] += 1;
         if let Some(places) = &mut self.places {
             places.insert(value, node);
@@ -158,21 +132,7 @@ impl<T: Copy + Eq + Hash> Posted<T> {
     /// Removes a node of `pattern`, or else its first.
     #[inline(always)]
     fn unhash(&mut self, pattern: Pattern, node: Option<u32>) -> Option<T> {
-        let Entry::Occupied(mut chain) = self.chains.entry(pattern) else { return None };
-        let Node { value, before, next, .. } =
-            self.nodes.remove(node.unwrap_or(chain.get().0) as usize);
-        match (before, next) {
-            (None, None) => drop(chain.remove()),
-            (None, Some(next)) => chain.get_mut().0 = next,
-            (Some(before), None) => chain.get_mut().1 = before,
-            (Some(_), Some(_)) => {}
-        }
-        if let Some(before) = before {
-            self.nodes[before as usize].next = next;
-        }
-        if let Some(next) = next {
-            self.nodes[next as usize].before = before;
-        }
+        let value = self.hashed.remove(pattern, node)?;
         self.hashed_by_shape[pattern.shape()] -= 1;
         if let Some(places) = &mut self.places {
             places.remove(&value);
@@ -183,7 +143,7 @@ impl<T: Copy + Eq + Hash> Posted<T> {
     /// Takes a receive back. Returns whether it was still here.
     pub fn withdraw(&mut self, pattern: Pattern, value: T) -> bool {
         self.hash_oldest(self.fresh.len());
-        let all = || self.nodes.iter().map(|(at, node)| (node.value, at as u32)).collect();
+        let all = || self.hashed.iter().collect();
         let node = self.places.get_or_insert_with(all).get(&value).copied();
         node.is_some() && self.unhash(pattern, node).is_some()
     }

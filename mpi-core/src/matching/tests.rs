@@ -35,6 +35,16 @@ fn steps() -> impl Strategy<Value = Vec<(u8, Envelope, Wanted)>> {
     prop::collection::vec((0..20_u8, envelopes(), wanted()), 0..400)
 }
 
+#[test]
+fn receives_that_never_all_end_keep_their_order() {
+    let (mut queue, any) = (Posted::default(), pattern((Context(0), None, None)));
+    queue.push(any, 0);
+    for id in 0..5000 {
+        queue.push(any, id + 1);
+        assert_eq!(queue.take(Envelope { context: Context(0), source: 1, tag: 2 }), Some(id));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -62,6 +72,29 @@ proptest! {
                 }
             }
         }
+    }
+
+    #[test]
+    fn patterns_that_share_a_bucket_keep_their_own_order(
+        steps in prop::collection::vec((0..10_u8, 0..150_i32), 0..600),
+    ) {
+        let (mut chains, mut list) = (chains::Chains::default(), Vec::new());
+        for (id, (action, tag)) in steps.into_iter().enumerate() {
+            let asked = pattern((Context(0), Some(0), Some(tag * 37)));
+            let oldest = list.iter().position(|&(other, ..)| other == asked);
+            match action {
+                0..6 => list.push((asked, id, chains.push(asked, id))),
+                6 if !list.is_empty() => {
+                    let (its, id, node) = list.remove(id % list.len());
+                    prop_assert_eq!(chains.remove(its, Some(node)), Some(id));
+                }
+                _ => prop_assert_eq!(chains.remove(asked, None), oldest.map(|at| list.remove(at).1)),
+            }
+        }
+        for (its, id, _) in list {
+            prop_assert_eq!(chains.remove(its, None), Some(id));
+        }
+        prop_assert_eq!(chains.len(), 0);
     }
 
     #[test]

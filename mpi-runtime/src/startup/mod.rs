@@ -168,11 +168,13 @@ fn join(
     let (terms, cards) = phases.exchange_cards(&card, &neighbours, most_on_a_host)?;
     phases.check_terms(&terms, settings.fabric)?;
     let crowded = cores.are_outnumbered(cards.iter().map(|card| card.cores));
+    let crowded = settings.oversubscribed.unwrap_or(crowded);
     let cards: Vec<_> = neighbours.iter().copied().zip(cards).collect();
     if let Some(mut shm) = fabrics.shm {
         for (neighbour, card) in cards.iter().filter_map(|(rank, it)| Some((*rank, it.shm?))) {
             shm.introduce(neighbour, card);
         }
+        shm.set_crowded(crowded);
         fabrics.network.insert(0, Backend::Shm(Box::new(shm)));
     }
 
@@ -185,7 +187,6 @@ fn join(
     let switchboard = Switchboard::new(identity, listeners.sockets, directory);
     let switchboard = switchboard.map_err(|error| phases.failed(error))?;
     let mailroom = Mailroom::new(&switchboard).map_err(|error| phases.failed(error))?;
-    let crowded = settings.oversubscribed.unwrap_or(crowded);
     // Two ranks that take turns on a core gain nothing by each copying half.
     let config = if crowded { Config { split_threshold: usize::MAX, ..config } } else { config };
     let host = RealHost::new(uplink.clone(), mailroom.clone(), &fabrics, settings, crowded);
