@@ -78,7 +78,7 @@ proptest! {
     fn patterns_that_share_a_bucket_keep_their_own_order(
         steps in prop::collection::vec((0..10_u8, 0..150_i32), 0..600),
     ) {
-        let (mut chains, mut list) = (chains::Chains::default(), Vec::new());
+        let (mut chains, mut list) = (chains::Chains::default(), Vec::<(Pattern, _, _)>::new());
         for (id, (action, tag)) in steps.into_iter().enumerate() {
             let asked = pattern((Context(0), Some(0), Some(tag * 37)));
             let oldest = list.iter().position(|&(other, ..)| other == asked);

@@ -34,10 +34,16 @@ fn a_limit_on_shared_memory_is_named() {
 #[test]
 fn large_messages_arrive_where_cross_process_copies_are_denied() {
     let confined = compile_with(Command::new("cc"), "job-tests/programs/confined.c", &[]);
-    let everywhere = format!("exec '{}'", confined.display());
-    let odd_ranks = format!(r#"[ $((PMI_RANK % 2)) = 0 ] && exec "$0" 9; {everywhere}"#);
-    for wrapper in [everywhere, odd_ranks] {
-        traffic_after("--fabric shm", &wrapper).succeeds().stdout_has("ok\n");
+    for (denied, is_refused) in [("none", false), ("1", true), ("*", true)] {
+        let script = format!(
+            r#"case $PMI_RANK in {denied}) exec '{}' "$0";; *) exec "$0";; esac"#,
+            confined.display()
+        );
+        let mut job = launch("-n 2 -verbose --fabric shm sh -c");
+        job.arg(script).arg(compile("job-tests/programs/long_exchange.c"));
+        let outcome = job.env("KEEL_OVERSUBSCRIBED", "off").run().succeeds().stdout_has("ok\n");
+        let unrefused = outcome.stderr.matches(r#""transfers_refused":0"#).count();
+        assert_eq!(unrefused < 2, is_refused, "{outcome}");
     }
 }
 
