@@ -91,9 +91,10 @@ fn the_debian_package_installs_beside_mpich_and_is_removed_cleanly() {
             layer=$PWD/layers$folder; mkdir -p "$layer"/{{upper,work}}
             mount -t overlay overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" $folder
         done
+        systems_own=$(mpicc -show)
         dpkg --log=/dev/null --no-triggers --install "$3"
         {USE_IT}
-        mpicc -show | grep -e -lmpich
+        test "$(mpicc -show)" = "$systems_own"; mpicc.mpich -show | grep -e -lmpich
         cc "$1" -o found $(pkg-config --cflags --libs keel); ./found 1
         test -s /usr/share/man/man1/mpiexec.keel.1 -a -s /usr/share/modules/modulefiles/keel/{VERSION}
         dpkg --log=/dev/null --no-triggers --purge keel
