@@ -1,8 +1,10 @@
 //! The network's other faults. Every scenario checks each byte and the order.
 
 use crate::outcomes::{assert_says, assert_warnings, run, total};
-use model_tests::scenarios::{self, network};
-use mpi_sim::Phase;
+use fabric_trait::fault::{Effect, Span};
+use fabric_trait::{Label, Step};
+use model_tests::scenarios::{self, field, network};
+use mpi_sim::{Phase, Record};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -84,6 +86,21 @@ fn what_a_dead_path_left_unread_comes_over_tcp() {
 #[test]
 fn a_paused_rank_is_never_unreachable() {
     assert!(run(&network::paused_rank()).elapsed > Duration::from_secs(20));
+}
+
+#[test]
+fn a_pause_that_spoils_the_first_try_of_tcp_does_not_end_the_job() {
+    let mut pauses = 0;
+    for attempt in 0..20 {
+        let pause = Effect::PausedRank { span: Span::seconds(3) };
+        let probe = Label { message: 0, step: Step::Probe, attempt };
+        let mut scenario = field::roce_blocked_with_tcp().with_fault(Some(probe), pause);
+        scenario.schedule.hardware.retry_timeout_micros = 1000;
+        let outcome = scenario.simulate(Record::Verdict);
+        assert_eq!(outcome.verdict(), scenario.verdict, "at try {attempt}: {}", outcome.report);
+        pauses += outcome.fired.iter().filter(|it| it.fault.effect == pause).count();
+    }
+    assert!(pauses >= 10, "only {pauses} pauses fired");
 }
 
 #[test]

@@ -20,6 +20,8 @@ pub(super) struct Outage {
     pub began: Instant,
     last_failure: Instant,
     failures: u32,
+    /// Those of the fabric after which there is none to fall back to.
+    last_resort_failures: u32,
     /// Time spent on attempts that failed. It leaves out waits for a peer that does not answer
     /// on the control channel, so that a rank held in a debugger is never unreachable.
     failed_for: Duration,
@@ -131,7 +133,7 @@ impl Reliable {
     ) -> &mut Outage {
         let (now, config) = (cx.shared.now, &cx.shared.config);
         let during_startup = self.proof.is_some();
-        let has_fallback = self.paths.len() > 1;
+        let is_last_resort = Some(&fabric) == self.paths.last();
         let outage = self.outage.get_or_insert_with(|| {
             Box::new(Outage {
                 fabric,
@@ -141,6 +143,7 @@ impl Reliable {
                 began: now,
                 last_failure: now,
                 failures: 0,
+                last_resort_failures: 0,
                 failed_for: Duration::ZERO,
                 small_only: 0,
                 lowered_mtu: None,
@@ -155,9 +158,10 @@ impl Reliable {
         outage.last_failure = now;
         outage.failures += 1;
         let deadline = if during_startup { config.startup_deadline } else { config.path_deadline };
-        // While there is another fabric, only its failure too can bring the verdict.
-        let all_tried = !has_fallback || Some(&fabric) == self.paths.last();
-        if outage.failed_for >= deadline && outage.failures > 2 && all_tried && !outage.judged {
+        outage.last_resort_failures += u32::from(is_last_resort);
+        // One failure proves nothing of a fabric: a rank that pauses spoils the attempt under way.
+        let all_failed = is_last_resort && outage.last_resort_failures > 2;
+        if outage.failed_for >= deadline && all_failed && !outage.judged {
             outage.judged = true;
             cx.journal.incidents.push_back(Incident::Unreachable {
                 path: outage.path(self.peer, &cx.shared.fabrics),
