@@ -93,8 +93,8 @@ pub(crate) struct Site {
     pub label: Option<Label>,
     pub path: FabricKind,
     pub phase: Phase,
-    /// Some rank is still in start-up.
-    pub starting: bool,
+    /// How many microseconds start-up has taken, while some rank is still in it.
+    pub starting_for: Option<u64>,
 }
 
 impl Planner {
@@ -170,9 +170,13 @@ impl Planner {
         let mut rng = ChaCha8Rng::seed_from_u64(draw);
         let kinds: Vec<_> = dice.kinds.iter().filter(|kind| kind.can_hit(site.path)).collect();
         let Some(kind) = kinds.choose(&mut rng) else { return };
-        let allowance = if site.starting { START_UP_ALLOWANCE } else { ALLOWANCE };
-        let effect =
-            draw_effect(&mut rng, **kind, site.label, allowance.saturating_sub(self.spent));
+        let left = match site.starting_for {
+            // Even a brief fault can cost a whole attempt to connect, so the clock counts too.
+            Some(so_far) if so_far > START_UP_ALLOWANCE => return,
+            Some(so_far) => START_UP_ALLOWANCE.saturating_sub(self.spent.max(so_far)),
+            None => ALLOWANCE.saturating_sub(self.spent),
+        };
+        let effect = draw_effect(&mut rng, **kind, site.label, left);
         if site.label.is_none() && effect.needs_a_post() {
             return;
         }

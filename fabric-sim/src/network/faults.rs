@@ -19,7 +19,7 @@ impl Network {
             label: None,
             path: if far.is_some() { FabricKind::Verbs } else { FabricKind::Shm },
             phase: Phase::StartUp,
-            starting: true,
+            starting_for: Some(0),
         };
         for fault in self.planner.at_start(site) {
             self.set_off(fault);
@@ -33,14 +33,14 @@ impl Network {
             Phase::Running if mending => Phase::Recovery,
             phase => phase,
         };
-        let starting = self.starting > 0;
+        let starting_for = (self.starting > 0).then_some(self.now / 1000);
         let site = Site {
             from: id.rank,
             to: end.peer,
             label: Some(label),
             path: end.path,
             phase,
-            starting,
+            starting_for,
         };
         for fault in self.planner.at_post(site) {
             let pair = self.pairs.get_mut(&id).expect("the post is on an open link");
