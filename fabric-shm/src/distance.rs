@@ -33,12 +33,12 @@ impl Distance {
 
     /// The shortest payload for which a copy across processes beats two through the ring.
     ///
-    /// Within a complex the ring is twice as quick at any length, since the kernel pins each page
-    /// that it copies. The longest still go that way, which needs less of the sender's time.
+    /// Within a complex of Zen 5 the ring is twice as quick at any length, since the kernel pins
+    /// each page that it copies. The longest still go that way, which takes less of the sender.
     pub fn shortest_copied(&self) -> usize {
         match has_core_complexes() {
-            true if self.is_far() => 128 << 10,
-            true => 8 << 20,
+            true if !self.is_far() && has_wide_caches() => 8 << 20,
+            true => 128 << 10,
             false => SHORTEST_COPIED,
         }
     }
@@ -74,6 +74,18 @@ fn has_core_complexes() -> bool {
 
 #[cfg(not(target_arch = "x86_64"))]
 fn has_core_complexes() -> bool {
+    false
+}
+
+/// From Zen 5 on, a ring between near cores carries about four times as much as before.
+#[cfg(target_arch = "x86_64")]
+fn has_wide_caches() -> bool {
+    // Of AMD's processors, Zen 5 is the first with this extension.
+    std::arch::is_x86_feature_detected!("avx512vp2intersect")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_wide_caches() -> bool {
     false
 }
 
