@@ -99,6 +99,21 @@ static void operations(void) {
   FAILS(MPI_ERR_ARG, "null", MPI_Op_create(NULL, 1, &op));
 }
 
+static void keep(void *in, void *inout, int *count, MPI_Datatype *type) {}
+
+static void a_users_operation_refuses_an_element_that_spans_the_address_space(void) {
+  MPI_Datatype scattered;
+  MPI_Op op;
+  MPI_Aint addresses[2];
+  int on_stack = 0;
+  MPI_Get_address(data, &addresses[0]);
+  MPI_Get_address(&on_stack, &addresses[1]);
+  MPI_Type_create_hindexed_block(2, 1, addresses, MPI_INT, &scattered);
+  MPI_Type_commit(&scattered);
+  MPI_Op_create(keep, 1, &op);
+  FAILS(MPI_ERR_NO_MEM, "gaps included", MPI_Allreduce(MPI_IN_PLACE, MPI_BOTTOM, 1, scattered, op, WORLD));
+}
+
 static void wrong_constructors(void) {
   MPI_Datatype type = MPI_INT;
   int four[] = {4}, three[] = {3}, negative[] = {-1}, depth = 0;
@@ -122,6 +137,7 @@ int main(int argc, char **argv) {
   packing();
   precisions();
   operations();
+  a_users_operation_refuses_an_element_that_spans_the_address_space();
   wrong_constructors();
   return finish();
 }

@@ -227,7 +227,12 @@ impl Checker<'_> {
     #[inline]
     fn operation(&mut self, op: &Op, data: &Buffer, is_significant: bool) -> Result<()> {
         if is_significant {
-            *self.reducer = Some(op.reducer(&data.datatype())?);
+            let reducer = self.reducer.insert(op.reducer(&data.datatype())?);
+            if let Reducer::User(user) = reducer
+                && !data.is_empty()
+            {
+                user.check_room()?;
+            }
         }
         if let Op::Predefined(operation) = op {
             self.agreement.operation = Some(*operation);

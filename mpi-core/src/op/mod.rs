@@ -214,13 +214,34 @@ impl UserReducer {
         (typed.as_contiguous().is_some() && is_tight && is_aligned).then_some(typed)
     }
 
+    /// Refuses elements that no allocation can hold, as when absolute addresses join the stack
+    /// and the heap.
+    pub fn check_room(&self) -> Result<()> {
+        const SURELY_FITS: usize = 1 << 30;
+        let (start, end) = self.spread_bounds(1);
+        let len = end.abs_diff(start);
+        let mut trial = Vec::<u8>::new();
+        if len > SURELY_FITS && trial.try_reserve(len).is_err() {
+            let message = format!("a user's operation needs a copy of an element of {len} bytes");
+            return Err(Error::new(ErrorClass::NoMem, message + ", gaps included"));
+        }
+        // The optimiser may take an unused allocation to have succeeded.
+        std::hint::black_box(trial);
+        Ok(())
+    }
+
+    /// The offsets that a function may touch in `count` elements.
+    fn spread_bounds(&self, count: usize) -> (isize, isize) {
+        let datatype = &self.datatype;
+        let (start, end) = datatype.span(count).expect("the user's own buffer spans as much");
+        let (first, last) = (datatype.lower_bound(), datatype.extent() * count as isize);
+        (start.min(first + last.min(0)) & !63, end.max(first + last.max(0)))
+    }
+
     /// A copy of packed data in `memory`, laid out as the datatype says.
     fn spread(&self, packed: &Buffer, memory: &mut Vec<u128>) -> Buffer {
         let (datatype, count) = (&self.datatype, packed.len() / self.datatype.size());
-        let (start, end) = datatype.span(count).expect("the user's own buffer spans as much");
-        let (first, last) = (datatype.lower_bound(), datatype.extent() * count as isize);
-        let start = start.min(first + last.min(0)) & !63;
-        let end = end.max(first + last.max(0));
+        let (start, end) = self.spread_bounds(count);
         *memory = vec![0; end.abs_diff(start).div_ceil(16) + 4];
         let memory = memory.as_mut_ptr().cast::<u8>();
         let origin = memory.wrapping_add(memory.addr().wrapping_neg() % 64).wrapping_offset(-start);
