@@ -18,6 +18,7 @@ impl<T> Default for Agenda<T> {
 
 impl<T> Agenda<T> {
     /// An item that is due at `u64::MAX` is never due, and is dropped.
+    #[inline]
     pub fn add(&mut self, at: u64, item: T) {
         if at != u64::MAX {
             self.added += 1;
@@ -25,10 +26,12 @@ impl<T> Agenda<T> {
         }
     }
 
+    #[inline]
     pub fn next_time(&self) -> Option<u64> {
         self.due.peek().map(|Reverse((at, ..))| *at)
     }
 
+    #[inline]
     pub fn pop(&mut self) -> Option<(u64, T)> {
         self.due.pop().map(|Reverse((at, _, key))| (at, self.items.remove(key)))
     }

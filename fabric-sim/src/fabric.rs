@@ -69,6 +69,37 @@ impl SimFabric {
         link.posted.wrapping_sub(link.freed) >= self.profile.send_queue
     }
 
+    #[inline(never)]
+    fn next_event(&mut self) -> Option<Event> {
+        loop {
+            let told = self.mailbox.next_unpolled(self.profile.kind)?;
+            let link = told.end().and_then(|end| {
+                self.links.get_mut(&end.peer).filter(|link| link.end.number == end.number)
+            });
+            return Some(match told {
+                Told::Received { end, bytes } => {
+                    let (peer, bytes) = self.polled.insert((end.peer, bytes));
+                    Event::Received { peer: *peer, frame: Frame(NonNull::from(&mut bytes[..])) }
+                }
+                Told::Completed { end, serial, id, result } => {
+                    if let Some(link) = link {
+                        link.freed = serial;
+                    }
+                    Event::Completed { peer: end.peer, id, result }
+                }
+                Told::Broken { end, error } if link.is_some() => {
+                    Event::Broken { peer: end.peer, error }
+                }
+                Told::Overrun => {
+                    self.overrun = !self.links.is_empty();
+                    Event::Reset { error: LinkError::Overrun }
+                }
+                Told::Port { up } => Event::Port { up },
+                _ => continue,
+            });
+        }
+    }
+
     fn submit(&mut self, peer: Rank, work: Work, load: Load) {
         let in_ring = self.profile.lossless && matches!(load, Load::Frame(_));
         let link = self.link(peer);
@@ -99,8 +130,8 @@ impl Fabric for SimFabric {
             return Err(FabricError::new("opening a link", LinkError::Overrun));
         }
         let mut contents = self.mailbox.lock();
-        contents.last_number += 1;
-        let end = End { path: self.profile.kind, peer, number: contents.last_number };
+        contents.last_end += 1;
+        let end = End { path: self.profile.kind, peer, number: contents.last_end };
         contents.ask(Asked::Open(end));
         self.links.insert(peer, Link { end, posted: 0, freed: 0 });
         Ok(Endpoint(end.number.to_le_bytes().to_vec()))
@@ -157,8 +188,8 @@ impl Fabric for SimFabric {
             contents.ask(Asked::RegistrationRefused { fault });
             return Err(FabricError::new("registering memory", "the lock limit is reached"));
         }
-        contents.last_number += 1;
-        let key = contents.last_number.into();
+        contents.last_key += 1;
+        let key = contents.last_key.into();
         contents.regions.insert(key, (start as usize, len));
         contents.ask(Asked::Register { key, len, access });
         Ok(Region { handle: key, remote: RemoteAddress { address: 0, key } })
@@ -186,33 +217,7 @@ impl Fabric for SimFabric {
 
     fn poll(&mut self) -> Option<Event> {
         assert!(self.polled.is_none(), "a frame must be released before the next poll");
-        loop {
-            let told = self.mailbox.next_unpolled(self.profile.kind)?;
-            let link = told.end().and_then(|end| {
-                self.links.get_mut(&end.peer).filter(|link| link.end.number == end.number)
-            });
-            return Some(match told {
-                Told::Received { end, bytes } => {
-                    let (peer, bytes) = self.polled.insert((end.peer, bytes));
-                    Event::Received { peer: *peer, frame: Frame(NonNull::from(&mut bytes[..])) }
-                }
-                Told::Completed { end, serial, id, result } => {
-                    if let Some(link) = link {
-                        link.freed = serial;
-                    }
-                    Event::Completed { peer: end.peer, id, result }
-                }
-                Told::Broken { end, error } if link.is_some() => {
-                    Event::Broken { peer: end.peer, error }
-                }
-                Told::Overrun => {
-                    self.overrun = !self.links.is_empty();
-                    Event::Reset { error: LinkError::Overrun }
-                }
-                Told::Port { up } => Event::Port { up },
-                _ => continue,
-            });
-        }
+        if self.mailbox.has_news(self.profile.kind) { self.next_event() } else { None }
     }
 
     fn release(&mut self) {

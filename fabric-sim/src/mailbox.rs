@@ -30,8 +30,9 @@ pub(crate) struct Contents {
     pub regions: FxHashMap<u64, (usize, usize)>,
     /// How many registrations are yet to fail, and by which fault.
     pub refusals: (u32, usize),
-    /// The last number given to an end or a region.
-    pub last_number: u32,
+    /// The last numbers given to an end and to a region.
+    pub last_end: u32,
+    pub last_key: u32,
 }
 
 impl Contents {
@@ -59,29 +60,35 @@ impl Contents {
 }
 
 impl Mailbox {
+    #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, Contents> {
         self.0.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The rank's own clock, which runs ahead of the network's during its turn.
+    #[inline]
     pub fn now(&self) -> u64 {
         self.0.now.load(Ordering::Relaxed)
     }
 
+    #[inline]
     pub fn set_now(&self, now: u64) {
         self.0.now.store(now, Ordering::Relaxed);
     }
 
     /// Moves what the rank has asked for to the end of `commands`.
     pub fn collect(&self, commands: &mut Vec<Command>) {
-        commands.append(&mut self.lock().commands);
+        let asked = &mut self.lock().commands;
+        if commands.is_empty() { std::mem::swap(commands, asked) } else { commands.append(asked) }
+    }
+
+    #[inline]
+    pub(crate) fn has_news(&self, path: FabricKind) -> bool {
+        self.0.has_news[path as usize].load(Ordering::Relaxed)
     }
 
     pub(crate) fn next_unpolled(&self, path: FabricKind) -> Option<Told> {
         let has_news = &self.0.has_news[path as usize];
-        if !has_news.load(Ordering::Relaxed) {
-            return None;
-        }
         let unpolled = &mut self.lock().unpolled[path as usize];
         has_news.store(unpolled.len() > 1, Ordering::Relaxed);
         unpolled.pop_front()

@@ -111,6 +111,7 @@ impl Planner {
         &self.plan
     }
 
+    #[inline]
     pub fn fired(&self) -> &[Fired] {
         &self.fired
     }
@@ -139,6 +140,9 @@ impl Planner {
         self.posts += 1;
         self.roll(site);
         let mut found = Vec::new();
+        if self.waiting.is_empty() {
+            return found;
+        }
         for key in [(site.from, site.to, None), (site.from, site.to, site.label)] {
             let Some(waiting) = self.waiting.get_mut(&key) else { continue };
             let applies = |index: &mut usize| self.plan[*index].effect.kind().can_hit(site.path);

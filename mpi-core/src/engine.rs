@@ -192,6 +192,15 @@ impl<F: Fabric> Engine<F> {
         self.tick_watch(now);
     }
 
+    /// Whether to [`Engine::tick`] at `now`. A tick sends the acknowledgements that are owed, so
+    /// it waits while they may yet ride.
+    #[inline]
+    pub fn wants_tick(&self, now: Instant) -> bool {
+        now >= self.now() + self.config().ack_delay
+            || self.links.is_overdue(now)
+            || earlier(self.barrier.deadline(), self.watch.deadline()).is_some_and(|at| at <= now)
+    }
+
     /// The time as of the last tick.
     pub fn now(&self) -> Instant {
         self.links.now()

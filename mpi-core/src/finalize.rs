@@ -93,6 +93,7 @@ impl Barrier {
         self.settle();
     }
 
+    #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Telling { again } | Phase::Releasing { again, .. } => Some(again),

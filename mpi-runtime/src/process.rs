@@ -115,11 +115,7 @@ impl Process {
     pub(crate) fn service(&self, engine: &mut Engine) -> bool {
         let (now, mut next) = (self.host.now(), self.host.next_control());
         let heard = next.is_some();
-        // A tick sends the acknowledgements that are owed, so it waits while they may yet ride.
-        if heard
-            || now >= engine.now() + engine.config().ack_delay
-            || engine.next_deadline().is_some_and(|deadline| deadline <= now)
-        {
+        if heard || engine.wants_tick(now) {
             engine.tick(now);
         }
         while let Some(inbound) = next {
@@ -130,7 +126,9 @@ impl Process {
             }
             next = self.host.next_control();
         }
-        self.send_output(engine);
+        if engine.has_output() {
+            self.send_output(engine);
+        }
         heard
     }
 

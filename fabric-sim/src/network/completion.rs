@@ -37,7 +37,7 @@ impl Network {
     }
 
     pub(super) fn ack_timed_out(&mut self, id: PairId) {
-        let Some(pair) = self.pairs.get_mut(&id) else { return };
+        let Some(pair) = self.pairs.get_mut(id) else { return };
         pair.timeout_is_due = false;
         if pair.unacknowledged.is_empty() || pair.cut_off.is_some() {
             return;
@@ -66,7 +66,7 @@ impl Network {
 
     /// Breaks one end. Its oldest post gets the error and the rest are flushed.
     pub(super) fn fail(&mut self, id: PairId, error: LinkError) {
-        let Some(pair) = self.pairs.get(&id).filter(|pair| pair.state != State::Broken) else {
+        let Some(pair) = self.pairs.get(id).filter(|pair| pair.state != State::Broken) else {
             return;
         };
         let cut_off = pair.cut_off.filter(|_| error == LinkError::RetryExceeded);
@@ -96,7 +96,7 @@ impl Network {
         result: Result<(), LinkError>,
         fault: Option<usize>,
     ) {
-        let end = self.pairs[&id].end;
+        let end = self.pairs[id].end;
         let (now, label) = (self.now, post.work.label);
         let back = if result.is_ok() {
             self.timing.latency(end.path, end.peer, id.rank, label)
@@ -123,7 +123,7 @@ impl Network {
 
     /// A queue pair that is gone by now makes no completion.
     pub(super) fn complete(&mut self, id: PairId, told: Told, fault: Option<usize>) {
-        if self.pairs.get(&id).is_some_and(|pair| !pair.muted) {
+        if self.pairs.get(id).is_some_and(|pair| !pair.muted) {
             self.digest.add([self.now, id.rank.0.into()]);
             self.tell(id.rank, told);
             if let Some(fault) = fault {

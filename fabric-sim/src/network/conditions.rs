@@ -15,25 +15,39 @@ pub(super) struct Condition {
 }
 
 #[derive(Default)]
-pub(super) struct Conditions(Vec<Condition>);
+pub(super) struct Conditions {
+    all: Vec<Condition>,
+    last_end: u64,
+}
 
 impl Conditions {
     pub fn add(&mut self, now: u64, condition: Condition) {
-        self.0.retain(|other| other.until > now);
-        self.0.push(condition);
+        self.all.retain(|other| other.until > now);
+        self.all.push(condition);
+        self.last_end = self.last_end.max(condition.until);
+    }
+
+    #[inline]
+    fn are_over(&self, now: u64) -> bool {
+        self.last_end <= now
     }
 }
 
 impl Network {
     /// The longest-lasting condition at `now` that `hits`, which has thereby fired.
+    #[inline]
     fn meet(&mut self, now: u64, hits: impl Fn(&Self, &Condition) -> bool) -> Option<Condition> {
-        let live = self.conditions.0.iter().filter(|it| it.until > now && hits(self, it));
+        if self.conditions.are_over(now) {
+            return None;
+        }
+        let live = self.conditions.all.iter().filter(|it| it.until > now && hits(self, it));
         let condition = *live.max_by_key(|it| it.until)?;
         self.planner.fire(condition.fault, now);
         Some(condition)
     }
 
     /// Whether a packet is dropped on its way, and if so until when that will happen.
+    #[inline]
     pub(super) fn drops(
         &mut self,
         path: FabricKind,
@@ -41,9 +55,11 @@ impl Network {
         to: Rank,
         len: usize,
     ) -> Option<u64> {
-        if path == FabricKind::Shm || self.conditions.0.is_empty() {
-            return None;
-        }
+        let is_clear = path == FabricKind::Shm || self.conditions.are_over(self.now);
+        if is_clear { None } else { self.meet_drop(path, from, to, len) }
+    }
+
+    fn meet_drop(&mut self, path: FabricKind, from: Rank, to: Rank, len: usize) -> Option<u64> {
         let (source, target) = (self.host(from), self.host(to));
         let dropped = self.meet(self.now, |network, it| {
             let (near, far) = (network.host(it.from), network.host(it.to));
@@ -76,9 +92,6 @@ impl Network {
 
     /// When a control message sent at `at` may set out, or `None` if it is lost.
     pub fn control_departs(&mut self, from: Rank, to: Rank, at: u64) -> Option<u64> {
-        if self.conditions.0.is_empty() {
-            return Some(at);
-        }
         let party = |it: &Condition| it.from == from || it.from == to;
         let broken = |it: &Condition| matches!(it.effect, Effect::BrokenControl { .. });
         if self.meet(at, |_, it| party(it) && broken(it)).is_some() {
@@ -112,7 +125,7 @@ impl Network {
 
     /// When the last fault that ends at all will have ended.
     pub fn healed_at(&self) -> u64 {
-        let ends = self.conditions.0.iter().map(|it| it.until);
+        let ends = self.conditions.all.iter().map(|it| it.until);
         ends.filter(|until| *until != u64::MAX).max().unwrap_or(0)
     }
 
@@ -120,7 +133,7 @@ impl Network {
     pub fn is_cut_off(&self, rank: Rank, other: Rank) -> bool {
         let hosts = [self.host(rank), self.host(other)];
         hosts[0] != hosts[1]
-            && self.conditions.0.iter().any(|it| {
+            && self.conditions.all.iter().any(|it| {
                 it.effect.kind() == fabric_trait::fault::FaultKind::DeadHost
                     && hosts.contains(&self.host(it.from))
             })

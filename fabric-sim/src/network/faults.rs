@@ -27,7 +27,7 @@ impl Network {
     }
 
     pub(super) fn set_off_faults_at(&mut self, id: PairId, post: &mut Post) {
-        let (end, label) = (self.pairs[&id].end, post.work.label);
+        let (end, label) = (self.pairs[id].end, post.work.label);
         let mending = label.attempt > 0 && label.step != Step::Update;
         let phase = match self.cards[id.rank.index()].phase {
             Phase::Running if mending => Phase::Recovery,
@@ -43,7 +43,7 @@ impl Network {
             starting_for,
         };
         for fault in self.planner.at_post(site) {
-            let pair = self.pairs.get_mut(&id).expect("the post is on an open link");
+            let pair = self.pairs.get_mut(id).expect("the post is on an open link");
             let hold = |span: fabric_trait::fault::Span| Hold { fault, until: span.end(self.now) };
             match self.planner.plan()[fault].effect {
                 Effect::RetryExceeded { delivered, both_told } => {
@@ -87,9 +87,9 @@ impl Network {
     }
 
     fn overrun(&mut self, rank: Rank) {
-        let verbs = self.pairs.iter().filter(|(_, pair)| pair.end.path == FabricKind::Verbs);
-        for id in verbs.map(|(id, _)| *id).filter(|id| id.rank == rank).collect::<Vec<_>>() {
-            self.silence(id);
+        let verbs = self.pairs.of(rank).filter(|pair| pair.end.path == FabricKind::Verbs);
+        for number in verbs.map(|pair| pair.end.number).collect::<Vec<_>>() {
+            self.silence(PairId { rank, number });
         }
         self.tell(rank, Told::Overrun);
     }

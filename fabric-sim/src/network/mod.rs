@@ -10,7 +10,7 @@ use crate::exchange::{Asked, Command, End, Notice, Place, Told};
 use crate::{Agenda, Digest, Hardware, Phase, Placement, Planner, Timing};
 use conditions::Conditions;
 use fabric_trait::{Access, FabricKind, LinkError, Rank};
-use queue_pair::{PairId, QueuePair, State};
+use queue_pair::{PairId, Pairs, QueuePair, State};
 use rustc_hash::FxHashMap;
 
 /// How the network reads the ranks' memory. Its writes travel as notices.
@@ -65,7 +65,7 @@ pub struct Network {
     conditions: Conditions,
     agenda: Agenda<Due>,
     cards: Vec<Card>,
-    pairs: FxHashMap<PairId, Box<QueuePair>>,
+    pairs: Pairs,
     /// The frames in each shared-memory ring, by sender and receiver.
     rings: FxHashMap<(Rank, Rank), u32>,
     starting: usize,
@@ -89,12 +89,12 @@ impl Network {
             hardware,
             timing,
             cards: placement.iter().map(card).collect(),
+            pairs: Pairs::new(placement.len()),
             starting: placement.len(),
             placement,
             planner,
             conditions: Conditions::default(),
             agenda: Agenda::default(),
-            pairs: FxHashMap::default(),
             rings: FxHashMap::default(),
             woken: Vec::new(),
             killed: Vec::new(),
@@ -104,19 +104,23 @@ impl Network {
         network
     }
 
+    #[inline]
     pub fn now(&self) -> u64 {
         self.now
     }
 
     /// Moves the clock on, which must not pass [`Network::next_time`].
+    #[inline]
     pub fn advance_to(&mut self, now: u64) {
         self.now = self.now.max(now);
     }
 
+    #[inline]
     pub fn next_time(&self) -> Option<u64> {
         self.agenda.next_time()
     }
 
+    #[inline]
     pub fn planner(&self) -> &Planner {
         &self.planner
     }
@@ -146,11 +150,9 @@ impl Network {
             }
             let id = |end: End| PairId { rank, number: end.number };
             match asked {
-                Asked::Open(end) => {
-                    self.pairs.insert(id(end), Box::new(QueuePair::new(end)));
-                }
+                Asked::Open(end) => self.pairs.set(id(end), Some(QueuePair::new(end))),
                 Asked::Connect { end, remote, mtu } => {
-                    if let Some(pair) = self.pairs.get_mut(&id(end)) {
+                    if let Some(pair) = self.pairs.get_mut(id(end)) {
                         pair.connect(remote, mtu);
                     }
                 }
@@ -172,6 +174,7 @@ impl Network {
     }
 
     /// What has happened to `rank` since its last turn. The caller empties it.
+    #[inline]
     pub fn notices(&mut self, rank: Rank) -> &mut Vec<Notice> {
         let card = &mut self.cards[rank.index()];
         card.awake = false;
@@ -179,11 +182,13 @@ impl Network {
     }
 
     /// A rank that would have been woken if it slept.
+    #[inline]
     pub fn next_woken(&mut self) -> Option<Rank> {
         self.woken.pop()
     }
 
     /// A rank that a fault has killed.
+    #[inline]
     pub fn next_killed(&mut self) -> Option<Rank> {
         self.killed.pop()
     }
@@ -202,7 +207,7 @@ impl Network {
     }
 
     fn destroy(&mut self, id: PairId) {
-        let Some(pair) = self.pairs.get_mut(&id) else { return };
+        let Some(pair) = self.pairs.get_mut(id) else { return };
         if pair.end.path == FabricKind::Shm {
             // Frames that are in the ring stay there.
             pair.unsent.retain(|post| matches!(post.load, crate::exchange::Load::Frame(_)));
@@ -210,7 +215,7 @@ impl Network {
             return;
         }
         let remote = pair.remote_id().filter(|_| pair.end.path == FabricKind::Tcp);
-        self.pairs.remove(&id);
+        self.pairs.set(id, None);
         if let Some(pair) = remote {
             self.agenda.add(self.now + 20_000, Due::Fail { pair, error: LinkError::Disconnected });
         }
@@ -218,7 +223,7 @@ impl Network {
 
     /// Breaks one end so that it neither answers nor says so.
     fn silence(&mut self, id: PairId) {
-        if let Some(pair) = self.pairs.get_mut(&id) {
+        if let Some(pair) = self.pairs.get_mut(id) {
             pair.state = State::Broken;
             pair.muted = true;
         }

@@ -3,11 +3,50 @@
 use crate::exchange::{End, Load};
 use fabric_trait::{FabricKind, Rank, Work};
 use std::collections::VecDeque;
+use std::ops::Index;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct PairId {
     pub rank: Rank,
     pub number: u32,
+}
+
+/// Every rank's queue pairs, by number. A post looks its own up many times, so none is hashed.
+pub(super) struct Pairs(Vec<Vec<Option<Box<QueuePair>>>>);
+
+impl Pairs {
+    pub fn new(ranks: usize) -> Self {
+        Self((0..ranks).map(|_| Vec::new()).collect())
+    }
+
+    #[inline]
+    pub fn get(&self, id: PairId) -> Option<&QueuePair> {
+        self.0.get(id.rank.index())?.get(id.number as usize)?.as_deref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: PairId) -> Option<&mut QueuePair> {
+        self.0.get_mut(id.rank.index())?.get_mut(id.number as usize)?.as_deref_mut()
+    }
+
+    pub fn of(&self, rank: Rank) -> impl Iterator<Item = &QueuePair> {
+        self.0[rank.index()].iter().filter_map(Option::as_deref)
+    }
+
+    pub fn set(&mut self, id: PairId, pair: Option<QueuePair>) {
+        let (own, at) = (&mut self.0[id.rank.index()], id.number as usize);
+        own.resize_with(own.len().max(at + 1), || None);
+        own[at] = pair.map(Box::new);
+    }
+}
+
+impl Index<PairId> for Pairs {
+    type Output = QueuePair;
+
+    #[inline]
+    fn index(&self, id: PairId) -> &QueuePair {
+        self.get(id).expect("the caller found this queue pair")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

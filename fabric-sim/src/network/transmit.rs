@@ -20,7 +20,7 @@ const INVALID_REQUEST: LinkError = LinkError::Device(9);
 
 impl Network {
     pub(super) fn post(&mut self, id: PairId, at: u64, serial: u32, work: Work, load: Load) {
-        let Some(end) = self.pairs.get(&id).map(|pair| pair.end) else { return };
+        let Some(end) = self.pairs.get(id).map(|pair| pair.end) else { return };
         let len = load.len() as u64;
         self.digest.add([at, pair_word(id.rank, end.peer), label_word(work.label), len]);
         if let (FabricKind::Shm, Load::Frame(_)) = (end.path, &load) {
@@ -39,18 +39,21 @@ impl Network {
         self.send_next(id);
     }
 
+    #[inline]
     pub(super) fn pair(&mut self, id: PairId) -> &mut super::QueuePair {
-        self.pairs.get_mut(&id).expect("the caller found this queue pair")
+        self.pairs.get_mut(id).expect("the caller found this queue pair")
     }
 
     fn piece(&self, post: &Post) -> usize {
         let len = post.load.len();
-        let piece = len.div_ceil(self.hardware.transfer_pieces as usize).min(LONGEST_PIECE);
-        if let Load::Frame(_) = post.load { len } else { piece.min(len - post.moved) }
+        if let Load::Frame(_) = post.load {
+            return len;
+        }
+        len.div_ceil(self.hardware.transfer_pieces as usize).min(LONGEST_PIECE).min(len - post.moved)
     }
 
     pub(super) fn send_next(&mut self, id: PairId) {
-        let pair = &self.pairs[&id];
+        let pair = &self.pairs[id];
         if let (false, Some(post)) = (pair.transmit_is_due, pair.unsent.front()) {
             let at = post.arrives.max(self.now) + self.piece(post) as u64 / BYTES_PER_NANOSECOND;
             self.transmit_at(id, at);
@@ -64,13 +67,13 @@ impl Network {
 
     /// The peer's end, if it is there and joined to this one.
     pub(super) fn listener(&self, id: PairId) -> Option<PairId> {
-        let remote = self.pairs[&id].remote_id()?;
-        let pair = self.pairs.get(&remote).filter(|_| self.cards[remote.rank.index()].alive)?;
+        let remote = self.pairs[id].remote_id()?;
+        let pair = self.pairs.get(remote).filter(|_| self.cards[remote.rank.index()].alive)?;
         (pair.state == State::Connected && pair.remote_id() == Some(id)).then_some(remote)
     }
 
     pub(super) fn transmit(&mut self, id: PairId, memories: &mut impl Memories) {
-        let Some(pair) = self.pairs.get_mut(&id) else { return };
+        let Some(pair) = self.pairs.get_mut(id) else { return };
         pair.transmit_is_due = false;
         let End { path, peer, .. } = pair.end;
         let Some(post) = pair.unsent.front().filter(|_| pair.state == State::Connected) else {
@@ -100,7 +103,7 @@ impl Network {
             (FabricKind::Tcp, None, None) => return self.fail(id, LinkError::Disconnected),
             _ => return self.retry(id, self.retry_timeout(), LinkError::RetryExceeded),
         };
-        if path == FabricKind::Verbs && packet > self.pairs[&remote].mtu as usize {
+        if path == FabricKind::Verbs && packet > self.pairs[remote].mtu as usize {
             return self.fail_both(id, INVALID_REQUEST);
         }
         match doom {
@@ -112,7 +115,7 @@ impl Network {
                 self.cut_off(id, fault, both_told);
                 if !delivered {
                     // A transfer of several pieces is left torn.
-                    let post = &self.pairs[&id].unsent[0];
+                    let post = &self.pairs[id].unsent[0];
                     if post.moved == 0 && self.piece(post) < post.load.len() {
                         self.move_piece(id, memories);
                     }
@@ -148,7 +151,7 @@ impl Network {
     fn cut_off(&mut self, id: PairId, fault: usize, both_told: bool) {
         let wait = match self.hardware.slow_to_fail {
             true => self.retry_timeout() * (RETRIES as u64 + 1),
-            false => self.pairs[&id].unsent[0].load.len() as u64 / BYTES_PER_NANOSECOND + 100,
+            false => self.pairs[id].unsent[0].load.len() as u64 / BYTES_PER_NANOSECOND + 100,
         };
         if self.pair(id).cut_off.is_none() {
             self.pair(id).cut_off = Some((fault, both_told));
@@ -193,7 +196,7 @@ impl Network {
 
     /// Moves the next piece of the oldest unsent transfer. Only now are its buffers touched.
     fn move_piece(&mut self, id: PairId, memories: &mut impl Memories) {
-        let pair = &self.pairs[&id];
+        let pair = &self.pairs[id];
         let (end, post) = (pair.end, &pair.unsent[0]);
         let Load::Transfer { direction, local, remote, len } = post.load else {
             unreachable!("only transfers move in pieces")

@@ -9,6 +9,8 @@ use std::hash::Hasher;
 
 /// Overlap is looked for in this many of a buffer's contiguous runs, from its start.
 const RUNS: usize = 4096;
+/// Up to this many plain loans are looked through, which costs less than keeping them sorted.
+const FEW: usize = 8;
 /// The sends that are remembered, so that a report can give a message's source line.
 const SENDS: usize = 32;
 
@@ -37,6 +39,14 @@ impl Loan {
         Self { of, within, digest: if of.receives { 0 } else { digest(&buffer) }, buffer, site }
     }
 
+    /// Whether it is contiguous and has some of `start..end` in a way that forbids this use.
+    fn forbids(&self, start: usize, end: usize, receives: bool) -> bool {
+        self.buffer.as_contiguous().is_some_and(|first| {
+            let (from, until) = (first.addr(), first.addr() + self.buffer.len());
+            (receives || self.of.receives) && from.max(start) < until.min(end)
+        })
+    }
+
     pub fn is_broken(&self) -> bool {
         !self.of.receives && digest(&self.buffer) != self.digest
     }
@@ -47,6 +57,8 @@ type Key = (RequestId, usize);
 
 #[derive(Default)]
 pub(super) struct Loans {
+    /// Contiguous buffers of sends and receives, which are in none of the tables below.
+    few: Vec<(RequestId, Loan)>,
     /// A collective may have many.
     by_request: FxHashMap<RequestId, SmallVec<[Loan; 1]>>,
     /// The runs that receives own, as start to end. They never overlap.
@@ -59,14 +71,21 @@ pub(super) struct Loans {
 
 impl Loans {
     pub fn of(&self, id: RequestId) -> Option<&Loan> {
-        self.by_request.get(&id)?.first()
+        let plain = self.few.iter().find(|(owner, _)| *owner == id);
+        plain.map(|(_, loan)| loan).or_else(|| self.by_request.get(&id)?.first())
     }
 
     /// A loan that forbids this one.
     pub fn conflict_with(&self, loan: &Loan) -> Option<&Loan> {
-        let mut runs = loan.buffer.runs(RUNS).into_iter();
-        let (id, at) = runs.find_map(|(start, end)| self.conflict(start, end, loan.of.receives))?;
-        self.by_request.get(&id)?.get(at)
+        loan.buffer.runs(RUNS).iter().find_map(|&(start, end)| {
+            let mut few = self.few.iter().map(|(_, other)| other);
+            let plain = few.find(|other| other.forbids(start, end, loan.of.receives));
+            if plain.is_some() || self.by_request.is_empty() {
+                return plain;
+            }
+            let (id, at) = self.conflict(start, end, loan.of.receives)?;
+            self.by_request.get(&id)?.get(at)
+        })
     }
 
     pub fn remember_send(&mut self, to: Rank, message: u32, loan: Loan) {
@@ -86,6 +105,9 @@ impl Loans {
     }
 
     pub fn insert(&mut self, id: RequestId, loan: Loan) {
+        if self.few.len() < FEW && loan.within.is_none() && loan.buffer.as_contiguous().is_some() {
+            return self.few.push((id, loan));
+        }
         let loans = self.by_request.entry(id).or_default();
         let key = (id, loans.len());
         for (start, end) in loan.buffer.runs(RUNS) {
@@ -100,6 +122,9 @@ impl Loans {
     }
 
     pub fn remove(&mut self, id: RequestId) -> SmallVec<[Loan; 1]> {
+        if let Some(at) = self.few.iter().position(|(owner, _)| *owner == id) {
+            return [self.few.swap_remove(at).1].into();
+        }
         let loans = self.by_request.remove(&id).unwrap_or_default();
         for (at, loan) in loans.iter().enumerate() {
             for run @ (start, end) in loan.buffer.runs(RUNS) {
@@ -119,7 +144,7 @@ impl Loans {
 }
 
 fn digest(buffer: &Buffer) -> u64 {
-    const PIECE: usize = 1024;
+    const PIECE: usize = 256;
     let (mut hasher, mut piece) = (FxHasher::default(), [0; PIECE]);
     for offset in (0..buffer.len()).step_by(PIECE) {
         let piece = &mut piece[..PIECE.min(buffer.len() - offset)];

@@ -9,6 +9,7 @@ use crate::report::Report;
 use crate::time::earlier;
 use crate::{Config, ControlMessage, Engine, Incident, Instant, Pattern, RequestId, Wait};
 use fabric_trait::{Fabric, Rank};
+use smallvec::SmallVec;
 use std::time::Duration;
 
 /// How long a wait lasts before its call site is noted.
@@ -32,7 +33,7 @@ pub(super) struct Waiter {
     pub number: u64,
     pub call: &'static str,
     pub any: bool,
-    pub requests: Vec<RequestId>,
+    pub requests: SmallVec<[RequestId; 4]>,
     pub probe: Option<Pattern>,
     pub site: Option<u64>,
     pub since: Instant,
@@ -104,11 +105,12 @@ impl Watch {
         }
     }
 
+    #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        let unnoted = self.waiters.iter().filter(|waiter| waiter.site.is_none());
-        let note = unnoted.map(|waiter| waiter.since + NOTE_SITE_AFTER).min();
-        let look = (!self.waiters.is_empty()).then_some(self.next_look);
-        [note, look, self.objection_due].into_iter().fold(self.detector_due, earlier)
+        self.waiters.iter().fold(earlier(self.detector_due, self.objection_due), |due, waiter| {
+            let note = waiter.site.is_none().then(|| waiter.since + NOTE_SITE_AFTER);
+            earlier(earlier(due, note), Some(self.next_look))
+        })
     }
 
     pub(super) fn call_site(&self) -> u64 {
@@ -129,8 +131,8 @@ impl<F: Fabric> Engine<F> {
     /// Says that the calling thread will not leave `call` until `wait` is satisfied.
     pub fn begin_wait(&mut self, call: &'static str, wait: Wait<'_>, now: Instant) -> WaitId {
         let (requests, probe) = match wait {
-            Wait::All(ids) | Wait::Any(ids) => (ids.to_vec(), None),
-            Wait::Probe(pattern) => (Vec::new(), Some(pattern)),
+            Wait::All(ids) | Wait::Any(ids) => (SmallVec::from_slice(ids), None),
+            Wait::Probe(pattern) => (SmallVec::new(), Some(pattern)),
         };
         let site = self.config().checks.then(|| self.watch.call_site());
         let watch = &mut self.watch;

@@ -87,6 +87,7 @@ impl Reliable {
     }
 
     /// Whether anything here waits for the peer or the fabric.
+    #[inline]
     pub fn has_work(&self) -> bool {
         self.replay.unacknowledged() > 0
             || !self.transfers.is_empty()

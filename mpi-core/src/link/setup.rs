@@ -102,6 +102,7 @@ impl Setup {
         }
     }
 
+    #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         match self {
             Self::Idle => None,

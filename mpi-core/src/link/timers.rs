@@ -31,6 +31,13 @@ impl<F: Fabric> Links<F> {
         deadlines.fold(None, earlier)
     }
 
+    /// Whether a timer has run out, leaving aside what only waits for the next tick.
+    #[inline]
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        self.watched_peers().any(|peer| peer.timer(&self.shared.config).is_some_and(|at| at <= now))
+    }
+
+    #[inline]
     fn watched_peers(&self) -> impl Iterator<Item = &Reliable> {
         self.watched.iter().filter_map(|&peer| match &self.channels.get(peer)?.route {
             Route::Reliable(peer) => Some(&**peer),

@@ -2,6 +2,7 @@
 
 use super::header::{NUDGE, UPDATE};
 use super::reliable::{Cx, Reliable};
+use super::send_queue::Purpose;
 use crate::journal::{Cause, Incident};
 use crate::planted::planted;
 use crate::time::earlier;
@@ -28,12 +29,14 @@ impl Watchdog {
         self.silences = 0;
     }
 
+    #[inline]
     fn next_nudge(&self, since: Instant, config: &Config) -> Instant {
-        since + config.nudge_after * (1 << self.nudges.min(16))
+        since.after_doubled(config.nudge_after, self.nudges.min(16))
     }
 
+    #[inline]
     fn end_of_patience(&self, since: Instant, config: &Config) -> Instant {
-        since + config.silence * (1 << self.silences.min(2))
+        since.after_doubled(config.silence, self.silences.min(2))
     }
 }
 
@@ -74,7 +77,7 @@ impl Reliable {
     }
 
     fn watch<F: Fabric>(&mut self, cx: &mut Cx<F>) {
-        if self.active.is_none() || !self.has_work() || planted!(cx.shared.config, NoWatchdog) {
+        if !self.is_watched(&cx.shared.config) {
             return self.watchdog.reassure();
         }
         let (now, config) = (cx.shared.now, &cx.shared.config);
@@ -106,27 +109,36 @@ impl Reliable {
     }
 
     /// `soon` is when whatever has no deadline yet should be looked at.
+    #[inline]
     pub fn deadline(&self, config: &Config, soon: Instant) -> Option<Instant> {
-        let Some(_) = &self.active else {
+        let Some(link) = &self.active else {
             return self.setup.deadline().or(self.has_work().then_some(soon));
         };
-        let is_watched = self.has_work() && !planted!(config, NoWatchdog);
-        let watched = is_watched.then(|| match self.watchdog.quiet_since {
-            Some(since) if self.watchdog.nudges == 0 => self.watchdog.next_nudge(since, config),
-            Some(since) => {
-                let patience = self.watchdog.end_of_patience(since, config);
-                patience.min(self.watchdog.next_nudge(since, config))
-            }
-            None => soon,
-        });
-        // With the send queue full, it takes a completion to make room, and that is an event.
-        let can_post = self
-            .active
-            .as_ref()
-            .is_some_and(|link| link.queue.has_room(super::send_queue::Purpose::Room));
+        let is_unstamped = self.watchdog.quiet_since.is_none() && self.is_watched(config);
         let unposted = self.credits.is_owed()
             || self.replay.due().is_some()
-            || self.transfers.due(1).is_some();
-        earlier(earlier(watched, (can_post && unposted).then_some(soon)), self.setup.deadline())
+            || !self.transfers.is_empty() && self.transfers.due(1).is_some();
+        // With the send queue full, it takes a completion to make room, and that is an event.
+        let is_soon = is_unstamped || unposted && link.queue.has_room(Purpose::Room);
+        earlier(self.timer(config), is_soon.then_some(soon))
+    }
+
+    /// The deadline that has been given a time.
+    #[inline]
+    pub fn timer(&self, config: &Config) -> Option<Instant> {
+        let since = self.watchdog.quiet_since.filter(|_| self.is_watched(config));
+        let watched = since.map(|since| {
+            let nudge = self.watchdog.next_nudge(since, config);
+            match self.watchdog.nudges {
+                0 => nudge,
+                _ => nudge.min(self.watchdog.end_of_patience(since, config)),
+            }
+        });
+        earlier(watched, self.setup.deadline())
+    }
+
+    #[inline]
+    fn is_watched(&self, config: &Config) -> bool {
+        self.active.is_some() && self.has_work() && !planted!(config, NoWatchdog)
     }
 }
