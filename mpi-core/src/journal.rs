@@ -1,7 +1,7 @@
 //! What the engine tells of itself: events, counters and incidents.  `diagnosis` has the words.
 
 use crate::report::Report;
-use crate::{Choice, Context, Schedule};
+use crate::{Choice, Context, Counters, Schedule};
 use fabric_trait::{FabricError, FabricKind, LinkError, Rank};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -73,34 +73,6 @@ pub enum Cause {
     Refused,
     /// The peer gave it up without saying why.
     Peer,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counters {
-    /// Work that the fabric itself ended with RETRY_EXC.
-    pub retry_exceeded: u64,
-    pub receiver_not_ready: u64,
-    pub overruns: u64,
-    pub lost_completions: u64,
-    /// Waits for credit that lasted until the peer had to be asked.
-    pub credit_starvations: u64,
-    pub silences: u64,
-    /// Links that replaced one that failed.
-    pub reconnects: u64,
-    pub fallbacks: u64,
-    pub returns: u64,
-    pub mtu_reductions: u64,
-    pub frames_resent: u64,
-    pub duplicates_dropped: u64,
-    pub stale_dropped: u64,
-    pub transfers_repeated: u64,
-    /// Payloads that went in frames because their memory could not be registered or read.
-    pub transfers_refused: u64,
-    pub throttles: u64,
-    /// Posts to fabrics that can lose them: frames with a number, updates, and transfers.
-    pub frames_posted: u64,
-    pub updates_posted: u64,
-    pub transfers_posted: u64,
 }
 
 /// One path to a peer, as its two ends describe themselves.

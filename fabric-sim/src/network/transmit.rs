@@ -49,7 +49,9 @@ impl Network {
         if let Load::Frame(_) = post.load {
             return len;
         }
-        len.div_ceil(self.hardware.transfer_pieces as usize).min(LONGEST_PIECE).min(len - post.moved)
+        len.div_ceil(self.hardware.transfer_pieces as usize)
+            .min(LONGEST_PIECE)
+            .min(len - post.moved)
     }
 
     pub(super) fn send_next(&mut self, id: PairId) {

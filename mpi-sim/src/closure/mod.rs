@@ -113,7 +113,7 @@ impl Ranks for Coroutines<'_> {
             CoroutineResult::Return(Ok(())) => Pause::Finalized,
             CoroutineResult::Return(Err(panic)) => {
                 let report = failure(station, "panicked", panic_message(&*panic));
-                station.note(|done| done.reports.push(report));
+                station.note(|done| done.remark().reports.push(report));
                 Pause::Fails { status: PANICKED }
             }
         };

@@ -27,7 +27,7 @@ impl<R: Ranks> Job<'_, R> {
             let latency = if is_near { NEAR_LATENCY } else { FAR_LATENCY } << stretch;
             let tail = self.control_tails.entry((from, to)).or_default();
             *tail = departs.saturating_add(latency).max(*tail);
-            self.agenda.add(*tail, Due::Control(to, Inbound::Message(from, message)));
+            self.agenda.add(*tail, Due::Control(to, Inbound::Message(from, message).into()));
         }
     }
 
@@ -38,7 +38,7 @@ impl<R: Ranks> Job<'_, R> {
             self.bring_news(to);
         } else if let Inbound::Message(from, ControlMessage::Finalize(_)) = inbound {
             let at = self.network.now() + NOTICE_LEAVING;
-            self.agenda.add(at, Due::Control(from, Inbound::PeerLeft(to)));
+            self.agenda.add(at, Due::Control(from, Inbound::PeerLeft(to).into()));
         }
     }
 
@@ -53,7 +53,7 @@ impl<R: Ranks> Job<'_, R> {
         let at = self.network.now() + config.path_deadline.as_nanos() as u64;
         for (watcher, ward) in (0..size).map(|rank| (Rank(rank), Rank((rank + 1) % size))) {
             if self.network.is_cut_off(watcher, ward) {
-                self.agenda.add(at, Due::Control(watcher, Inbound::HostLost(ward)));
+                self.agenda.add(at, Due::Control(watcher, Inbound::HostLost(ward).into()));
             }
         }
     }

@@ -98,13 +98,8 @@ impl<R: Ranks> Job<'_, R> {
             self.try_deadlock(rank);
         }
         let status = if let Pause::Fails { status } = pause { Some(status) } else { None };
-        for report in std::mem::take(&mut self.debriefing.reports) {
-            match report.verdict {
-                Verdict::Deadlock if self.judge.failure.is_none() => self.check_deadlock(report),
-                Verdict::Deadlock => {}
-                verdict if verdict.ends_job() => self.judge.fail(report, status.unwrap_or(1)),
-                _ => self.ledger.note_notice(report),
-            }
+        if !self.debriefing.reports().is_empty() {
+            self.hear_reports(status.unwrap_or(1));
         }
         if let Some(status) = status {
             let summary = format!("{} aborted the job with code {status}", self.setup.who(rank));
@@ -113,6 +108,17 @@ impl<R: Ranks> Job<'_, R> {
         self.judge.running -= (pause == Pause::Finalized) as u32;
         if self.judge.failure.is_none() {
             self.watch_progress(is_outside);
+        }
+    }
+
+    fn hear_reports(&mut self, status: u8) {
+        for report in std::mem::take(&mut self.debriefing.remark().reports) {
+            match report.verdict {
+                Verdict::Deadlock if self.judge.failure.is_none() => self.check_deadlock(report),
+                Verdict::Deadlock => {}
+                verdict if verdict.ends_job() => self.judge.fail(report, status),
+                _ => self.ledger.note_notice(report),
+            }
         }
     }
 

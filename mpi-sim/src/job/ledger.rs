@@ -2,7 +2,7 @@
 
 use super::actor::Role;
 use super::judge::Evidence;
-use crate::rank::turn::{Debriefing, Setup};
+use crate::rank::turn::{Debriefing, Remarks, Setup};
 use crate::steps::Sampler;
 use crate::{Coverage, Decision, Entry, Forced, Outcome, Record, Steering, Trace};
 use fabric_sim::{Digest, Network, Phase};
@@ -10,7 +10,6 @@ use fabric_trait::Rank;
 use mpi_core::report::Report;
 use mpi_core::{Cause, Counters};
 use rustc_hash::FxHashSet;
-use serde_json::Value;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -61,17 +60,23 @@ impl Ledger {
         if !self.has_started[rank.index()] {
             self.startup_control_messages += done.control.len() as u64;
         }
-        if let Some(counters) = done.counters.take() {
+        if let Some(remarks) = &mut done.remarks {
+            self.note_remarks(rank, remarks);
+        }
+    }
+
+    fn note_remarks(&mut self, rank: Rank, remarks: &mut Remarks) {
+        if let Some(counters) = remarks.counters.take() {
             self.counters[rank.index()] = *counters;
         }
         let is_new = |it: &Decision| !it.is_for_all() || self.rolled_for_all.insert(*it);
         let forced = |choice| Forced { rank, choice };
-        self.rolled.extend(done.rolled.drain(..).filter(is_new).map(forced));
-        self.matches.extend(done.matches.drain(..).map(forced));
-        for cause in done.links_lost.drain(..) {
+        self.rolled.extend(remarks.rolled.drain(..).filter(is_new).map(forced));
+        self.matches.extend(remarks.matches.drain(..).map(forced));
+        for cause in remarks.links_lost.drain(..) {
             self.coverage.count(format!("link down: {}", cause_name(cause)), 1);
         }
-        for entry in done.entries.drain(..) {
+        for entry in remarks.entries.drain(..) {
             self.samplers[rank.index()].add(&entry.what);
             if self.entries.len() == Trace::MOST_ENTRIES {
                 self.entries.pop_front();
@@ -133,26 +138,20 @@ impl Ledger {
     fn cover(&mut self, outcome: &Outcome) {
         for fired in &outcome.fired {
             let (kind, phase) = (fired.fault.effect.kind(), phase_name(fired.phase));
-            self.coverage.count(format!("fault {kind} in {phase}"), 1);
+            self.coverage.count(["fault ", kind.name(), " in ", phase].concat(), 1);
         }
         let mut choices = BTreeMap::new();
         for forced in &outcome.schedule.choices {
             *choices.entry(forced.choice.kind()).or_default() += 1;
         }
         for (kind, times) in choices {
-            self.coverage.count(format!("choice {kind}"), times);
+            self.coverage.count(["choice ", kind].concat(), times);
         }
-        // Their names are those that they are written with.
-        let mut sums = Vec::<(String, u64)>::new();
-        for counters in &self.counters {
-            let Ok(Value::Object(fields)) = serde_json::to_value(counters) else { continue };
-            for (at, (name, times)) in fields.into_iter().enumerate() {
-                sums.extend((at == sums.len()).then_some((name, 0)));
-                sums[at].1 += times.as_u64().unwrap_or(0);
+        for (at, name) in Counters::NAMES.iter().enumerate() {
+            let times = self.counters.iter().map(|counters| counters.values()[at]).sum();
+            if times > 0 {
+                self.coverage.count(["counter ", name].concat(), times);
             }
-        }
-        for (name, times) in sums.into_iter().filter(|(_, times)| *times > 0) {
-            self.coverage.count(format!("counter {name}"), times);
         }
         self.coverage.count("turns".to_owned(), self.turns);
         self.coverage.count("turns of the helper thread".to_owned(), self.helper_turns);

@@ -52,7 +52,7 @@ pub(crate) trait Ranks: Memories {
 
 enum Due {
     Alarm(Rank),
-    Control(Rank, Inbound),
+    Control(Rank, Box<Inbound>),
 }
 
 struct Job<'a, R> {
@@ -141,7 +141,9 @@ impl<R: Ranks> Job<'_, R> {
             self.judge.fail(Report::new(Verdict::RankFailed, summary), KILLED);
             self.actors[rank.index()].retire();
         }
-        self.watch_for_dead_hosts();
+        if self.ledger.faults_seen < self.network.planner().fired().len() {
+            self.watch_for_dead_hosts();
+        }
     }
 
     fn on_due(&mut self, at: u64, due: Due) {
@@ -150,7 +152,7 @@ impl<R: Ranks> Job<'_, R> {
                 self.actors[rank.index()].alarms.pop_if(|alarm| *alarm == at);
                 self.reconsider(rank);
             }
-            Due::Control(to, inbound) => self.deliver_control(to, inbound),
+            Due::Control(to, inbound) => self.deliver_control(to, *inbound),
         }
     }
 
@@ -187,8 +189,8 @@ impl<R: Ranks> Job<'_, R> {
         }
         let (briefing, done) = (&mut self.briefing, &mut self.debriefing);
         briefing.now = now;
-        briefing.control.append(&mut actor.mail);
-        briefing.notices.append(self.network.notices(rank));
+        std::mem::swap(&mut briefing.control, &mut actor.mail);
+        std::mem::swap(&mut briefing.notices, self.network.notices(rank));
         match role {
             Role::Program => self.ranks.resume(rank, briefing, done),
             Role::Helper => self.ranks.help(rank, briefing, done),
@@ -197,12 +199,17 @@ impl<R: Ranks> Job<'_, R> {
         self.ledger.note_turn(rank, role, done);
         // What it asked for before it entered `MPI_Finalize` is counted with that phase too.
         done.phase.take().into_iter().for_each(|phase| self.network.set_phase(rank, phase));
-        self.network.apply(rank, done.commands.drain(..));
+        if !done.commands.is_empty() {
+            self.network.apply(rank, done.commands.drain(..));
+        }
         if done.pause == Pause::Finalized {
             self.network.retire(rank);
         }
-        self.carry_control(rank);
+        if !done.control.is_empty() {
+            self.carry_control(rank);
+        }
         self.judge_turn(rank);
+        self.debriefing.remarks = None;
         self.reconsider(rank);
     }
 }

@@ -141,7 +141,7 @@ impl Processes {
         }
         if let Some((report, status)) = self.failure.take() {
             debriefing.inexact |= report.verdict == Verdict::Stalled;
-            debriefing.reports.push(report);
+            debriefing.remark().reports.push(report);
             debriefing.pause = Pause::Fails { status };
         } else if debriefing.pause == Pause::Finalized {
             self.processes[rank.index()].stage = Stage::Finalized;

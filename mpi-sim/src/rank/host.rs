@@ -24,7 +24,7 @@ impl SimHost {
         let mut state = station.lock();
         let is_polling = state.clock.futile_polls > 0;
         state.done.moved |= !is_polling || state.clock.has_watched();
-        let has_failed = state.done.reports.iter().any(|report| report.verdict.ends_job());
+        let has_failed = state.done.reports().iter().any(|report| report.verdict.ends_job());
         let pause = state.clock.enter_call();
         if let Some(pause) = pause.or(has_failed.then_some(Pause::Computes { until: 0 })) {
             drop(state);
@@ -46,7 +46,7 @@ impl Host for SimHost {
     }
 
     fn now(&self) -> Instant {
-        Instant(self.station.lock().clock.read())
+        Instant(self.station.briefly(|state| state.clock.read()))
     }
 
     fn take_turn(&self, turn: Turn) {
@@ -77,9 +77,11 @@ impl Host for SimHost {
     }
 
     fn next_control(&self) -> Option<Inbound> {
-        let mut state = self.station.lock();
-        state.clock.forgive_readings();
-        state.inbox.pop_front()
+        let has_mail = self.station.briefly(|state| {
+            state.clock.forgive_readings();
+            !state.inbox.is_empty()
+        });
+        has_mail.then(|| self.station.lock().inbox.pop_front())?
     }
 
     fn send_control(&self, to: Rank, message: ControlMessage) {
@@ -91,7 +93,7 @@ impl Host for SimHost {
     }
 
     fn report(&self, report: &Report) {
-        self.station.note(|done| done.reports.push(report.clone()));
+        self.station.note(|done| done.remark().reports.push(report.clone()));
     }
 
     fn name(&self) -> String {
@@ -107,7 +109,7 @@ impl Host for SimHost {
     }
 
     fn on_finalize_ended(&self, engine: &mut Engine) {
-        self.station.note(|done| done.counters = Some(Box::new(engine.counters())));
+        self.station.note(|done| done.remark().counters = Some(Box::new(engine.counters())));
     }
 
     fn finalize(&self) {
@@ -134,7 +136,7 @@ impl mpi_core::Schedule for Observer {
         let state = &mut *self.0.lock();
         let answer = state.chooser.choose(choice);
         if let Choice::Any { complete } = choice {
-            state.done.matches.push(state.chooser.last_pick(complete, answer));
+            state.done.remark().matches.push(state.chooser.last_pick(complete, answer));
         }
         answer
     }
@@ -155,9 +157,9 @@ impl mpi_core::Schedule for Observer {
             }
             Event::WildcardMatched { number, source }
             | Event::WildcardProbed { number, source } => {
-                state.done.matches.push(Decision::Source { number, source });
+                state.done.remark().matches.push(Decision::Source { number, source });
             }
-            Event::LinkDown { cause, .. } => state.done.links_lost.push(cause),
+            Event::LinkDown { cause, .. } => state.done.remark().links_lost.push(cause),
             _ => {}
         }
         self.0.trace(state, What::Event(*event));

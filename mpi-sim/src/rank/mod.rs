@@ -74,8 +74,19 @@ impl Station {
         Arc::new(Self { rank, setup, mailbox: Mailbox::default(), state: BiasedLock::new(state) })
     }
 
+    #[inline(always)]
     fn lock(&self) -> Guard<'_, State> {
         self.state.lock()
+    }
+
+    /// The same as a lock, at less cost, for work that cannot panic.
+    #[inline(always)]
+    fn briefly<T>(&self, work: impl Fn(&mut State) -> T) -> T {
+        #[cold]
+        fn locked<T>(station: &Station, work: impl Fn(&mut State) -> T) -> T {
+            work(&mut station.lock())
+        }
+        self.state.with_bias_alone(|state| Some(work(state))).unwrap_or_else(|| locked(self, work))
     }
 
     pub fn build_process(self: &Arc<Self>, seat: Arc<dyn Seat>) -> Arc<Process> {
@@ -116,7 +127,9 @@ impl Station {
         let mut state = self.lock();
         let has_news = !briefing.notices.is_empty() || !briefing.control.is_empty();
         state.clock.begin_turn(briefing.now, has_news);
-        state.inbox.extend(briefing.control.drain(..));
+        if !briefing.control.is_empty() {
+            state.inbox.extend(briefing.control.drain(..));
+        }
         self.mailbox.set_now(state.clock.now);
         if !briefing.notices.is_empty() {
             self.mailbox.deliver(briefing.notices.drain(..));
@@ -128,7 +141,9 @@ impl Station {
         let state = &mut *self.lock();
         std::mem::swap(&mut state.done, debriefing);
         self.mailbox.collect(&mut debriefing.commands);
-        debriefing.rolled.append(&mut state.chooser.rolled);
+        if !state.chooser.rolled.is_empty() {
+            debriefing.remark().rolled.append(&mut state.chooser.rolled);
+        }
         debriefing.pause = match std::mem::take(&mut state.must_wake) {
             true => pause.with(Pause::Listens { until: 0 }),
             false => pause,
@@ -188,7 +203,7 @@ impl Station {
 
     fn trace(&self, state: &mut State, what: What) {
         if self.setup.record == Record::Everything {
-            state.done.entries.push(Entry { at: state.clock.now, rank: self.rank, what });
+            state.done.remark().entries.push(Entry { at: state.clock.now, rank: self.rank, what });
         }
     }
 }

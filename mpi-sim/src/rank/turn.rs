@@ -95,11 +95,8 @@ pub(crate) struct Debriefing {
     pub phase: Option<Phase>,
     pub commands: Vec<Command>,
     pub control: Vec<(Rank, ControlMessage)>,
-    pub reports: Vec<Report>,
-    pub rolled: Vec<Decision>,
-    pub matches: Vec<Decision>,
-    pub links_lost: Vec<Cause>,
-    pub entries: Vec<Entry>,
+    /// Most turns have none.
+    pub remarks: Option<Box<Remarks>>,
     pub digest: u64,
     /// The program got further, or may have: it did more than wait or poll in vain.
     pub moved: bool,
@@ -110,6 +107,25 @@ pub(crate) struct Debriefing {
     /// A thread is outside MPI for a time that only the real clock can tell.
     pub is_outside: bool,
     pub inexact: bool,
+}
+
+impl Debriefing {
+    pub fn remark(&mut self) -> &mut Remarks {
+        self.remarks.get_or_insert_default()
+    }
+
+    pub fn reports(&self) -> &[Report] {
+        self.remarks.as_ref().map_or(&[], |remarks| &remarks.reports)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Remarks {
+    pub reports: Vec<Report>,
+    pub rolled: Vec<Decision>,
+    pub matches: Vec<Decision>,
+    pub links_lost: Vec<Cause>,
+    pub entries: Vec<Entry>,
     /// Set when the rank finalizes.
     pub counters: Option<Box<Counters>>,
 }
