@@ -22,6 +22,7 @@ mod shrink;
 mod start;
 mod steps;
 mod trace;
+mod tray;
 mod wire;
 
 pub use closure::{Closure, concurrently, run};

@@ -1,6 +1,7 @@
 //! The pipes between `keel sim` and one rank's process. The two speak strictly in turn.
 
 use crate::rank::turn::{Briefing, Debriefing, Examination, Setup};
+use crate::tray::Tray;
 use fabric_sim::{Notice, Place};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::de::DeserializeOwned;
@@ -14,6 +15,8 @@ use std::time::Duration;
 /// `ORDERS:REPLIES:INODE`: the two descriptors, and the first one's inode, so that a rank's own
 /// children do not take other descriptors of those numbers for them.
 pub(crate) const PIPES_VARIABLE: &str = "KEEL_INTERNAL_SIMULATOR";
+/// The descriptor of the [`Tray`].
+pub(crate) const TRAY_VARIABLE: &str = "KEEL_INTERNAL_TRAY";
 /// How often the end that does not block looks up from a silent process.
 pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(200);
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -76,6 +79,7 @@ pub(crate) enum Reply {
 pub(crate) struct Wire {
     reader: PipeReader,
     writer: PipeWriter,
+    tray: Option<Tray>,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
     filled: usize,
@@ -85,17 +89,43 @@ pub(crate) struct Wire {
 type Idle<'a> = &'a mut dyn FnMut() -> io::Result<()>;
 
 impl Wire {
-    pub fn new(reader: PipeReader, writer: PipeWriter) -> Self {
-        Self { reader, writer, outgoing: Vec::new(), incoming: Vec::new(), filled: 0 }
+    pub fn new(reader: PipeReader, writer: PipeWriter, tray: Option<Tray>) -> Self {
+        Self { reader, writer, tray, outgoing: Vec::new(), incoming: Vec::new(), filled: 0 }
     }
 
     pub fn send(&mut self, message: &impl Serialize, idle: Idle<'_>) -> io::Result<()> {
+        self.encode(message)?;
+        self.write_out(idle)
+    }
+
+    /// Sends an order, and returns its reply.
+    pub fn ask(&mut self, order: &Order, idle: Idle<'_>) -> io::Result<Reply> {
+        self.tray.iter_mut().for_each(Tray::watch);
+        self.send(order, idle)?;
+        self.outgoing.clear();
+        if self.tray.as_mut().is_some_and(|tray| tray.collect(&mut self.outgoing)) {
+            return postcard::from_bytes(&self.outgoing).map_err(|_| ErrorKind::InvalidData.into());
+        }
+        self.receive(idle)
+    }
+
+    pub fn answer(&mut self, reply: &Reply) -> io::Result<()> {
+        self.encode(reply)?;
+        let is_left = self.tray.as_ref().is_some_and(|tray| tray.leave(&self.outgoing[HEADER..]));
+        if is_left { Ok(()) } else { self.write_out(&mut || Ok(())) }
+    }
+
+    fn encode(&mut self, message: &impl Serialize) -> io::Result<()> {
         let mut bytes = std::mem::take(&mut self.outgoing);
         bytes.clear();
         bytes.extend([0; HEADER]);
         self.outgoing = postcard::to_extend(message, bytes).map_err(io::Error::other)?;
         let len = (self.outgoing.len() - HEADER) as u32;
         self.outgoing[..HEADER].copy_from_slice(&len.to_le_bytes());
+        Ok(())
+    }
+
+    fn write_out(&mut self, idle: Idle<'_>) -> io::Result<()> {
         let mut rest = &self.outgoing[..];
         while !rest.is_empty() {
             match self.writer.write(rest) {

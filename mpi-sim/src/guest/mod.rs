@@ -10,7 +10,8 @@ mod usher;
 
 use crate::rank::Station;
 use crate::rank::turn::{Debriefing, Pause};
-use crate::wire::{Order, PIPES_VARIABLE, Reply, Wire};
+use crate::tray::Tray;
+use crate::wire::{Order, PIPES_VARIABLE, Reply, TRAY_VARIABLE, Wire};
 use baton::Table;
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
@@ -54,7 +55,16 @@ pub(crate) fn claim_pipes() -> Option<Wire> {
         let _ = fcntl(&pipe, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC));
         pipe
     });
-    Some(Wire::new(orders.into(), replies.into()))
+    Some(Wire::new(orders.into(), replies.into(), claim_tray()))
+}
+
+/// Without it, as when a script has reused its descriptor, the pipes carry everything.
+fn claim_tray() -> Option<Tray> {
+    let file = env::var(TRAY_VARIABLE).ok()?.parse().ok()?;
+    let name = fs::read_link(format!("/proc/self/fd/{file}")).ok()?;
+    name.to_str()?.contains(Tray::NAME).then_some(())?;
+    // SAFETY: it is open, it was made for this, and it is claimed once, with the pipes.
+    Tray::map(unsafe { OwnedFd::from_raw_fd(file) }).ok()
 }
 
 pub(crate) fn join(wire: Wire, start: Start) -> Result<Arc<Process>, Report> {
@@ -111,7 +121,7 @@ impl Guest {
         let mut wire = self.wire.lock().unwrap_or_else(PoisonError::into_inner);
         let mut reply = self.end_turn(pause);
         loop {
-            let sent = wire.send(&reply, &mut || Ok(()));
+            let sent = wire.answer(&reply);
             if pause == Pause::Finalized {
                 return;
             }

@@ -2,10 +2,14 @@
 
 use super::Launch;
 use crate::Record;
-use crate::wire::{Hello, LOOK_EVERY, Manner, Order, PIPES_VARIABLE, Reply, VERSION, Wire};
+use crate::tray::Tray;
+use crate::wire::{
+    Hello, LOOK_EVERY, Manner, Order, PIPES_VARIABLE, Reply, TRAY_VARIABLE, VERSION, Wire,
+};
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::personality::{self, Persona};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -114,15 +118,13 @@ impl RankProcess {
 
     pub fn ask(&mut self, order: &Order, patience: Duration) -> Result<Reply, Failure> {
         let patience = if self.is_trusted { LOOK_EVERY } else { patience };
-        let sent = self.wire.send(order, &mut watch(&mut self.child, patience));
-        match sent {
-            Ok(()) => self.next_reply(patience),
-            Err(error) => Err(self.lose(error.kind(), patience)),
-        }
+        let reply = self.wire.ask(order, &mut watch(&mut self.child, patience));
+        let reply = reply.map_err(|error| self.lose(error.kind(), patience))?;
+        self.unless_ended(reply)
     }
 
-    fn next_reply(&mut self, patience: Duration) -> Result<Reply, Failure> {
-        match self.receive(patience)? {
+    fn unless_ended(&mut self, reply: Reply) -> Result<Reply, Failure> {
+        match reply {
             Reply::Ended(status) => {
                 self.stage = Stage::Ended;
                 Err(Failure::Ended(ExitStatus::from_raw(status)))
@@ -132,7 +134,8 @@ impl RankProcess {
     }
 
     pub fn await_end(&mut self, patience: Duration) -> Failure {
-        self.next_reply(patience).err().unwrap_or_else(|| {
+        let reply = self.receive(patience).and_then(|reply| self.unless_ended(reply));
+        reply.err().unwrap_or_else(|| {
             self.stage = Stage::Lost;
             Failure::Garbled
         })
@@ -206,18 +209,23 @@ fn start(mut command: Command) -> io::Result<(Child, Wire)> {
     let ((their_orders, orders), (replies, their_replies)) = (io::pipe()?, io::pipe()?);
     fcntl(&orders, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     fcntl(&replies, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    let theirs = [their_orders.as_raw_fd(), their_replies.as_raw_fd()];
+    let (tray, their_tray) = Tray::create()?;
+    let theirs = [their_orders.as_raw_fd(), their_replies.as_raw_fd(), their_tray.as_raw_fd()];
     let inode = nix::sys::stat::fstat(&their_orders)?.st_ino;
     command.env(PIPES_VARIABLE, format!("{}:{}:{inode}", theirs[0], theirs[1]));
-    let keep_open = move || {
-        for pipe in theirs {
+    command.env(TRAY_VARIABLE, theirs[2].to_string());
+    let prepare = move || {
+        for file in theirs {
             // SAFETY: the descriptor is open until `spawn` returns.
-            nix::errno::Errno::result(unsafe { libc::fcntl(pipe, libc::F_SETFD, 0) })?;
+            nix::errno::Errno::result(unsafe { libc::fcntl(file, libc::F_SETFD, 0) })?;
         }
+        // With the same addresses in every rank and run, a program that depends on them repeats,
+        // and the processor's predictions serve all ranks. A container may refuse.
+        let _ = personality::get().and_then(|it| personality::set(it | Persona::ADDR_NO_RANDOMIZE));
         Ok(set_pdeathsig(Signal::SIGKILL)?)
     };
     // SAFETY: the closure only makes system calls.
-    Ok((unsafe { command.pre_exec(keep_open) }.spawn()?, Wire::new(replies, orders)))
+    Ok((unsafe { command.pre_exec(prepare) }.spawn()?, Wire::new(replies, orders, Some(tray))))
 }
 
 impl Failure {
