@@ -69,7 +69,7 @@ pub(crate) enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    Turn(Box<Debriefing>),
+    Turn(Debriefing),
     Bytes(Option<ByteBuf>),
     Examined(Option<Box<Examination>>),
     /// The copy has ended, with this wait status.

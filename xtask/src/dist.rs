@@ -23,11 +23,9 @@ pub fn run(shell: &Shell, build: &Build, output: &Path) -> anyhow::Result<()> {
     let needs = cmd!(shell, "objdump --private-headers {binaries...}").quiet().read()?;
     let glibc =
         newest_version(&needs, "GLIBC_").context("the binaries name no version of glibc")?;
-    let verbs = newest_version(&needs, "IBVERBS_");
-    let verbs_line =
-        verbs.map(|it| format!("libibverbs.so.1 with the symbol version IBVERBS_{it}\n"));
-    let requirements =
-        format!("glibc {glibc} or later\nlibgcc_s.so.1\n{}", verbs_line.unwrap_or_default());
+    let verbs = "libibverbs.so.1 from rdma-core 36 or later, only for InfiniBand and RoCE\n";
+    let verbs = if build.without_verbs { "" } else { verbs };
+    let requirements = format!("glibc {glibc} or later\nlibgcc_s.so.1\n{verbs}");
     let documents = prefix.join("share/doc/keel");
     shell.write_file(documents.join("REQUIREMENTS"), &requirements)?;
     cmd!(shell, "cp -R README.md LICENSE-APACHE LICENSE-MIT docs examples {documents}")
@@ -42,22 +40,12 @@ pub fn run(shell: &Shell, build: &Build, output: &Path) -> anyhow::Result<()> {
 
     match cmd!(shell, "dpkg --print-architecture").quiet().read() {
         Ok(architecture) => {
-            let verbs = verbs.map(|version| verbs_dependency(shell, &architecture, version));
-            let depends = format!("libc6 (>= {glibc}), libgcc-s1{}", verbs.unwrap_or_default());
+            let depends = format!("libc6 (>= {glibc}), libgcc-s1");
             debian_package(shell, &prefix, &architecture, &depends, output)?;
         }
         Err(_) => eprintln!("dpkg is missing, so no Debian package is made"),
     }
     Ok(())
-}
-
-/// Debian lists the release of rdma-core that brought each symbol version.
-fn verbs_dependency(shell: &Shell, architecture: &str, version: &str) -> String {
-    let query = cmd!(shell, "dpkg-query --control-show libibverbs1:{architecture} symbols");
-    let symbols = query.quiet().read().unwrap_or_default();
-    let entry = format!(" IBVERBS_{version}@IBVERBS_{version} ");
-    let release = symbols.lines().find_map(|line| line.strip_prefix(&entry));
-    format!(", libibverbs1{}", release.map(|it| format!(" (>= {it})")).unwrap_or_default())
 }
 
 fn debian_package(

@@ -1,8 +1,8 @@
 //! What wakes a sleeper, behind one descriptor: a completion, a device's event, or a nap's end.
 
 use super::device::Device;
+use super::library::*;
 use super::owned::Owned;
-use ibverbs_sys::*;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};

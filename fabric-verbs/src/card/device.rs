@@ -1,9 +1,10 @@
 //! Opens devices and reads their ports into the tables that discovery chooses from.
 
+use super::library::*;
 use super::owned::{Owned, checked};
 use crate::discovery::{Gid, GidKind, LinkLayer, Port, PortState, Survey};
-use ibverbs_sys::*;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
+use std::os::unix::ffi::OsStringExt;
 use std::{io, ptr};
 
 pub struct Device {
@@ -21,9 +22,8 @@ pub fn survey() -> Survey {
 pub fn open_all() -> (Survey, Vec<Device>) {
     let mut survey = Survey { numa_node: current_numa_node(), ..Survey::default() };
     let mut devices = Vec::new();
-    let listed = ibverbs::devices();
-    for name in listed.iter().flatten().filter_map(|device| device.name()) {
-        match Device::open(name).and_then(|device| Ok((device.ports()?, device))) {
+    for name in device_names() {
+        match Device::open(&name).and_then(|device| Ok((device.ports()?, device))) {
             Ok((ports, device)) => {
                 survey.ports.extend(ports);
                 devices.push(device);
@@ -37,6 +37,36 @@ pub fn open_all() -> (Survey, Vec<Device>) {
     (survey, devices)
 }
 
+/// Without the library the kernel's list stands in, so that a card is not passed over in silence.
+fn device_names() -> Vec<CString> {
+    let listed = with_devices(|devices| {
+        // SAFETY: a listed device is alive, and its name ends with a zero.
+        Ok(devices
+            .iter()
+            .map(|&it| unsafe { CStr::from_ptr((*it).name.as_ptr()) }.into())
+            .collect())
+    });
+    listed.unwrap_or_else(|_| {
+        let entries = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
+        entries.filter_map(|entry| CString::new(entry.file_name().into_vec()).ok()).collect()
+    })
+}
+
+fn with_devices<T>(work: impl FnOnce(&[*mut ibv_device]) -> io::Result<T>) -> io::Result<T> {
+    load()?;
+    let mut count = 0;
+    // SAFETY: the library is loaded, and the list holds `count` devices until it is freed.
+    unsafe {
+        let list = ibv_get_device_list(&mut count);
+        if list.is_null() {
+            return Err(io::Error::last_os_error());
+        }
+        let outcome = work(std::slice::from_raw_parts(list, count as usize));
+        ibv_free_device_list(list);
+        outcome
+    }
+}
+
 fn current_numa_node() -> Option<u32> {
     let (mut core, mut node) = (0_u32, 0_u32);
     // SAFETY: both pointers are to live integers, and the third argument is unused.
@@ -45,27 +75,18 @@ fn current_numa_node() -> Option<u32> {
 }
 
 impl Device {
-    /// `ibverbs` opens only a device whose first port is up, and keeps the context to itself.
     pub fn open(name: &CStr) -> io::Result<Self> {
-        let mut count = 0;
-        // SAFETY: the list holds `count` devices until it is freed, and a context outlives it.
-        let context = unsafe {
-            let list = ibv_get_device_list(&mut count);
-            if list.is_null() {
-                return Err(io::Error::last_os_error());
-            }
-            let mut devices = std::slice::from_raw_parts(list, count as usize).iter();
-            let context = match devices.find(|&&it| CStr::from_ptr((*it).name.as_ptr()) == name) {
+        // SAFETY: a listed device is alive, and a context outlives the list.
+        let context = with_devices(|devices| unsafe {
+            match devices.iter().find(|&&it| CStr::from_ptr((*it).name.as_ptr()) == name) {
                 Some(&device) if (*device).transport_type == IBV_TRANSPORT_IB => {
                     Owned::new(ibv_open_device(device), ibv_close_device).map_err(|error| {
                         io::Error::other(format!("{error}; check the modes of /dev/infiniband"))
                     })
                 }
                 _ => Err(io::Error::other("it is neither InfiniBand nor RoCE")),
-            };
-            ibv_free_device_list(list);
-            context?
-        };
+            }
+        })?;
         let mut limits = ibv_device_attr::default();
         // SAFETY: rule 1.
         checked(unsafe { ibv_query_device(context.as_ptr(), &mut limits) })?;
@@ -124,24 +145,26 @@ impl Device {
         (0..self.port_attributes(port)?.pkey_tbl_len.into()).map(key).collect()
     }
 
-    fn gid_table(&self, room: usize) -> io::Result<Vec<ibverbs::GidEntry>> {
+    fn gid_table(&self, room: usize) -> io::Result<Vec<ibv_gid_entry>> {
         let mut table = vec![ibv_gid_entry::default(); room];
         let (context, entry_size) = (self.context.as_ptr(), size_of::<ibv_gid_entry>());
         // SAFETY: rule 1, and the table has `room` entries.
         let len = unsafe { _ibv_query_gid_table(context, table.as_mut_ptr(), room, 0, entry_size) };
         let len = usize::try_from(len).map_err(|_| io::Error::from_raw_os_error(-len as i32))?;
-        Ok(table.into_iter().take(len).map(Into::into).collect())
+        table.truncate(len);
+        Ok(table)
     }
 }
 
-fn gid(entry: &ibverbs::GidEntry) -> Gid {
-    let bits = u128::from(entry.gid.subnet_prefix()) << 64 | u128::from(entry.gid.interface_id());
+fn gid(entry: &ibv_gid_entry) -> Gid {
+    // SAFETY: both forms of the union are the same 16 bytes.
+    let bytes = unsafe { entry.gid.raw };
     let kind = match entry.gid_type {
         IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
         IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
         _ => GidKind::InfiniBand,
     };
-    Gid { index: entry.gid_index, kind, address: bits.into() }
+    Gid { index: entry.gid_index, kind, address: bytes.into() }
 }
 
 fn gigabits(port: &ibv_port_attr) -> u32 {

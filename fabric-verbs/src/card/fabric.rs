@@ -3,6 +3,7 @@
 
 use super::alarms::Alarms;
 use super::device::Device;
+use super::library::*;
 use super::link::{Link, Purpose, Room};
 use super::memory::Registrations;
 use super::owned::Owned;
@@ -14,7 +15,6 @@ use crate::discovery::{Gid, LinkLayer, Port, offered_gids};
 use crate::ring::{Rings, Staging};
 use crate::{RingUse, counters};
 use fabric_trait::*;
-use ibverbs_sys::*;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::io;

@@ -1,10 +1,10 @@
 //! A queue pair's send queue: what is posted on it, and what that holds of the shared room.
 
+use super::library::*;
 use super::owned::Owned;
 use super::path::Address;
 use crate::ring::Lane;
 use fabric_trait::{Rank, WorkId};
-use ibverbs_sys::*;
 use std::ffi::c_int;
 use std::ptr;
 

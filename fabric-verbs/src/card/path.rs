@@ -1,10 +1,10 @@
 //! Takes a queue pair from nothing to a connection with its peer.
 
+use super::library::*;
 use super::owned::{Owned, checked};
 use super::queues::Queues;
 use crate::Settings;
 use crate::discovery::{Gid, LinkLayer, pair_gids};
-use ibverbs_sys::*;
 use serde::{Deserialize, Serialize};
 use std::io;
 

@@ -1,9 +1,9 @@
 //! The registered memory that frames are sent from and land in.
 
+use super::library::*;
 use super::owned::Owned;
 use crate::budget::{Budget, FRAME_SIZE};
 use crate::ring::{Memory, Place, RING_WORDS, RINGS};
-use ibverbs_sys::*;
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use std::ffi::c_void;
 use std::io;

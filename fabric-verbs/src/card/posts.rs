@@ -1,10 +1,10 @@
 //! Turns frames and transfers into work requests: one post and one doorbell for each.
 
 use super::fabric::Verbs;
+use super::library::*;
 use super::link::{Link, Posted, Purpose, Room};
 use crate::ring::{Note, Place};
 use fabric_trait::{Direction, Event, Full, LinkError, Rank, Transfer, WorkId};
-use ibverbs_sys::*;
 use std::collections::VecDeque;
 
 const INLINE: u32 = ibv_send_flags::IBV_SEND_INLINE.0;

@@ -1,11 +1,11 @@
 //! Turns completions and the device's asynchronous events into the engine's events.
 
 use super::fabric::Verbs;
+use super::library::*;
 use super::link::Purpose;
 use super::queues::{Queues, RECEIVE};
 use crate::ring::Arrival;
 use fabric_trait::{Event, Frame, LinkError, Rank};
-use ibverbs_sys::*;
 use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::{io, ptr};

@@ -1,10 +1,10 @@
 //! The completion queue and the shared receive queue, which all links use.
 
 use super::device::Device;
+use super::library::*;
 use super::owned::{Owned, checked};
 use super::pool::Pool;
 use crate::budget::{Budget, FRAME_SIZE};
-use ibverbs_sys::*;
 use std::{io, ptr};
 
 /// Marks the `wr_id` of a receive, whose low bits are its slot.

@@ -3,6 +3,7 @@
 use super::alarms::Alarms;
 use super::device::{Device, open_all};
 use super::fabric::{MAX_INLINE, Verbs, blame_lock_limit};
+use super::library::*;
 use super::link::Room;
 use super::memory::Registrations;
 use super::owned::Owned;
@@ -14,7 +15,6 @@ use crate::discovery::{Port, Survey, choose_port, choose_second_port, partition_
 use crate::ring::Rings;
 use crate::{OpenError, RingUse, Settings, Striped};
 use fabric_trait::{FabricKind, Profile};
-use ibverbs_sys::*;
 use std::ffi::CString;
 use std::io;
 
@@ -49,7 +49,7 @@ impl Verbs {
 
     fn first_port(settings: &Settings) -> Result<(Self, Survey), OpenError> {
         settings.check()?;
-        let forks_by_copying = make_fork_safe();
+        let forks_by_copying = load().is_ok() && make_fork_safe();
         let (survey, devices) = open_all();
         let port = choose_port(&survey, settings)?;
         let device =
@@ -160,7 +160,7 @@ impl Verbs {
 /// Returns whether the kernel gives a child its own copy of locked pages. An older one cannot, so
 /// the library keeps registered pages out of the child, and they had better not stay registered.
 fn make_fork_safe() -> bool {
-    // SAFETY: neither call has a precondition.
+    // SAFETY: the caller has loaded the library, and neither call needs more.
     unsafe {
         let status = ibv_is_fork_initialized();
         if status == IBV_FORK_DISABLED {

@@ -36,3 +36,14 @@ fn a_bad_setting_is_refused_once() {
     let outcome = doctor(&[("KEEL_MTU", "1500")], "-hosts a,b").fails();
     assert_eq!(outcome.stderr.matches("KEEL_MTU=1500").count(), 1, "{outcome}");
 }
+
+#[test]
+fn keel_runs_where_libibverbs_cannot_be_loaded() {
+    let folder = job_tests::scratch();
+    std::fs::write(folder.path().join("libibverbs.so.1"), "").unwrap();
+    let settings = [("KEEL_FABRIC", "auto"), ("LD_LIBRARY_PATH", folder.path().to_str().unwrap())];
+    doctor(&settings, "").stdout_has("ok      shared memory");
+    let mut job = keel();
+    job.envs(settings).args(["run", "-n", "2"]).arg(job_tests::compile("examples/exchange.c"));
+    job.run().succeeds();
+}

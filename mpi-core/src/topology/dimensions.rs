@@ -57,7 +57,8 @@ impl Search<'_> {
             return;
         }
         // The smallest size still to come is at most this.
-        let mean = f64::from(left).powf(1.0 / f64::from(slots.max(1))).round() as i32;
+        let fits = |size: &i32| size.checked_pow(slots).is_some_and(|power| power <= left);
+        let mean = self.divisors[..self.divisors.partition_point(fits)].last().map_or(1, |it| *it);
         let most = factors.last().map_or(left, |&last| last.min(left));
         for &factor in self.divisors.iter().take_while(|&&factor| factor <= most) {
             if factors.first().unwrap_or(&factor) - mean > self.spread {

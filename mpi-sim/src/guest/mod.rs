@@ -110,7 +110,7 @@ impl Guest {
     }
 
     fn end_turn(&self, pause: Pause) -> Reply {
-        let mut debriefing = Box::<Debriefing>::default();
+        let mut debriefing = Debriefing::default();
         self.station.debrief(pause, &mut debriefing);
         Reply::Turn(debriefing)
     }

@@ -137,7 +137,7 @@ impl Processes {
 
     fn take_turn(&mut self, rank: Rank, order: &Order, debriefing: &mut Debriefing) {
         if let Some(Reply::Turn(done)) = self.ask(rank, order) {
-            *debriefing = *done;
+            *debriefing = done;
         }
         if let Some((report, status)) = self.failure.take() {
             debriefing.inexact |= report.verdict == Verdict::Stalled;

@@ -9,8 +9,8 @@ mod monitor;
 pub use monitor::check_cache;
 
 use super::owned::Owned;
+use crate::card::library::*;
 use fabric_trait::{Access, Region, RemoteAddress};
-use ibverbs_sys::*;
 use monitor::{Listener, Monitor};
 use slab::Slab;
 use std::collections::BTreeMap;

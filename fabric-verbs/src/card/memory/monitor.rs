@@ -5,6 +5,7 @@
 //! waiting for it may be inside `free`.
 
 use super::mappings::{Extent, extent};
+use crate::card::library;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -53,8 +54,9 @@ pub struct Monitor {
 
 /// Whether this kernel lets registrations be cached, and if not, why.
 pub fn check_cache() -> io::Result<()> {
-    // SAFETY: it has no precondition.
-    if unsafe { ibverbs_sys::ibv_is_fork_initialized() } != ibverbs_sys::IBV_FORK_UNNEEDED {
+    library::load()?;
+    // SAFETY: the library is loaded.
+    if unsafe { library::ibv_is_fork_initialized() } != library::IBV_FORK_UNNEEDED {
         return Err(io::Error::other("the kernel does not copy locked pages at fork"));
     }
     subscribe().map(drop).map_err(|error| io::Error::other(format!("userfaultfd: {error}")))
