@@ -4,6 +4,7 @@
 //! slow that a way round the caches, through memory, is twice as fast. Which cores share a complex
 //! is measured, because a virtual machine is told wrongly, and is moved as it runs.
 
+use fabric_trait::bytes::{self, Processor};
 use std::time::{Duration, Instant};
 
 /// A line from the same complex comes in about 25 ns, and from another in over 90.
@@ -14,6 +15,9 @@ const MOST_EVIDENCE: i8 = 3;
 
 /// What [`Distance::shortest_copied`] is where no distance is measured.
 pub const SHORTEST_COPIED: usize = 48 << 10;
+
+/// Shorter payloads gain nothing by going round the caches.
+pub const SHORTEST_STREAM: usize = 1 << 10;
 
 pub struct Distance {
     evidence_of_far: i8,
@@ -36,11 +40,16 @@ impl Distance {
     /// Within a complex of Zen 5 the ring is twice as quick at any length, since the kernel pins
     /// each page that it copies. The longest still go that way, which takes less of the sender.
     pub fn shortest_copied(&self) -> usize {
-        match has_core_complexes() {
-            true if !self.is_far() && has_wide_caches() => 8 << 20,
-            true => 128 << 10,
-            false => SHORTEST_COPIED,
+        match Processor::here() {
+            Processor::AmdFromZen5 if !self.is_far() => 8 << 20,
+            Processor::AmdFromZen5 | Processor::AmdBeforeZen5 => 128 << 10,
+            Processor::Other => SHORTEST_COPIED,
         }
+    }
+
+    /// Whether a payload of at least [`SHORTEST_STREAM`] bytes gains by going round the caches.
+    pub fn streams(&self, len: usize) -> bool {
+        self.is_far() && (len >= 2 * SHORTEST_STREAM || Processor::here() == Processor::AmdFromZen5)
     }
 
     /// Now and then times `fetch`, which loads a line and says whether the peer had written it.
@@ -66,40 +75,22 @@ impl Distance {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 fn has_core_complexes() -> bool {
-    // Only AMD's processors have this extension.
-    std::arch::is_x86_feature_detected!("sse4a")
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn has_core_complexes() -> bool {
-    false
-}
-
-/// From Zen 5 on, a ring between near cores carries about four times as much as before.
-#[cfg(target_arch = "x86_64")]
-fn has_wide_caches() -> bool {
-    // Of AMD's processors, Zen 5 is the first with this extension.
-    std::arch::is_x86_feature_detected!("avx512vp2intersect")
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn has_wide_caches() -> bool {
-    false
+    Processor::here() != Processor::Other
 }
 
 /// Copies between slices of one length, into the cache.
 #[inline]
 pub fn copy(from: &[u8], to: &mut [u8]) {
-    /// Past this, glibc uses `rep movsb`, which AMD's processors are slow to start.
+    /// Past this, glibc uses `rep movsb`, which Zen 5 is slow to start.
     const VECTORISED: usize = 2 << 10;
-    if (VECTORISED + 1..=3 * VECTORISED).contains(&from.len()) && has_core_complexes() {
+    let is_brief = (VECTORISED + 1..=3 * VECTORISED).contains(&from.len());
+    if is_brief && Processor::here() == Processor::AmdFromZen5 {
         for (from, to) in from.chunks(VECTORISED).zip(to.chunks_mut(VECTORISED)) {
             to.copy_from_slice(from);
         }
     } else {
-        to.copy_from_slice(from);
+        bytes::copy(from, to);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The [`Fabric`] over rings and cross-process copies.
 
-use crate::distance::{self, Distance};
+use crate::distance::{self, Distance, SHORTEST_STREAM};
 use crate::doorbell::Doorbell;
 use crate::remote;
 use crate::ring::{INLINE, LINE, Receiver, Sender, is_of_few_lines};
@@ -19,8 +19,6 @@ use std::sync::atomic::{compiler_fence, fence};
 const FRAME_SIZE: usize = FULL_PAYLOAD + 2 * LINE;
 const FULL_PAYLOAD: usize = 16 << 10;
 
-/// Shorter payloads gain nothing by going round the caches.
-const SHORTEST_STREAM: usize = 1 << 10;
 /// Few enough that a frame which comes meanwhile is not kept waiting.
 const LINES_PER_IDLE_POLL: u32 = 8;
 
@@ -248,7 +246,7 @@ impl Fabric for Shm {
         if is_long {
             distance.sample(|| ring.catch_up());
         }
-        let streams = is_long && distance.is_far();
+        let streams = is_long && distance.streams(payload.len());
         self.post_with(peer, len, work, |frame| {
             let (front, rest) = frame.split_at_mut(head.len());
             front.copy_from_slice(head);

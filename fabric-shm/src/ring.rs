@@ -56,13 +56,14 @@ impl Position {
         self.frames & (memory.cells() - 1)
     }
 
-    /// Where the next long frame lies, and the bulk position after it.
+    /// Where the next long frame lies, and the bulk position after it. It ends with a line, so
+    /// that a payload of whole lines is aligned whatever its header.
     #[inline(always)]
     fn long_frame(&self, memory: &impl Memory, len: usize) -> (Place, u32) {
-        let (size, len) = (memory.bulk_size(), len.next_multiple_of(LINE) as u32);
+        let (size, room) = (memory.bulk_size(), len.next_multiple_of(LINE) as u32);
         let to_end = size - (self.bulk & (size - 1));
-        let start = self.bulk.wrapping_add(if len > to_end { to_end } else { 0 });
-        (Place::Bulk(start & (size - 1)), start.wrapping_add(len))
+        let end = self.bulk.wrapping_add(room + if room > to_end { to_end } else { 0 });
+        (Place::Bulk(end.wrapping_sub(len as u32) & (size - 1)), end)
     }
 
     /// Names the first lines of the next long frame.

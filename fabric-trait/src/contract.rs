@@ -231,7 +231,7 @@ pub trait Fabric {
         let len = head.len() + payload.len();
         let (front, rest) = self.reserve(peer, len)?.split_at_mut(head.len());
         front.copy_from_slice(head);
-        rest.copy_from_slice(payload);
+        crate::bytes::copy(payload, rest);
         self.post(peer, len, work);
         Ok(())
     }

@@ -2,6 +2,7 @@
 //!
 //! Read `contract.rs` first: [`Fabric`] stands at the level of a reliable-connected queue pair.
 
+pub mod bytes;
 pub mod conformance;
 mod contract;
 pub mod fault;

@@ -277,7 +277,7 @@ pub(crate) unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             8..=16 => both_ends!(8),
-            33.. => std::ptr::copy(from, to, len),
+            33.. => fabric_trait::bytes::move_bytes(from, to, len),
             17.. => both_ends!(16),
             4.. => both_ends!(4),
             2.. => both_ends!(2),

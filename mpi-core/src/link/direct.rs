@@ -56,7 +56,7 @@ impl<F: Fabric> Links<F> {
         self.try_send(journal, to, head.len() + payload.len(), label, |frame| {
             let (front, rest) = frame.split_at_mut(head.len());
             front.copy_from_slice(head);
-            rest.copy_from_slice(payload);
+            fabric_trait::bytes::copy(payload, rest);
         })
     }
 }

@@ -1,0 +1,147 @@
+//! Copying payloads, for the engine and the fabrics alike.
+//!
+//! From 2 KiB glibc copies with `rep movsb`. Before Zen 5, AMD's processors are slow to start it,
+//! and take twenty times as long where the target lies up to 31 bytes further into its page than
+//! the source, as `malloc` often has it.
+
+/// Outside this range, glibc copies with vectors itself.
+#[cfg(target_arch = "x86_64")]
+const BY_STRING_MOVE: std::ops::Range<usize> = (2 << 10) + 1..1 << 20;
+
+/// `memmove`.
+///
+/// # Safety
+/// `len` bytes must be valid at both places.
+#[inline(always)]
+pub unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if BY_STRING_MOVE.contains(&len) {
+        // SAFETY: the caller's promise.
+        return unsafe { move_long(from, to, len) };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { std::ptr::copy(from, to, len) }
+}
+
+/// Copies between slices of one length.
+#[inline(always)]
+pub fn copy(from: &[u8], to: &mut [u8]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: both have that length.
+    unsafe { move_bytes(from.as_ptr(), to.as_mut_ptr(), to.len()) }
+}
+
+/// The kinds of processor that copy best in different ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Processor {
+    AmdBeforeZen5,
+    AmdFromZen5,
+    Other,
+}
+
+impl Processor {
+    #[inline]
+    pub fn here() -> Self {
+        // Only AMD's have the first extension, and of those Zen 5 is the first with the second.
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("sse4a") {
+            let is_recent = is_x86_feature_detected!("avx512vp2intersect");
+            return if is_recent { Self::AmdFromZen5 } else { Self::AmdBeforeZen5 };
+        }
+        Self::Other
+    }
+}
+
+/// # Safety
+/// As for [`move_bytes`], with `len` in [`BY_STRING_MOVE`].
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+unsafe fn move_long(from: *const u8, to: *mut u8, len: usize) {
+    let is_apart = from.addr().abs_diff(to.addr()) >= len;
+    // SAFETY: the caller's promise, and what has just been checked.
+    unsafe {
+        if is_apart
+            && Processor::here() == Processor::AmdBeforeZen5
+            && is_x86_feature_detected!("avx")
+        {
+            copy_by_vectors(from, to, len);
+        } else {
+            std::ptr::copy(from, to, len);
+        }
+    }
+}
+
+/// # Safety
+/// `len` bytes, at least 256, must be valid at both places and must not overlap.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn copy_by_vectors(from: *const u8, to: *mut u8, len: usize) {
+    const STEP: usize = 128;
+    let start = to.addr().wrapping_neg() % 64;
+    let end = start + (len - start) / STEP * STEP;
+    // SAFETY: the head, the steps and the tail lie within `len`. The loop is assembly, since the
+    // bytes may be uninitialised and since the compiler would make it a call to glibc again.
+    unsafe {
+        if start > 0 {
+            from.copy_to_nonoverlapping(to, 64);
+        }
+        std::arch::asm!(
+            "2:",
+            "vmovdqu ymm0, [{from} + {at}]",
+            "vmovdqu ymm1, [{from} + {at} + 32]",
+            "vmovdqu ymm2, [{from} + {at} + 64]",
+            "vmovdqu ymm3, [{from} + {at} + 96]",
+            "vmovdqa [{to} + {at}], ymm0",
+            "vmovdqa [{to} + {at} + 32], ymm1",
+            "vmovdqa [{to} + {at} + 64], ymm2",
+            "vmovdqa [{to} + {at} + 96], ymm3",
+            "add {at}, 128",
+            "jnz 2b",
+            from = in(reg) from.add(end),
+            to = in(reg) to.add(end),
+            at = inout(reg) start.wrapping_sub(end) => _,
+            out("ymm0") _, out("ymm1") _, out("ymm2") _, out("ymm3") _,
+            options(nostack),
+        );
+        if end < len {
+            from.add(len - STEP).copy_to_nonoverlapping(to.add(len - STEP), STEP);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pattern() -> Vec<u8> {
+        (0..12_000_u32).map(|at| (at % 251) as u8).collect()
+    }
+
+    #[test]
+    fn a_move_is_right_however_its_ends_overlap() {
+        for (from, to) in [(0, 0), (0, 16), (16, 0), (0, 2999), (2999, 0), (0, 3000), (5, 7001)] {
+            let (mut moved, mut expected) = (pattern(), pattern());
+            let start = moved.as_mut_ptr();
+            // SAFETY: both ranges lie in the vector.
+            unsafe { move_bytes(start.add(from), start.add(to), 3000) };
+            expected.copy_within(from..from + 3000, to);
+            assert!(moved == expected, "from {from} to {to}");
+        }
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn vectors_copy_their_bytes_and_no_others_at_every_alignment() {
+        if !is_x86_feature_detected!("avx") {
+            return eprintln!("skipped: the processor has no AVX");
+        }
+        let from = pattern();
+        for (offset, len) in (0..64).flat_map(|at| (256..400).map(move |len| (at, len))) {
+            let (mut copied, mut expected) = ([0; 600], [0; 600]);
+            // SAFETY: both ranges lie in their arrays, and the processor has the extension.
+            unsafe { copy_by_vectors(from[3..].as_ptr(), copied[offset..].as_mut_ptr(), len) };
+            expected[offset..][..len].copy_from_slice(&from[3..][..len]);
+            assert_eq!(copied, expected);
+        }
+    }
+}
