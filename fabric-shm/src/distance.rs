@@ -4,6 +4,7 @@
 //! slow that a way round the caches, through memory, is twice as fast. Which cores share a complex
 //! is measured, because a virtual machine is told wrongly, and is moved as it runs.
 
+use crate::ring::{LINE, WORD};
 use fabric_trait::bytes::{self, Processor};
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,7 @@ impl Distance {
     pub fn shortest_copied(&self) -> usize {
         match Processor::here() {
             Processor::AmdFromZen5 if !self.is_far() => 8 << 20,
+            Processor::AmdBeforeZen5 if !self.is_far() => 512 << 10,
             Processor::AmdFromZen5 | Processor::AmdBeforeZen5 => 128 << 10,
             Processor::Other => SHORTEST_COPIED,
         }
@@ -94,23 +96,35 @@ pub fn copy(from: &[u8], to: &mut [u8]) {
     }
 }
 
-/// Copies between slices of one length, round the caches.
+/// Writes `head`, of at most a line, and `payload`, of at least two, where the ring has a frame in
+/// `lines`. Each goes round the caches whole, so none has to be taken from the receiver first.
+pub fn stream(head: &[u8], payload: &[u8], lines: &mut [u8]) {
+    let start = lines.len() - (head.len() + payload.len()).next_multiple_of(WORD);
+    let (to_front, to_rest) = lines.split_at_mut(2 * LINE);
+    let (first, rest) = payload.split_at(2 * LINE - start - head.len());
+    let (middle, last) = rest.split_at(rest.len() / LINE * LINE);
+    let (to_middle, to_back) = to_rest.split_at_mut(middle.len());
+    let (mut front, mut back) = ([0; 2 * LINE], [0; LINE]);
+    front[start..][..head.len()].copy_from_slice(head);
+    front[start + head.len()..].copy_from_slice(first);
+    if !last.is_empty() {
+        back[..last.len()].copy_from_slice(last);
+    }
+    stream_lines([(&front, to_front), (middle, to_middle), (&back[..to_back.len()], to_back)]);
+}
+
 #[cfg(target_arch = "x86_64")]
-pub fn stream(from: &[u8], to: &mut [u8]) {
-    use crate::ring::LINE;
+fn stream_lines(parts: [(&[u8], &mut [u8]); 3]) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-    assert_eq!(from.len(), to.len());
-    let start = to.as_ptr().align_offset(LINE).min(to.len());
-    let end = start + (to.len() - start) / LINE * LINE;
-    // The ends go first, so that their lines are fetched while the middle streams.
-    to[..start].copy_from_slice(&from[..start]);
-    to[end..].copy_from_slice(&from[end..]);
-    let (from, to) = (from[start..end].chunks_exact(LINE), to[start..end].chunks_exact_mut(LINE));
-    for (from, to) in from.zip(to) {
-        let (from, to) = (from.as_ptr().cast::<__m128i>(), to.as_mut_ptr().cast::<__m128i>());
-        for part in 0..LINE / size_of::<__m128i>() {
-            // SAFETY: both are a whole line, `to` is aligned, and nothing reads it before the fence.
-            unsafe { _mm_stream_si128(to.add(part), _mm_loadu_si128(from.add(part))) };
+    for (from, to) in parts {
+        assert!(to.as_ptr().addr().is_multiple_of(LINE) && to.len().is_multiple_of(LINE));
+        for (from, to) in from.chunks_exact(LINE).zip(to.chunks_exact_mut(LINE)) {
+            let (from, to) = (from.as_ptr().cast::<__m128i>(), to.as_mut_ptr().cast::<__m128i>());
+            for part in 0..LINE / size_of::<__m128i>() {
+                // SAFETY: both are a whole line, `to` is aligned, and nothing reads it before the
+                // fence.
+                unsafe { _mm_stream_si128(to.add(part), _mm_loadu_si128(from.add(part))) };
+            }
         }
     }
     // SAFETY: every x86-64 has the fence. It orders the stores before the frame's stamp.
@@ -118,8 +132,8 @@ pub fn stream(from: &[u8], to: &mut [u8]) {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub fn stream(from: &[u8], to: &mut [u8]) {
-    to.copy_from_slice(from);
+fn stream_lines(parts: [(&[u8], &mut [u8]); 3]) {
+    parts.into_iter().for_each(|(from, to)| to.copy_from_slice(from));
 }
 
 #[cfg(test)]
@@ -127,13 +141,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stream_copies_its_bytes_and_no_others_at_every_alignment() {
-        let from: Vec<u8> = (1..=255).collect();
-        for (offset, len) in (0..64).flat_map(|at| [0, 1, 63, 64, 65, 200].map(|len| (at, len))) {
-            let (mut streamed, mut copied) = ([0; 300], [0; 300]);
-            stream(&from[3..][..len], &mut streamed[offset..][..len]);
-            copied[offset..][..len].copy_from_slice(&from[3..][..len]);
-            assert_eq!(streamed, copied);
+    fn a_stream_puts_its_frame_where_the_ring_does_and_writes_no_further() {
+        #[repr(align(64))]
+        struct Lines([u8; 6 * LINE]);
+        let bytes: Vec<u8> = (1..=255).collect();
+        for (head, len) in (0..=LINE).flat_map(|head| (128..200).map(move |len| (head, len))) {
+            let (mut lines, end) = (Lines([7; 6 * LINE]), (head + len).next_multiple_of(LINE));
+            let (head, payload) = (&bytes[9..][..head], &bytes[3..][..len]);
+            stream(head, payload, &mut lines.0[..end]);
+            let frame = [head, payload].concat();
+            assert!(lines.0[end - frame.len().next_multiple_of(WORD)..].starts_with(&frame));
+            assert!(lines.0[end..].iter().all(|&byte| byte == 7));
         }
     }
 

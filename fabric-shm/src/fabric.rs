@@ -54,6 +54,8 @@ pub struct Shm {
     current: usize,
     /// The peer last sent a long frame, while its ring has lines to claim.
     claiming: Option<Rank>,
+    /// Where a frame is packed before it is streamed.
+    staged: Vec<u8>,
     completions: VecDeque<(Rank, WorkId, Result<(), LinkError>)>,
     segment: Segment,
     doorbell: Doorbell,
@@ -85,6 +87,7 @@ impl Shm {
             inlets: Vec::new(),
             current: 0,
             claiming: None,
+            staged: Vec::new(),
             completions: VecDeque::new(),
             segment,
             doorbell: Doorbell::new(identity)?,
@@ -133,6 +136,53 @@ impl Shm {
         if !self.outlets.get_mut(peer).is_some_and(|it| it.ring.claim_ahead(LINES_PER_IDLE_POLL)) {
             self.claiming = None;
         }
+    }
+
+    /// `fill` is given `room` bytes, of which the frame is the last `len`.
+    #[inline(always)]
+    fn post_in_place(
+        &mut self,
+        peer: Rank,
+        room: usize,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let outlet = self.outlets.get_mut(peer).ok_or(Full)?;
+        // SAFETY: reserved bytes are the sender's alone until they are published.
+        fill(unsafe { outlet.ring.reserve(room).ok_or(Full)?.as_mut() });
+        Self::publish(&self.doorbell, outlet, len);
+        Ok(())
+    }
+
+    /// Whether a long payload should go round the caches.
+    fn streams(&mut self, peer: Rank, len: usize) -> bool {
+        let Some(Outlet { ring, distance, .. }) = self.outlets.get_mut(peer) else { return false };
+        distance.sample(|| ring.catch_up());
+        distance.streams(len)
+    }
+
+    fn stream(&mut self, peer: Rank, head: &[u8], payload: &[u8]) -> Result<(), Full> {
+        self.claiming = None;
+        let len = head.len() + payload.len();
+        let fill = |lines: &mut [u8]| distance::stream(head, payload, lines);
+        self.post_in_place(peer, len.next_multiple_of(LINE), len, fill)
+    }
+
+    /// Packing straight into the ring would take its lines from the receiver one by one.
+    #[inline(never)]
+    fn stream_staged(
+        &mut self,
+        peer: Rank,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        self.reserve(peer, len)?;
+        let mut staged = std::mem::take(&mut self.staged);
+        staged.resize(FRAME_SIZE, 0);
+        fill(&mut staged[..len]);
+        let posted = self.stream(peer, &[], &staged[..len]);
+        self.staged = staged;
+        posted
     }
 
     #[inline(always)]
@@ -226,11 +276,10 @@ impl Fabric for Shm {
         _work: Work,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        let outlet = self.outlets.get_mut(peer).ok_or(Full)?;
-        // SAFETY: reserved bytes are the sender's alone until they are published.
-        fill(unsafe { outlet.ring.reserve(len).ok_or(Full)?.as_mut() });
-        Self::publish(&self.doorbell, outlet, len);
-        Ok(())
+        if len >= SHORTEST_STREAM && self.streams(peer, len) {
+            return self.stream_staged(peer, len, fill);
+        }
+        self.post_in_place(peer, len, len, fill)
     }
 
     #[inline]
@@ -239,21 +288,20 @@ impl Fabric for Shm {
         peer: Rank,
         head: &[u8],
         payload: &[u8],
-        work: Work,
+        _work: Work,
     ) -> Result<(), Full> {
-        let Outlet { ring, distance, .. } = self.outlets.get_mut(peer).ok_or(Full)?;
-        let (is_long, len) = (payload.len() >= SHORTEST_STREAM, head.len() + payload.len());
-        if is_long {
-            distance.sample(|| ring.catch_up());
+        let len = head.len() + payload.len();
+        let is_long = payload.len() >= SHORTEST_STREAM && head.len() <= LINE;
+        if is_long && self.streams(peer, payload.len()) {
+            return self.stream(peer, head, payload);
         }
-        let streams = is_long && distance.streams(payload.len());
-        self.post_with(peer, len, work, |frame| {
+        self.post_in_place(peer, len, len, |frame| {
             let (front, rest) = frame.split_at_mut(head.len());
             front.copy_from_slice(head);
-            if streams { distance::stream(payload, rest) } else { distance::copy(payload, rest) }
+            distance::copy(payload, rest);
         })?;
         // A full frame is written by whole lines, which need not be fetched.
-        let gains = !streams && !is_of_few_lines(len) && payload.len() < FULL_PAYLOAD;
+        let gains = !is_of_few_lines(len) && payload.len() < FULL_PAYLOAD;
         self.claiming = gains.then_some(peer);
         Ok(())
     }
@@ -345,5 +393,32 @@ impl Fabric for Shm {
 
     fn describe(&self) -> String {
         format!("shared memory among {} ranks", self.neighbours.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether frames are streamed depends on the cores, so the contract's suite may never do it.
+    #[test]
+    fn streamed_frames_arrive_whole_at_any_length_and_across_the_rings_end() {
+        let ranks = [Rank(0), Rank(1)];
+        let [mut sender, mut receiver] = ranks.map(|me| Shm::create(&ranks, me).unwrap());
+        sender.introduce(Rank(1), receiver.card());
+        sender.open(Rank(1)).unwrap();
+        let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8).collect();
+        for len in (SHORTEST_STREAM..=FRAME_SIZE).rev().step_by(61) {
+            let frame = &bytes[FRAME_SIZE - len..];
+            let (head, payload) = frame.split_at(len % LINE);
+            sender.stream(Rank(1), head, payload).unwrap();
+            sender.stream_staged(Rank(1), len, |room| room.copy_from_slice(frame)).unwrap();
+            for _ in 0..2 {
+                let Some(Event::Received { frame: got, .. }) = receiver.poll() else { panic!() };
+                // SAFETY: it is not yet released.
+                assert!(unsafe { got.0.as_ref() } == frame, "{len} bytes");
+                receiver.release();
+            }
+        }
     }
 }

@@ -11,12 +11,16 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 
 pub const LINE: usize = 64;
+/// Every frame is aligned to this.
+pub(crate) const WORD: usize = size_of::<u64>();
 /// The longest frame that fits in its cell.
-pub const INLINE: usize = LINE - size_of::<u64>();
+pub const INLINE: usize = LINE - WORD;
 
 /// How many cells ahead each end fetches, so that in a stream their crossings overlap.
 const WRITE_AHEAD: u32 = 8;
 const READ_AHEAD: u32 = 4;
+/// The lines of a long frame that are asked for as soon as its stamp is seen.
+const FETCHED_AT_ONCE: usize = 20;
 
 /// Where a frame's bytes lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,14 +60,15 @@ impl Position {
         self.frames & (memory.cells() - 1)
     }
 
-    /// Where the next long frame lies, and the bulk position after it. It ends with a line, so
-    /// that a payload of whole lines is aligned whatever its header.
+    /// Where the next long frame lies, and the bulk position after it. It ends in the last word of a
+    /// line, so that a payload of whole lines is aligned whatever its header.
     #[inline(always)]
     fn long_frame(&self, memory: &impl Memory, len: usize) -> (Place, u32) {
         let (size, room) = (memory.bulk_size(), len.next_multiple_of(LINE) as u32);
         let to_end = size - (self.bulk & (size - 1));
         let end = self.bulk.wrapping_add(room + if room > to_end { to_end } else { 0 });
-        (Place::Bulk(end.wrapping_sub(len as u32) & (size - 1)), end)
+        let start = end.wrapping_sub(len.next_multiple_of(WORD) as u32);
+        (Place::Bulk(start & (size - 1)), end)
     }
 
     /// Names the first lines of the next long frame.
@@ -104,7 +109,8 @@ impl<M: Memory> Sender<M> {
         self.has_bulk_until(end).then(|| self.memory.bytes_to_write(place, len))
     }
 
-    /// Sends the `len` bytes just reserved.
+    /// Sends the `len` bytes just reserved. A long frame may have been reserved with the rest of
+    /// its first line.
     #[inline(always)]
     pub fn publish(&mut self, len: usize) {
         let (cell, frames) = (self.next.cell(&self.memory), self.next.frames.wrapping_add(1));
@@ -200,7 +206,14 @@ impl<M: Memory> Receiver<M> {
         if len <= INLINE {
             return Some(self.memory.bytes_to_read(Place::Cell(cell), len));
         }
-        Some(self.memory.bytes_to_read(self.next.long_frame(&self.memory, len).0, len))
+        let (place, end) = self.next.long_frame(&self.memory, len);
+        // These would otherwise cross only once the header had, and had been matched.
+        let start = end.wrapping_sub(len as u32);
+        for ahead in (0..len.min(FETCHED_AT_ONCE * LINE) as u32).step_by(LINE) {
+            let offset = start.wrapping_add(ahead) & (self.memory.bulk_size() - 1);
+            self.memory.will_read(Place::Bulk(offset));
+        }
+        Some(self.memory.bytes_to_read(place, len))
     }
 
     #[inline(always)]
