@@ -187,11 +187,23 @@ impl Reducer {
     }
 }
 
+/// Elements that lie further apart than this, mostly in gaps, go to the user's function in parts.
+const WIDEST_SPREAD: usize = 1 << 30;
+
 impl UserReducer {
     /// Sets `out` to `left` combined with `right`. All three hold packed data, and `out` may be
     /// either operand.
     pub fn apply(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
         let count = out.len() / self.datatype.size();
+        let (start, end) = self.spread_bounds(count);
+        if count > 1 && end.abs_diff(start) > WIDEST_SPREAD.max(out.len().saturating_mul(2)) {
+            let half = count / 2 * self.datatype.size();
+            for (offset, len) in [(0, half), (half, out.len() - half)] {
+                let [left, right, out] = [left, right, out].map(|it| it.part(offset, len));
+                self.apply(&left, &right, &out);
+            }
+            return;
+        }
         let (mut left_memory, mut right_memory) = (Vec::new(), Vec::new());
         let first = self.as_typed(left).unwrap_or_else(|| self.spread(left, &mut left_memory));
         let in_place = self.as_typed(out).filter(|_| out.as_contiguous() != left.as_contiguous());
@@ -217,11 +229,10 @@ impl UserReducer {
     /// Refuses elements that no allocation can hold, as when absolute addresses join the stack
     /// and the heap.
     pub fn check_room(&self) -> Result<()> {
-        const SURELY_FITS: usize = 1 << 30;
         let (start, end) = self.spread_bounds(1);
         let len = end.abs_diff(start);
         let mut trial = Vec::<u8>::new();
-        if len > SURELY_FITS && trial.try_reserve(len).is_err() {
+        if len > WIDEST_SPREAD && trial.try_reserve(len).is_err() {
             let message = format!("a user's operation needs a copy of an element of {len} bytes");
             return Err(Error::new(ErrorClass::NoMem, message + ", gaps included"));
         }
@@ -249,5 +260,33 @@ impl UserReducer {
         let spread = unsafe { Buffer::typed(origin, count, datatype) };
         packed.copy_to(&spread);
         spread
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Recipe;
+
+    #[test]
+    fn a_users_operation_reduces_elements_that_no_memory_could_hold_together() {
+        const EXTENT: usize = 1 << 29;
+        let recipe =
+            Recipe::Resized { lower_bound: 0, extent: EXTENT as i64, old: Basic::Uint64.into() };
+        let function: UserFunction = Arc::new(|left, right, count| {
+            assert!(count * EXTENT <= WIDEST_SPREAD);
+            for at in (0..count).map(|element| element * EXTENT) {
+                // SAFETY: each side has `count` aligned elements of that extent.
+                unsafe { *right.add(at).cast::<u64>() += *left.add(at).cast::<u64>() };
+            }
+        });
+        let user =
+            UserReducer { commutes: true, function, datatype: Datatype::new(recipe).unwrap() };
+        let mut packed = [(0..1001).collect::<Vec<u64>>(), vec![5; 1001]];
+        // SAFETY: the vectors outlive the buffers.
+        let [left, right] =
+            packed.each_mut().map(|it| unsafe { Buffer::contiguous(it.as_mut_ptr().cast(), 8008) });
+        user.apply(&left, &right, &right);
+        assert_eq!(packed[1], (5..1006).collect::<Vec<u64>>());
     }
 }
