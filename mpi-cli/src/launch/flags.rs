@@ -91,7 +91,7 @@ pub struct Flags {
     #[arg(long, short_alias = 'l', alias = "tag-output")]
     pub prepend_rank: bool,
 
-    /// auto, none, hwthread, core, numa or socket; core:4 gives each rank four cores.
+    /// auto, none, hwthread, core, l3cache, numa or socket; core:4 gives each rank four cores.
     /// auto shares out the cores evenly if the ranks fit
     #[arg(long, alias = "binding", value_name = "WHAT", default_value = "auto")]
     pub bind_to: Binding,

@@ -25,6 +25,7 @@ pub enum Unit {
     Core,
     Numa,
     Socket,
+    L3Cache,
 }
 
 impl FromStr for Binding {
@@ -39,9 +40,10 @@ impl FromStr for Binding {
             "none" => return Ok(Self::None),
             "hwthread" | "rr" => Unit::Thread,
             "core" => Unit::Core,
+            "l3cache" => Unit::L3Cache,
             "numa" => Unit::Numa,
             "socket" | "package" => Unit::Socket,
-            _ => return Err("use auto, none, hwthread, core, numa or socket"),
+            _ => return Err("use auto, none, hwthread, core, l3cache, numa or socket"),
         };
         let count = count.parse().ok().filter(|count| (1..=CpuSet::count()).contains(count));
         Ok(Self::To(unit, count.ok_or("the count after the colon must be from 1 to 1024")?))
@@ -53,7 +55,8 @@ impl FromStr for Binding {
 pub struct Processor {
     socket: usize,
     numa: usize,
-    /// The lowest number among the core's threads.
+    /// This and the next are the lowest number among the threads that share one.
+    l3_cache: usize,
     core: usize,
     number: usize,
 }
@@ -70,15 +73,17 @@ pub fn allowed() -> Vec<Processor> {
 fn describe(number: usize) -> Processor {
     let folder = format!("/sys/devices/system/cpu/cpu{number}");
     let first_in = |file| {
-        let text = fs::read_to_string(format!("{folder}/topology/{file}")).ok()?;
+        let text = fs::read_to_string(format!("{folder}/{file}")).ok()?;
         text.split([',', '-', '\n']).next()?.parse().ok()
     };
     let mut entries = fs::read_dir(&folder).into_iter().flatten().flatten();
     let numa = entries.find_map(|it| it.file_name().to_str()?.strip_prefix("node")?.parse().ok());
+    let socket = first_in("topology/physical_package_id").unwrap_or(0);
     Processor {
-        socket: first_in("physical_package_id").unwrap_or(0),
+        socket,
         numa: numa.unwrap_or(0),
-        core: first_in("thread_siblings_list").unwrap_or(number),
+        l3_cache: first_in("cache/index3/shared_cpu_list").unwrap_or(socket),
+        core: first_in("topology/thread_siblings_list").unwrap_or(number),
         number,
     }
 }
@@ -116,6 +121,7 @@ fn units(all: &[Processor], unit: Unit) -> Vec<&[Processor]> {
     let key = |processor: &Processor| match unit {
         Unit::Thread => processor.number,
         Unit::Core => processor.core,
+        Unit::L3Cache => processor.l3_cache,
         Unit::Numa => processor.numa,
         Unit::Socket => processor.socket,
     };
@@ -131,9 +137,15 @@ mod tests {
     use super::*;
 
     /// Two sockets of two cores with two threads, numbered across the sockets as servers often are.
+    /// The cores of the first have a cache each.
     fn shares(binding: &str, ranks: usize, threads: usize) -> Option<Vec<Vec<usize>>> {
-        let processor =
-            |number| Processor { socket: number % 2, numa: number % 2, core: number % 4, number };
+        let processor = |number| Processor {
+            socket: number % 2,
+            numa: number % 2,
+            l3_cache: [0, 1, 2, 1][number % 4],
+            core: number % 4,
+            number,
+        };
         let mut all: Vec<_> = (0..8).map(processor).collect();
         all.sort_unstable();
         binding.parse::<Binding>().unwrap().shares(&all, ranks, threads)
@@ -157,6 +169,7 @@ mod tests {
     fn a_named_unit_is_dealt_out_in_turn() {
         assert_eq!(shares("core", 2, 1).unwrap(), [[0, 4], [2, 6]]);
         assert_eq!(shares("hwthread:3", 3, 1).unwrap(), [[0, 4, 2], [6, 1, 5], [3, 7, 0]]);
+        assert_eq!(shares("L3cache", 3, 1).unwrap(), [vec![0, 4], vec![2, 6], vec![1, 5, 3, 7]]);
         assert_eq!(shares("socket", 3, 1).unwrap()[1..], [[1, 5, 3, 7], [0, 4, 2, 6]]);
     }
 }
