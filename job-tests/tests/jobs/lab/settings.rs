@@ -88,3 +88,13 @@ fn the_doctor_names_blocked_roce_a_low_lock_limit_and_a_small_mtu() {
             .stdout_has("packets of 1024 bytes, where 4096 would be faster");
     });
 }
+
+#[test]
+fn the_doctor_names_a_card_whose_library_cannot_be_loaded() {
+    in_lab(|| {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("libibverbs.so.1"), "").unwrap();
+        let outcome = keel().arg("doctor").env("LD_LIBRARY_PATH", folder.path()).run();
+        outcome.fails().stdout_has("rxe0").stdout_has("install libibverbs");
+    });
+}
