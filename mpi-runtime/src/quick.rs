@@ -5,17 +5,28 @@ use mpi_core::Patience;
 use crate::process::Driven;
 use crate::{Engine, Process};
 
+/// How often a rank that does not spin gives up its core before it leaves the short way.
+const MOST_YIELDS: u32 = 8;
+/// What a yield counts for until the next service.
+const POLLS_PER_YIELD: u32 = 128;
+
 /// Leave to poll for as long as a wait would before it lingers.
 pub struct Spin<'a> {
     process: &'a Process,
     left: u32,
+    yields: u32,
 }
 
 impl Patience for Spin<'_> {
     #[inline(always)]
     fn lasts(&mut self) -> bool {
-        if self.left == 0 || self.process.driven.is_contended() {
+        if self.process.driven.is_contended() {
             return false;
+        }
+        if self.left == 0 {
+            let yields = self.yields < MOST_YIELDS && self.process.yield_if_crowded();
+            self.yields += u32::from(yields);
+            return yields;
         }
         self.left -= 1;
         std::hint::spin_loop();
@@ -24,6 +35,14 @@ impl Patience for Spin<'_> {
 }
 
 impl Process {
+    #[cold]
+    fn yield_if_crowded(&self) -> bool {
+        let is_crowded = self.pace.spins == 0 && !self.pace.scheduled;
+        (is_crowded && self.host.is_yield_brief(self.now()))
+            .then(|| self.host.yield_now())
+            .is_some()
+    }
+
     /// Runs `work` if the engine is to be had for nothing. It never is under a schedule.
     #[inline(always)]
     pub fn quickly<T>(&self, work: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
@@ -71,9 +90,10 @@ impl Process {
             *polls_until_service = self.pace.polls_per_service;
             self.service(engine);
         }
-        let mut spin = Spin { process: self, left: self.pace.spins };
+        let mut spin = Spin { process: self, left: self.pace.spins, yields: 0 };
         let outcome = work(engine, &mut spin);
-        *polls_until_service = polls_until_service.saturating_sub(self.pace.spins - spin.left + 1);
+        let polls = self.pace.spins - spin.left + 1 + spin.yields * POLLS_PER_YIELD;
+        *polls_until_service = polls_until_service.saturating_sub(polls);
         outcome
     }
 }

@@ -2,7 +2,7 @@
 //! If one cannot be, the plan is written after all, and begins at that step.
 
 use super::plan::{Steps, Team};
-use super::{Agreement, CollectiveCall, CollectiveKind, alltoall, barrier, bcast, reduce};
+use super::{Agreement, CollectiveCall, CollectiveKind, alltoall, barrier, bcast, reduce, star};
 use crate::op::Kernel;
 use crate::protocol::Outbound;
 use crate::{Communicator, Dense, Engine, Envelope, Operation, Patience, Pattern};
@@ -12,7 +12,7 @@ use std::mem::MaybeUninit;
 /// Up to this many bytes, a plan would be much of the cost. The algorithms here must be the ones
 /// that a plan has for such lengths.
 const SHORT: usize = 2 << 10;
-const _: () = assert!(SHORT < reduce::LONG);
+const _: () = assert!(SHORT < reduce::LONG && SHORT <= star::LONGEST);
 
 /// The sends and receives that a collective has behind it, for [`Engine::resume_collective`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +38,9 @@ impl<F: Fabric> Engine<F> {
         patience: &mut impl Patience,
     ) -> Result<(), Begun> {
         let agreement = Agreement::on(CollectiveKind::Barrier);
+        if self.uses_star(comm) {
+            return self.star_at_once(comm, agreement, None, patience);
+        }
         let (mut steps, team) = self.at_once(comm, agreement, patience)?;
         barrier::barrier(&mut steps, team);
         steps.end(comm, agreement)
@@ -75,6 +78,9 @@ impl<F: Fabric> Engine<F> {
         let kernel = operation.reducing_kernel(input.basic).filter(|_| is_short).ok_or(Begun(0))?;
         let (operation, bytes) = (Some(operation), Some(input.len() as u64));
         let agreement = Agreement { operation, bytes, ..Agreement::on(CollectiveKind::Allreduce) };
+        if self.uses_star(comm) {
+            return self.star_at_once(comm, agreement, Some([input, output]), patience);
+        }
         let mut room = MaybeUninit::<[u8; SHORT]>::uninit();
         let (mut steps, team) = self.at_once(comm, agreement, patience)?;
         steps.reduction = Some((kernel, room.as_mut_ptr().cast()));
@@ -102,6 +108,30 @@ impl<F: Fabric> Engine<F> {
         let (mut steps, team) = self.at_once(comm, agreement, patience)?;
         let block = |all: Dense| move |rank| all.part(rank * len, len);
         alltoall::with_each(&mut steps, team, block(send), block(receive));
+        steps.end(comm, agreement)
+    }
+
+    #[inline(always)]
+    fn uses_star(&self, comm: &Communicator) -> bool {
+        self.collectives.is_crowded && star::suits(comm, &*self.collectives.host_of)
+    }
+
+    /// A barrier, or an allreduce of `data`.
+    #[inline(never)]
+    fn star_at_once(
+        &mut self,
+        comm: &Communicator,
+        agreement: Agreement,
+        data: Option<[Dense; 2]>,
+        patience: &mut impl Patience,
+    ) -> Result<(), Begun> {
+        let (mut steps, team) = self.at_once(comm, agreement, patience)?;
+        match data {
+            None => star::barrier(&mut steps, team),
+            // The hub's operands would be lost if it had to go on with a plan.
+            Some(_) if team.me == 0 => return Err(Begun(0)),
+            Some([input, output]) => star::ask_hub(&mut steps, team, &input, &output),
+        }
         steps.end(comm, agreement)
     }
 

@@ -3,7 +3,7 @@
 use super::circle::{Cuts, starts};
 use super::hosts::HostOf;
 use super::plan::{Plan, Team};
-use super::{Collective, Root, allgather, alltoall, barrier, bcast, gather, reduce, scan};
+use super::{Collective, Root, allgather, alltoall, barrier, bcast, gather, reduce, scan, star};
 use crate::{Buffer, Communicator, Topology};
 
 #[inline]
@@ -51,6 +51,12 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
         Collective::Allreduce { send, receive, .. } => {
             packed(plan, send, receive, true, |plan, input, output| match hosts {
                 Some(hosts) => hosts.allreduce(plan, input, output),
+                None if plan.is_crowded
+                    && input.len() <= star::LONGEST
+                    && star::suits(comm, host_of) =>
+                {
+                    star::allreduce(plan, team, input, output)
+                }
                 None => reduce::allreduce(plan, team, input, output),
             })
         }
@@ -83,9 +89,11 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
 
 #[inline]
 pub(crate) fn barrier_of(plan: &mut Plan, comm: &Communicator, host_of: HostOf) {
+    let team = Team::new(comm.group(), comm.rank());
     match comm.hosts(host_of) {
         Some(hosts) => hosts.barrier(plan),
-        None => barrier::barrier(plan, Team::new(comm.group(), comm.rank())),
+        None if plan.is_crowded && star::suits(comm, host_of) => star::barrier(plan, team),
+        None => barrier::barrier(plan, team),
     }
 }
 

@@ -22,6 +22,7 @@ mod reduce;
 mod run;
 mod scan;
 mod scratch;
+mod star;
 mod topologies;
 mod tree;
 
@@ -43,6 +44,11 @@ impl<F: Fabric> Engine<F> {
     /// Says which host each rank is on, the same on every rank. Until then all share one.
     pub fn set_placement(&mut self, host_of: impl Fn(Rank) -> u32 + Send + 'static) {
         self.collectives.host_of = Box::new(host_of);
+    }
+
+    /// Says that this host has more ranks than cores, on all of its ranks or on none.
+    pub fn set_crowded(&mut self, is_crowded: bool) {
+        self.collectives.is_crowded = is_crowded;
     }
 
     /// Starts a collective. Its buffers must stay valid and unused until the request completes.

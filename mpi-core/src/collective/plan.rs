@@ -46,6 +46,8 @@ pub(crate) struct Plan {
     pub scratch: Scratch,
     /// Whether the v forms send empty blocks too, so that their receivers can check the length.
     pub sends_empty_blocks: bool,
+    /// This host has more ranks than cores.
+    pub is_crowded: bool,
 }
 
 /// What the short algorithms are written to: a plan, or a rank that takes each step as it is told.

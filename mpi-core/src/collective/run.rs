@@ -21,6 +21,7 @@ pub(crate) struct Collectives {
     free: Vec<u32>,
     user_work: VecDeque<UserWork>,
     pub(super) host_of: Box<dyn Fn(Rank) -> u32 + Send>,
+    pub(super) is_crowded: bool,
     pub(super) registry: Registry,
 }
 
@@ -61,6 +62,7 @@ impl Default for Collectives {
             free: Vec::new(),
             user_work: VecDeque::new(),
             host_of: Box::new(|_| 0),
+            is_crowded: false,
             registry: Registry::default(),
         }
     }
@@ -126,6 +128,7 @@ impl<F: Fabric> Engine<F> {
             Envelope { context: call.context, source: self.config().rank.0, tag: call.tag };
         running.signature = if is_collective { call.agreement.signature() } else { 0 };
         running.plan.sends_empty_blocks = self.config().checks;
+        running.plan.is_crowded = self.collectives.is_crowded;
         write(&mut running.plan, &*self.collectives.host_of);
         let is_done = self.advance(slot, &mut running);
         let request = self.start_composite(Composite::Collective(slot));

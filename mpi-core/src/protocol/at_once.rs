@@ -5,7 +5,7 @@
 //! moved stalls the core until the last store to the ring has reached the peer's cache.
 
 use super::Outbound;
-use super::receive::status_of;
+use super::receive::{Arrival, Arrived, status_of};
 use super::wire::{self, Header};
 use crate::link::Polled;
 use crate::planted::planted;
@@ -19,7 +19,10 @@ const SHORT: usize = 32;
 /// A longer message is announced, and an announcement is best met by a posted receive.
 const LONGEST: usize = 16 << 10;
 
-/// The driver's leave to poll, which bounds every loop here.
+/// What a receive handles on the way before it leaves the rest to the usual wait.
+const MOST_OTHER_EVENTS: u32 = 64;
+
+/// The driver's leave to poll again, after a poll that found nothing.
 pub trait Patience {
     fn lasts(&mut self) -> bool;
 }
@@ -103,12 +106,18 @@ impl<F: Fabric> Engine<F> {
         data: Dense,
         patience: &mut impl Patience,
     ) -> Option<Received> {
-        if data.len() > LONGEST || self.must_post(pattern) {
+        if data.len() > LONGEST || self.is_occupied() {
             return None;
         }
+        if self.has_kept(pattern) {
+            let Received { source, tag, len } = self.claim_kept(pattern, signature, data)?;
+            return Some(Received { source, tag, len });
+        }
+        let mut others = 0;
         loop {
             match self.links.poll(&mut self.journal) {
-                Polled::Nothing => {}
+                Polled::Nothing if patience.lasts() => continue,
+                Polled::Nothing => return None,
                 Polled::Frame { from, bytes, slot } => {
                     // SAFETY: the frame is valid until it is released.
                     let frame = unsafe { bytes.as_ref() };
@@ -118,30 +127,43 @@ impl<F: Fabric> Engine<F> {
                     }
                     crate::unlikely();
                     self.handle(Polled::Frame { from, bytes, slot });
-                    if self.must_post(pattern) {
-                        return None;
-                    }
                 }
                 Polled::Other(peer) => {
                     crate::unlikely();
                     self.handle(Polled::Other(peer));
-                    if self.must_post(pattern) {
-                        return None;
-                    }
                 }
             }
-            if !patience.lasts() {
+            others += 1;
+            if others == MOST_OTHER_EVENTS || self.is_occupied() || self.has_kept(pattern) {
                 return None;
             }
         }
     }
 
-    /// Whether the message is here already, or the engine has more to do than poll.
+    /// Whether the engine has more to do than poll.
     #[inline(always)]
-    fn must_post(&mut self, pattern: Pattern) -> bool {
-        self.has_chores()
-            || self.has_output()
-            || !self.unexpected.is_empty() && self.unexpected.peek(pattern).is_some()
+    fn is_occupied(&self) -> bool {
+        self.has_chores() || self.has_output()
+    }
+
+    #[inline(always)]
+    fn has_kept(&mut self, pattern: Pattern) -> bool {
+        !self.unexpected.is_empty() && self.unexpected.peek(pattern).is_some()
+    }
+
+    /// As [`Engine::claim`], for a message that came before its receive.
+    #[inline(never)]
+    fn claim_kept(&mut self, pattern: Pattern, signature: u32, data: Dense) -> Option<Received> {
+        let (_, Arrived { arrival, announcement, .. }) = self.unexpected.peek(pattern)?;
+        let Arrival { from, message, len, signature: sent } = *arrival;
+        if announcement.is_some() || sent != signature || len > data.len() {
+            return None;
+        }
+        let (Envelope { context, source, tag }, arrived) = self.unexpected.take(pattern)?;
+        data.copy_from(&arrived.payload);
+        self.journal.record(Event::Matched { from, message, context, tag, len });
+        self.forget_payload(len);
+        Some(Received { source, tag, len })
     }
 
     /// Takes a frame that is the message awaited, with nothing unusual about it.

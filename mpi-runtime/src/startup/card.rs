@@ -6,6 +6,7 @@ use fabric_trait::Rank;
 use serde::{Deserialize, Serialize};
 use socket2::SockAddr;
 
+use super::cores::Cores;
 use crate::control::address::SocketName;
 use crate::control::handshake::Secret;
 use crate::pmi::LauncherError;
@@ -41,8 +42,7 @@ pub(crate) struct Card {
 pub(crate) struct Neighbourly {
     /// Completes the name of its Unix socket.
     pub salt: u32,
-    /// A hash of the set of cores that it may run on.
-    pub cores: u32,
+    pub cores: Cores,
     pub shm: Option<fabric_shm::Card>,
 }
 
@@ -96,7 +96,8 @@ mod tests {
     fn the_largest_card_and_bundle_fit_a_value() {
         let largest_shm = postcard::to_stdvec(&(i32::MIN, u64::MAX, i32::MIN, u64::MAX)).unwrap();
         let shm = Some(postcard::from_bytes(&largest_shm).unwrap());
-        let neighbourly = Neighbourly { salt: u32::MAX, cores: u32::MAX, shm };
+        let cores = Cores { hash: u32::MAX, room: u16::MAX };
+        let neighbourly = Neighbourly { salt: u32::MAX, cores, shm };
         let card = Card {
             build: Build::this(),
             host: "h".repeat(64),

@@ -153,13 +153,13 @@ fn join(
         if leaders.len() > 1 { phases.within(settings.startup_deadline, open)? } else { open()? };
 
     phases.enter(Phase::Exchange);
-    let cores = Cores::allowed();
+    let cores = Cores::allowed(settings.oversubscribed);
     let shm = fabrics.shm.as_ref().map(|shm| shm.card());
     let fabric = settings.fabric.to_string();
     let card = Card {
         build: Build::this(),
         host: uplink.host.clone(),
-        neighbourly: Neighbourly { salt: listeners.salt, cores: cores.hash, shm },
+        neighbourly: Neighbourly { salt: listeners.salt, cores, shm },
         port: listeners.port,
         addresses: listeners.addresses,
         terms: (rank == Rank(0)).then(|| Terms { secret: Secret::new(), fabric }),
@@ -167,8 +167,9 @@ fn join(
     let most_on_a_host = leaders.iter().map(|&(_, ranks)| ranks).max().unwrap_or(1);
     let (terms, cards) = phases.exchange_cards(&card, &neighbours, most_on_a_host)?;
     phases.check_terms(&terms, settings.fabric)?;
-    let crowded = cores.are_outnumbered(cards.iter().map(|card| card.cores));
-    let crowded = settings.oversubscribed.unwrap_or(crowded);
+    // Collectives go by the host's first rank, since all must choose alike.
+    let [crowded, host_is_crowded] =
+        [cores, cards[0].cores].map(|it| it.are_outnumbered(cards.iter().map(|card| card.cores)));
     let cards: Vec<_> = neighbours.iter().copied().zip(cards).collect();
     if let Some(mut shm) = fabrics.shm {
         for (neighbour, card) in cards.iter().filter_map(|(rank, it)| Some((*rank, it.shm?))) {
@@ -196,6 +197,7 @@ fn join(
     engine.set_surroundings(Box::new(ThisProcess::new(uplink.host.clone(), thread_multiple)));
     let lookout = Lookout::new(uplink.clone(), &placement, settings);
     engine.set_placement(move |rank| placement.host_of(rank));
+    engine.set_crowded(host_is_crowded);
     let process = Process::new(engine, host);
     let helper = Helper::spawn(process.clone(), switchboard, mailroom.clone(), lookout);
     helper.map_err(|error| phases.failed(format!("starting the helper thread: {error}")))?;

@@ -106,6 +106,7 @@ impl Station {
         let mut engine = Engine::new(schedule.config_of(self.rank), fabrics);
         let placement = placement.clone();
         engine.set_placement(move |rank| placement[rank.index()]);
+        engine.set_crowded(schedule.crowded);
         engine.set_schedule(Box::new(Observer(self.clone())));
         engine.set_surroundings(Box::new(SimSurroundings::new(self, seat.clone())));
         Process::new(engine, Box::new(SimHost { station: self.clone(), seat }))

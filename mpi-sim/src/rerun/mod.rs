@@ -101,6 +101,9 @@ fn follow(start: Start, schedule: &Schedule, fabric: FabricKind) -> Result<Arc<P
         Ok(Parts { config, fabrics, host: Box::new(FaultyHost(scene.clone())) })
     })?;
     let forcer = Forcer::new(schedule, process.rank(), stage.expect("the parts were adjusted"));
-    process.enter("MPI_Init").set_schedule(Box::new(forcer));
+    let mut call = process.enter("MPI_Init");
+    call.set_crowded(schedule.crowded);
+    call.set_schedule(Box::new(forcer));
+    drop(call);
     Ok(process)
 }

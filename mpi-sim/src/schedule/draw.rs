@@ -31,6 +31,7 @@ impl Schedule {
             pacing: Pacing::draw(rng),
             steering: checks.then_some(steering),
             dice: Dice::draw(rng, faults),
+            crowded: rng.random(),
             ..Self::calm(0)
         }
     }

@@ -31,6 +31,9 @@ pub struct Schedule {
     pub choices: Vec<Forced>,
     /// The host of each rank.
     pub placement: Vec<u32>,
+    /// Hosts have more ranks than cores, which changes how some collectives go.
+    #[serde(default)]
+    pub crowded: bool,
     pub paths: Paths,
     /// Every rank's thresholds and timers. Its rank and size are not used.
     pub config: Config,
@@ -87,6 +90,7 @@ impl Schedule {
             faults: Vec::new(),
             choices: Vec::new(),
             placement: (0..ranks).collect(),
+            crowded: false,
             paths: Paths::AUTO,
             config: Config { checks: true, ..Config::default() },
             hardware: Hardware::default(),

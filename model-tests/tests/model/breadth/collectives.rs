@@ -5,10 +5,10 @@ use super::communicator_model::Known;
 use super::words::Oracle;
 use fabric_trait::fault::FaultList;
 use mpi_core::report::Verdict;
-use mpi_core::{Basic, Buffer, Collective, Operation, Root};
+use mpi_core::{Basic, Buffer, Collective, Event, Operation, Root};
 use mpi_runtime::Process;
-use mpi_sim::Schedule;
-use std::cell::RefCell;
+use mpi_sim::{Record, Schedule, Subject, What};
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Mutex;
 
@@ -81,13 +81,15 @@ fn sums(process: &Process) -> Vec<u64> {
 }
 
 #[test]
-fn floating_point_sums_have_the_same_bits_whatever_the_timing_and_faults() {
+fn floating_point_sums_have_the_same_bits_whatever_the_timing_cores_and_faults() {
     let mut faults = 0;
-    for placement in [vec![0; 3], vec![0; 6], vec![0, 1, 2, 3, 4], vec![0, 0, 0, 1, 1, 2, 2]] {
+    let on_one_host = [3, 6, 8, 11].map(|ranks| vec![0; ranks]).into_iter();
+    for placement in on_one_host.chain([vec![0, 1, 2, 3, 4], vec![0, 0, 0, 1, 1, 2, 2]]) {
         let first = RefCell::new(BTreeMap::new());
         for seed in 0..8 {
             let mut schedule = Schedule::draw(seed, placement.len() as u32, &FaultList::all());
             schedule.placement.clone_from(&placement);
+            schedule.crowded = seed % 2 == 1;
             let outcome = mpi_sim::run(&schedule, |process| {
                 let bits = sums(process);
                 let mut first = first.borrow_mut();
@@ -100,4 +102,37 @@ fn floating_point_sums_have_the_same_bits_whatever_the_timing_and_faults() {
         }
     }
     assert!(faults > 0);
+}
+
+#[test]
+fn a_crowded_hosts_barriers_and_short_sums_go_through_one_rank() {
+    const ROUNDS: u64 = 6;
+    for seed in 0..48 {
+        let ranks = 5 + seed % 4;
+        let mut schedule = Schedule::draw(seed, ranks as u32, &FaultList::all());
+        (schedule.placement, schedule.crowded) = (vec![0; ranks as usize], true);
+        // Steering would put barriers of its own before some.
+        schedule.steering = None;
+        let (arrivals, mut sent) = (Cell::new(0), BTreeMap::new());
+        let rank = |world: &keel::Communicator<'_>| {
+            for round in 1..=ROUNDS {
+                arrivals.set(arrivals.get() + 1);
+                world.barrier()?;
+                assert_eq!(arrivals.get(), round * ranks);
+                let mut sum = [0];
+                world.all_reduce(&[round << world.rank()], &mut sum, &keel::Op::SUM)?;
+                assert_eq!(sum, [round * ((1 << ranks) - 1)]);
+            }
+            Ok(())
+        };
+        let outcome = keel::subject(&rank).run(&schedule, Record::Everything);
+        assert_eq!(outcome.verdict(), Verdict::Ok, "seed {seed}: {}", outcome.report);
+        for entry in &outcome.trace.unwrap().entries {
+            if let What::Event(Event::Sent { .. }) = entry.what {
+                *sent.entry(entry.rank.0).or_insert(0) += 1;
+            }
+        }
+        let expected = |rank| (rank as u32, 2 * ROUNDS * if rank == 0 { ranks - 1 } else { 1 });
+        assert_eq!(sent, (0..ranks).map(expected).collect(), "seed {seed}");
+    }
 }
