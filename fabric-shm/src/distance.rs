@@ -44,7 +44,8 @@ impl Distance {
         match Processor::here() {
             Processor::AmdFromZen5 if !self.is_far() => 8 << 20,
             Processor::AmdBeforeZen5 if !self.is_far() => 512 << 10,
-            Processor::AmdFromZen5 | Processor::AmdBeforeZen5 => 128 << 10,
+            Processor::AmdFromZen5 => 128 << 10,
+            Processor::AmdBeforeZen5 => 256 << 10,
             Processor::Other => SHORTEST_COPIED,
         }
     }

@@ -102,3 +102,37 @@ fn among_many_posted_receives_each_message_meets_the_oldest_that_fits() {
     scenario.schedule.placement = vec![0, 0];
     run(&scenario);
 }
+
+#[test]
+fn a_payload_sent_ahead_of_its_pull_arrives_once_whenever_and_however_short_its_receive_is() {
+    const CARRIED: usize = 1024;
+    let lengths = [CARRIED + 1, 2 * CARRIED - 1, 2 * CARRIED, 2 * CARRIED + 1, 40_000];
+    let mut scenario = Scenario::new("sent-ahead", 2, move |world| {
+        let data: Vec<u8> = (0..40_000).map(|at| (at % 251) as u8).collect();
+        let rooms = |len| lengths.into_iter().chain([CARRIED]).map(move |room| (len, room));
+        let cases = lengths.into_iter().flat_map(rooms);
+        for (delay, (len, room)) in cases.flat_map(|case| (0..3).map(move |delay| (delay, case))) {
+            world.barrier()?;
+            if world.rank() == 0 {
+                world.send(&data[..len], 1, 0)?;
+                continue;
+            }
+            // The receive comes before the announcement, just after it, or after all that follows.
+            if delay > 0 {
+                world.probe(0, 0)?;
+            }
+            for _ in 0..if delay == 2 { 20 } else { 0 } {
+                world.try_probe(0, 1)?;
+            }
+            let mut got = vec![255; room];
+            assert_eq!(world.receive(&mut got, 0, 0).is_err(), room < len);
+            let (filled, rest) = got.split_at(len.min(room));
+            assert!(data.starts_with(filled) && rest.iter().all(|&byte| byte == 255));
+        }
+        Ok(())
+    });
+    scenario.schedule.placement = vec![0, 0];
+    let config = &mut scenario.schedule.config;
+    (config.eager_limit, config.copy_threshold) = (CARRIED, usize::MAX);
+    run(&scenario);
+}

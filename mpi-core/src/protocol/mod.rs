@@ -3,6 +3,7 @@
 //! A small message travels whole (`send.rs`, `receive.rs`). Any other is announced, and its
 //! payload moves once it is matched (`rendezvous.rs`). What finds no room waits in `outbox.rs`.
 
+mod ahead;
 mod at_once;
 mod cancel;
 mod outbox;
@@ -21,6 +22,7 @@ pub(crate) use send::{Outbound, Send};
 pub(crate) use throttle::Budgets;
 
 use crate::{Config, Engine, RequestId};
+use ahead::Ahead;
 use fabric_trait::{Fabric, Rank};
 use outbox::Outbox;
 use wire::Piece;
@@ -38,6 +40,7 @@ pub(crate) struct Peer {
     pub frames_sent: u64,
     pub frames_handled: u64,
     pub outbox: Outbox,
+    ahead: Ahead,
     /// The peer has asked that payloads wait here.
     pub throttled: bool,
     /// This rank has asked that of the peer.
@@ -80,6 +83,7 @@ impl<F: Fabric> Engine<F> {
             frames_sent: 0,
             frames_handled: 0,
             outbox: Outbox::default(),
+            ahead: Ahead::Past,
             throttled: false,
             throttling: false,
         };
@@ -103,7 +107,8 @@ impl<F: Fabric> Engine<F> {
     fn on_other_frame(&mut self, from: Rank, bytes: &[u8]) {
         self.peer(from).frames_handled += 1;
         let understood = wire::read::<Piece>(bytes).and_then(|(piece, rest)| match piece.kind {
-            wire::PULL => self.on_pull(from, &piece),
+            wire::PULL | wire::PULL_REST => self.on_pull(from, &piece),
+            wire::AHEAD => self.on_ahead(from, piece, rest),
             wire::DATA => self.on_data(from, &piece, Some(rest)),
             wire::WRITTEN => self.on_data(from, &piece, None),
             wire::FINISHED => self.end_send(from, RequestId(piece.send), false),

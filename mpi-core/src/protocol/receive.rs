@@ -1,5 +1,6 @@
 //! Posting receives, probing, and meeting them with the messages that arrive.
 
+use super::ahead::Ahead;
 use super::at_once::{deliver_plainly, matched};
 use super::rendezvous::Fetch;
 use super::wire::{self, Announcement, Header, Piece};
@@ -194,6 +195,7 @@ impl<F: Fabric> Engine<F> {
             return self.journal.violation(arrival.from, "an announcement that is cut short");
         };
         arrival.len = announcement.len as usize;
+        self.peer(arrival.from).ahead = Ahead::Expected(arrival.message);
         match self.posted.take(envelope) {
             Some(id) => self.deliver(id, envelope, arrival, Some(&announcement), payload),
             None => self.keep(envelope, arrival, Some(Box::new(announcement)), payload),

@@ -128,7 +128,9 @@ impl<F: Fabric> Engine<F> {
             Some(Box::new(Fetch { from, message, send, missing: len, registration, status }));
         let Some(registration) = registration else {
             // The sender goes on while what it has sent so far is unpacked.
-            self.pull(id, carried.len(), len - carried.len(), None);
+            let kind =
+                if self.welcome_ahead(from, message, id) { wire::PULL_REST } else { wire::PULL };
+            self.pull(kind, id, carried.len(), len - carried.len(), None);
             if let Some(receive) = self.requests.receive_mut(id) {
                 receive.buffer.unpack(0, carried);
             }
@@ -138,7 +140,7 @@ impl<F: Fabric> Engine<F> {
         let is_split = registration.path.lossless && len >= self.config().split_threshold.max(2);
         let own_share = if is_split { len / 2 + HEAD_START.min(len / 16) } else { len };
         if is_split {
-            self.pull(id, own_share, len - own_share, Some(&registration));
+            self.pull(wire::PULL, id, own_share, len - own_share, Some(&registration));
         }
         if planted!(self.config(), EarlyRelease) && !registration.path.lossless {
             let finished = Piece { kind: wire::FINISHED, send, ..Piece::default() };
@@ -151,21 +153,20 @@ impl<F: Fabric> Engine<F> {
         unsafe { self.links.transfer(&mut self.journal, from, job) };
     }
 
-    fn pull(&mut self, id: RequestId, offset: usize, len: usize, into: Option<&Registration>) {
+    fn pull(
+        &mut self,
+        kind: u32,
+        id: RequestId,
+        offset: usize,
+        len: usize,
+        into: Option<&Registration>,
+    ) {
         let Some(fetch) = self.fetch_mut(id) else { return };
         let (fabric, RemoteAddress { address, key }) = Registration::offer(into);
         let (from, message, offset, len) = (fetch.from, fetch.message, offset as u64, len as u64);
         let address = address.wrapping_add(offset);
-        let pull = Piece {
-            kind: wire::PULL,
-            send: fetch.send,
-            receive: id.0,
-            fabric,
-            offset,
-            len,
-            address,
-            key,
-        };
+        let pull =
+            Piece { kind, send: fetch.send, receive: id.0, fabric, offset, len, address, key };
         self.send_piece(from, pull, Step::Pull, message);
     }
 
@@ -197,7 +198,15 @@ impl<F: Fabric> Engine<F> {
                 // receiver cannot finish the send before it hears that they are written.
                 unsafe { self.links.transfer(&mut self.journal, from, job) };
             }
-            _ => self.start_stream(from, Stream { send: id, receive: pull.receive, offset, end }),
+            _ => {
+                let offset = offset + if pull.kind == wire::PULL_REST { send.ahead } else { 0 };
+                if offset < end {
+                    self.start_stream(
+                        from,
+                        Stream { send: id, receive: pull.receive, offset, end },
+                    );
+                }
+            }
         }
         Some(())
     }
@@ -241,7 +250,7 @@ impl<F: Fabric> Engine<F> {
         } else {
             if moved < len {
                 let slip = usize::from(planted!(self.config(), WrongResumption) && moved > 0);
-                self.pull(id, moved - slip, len - moved, None);
+                self.pull(wire::PULL, id, moved - slip, len - moved, None);
             }
             self.count_fetched(id, moved);
         }

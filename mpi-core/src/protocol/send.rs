@@ -39,6 +39,8 @@ pub(crate) struct Send {
     pub announced: bool,
     /// Whether the receiver is known to have matched it.
     pub pulled: bool,
+    /// The bytes that followed the announcement unasked.
+    pub(super) ahead: usize,
     pub(super) registration: Option<Registration>,
     /// The receive that the sender is writing a part for, and where that part starts.
     pub(super) writing: (u32, usize),
@@ -182,6 +184,7 @@ impl<F: Fabric> Engine<F> {
             unbuffered: false,
             announced: false,
             pulled: false,
+            ahead: 0,
             registration: None,
             writing: (0, 0),
             copy: None,
@@ -259,6 +262,7 @@ impl<F: Fabric> Engine<F> {
             return false;
         }
         send.announced = true;
+        self.send_ahead(to, id, carried);
         true
     }
 

@@ -23,6 +23,10 @@ pub const CANCELLED: u32 = 8;
 pub const THROTTLE: u32 = 9;
 /// Bytes for a composite request follow.
 pub const NOTICE: u32 = 10;
+/// Part of the payload that was announced last, sent before it is pulled.
+pub const AHEAD: u32 = 11;
+/// As `PULL`, less what was sent ahead.
+pub const PULL_REST: u32 = 12;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
