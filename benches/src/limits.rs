@@ -12,10 +12,12 @@ pub fn on_this_host() {
 }
 
 fn copy(bytes: usize) -> f64 {
-    let (from, mut to) = (vec![1_u8; bytes], vec![2_u8; bytes]);
+    // Both start at one place in their pages: some other distances slow AMD's older cores.
+    let mut both = vec![1_u8; 2 * bytes];
+    let (from, to) = both.split_at_mut(bytes);
     let mut once = || {
         let began = Instant::now();
-        black_box(&mut to).copy_from_slice(black_box(&from));
+        black_box(&mut *to).copy_from_slice(black_box(from));
         began.elapsed().as_secs_f64() * 1e6
     };
     (0..15).map(|_| once()).fold(f64::INFINITY, f64::min)

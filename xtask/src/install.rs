@@ -32,7 +32,7 @@ pub struct Build {
     /// The Cargo profile. `dev` builds sooner and runs slower.
     #[arg(long, default_value = "release")]
     pub profile: String,
-    /// Leaves out InfiniBand and RoCE, and with them the need for libibverbs and libclang.
+    /// Leaves out InfiniBand and RoCE, and with them the need for libibverbs' headers and libclang.
     #[arg(long)]
     pub without_verbs: bool,
     /// Takes what the last build of this profile left, as after building as another user.
