@@ -72,7 +72,8 @@ unsafe fn move_long(from: *const u8, to: *mut u8, len: usize) {
 }
 
 /// # Safety
-/// `len` bytes, at least 256, must be valid at both places and must not overlap.
+/// `len` bytes, at least 256, must be valid at both places and must not overlap. The processor
+/// must have AVX.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx")]
 unsafe fn copy_by_vectors(from: *const u8, to: *mut u8, len: usize) {

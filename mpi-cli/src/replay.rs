@@ -89,7 +89,7 @@ fn simulate(args: &Args, file: &ScheduleFile) -> anyhow::Result<ExitCode> {
         let words = shell_words::split(&args.debugger).context("cannot read --debugger")?;
         launch.debugged = Some((Rank(rank), words.into_iter().map(Into::into).collect()));
     }
-    let mut outcome = Program::new(launch).run(&file.schedule, Record::Everything);
+    let mut outcome = Program::new(launch).run(&file.to_replay(), Record::Everything);
     file.judge(&mut outcome);
     let mut findings = Findings::default();
     findings.count(&outcome);

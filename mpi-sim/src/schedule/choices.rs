@@ -13,7 +13,7 @@ use std::fmt;
 const MOST_WITHHELD_IN_A_ROW: u32 = 3;
 
 /// One choice of one rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Forced {
     pub rank: Rank,

@@ -4,6 +4,7 @@ use super::Schedule;
 use crate::Outcome;
 use crate::steps::{self, Step};
 use mpi_core::report::{Report, Verdict};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::Read;
@@ -46,7 +47,8 @@ struct Heading {
 }
 
 impl ScheduleFile {
-    pub const VERSION: u32 = 1;
+    /// Version 2 added `crowded`, which is false in a file of version 1.
+    pub const VERSION: u32 = 2;
 
     /// For a replay to say where it diverges, `outcome` must have a trace.
     pub fn new(outcome: &Outcome) -> Self {
@@ -95,9 +97,9 @@ impl ScheduleFile {
             Heading { format, .. } if format.as_deref() != Some(FORMAT) => {
                 return Err(format!("it lacks the line \"format\": \"{FORMAT}\""));
             }
-            Heading { version: Some(version), .. } if version != Self::VERSION => {
+            Heading { version: Some(version), .. } if !(1..=Self::VERSION).contains(&version) => {
                 let known = Self::VERSION;
-                return Err(format!("it has version {version}, and this Keel reads {known}"));
+                return Err(format!("it has version {version}, and this Keel reads 1 to {known}"));
             }
             Heading { .. } => {}
         }
@@ -119,6 +121,21 @@ impl ScheduleFile {
         })
     }
 
+    /// The schedule that repeats the saved run. Another Keel's timing would not bring its matches
+    /// about by itself, so they are forced.
+    pub fn to_replay(&self) -> Schedule {
+        let mut schedule = self.schedule.clone();
+        if !self.is_by_this_keel() {
+            let chosen: FxHashSet<_> = self.schedule.choices.iter().collect();
+            schedule.choices.extend(self.schedule.matches.iter().filter(|it| !chosen.contains(it)));
+        }
+        schedule
+    }
+
+    fn is_by_this_keel(&self) -> bool {
+        self.keel == env!("CARGO_PKG_VERSION")
+    }
+
     /// Holds a replay, recorded in full, against this file. If it took another course, its verdict
     /// becomes `diverged`. If only its timing differs, as under another Keel, it gets a warning.
     pub fn judge(&self, replay: &mut Outcome) {
@@ -132,7 +149,7 @@ impl ScheduleFile {
         }
         // Steps leave out the arguments of receives, collectives and one-sided calls.
         let must_repeat = replay.verdict() == Verdict::Ok
-            && self.keel == env!("CARGO_PKG_VERSION")
+            && self.is_by_this_keel()
             && !(self.inexact || replay.inexact);
         let missed = (self.schedule.faults.iter())
             .find(|fault| !replay.fired.iter().any(|fired| fired.fault == **fault));

@@ -51,7 +51,8 @@ pub struct Schedule {
     #[serde(default)]
     pub steering: Option<Steering>,
     /// The source that each wildcard took, and the request that each wait for any returned. The
-    /// simulator's timing repeats them by itself; on a real fabric they are forced.
+    /// simulator's timing repeats them by itself; on a real fabric or another Keel they are
+    /// forced.
     #[serde(default)]
     pub matches: Vec<Forced>,
 }

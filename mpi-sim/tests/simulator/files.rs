@@ -16,7 +16,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<ScheduleFile, Report> {
 }
 
 fn replay(file: &ScheduleFile, rank: impl Fn(&Communicator<'_>) -> keel::Result<()>) -> Report {
-    let mut outcome = run(&file.schedule, rank);
+    let mut outcome = run(&file.to_replay(), rank);
     file.judge(&mut outcome);
     outcome.report
 }
@@ -40,6 +40,29 @@ fn a_file_of_version_1_is_still_read() {
 }
 
 #[test]
+fn a_file_of_another_keel_keeps_its_matches_though_the_timing_has_changed() {
+    fn answer_in_turn(slow: u32) -> impl Fn(&Communicator<'_>) -> keel::Result<()> {
+        move |world| {
+            world.barrier()?;
+            if world.rank() == 0 {
+                return (1..3).try_for_each(|_| {
+                    let source = world.receive(&mut [0u8], keel::ANY, 0)?.source;
+                    world.send(&[0u8], source, 0)
+                });
+            }
+            for _ in 0..if world.rank() == slow { 200 } else { 1 } {
+                world.try_probe(0, 1)?;
+            }
+            world.send_receive(&[0u8], 0, &mut [0u8], 0, 0).map(drop)
+        }
+    }
+    let mut file = ScheduleFile::new(&run(&Schedule::calm(3), answer_in_turn(1)));
+    assert_eq!(replay(&file, answer_in_turn(2)).verdict, Verdict::Diverged);
+    file.keel = "0.1.0".into();
+    assert_eq!(replay(&file, answer_in_turn(2)).verdict, Verdict::Ok);
+}
+
+#[test]
 fn a_file_reads_the_same_as_editors_save_it() {
     let windows = format!("\u{feff}{}\r\n\r\n", VERSION_1.replace('\n', "\r\n"));
     let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -57,7 +80,7 @@ fn a_damaged_file_is_refused_with_its_cause() {
         (b"\x7fELF\xff\xff".into(), "not UTF-8"),
         (b"{\"verdict\": \"ok\"}".into(), "keel-schedule"),
         ("[".repeat(100_000).into(), "damaged"),
-        (changed("\"version\": 1", "\"version\": 2"), "version 2"),
+        (changed("\"version\": 1", "\"version\": 3"), "version 3"),
         (changed("\"faults\"", "\"fault\""), "unknown field `fault`"),
         (changed("\"rank\": 0", "\"rank\": 7"), "names rank 7"),
         (changed("\"rank\": 0", "\"rank\": -1"), "at line"),
