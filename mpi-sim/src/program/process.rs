@@ -9,7 +9,6 @@ use crate::wire::{
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::personality::{self, Persona};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -219,9 +218,6 @@ fn start(mut command: Command) -> io::Result<(Child, Wire)> {
             // SAFETY: the descriptor is open until `spawn` returns.
             nix::errno::Errno::result(unsafe { libc::fcntl(file, libc::F_SETFD, 0) })?;
         }
-        // With the same addresses in every rank and run, a program that depends on them repeats,
-        // and the processor's predictions serve all ranks. A container may refuse.
-        let _ = personality::get().and_then(|it| personality::set(it | Persona::ADDR_NO_RANDOMIZE));
         Ok(set_pdeathsig(Signal::SIGKILL)?)
     };
     // SAFETY: the closure only makes system calls.
