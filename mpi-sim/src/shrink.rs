@@ -1,6 +1,6 @@
 //! From a schedule that fails to the plainest one that fails in the same way.
 
-use crate::{Decision, Forced, Outcome, Record, Schedule, Subject};
+use crate::{Decision, Outcome, Record, Schedule, Subject};
 use mpi_core::report::Verdict;
 use std::time::{Duration, Instant};
 
@@ -57,9 +57,7 @@ impl<S: Subject> Shrinker<'_, S> {
         if !self.attempt(even) {
             self.attempt(|it| {
                 even(it);
-                let is_source = |it: &&Forced| matches!(it.choice, Decision::Source { .. });
-                it.choices.retain(|forced| !(is_source(&forced) && it.matches.contains(forced)));
-                it.choices.extend(it.matches.iter().filter(is_source));
+                it.force_matches(|choice| matches!(choice, Decision::Source { .. }));
             });
         }
         self.thin(|it| &mut it.choices);

@@ -4,7 +4,6 @@ use super::Schedule;
 use crate::Outcome;
 use crate::steps::{self, Step};
 use mpi_core::report::{Report, Verdict};
-use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::Read;
@@ -126,8 +125,7 @@ impl ScheduleFile {
     pub fn to_replay(&self) -> Schedule {
         let mut schedule = self.schedule.clone();
         if !self.is_by_this_keel() {
-            let chosen: FxHashSet<_> = self.schedule.choices.iter().collect();
-            schedule.choices.extend(self.schedule.matches.iter().filter(|it| !chosen.contains(it)));
+            schedule.force_matches(|_| true);
         }
         schedule
     }

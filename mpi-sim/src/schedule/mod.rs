@@ -15,6 +15,7 @@ use fabric_sim::{Dice, Hardware, Timing};
 use fabric_trait::Rank;
 use fabric_trait::fault::Fault;
 use mpi_core::Config;
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -116,6 +117,14 @@ impl Schedule {
     pub fn forcer(&self, rank: Rank) -> Box<dyn mpi_core::Schedule> {
         let forced = self.choices.iter().chain(&self.matches);
         Box::new(Chooser::new(rank, forced, self.steering))
+    }
+
+    /// Makes choices of the matches that are `wanted`, so that they no longer rest on timing.
+    pub(crate) fn force_matches(&mut self, wanted: impl Fn(Decision) -> bool) {
+        let matches = self.matches.iter().filter(|it| wanted(it.choice));
+        let forced: FxHashSet<_> = matches.clone().collect();
+        self.choices.retain(|choice| !forced.contains(choice));
+        self.choices.extend(matches);
     }
 
     /// Whether any choice may be forced. Every rank must agree on it, or their collectives differ.
