@@ -103,30 +103,35 @@ fn among_many_posted_receives_each_message_meets_the_oldest_that_fits() {
     run(&scenario);
 }
 
+/// The bytes of payload that travel with an announcement.
+const CARRIED: usize = 1024;
+
+fn in_frames_on_one_host(mut scenario: Scenario) -> Scenario {
+    scenario.schedule.placement = vec![0, 0];
+    let config = &mut scenario.schedule.config;
+    (config.eager_limit, config.copy_threshold) = (CARRIED, usize::MAX);
+    scenario
+}
+
 #[test]
 fn a_payload_that_fits_in_the_frame_sent_ahead_saves_a_round_trip() {
-    const CARRIED: usize = 1024;
     let [fits, does_not] = [2 * CARRIED, 2 * CARRIED + 1].map(|len| {
-        let mut scenario = Scenario::new("round-trips", 2, move |world| {
+        let scenario = Scenario::new("round-trips", 2, move |world| {
             let (mut data, peer) = (vec![0u8; len], 1 - world.rank());
             (0..1000).try_for_each(|turn| match turn % 2 == world.rank() {
                 true => world.send(&data, peer, 0),
                 false => world.receive(&mut data, peer, 0).map(drop),
             })
         });
-        scenario.schedule.placement = vec![0, 0];
-        let config = &mut scenario.schedule.config;
-        (config.eager_limit, config.copy_threshold) = (CARRIED, usize::MAX);
-        run(&scenario).elapsed
+        run(&in_frames_on_one_host(scenario)).elapsed
     });
     assert!(fits < does_not * 3 / 4, "{fits:?} against {does_not:?} of virtual time");
 }
 
 #[test]
 fn a_payload_sent_ahead_of_its_pull_arrives_once_whenever_and_however_short_its_receive_is() {
-    const CARRIED: usize = 1024;
     let lengths = [CARRIED + 1, 2 * CARRIED - 1, 2 * CARRIED, 2 * CARRIED + 1, 40_000];
-    let mut scenario = Scenario::new("sent-ahead", 2, move |world| {
+    let scenario = Scenario::new("sent-ahead", 2, move |world| {
         let data: Vec<u8> = (0..40_000).map(|at| (at % 251) as u8).collect();
         let rooms = |len| lengths.into_iter().chain([CARRIED]).map(move |room| (len, room));
         let cases = lengths.into_iter().flat_map(rooms);
@@ -150,8 +155,5 @@ fn a_payload_sent_ahead_of_its_pull_arrives_once_whenever_and_however_short_its_
         }
         Ok(())
     });
-    scenario.schedule.placement = vec![0, 0];
-    let config = &mut scenario.schedule.config;
-    (config.eager_limit, config.copy_threshold) = (CARRIED, usize::MAX);
-    run(&scenario);
+    run(&in_frames_on_one_host(scenario));
 }
