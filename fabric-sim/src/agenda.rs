@@ -4,15 +4,35 @@ use slab::Slab;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+/// Most things are due before nearly all others, so a short sorted list takes them in a step or
+/// two. A heap takes what a large job has beyond that.
+const MOST_NEAR: usize = 32;
+
+struct Entry<T> {
+    at: u64,
+    number: u64,
+    item: T,
+}
+
 pub struct Agenda<T> {
-    due: BinaryHeap<Reverse<(u64, u64, usize)>>,
-    items: Slab<T>,
+    /// The soonest last. All come before any in `far`.
+    near: Vec<Entry<T>>,
+    far: BinaryHeap<Reverse<(u64, u64, usize)>>,
+    far_items: Slab<T>,
+    /// When the first of `far` is due, or `u64::MAX`.
+    far_at: u64,
     added: u64,
 }
 
 impl<T> Default for Agenda<T> {
     fn default() -> Self {
-        Self { due: BinaryHeap::new(), items: Slab::new(), added: 0 }
+        Self {
+            near: Vec::with_capacity(MOST_NEAR),
+            far: BinaryHeap::new(),
+            far_items: Slab::new(),
+            far_at: u64::MAX,
+            added: 0,
+        }
     }
 }
 
@@ -20,19 +40,50 @@ impl<T> Agenda<T> {
     /// An item that is due at `u64::MAX` is never due, and is dropped.
     #[inline]
     pub fn add(&mut self, at: u64, item: T) {
+        self.added += 1;
+        let entry = Entry { at, number: self.added, item };
+        if at >= self.far_at {
+            return self.put_far(entry);
+        }
+        let mut place = self.near.len();
+        self.near.push(entry);
+        while place > 0 && self.near[place - 1].at <= at {
+            self.near.swap(place - 1, place);
+            place -= 1;
+        }
+        if self.near.len() == MOST_NEAR {
+            self.spill();
+        }
+    }
+
+    #[cold]
+    fn spill(&mut self) {
+        let latest = self.near.remove(0);
+        self.put_far(latest);
+    }
+
+    #[cold]
+    fn put_far(&mut self, Entry { at, number, item }: Entry<T>) {
         if at != u64::MAX {
-            self.added += 1;
-            self.due.push(Reverse((at, self.added, self.items.insert(item))));
+            self.far.push(Reverse((at, number, self.far_items.insert(item))));
+            self.far_at = self.far_at.min(at);
         }
     }
 
     #[inline]
     pub fn next_time(&self) -> Option<u64> {
-        self.due.peek().map(|Reverse((at, ..))| *at)
+        self.near.last().map_or((self.far_at != u64::MAX).then_some(self.far_at), |it| Some(it.at))
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<(u64, T)> {
-        self.due.pop().map(|Reverse((at, _, key))| (at, self.items.remove(key)))
+        self.near.pop().map(|entry| (entry.at, entry.item)).or_else(|| self.pop_far())
+    }
+
+    #[cold]
+    fn pop_far(&mut self) -> Option<(u64, T)> {
+        let Reverse((at, _, key)) = self.far.pop()?;
+        self.far_at = self.far.peek().map_or(u64::MAX, |Reverse((at, ..))| *at);
+        Some((at, self.far_items.remove(key)))
     }
 }

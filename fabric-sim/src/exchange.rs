@@ -1,5 +1,6 @@
 //! What a rank's mailbox and the network tell each other. None of it holds an address.
 
+use crate::packet::Packet;
 use fabric_trait::{Access, Direction, FabricKind, LinkError, Rank, Work, WorkId};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -27,14 +28,15 @@ pub(crate) struct End {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Load {
-    Frame(ByteBuf),
+    Frame(Packet),
     Transfer { direction: Direction, local: Place, remote: Place, len: usize },
 }
 
 impl Load {
+    #[inline]
     pub fn len(&self) -> usize {
         match self {
-            Self::Frame(bytes) => bytes.len(),
+            Self::Frame(packet) => packet.len(),
             Self::Transfer { len, .. } => *len,
         }
     }
@@ -87,7 +89,7 @@ pub struct Notice(pub(crate) Told);
 pub(crate) enum Told {
     Received {
         end: End,
-        bytes: ByteBuf,
+        packet: Packet,
     },
     Completed {
         end: End,
@@ -118,6 +120,7 @@ pub(crate) enum Told {
 }
 
 impl Told {
+    #[inline]
     pub fn end(&self) -> Option<End> {
         match self {
             Self::Received { end, .. } | Self::Completed { end, .. } | Self::Broken { end, .. } => {

@@ -1,13 +1,13 @@
 //! The [`Fabric`] that a simulated rank sees, in the profile of any real one.
 
 use crate::exchange::{Asked, End, Load, Place, Told};
+use crate::packet::Packet;
 use crate::{Hardware, Mailbox, Placement};
 use fabric_trait::{
     Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, LinkError, Profile,
     Rank, Region, RemoteAddress, Transfer, Work,
 };
 use rustc_hash::FxHashMap;
-use serde_bytes::ByteBuf;
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
@@ -26,8 +26,9 @@ pub struct SimFabric {
     reaches_all: bool,
     mailbox: Mailbox,
     links: FxHashMap<Rank, Link>,
-    slot: Vec<u64>,
-    polled: Option<(Rank, ByteBuf)>,
+    slot: Option<Packet>,
+    /// Boxed, since a frame must stay where it is even if the fabric moves.
+    polled: Box<Option<(Rank, Packet)>>,
     /// The completion queue overran, and some of its links are still open.
     overrun: bool,
 }
@@ -49,8 +50,8 @@ impl SimFabric {
             reaches_all: false,
             mailbox,
             links: FxHashMap::default(),
-            slot: Vec::new(),
-            polled: None,
+            slot: None,
+            polled: Box::new(None),
             overrun: false,
         }
     }
@@ -64,6 +65,10 @@ impl SimFabric {
         self.links.get_mut(&peer).expect("work is only posted to an open link")
     }
 
+    fn open_link(&mut self, end: End) -> Option<&mut Link> {
+        self.links.get_mut(&end.peer).filter(|link| link.end.number == end.number)
+    }
+
     fn queue_is_full(&mut self, peer: Rank) -> bool {
         let link = self.link(peer);
         link.posted.wrapping_sub(link.freed) >= self.profile.send_queue
@@ -73,21 +78,18 @@ impl SimFabric {
     fn next_event(&mut self) -> Option<Event> {
         loop {
             let told = self.mailbox.next_unpolled(self.profile.kind)?;
-            let link = told.end().and_then(|end| {
-                self.links.get_mut(&end.peer).filter(|link| link.end.number == end.number)
-            });
             return Some(match told {
-                Told::Received { end, bytes } => {
-                    let (peer, bytes) = self.polled.insert((end.peer, bytes));
-                    Event::Received { peer: *peer, frame: Frame(NonNull::from(&mut bytes[..])) }
+                Told::Received { end, packet } => {
+                    let (peer, packet) = self.polled.insert((end.peer, packet));
+                    Event::Received { peer: *peer, frame: Frame(NonNull::from(packet.bytes_mut())) }
                 }
                 Told::Completed { end, serial, id, result } => {
-                    if let Some(link) = link {
+                    if let Some(link) = self.open_link(end) {
                         link.freed = serial;
                     }
                     Event::Completed { peer: end.peer, id, result }
                 }
-                Told::Broken { end, error } if link.is_some() => {
+                Told::Broken { end, error } if self.open_link(end).is_some() => {
                     Event::Broken { peer: end.peer, error }
                 }
                 Told::Overrun => {
@@ -100,6 +102,7 @@ impl SimFabric {
         }
     }
 
+    #[inline(always)]
     fn submit(&mut self, peer: Rank, work: Work, load: Load) {
         let in_ring = self.profile.lossless && matches!(load, Load::Frame(_));
         let link = self.link(peer);
@@ -165,15 +168,12 @@ impl Fabric for SimFabric {
         if full {
             return Err(Full);
         }
-        // A real slot holds whatever was there before.
-        self.slot.clear();
-        self.slot.resize(len.div_ceil(8), u64::from_ne_bytes([0xa5; 8]));
-        Ok(&mut bytemuck::cast_slice_mut(&mut self.slot)[..len])
+        Ok(self.slot.insert(Packet::stale(len)).bytes_mut())
     }
 
     fn post(&mut self, peer: Rank, len: usize, work: Work) {
-        let bytes = ByteBuf::from(&bytemuck::cast_slice::<_, u8>(&self.slot)[..len]);
-        self.submit(peer, work, Load::Frame(bytes));
+        let packet = self.slot.take().filter(|packet| packet.len() == len);
+        self.submit(peer, work, Load::Frame(packet.expect("what is posted was just reserved")));
     }
 
     unsafe fn register(
@@ -221,7 +221,8 @@ impl Fabric for SimFabric {
     }
 
     fn release(&mut self) {
-        let (peer, _) = self.polled.take().expect("only a polled frame is released");
+        let (peer, _) = *self.polled.as_ref().as_ref().expect("only a polled frame is released");
+        *self.polled = None;
         self.mailbox.lock().ask(Asked::Release { path: self.profile.kind, peer });
     }
 

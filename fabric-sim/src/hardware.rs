@@ -130,17 +130,32 @@ impl Timing {
         }
     }
 
-    /// The time that a post takes to cross from one card to another, whatever its size.
-    pub(crate) fn latency(&self, kind: FabricKind, from: Rank, to: Rank, label: Label) -> u64 {
+    /// One direction of a link.
+    pub(crate) fn lane(&self, kind: FabricKind, from: Rank, to: Rank) -> Lane {
         let usual: u64 = match kind {
             FabricKind::Shm => 150,
             FabricKind::Verbs => 1_000,
             FabricKind::Tcp => 10_000,
         };
-        let stretch =
-            |draw: u64, spread: u8| usual << (draw % (spread.min(Self::WIDEST) as u64 + 1));
-        let link = mix(self.key.into(), [pair_word(from, to)]);
-        let post = mix(link, [label_word(label)]);
-        (stretch(link, self.link_spread) + stretch(post, self.post_spread)) / 2
+        let stretches = |spread: u8| spread.min(Self::WIDEST) as u64 + 1;
+        let key = mix(self.key.into(), [pair_word(from, to)]);
+        let own = usual << (key % stretches(self.link_spread));
+        Lane { key, usual, own, stretches: stretches(self.post_spread) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Lane {
+    key: u64,
+    usual: u64,
+    own: u64,
+    stretches: u64,
+}
+
+impl Lane {
+    /// The time that a post takes to cross from one card to another, whatever its size.
+    #[inline]
+    pub fn latency(&self, label: Label) -> u64 {
+        (self.own + (self.usual << (mix(self.key, [label_word(label)]) % self.stretches))) / 2
     }
 }

@@ -14,6 +14,7 @@ pub fn mix<const N: usize>(key: u64, place: [u64; N]) -> u64 {
 }
 
 /// Sums up a run. It is given no address and no payload, which may hold addresses.
+/// Schedule files hold its values, so its sums must never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Digest(pub u64);
 
@@ -23,6 +24,7 @@ impl Digest {
         self.0 = mix(self.0, words);
     }
 
+    #[inline]
     pub fn add_text(&mut self, text: &str) {
         self.0 = text
             .bytes()

@@ -12,6 +12,7 @@ mod hardware;
 mod hash;
 mod mailbox;
 mod network;
+mod packet;
 mod planner;
 mod rig;
 

@@ -3,9 +3,11 @@
 use crate::exchange::{Asked, Command, End, Notice, Place, Told};
 use fabric_trait::{FabricKind, Rank};
 use rustc_hash::FxHashMap;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+use spin::relax::Yield;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Shared by one rank's fabrics and by whatever drives that rank.
 #[derive(Clone, Default)]
@@ -16,7 +18,8 @@ struct Shared {
     now: AtomicU64,
     /// Clear while a path has nothing to poll, which spares most polls the lock.
     has_news: [AtomicBool; 3],
-    contents: Mutex<Contents>,
+    /// One thread runs at a time, so the lock is all but never contended.
+    contents: SpinMutex<Contents, Yield>,
 }
 
 #[derive(Default)]
@@ -36,6 +39,7 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
+    #[inline(always)]
     pub fn ask(&mut self, asked: Asked) {
         self.commands.push(Command(asked));
     }
@@ -52,6 +56,27 @@ impl Contents {
         });
     }
 
+    /// Returns the path that is to poll it, if any.
+    #[inline(never)]
+    fn take_in_unusual(&mut self, told: &Told) -> Option<FabricKind> {
+        match *told {
+            Told::Written { place, ref bytes } => {
+                let start = self.address(place, bytes.len())?;
+                // SAFETY: the bytes lie in a live region that the network found writable, and
+                // whoever registered it keeps it valid until it is deregistered.
+                unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+                return None;
+            }
+            Told::RefuseRegistrations { count, fault } => {
+                self.refusals = (count, fault);
+                return None;
+            }
+            Told::Overrun => self.discard(FabricKind::Verbs, |_| true),
+            _ => {}
+        }
+        Some(told.end().map_or(FabricKind::Verbs, |end| end.path))
+    }
+
     fn address(&self, place: Place, len: usize) -> Option<*mut u8> {
         let (start, size) = *self.regions.get(&place.key)?;
         let offset = usize::try_from(place.offset).ok()?;
@@ -61,8 +86,8 @@ impl Contents {
 
 impl Mailbox {
     #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Contents> {
-        self.0.contents.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn lock(&self) -> SpinMutexGuard<'_, Contents> {
+        self.0.contents.lock()
     }
 
     /// The rank's own clock, which runs ahead of the network's during its turn.
@@ -77,6 +102,7 @@ impl Mailbox {
     }
 
     /// Moves what the rank has asked for to the end of `commands`.
+    #[inline]
     pub fn collect(&self, commands: &mut Vec<Command>) {
         let asked = &mut self.lock().commands;
         if commands.is_empty() { std::mem::swap(commands, asked) } else { commands.append(asked) }
@@ -87,6 +113,7 @@ impl Mailbox {
         self.0.has_news[path as usize].load(Ordering::Relaxed)
     }
 
+    #[inline(always)]
     pub(crate) fn next_unpolled(&self, path: FabricKind) -> Option<Told> {
         let has_news = &self.0.has_news[path as usize];
         let unpolled = &mut self.lock().unpolled[path as usize];
@@ -98,30 +125,19 @@ impl Mailbox {
     pub fn deliver(&self, notices: impl IntoIterator<Item = Notice>) {
         let mut contents = self.lock();
         for Notice(told) in notices {
-            match told {
-                Told::Written { place, bytes } => {
-                    if let Some(start) = contents.address(place, bytes.len()) {
-                        // SAFETY: the bytes lie in a live region that the network found writable,
-                        // and whoever registered it keeps it valid until it is deregistered.
-                        unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-                    }
-                }
+            let path = match told {
+                Told::Received { end, .. } | Told::Completed { end, .. } => end.path,
                 Told::Room { peer } => {
                     contents.in_ring.entry(peer).and_modify(|frames| *frames -= 1);
+                    continue;
                 }
-                Told::RefuseRegistrations { count, fault } => contents.refusals = (count, fault),
-                Told::Overrun => {
-                    contents.discard(FabricKind::Verbs, |_| true);
-                    contents.unpolled[FabricKind::Verbs as usize].push_back(told);
-                }
-                _ => {
-                    let path = told.end().map_or(FabricKind::Verbs, |end| end.path);
-                    contents.unpolled[path as usize].push_back(told);
-                }
-            }
-        }
-        for (has_news, unpolled) in self.0.has_news.iter().zip(&contents.unpolled) {
-            has_news.store(!unpolled.is_empty(), Ordering::Relaxed);
+                _ => match contents.take_in_unusual(&told) {
+                    Some(path) => path,
+                    None => continue,
+                },
+            };
+            contents.unpolled[path as usize].push_back(told);
+            self.0.has_news[path as usize].store(true, Ordering::Relaxed);
         }
     }
 

@@ -70,6 +70,7 @@ const START_UP_ALLOWANCE: u64 = 3_000_000;
 const ALLOWANCE: u64 = 45_000_000;
 /// The dice rest after this many posts, which bounds what they remember.
 const LAST_POST: u64 = 1 << 20;
+const USUAL_POSTS: usize = 400;
 
 #[derive(Default)]
 pub struct Planner {
@@ -103,7 +104,8 @@ impl Planner {
         for (index, fault) in plan.iter().enumerate() {
             waiting.entry((fault.from, fault.to, fault.at)).or_default().push(index);
         }
-        Self { plan, waiting, dice, ..Self::default() }
+        let rolled = FxHashSet::with_capacity_and_hasher(USUAL_POSTS, Default::default());
+        Self { plan, waiting, dice, rolled, ..Self::default() }
     }
 
     /// The faults that were given, then those that were rolled.
@@ -117,7 +119,9 @@ impl Planner {
     }
 
     pub(crate) fn fire(&mut self, index: usize, at: u64) {
-        if let Some(phase) = self.set_off_in.remove(&index) {
+        if !self.set_off_in.is_empty()
+            && let Some(phase) = self.set_off_in.remove(&index)
+        {
             self.fired.push(Fired { fault: self.plan[index], phase, at });
         }
     }
@@ -135,14 +139,22 @@ impl Planner {
         found
     }
 
+    /// Whether no post will ever meet another fault.
+    #[inline]
+    pub(crate) fn is_spent(&self) -> bool {
+        self.waiting.is_empty() && self.dice.as_ref().is_none_or(|dice| dice.budget == 0)
+    }
+
     /// Sets off the faults at this post.
+    #[inline(always)]
     pub(crate) fn at_post(&mut self, site: Site) -> Vec<usize> {
         self.posts += 1;
         self.roll(site);
+        if self.waiting.is_empty() { Vec::new() } else { self.take_waiting(site) }
+    }
+
+    fn take_waiting(&mut self, site: Site) -> Vec<usize> {
         let mut found = Vec::new();
-        if self.waiting.is_empty() {
-            return found;
-        }
         for key in [(site.from, site.to, None), (site.from, site.to, site.label)] {
             let Some(waiting) = self.waiting.get_mut(&key) else { continue };
             let applies = |index: &mut usize| self.plan[*index].effect.kind().can_hit(site.path);
@@ -155,6 +167,7 @@ impl Planner {
         found
     }
 
+    #[inline(always)]
     fn roll(&mut self, site: Site) {
         let healed = self.posts > LAST_POST;
         let Some(dice) = self.dice.as_mut().filter(|dice| dice.budget > 0 && !healed) else {
@@ -162,15 +175,17 @@ impl Planner {
         };
         let place = [pair_word(site.from, site.to), site.label.map_or(u64::MAX, label_word)];
         let draw = mix(dice.key, place);
-        // A label can come round again. A plan hits its first use, so the dice must too.
-        if !self.rolled.insert(draw) {
-            return;
-        }
         let favoured = dice.favours_edges && site.phase != Phase::Running;
         let odds = if favoured { 3 } else { dice.odds as u64 * (256 + self.posts) / 256 };
-        if !draw.is_multiple_of(odds.max(1)) {
-            return;
+        // A label can come round again. A plan hits its first use, so the dice must too.
+        if self.rolled.insert(draw) && draw.is_multiple_of(odds.max(1)) {
+            self.plan_fault(site, draw);
         }
+    }
+
+    #[cold]
+    fn plan_fault(&mut self, site: Site, draw: u64) {
+        let Some(dice) = &mut self.dice else { return };
         let mut rng = ChaCha8Rng::seed_from_u64(draw);
         let kinds: Vec<_> = dice.kinds.iter().filter(|kind| kind.can_hit(site.path)).collect();
         let Some(kind) = kinds.choose(&mut rng) else { return };

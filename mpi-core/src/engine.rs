@@ -11,7 +11,6 @@ use crate::planted::planted;
 use crate::protocol::{Arrived, Budgets, Peer};
 use crate::request::Requests;
 use crate::rma::Windows;
-use crate::time::earlier;
 use crate::{
     Choice, Config, ControlMessage, Counters, Event, Incident, Instant, RequestId, Schedule, Status,
 };
@@ -196,9 +195,9 @@ impl<F: Fabric> Engine<F> {
     /// it waits while they may yet ride.
     #[inline]
     pub fn wants_tick(&self, now: Instant) -> bool {
-        now >= self.now() + self.config().ack_delay
+        now >= self.links.soon()
             || self.links.is_overdue(now)
-            || earlier(self.barrier.deadline(), self.watch.deadline()).is_some_and(|at| at <= now)
+            || self.barrier.deadline().min(self.watch.deadline()) <= now
     }
 
     /// The time as of the last tick.
@@ -208,13 +207,26 @@ impl<F: Fabric> Engine<F> {
 
     /// When [`Engine::tick`] and [`Engine::poll`] are next needed, even if nothing happens.
     pub fn next_deadline(&self) -> Option<Instant> {
-        earlier(self.next_protocol_deadline(), self.watch.deadline())
+        self.or_sooner(self.links.deadline()).min(self.watch.deadline()).if_ever()
     }
 
-    /// The same without diagnosis, whose timers never stop while a rank waits.
+    /// The same for a driver that is about to sleep, which then need not wake only to give the
+    /// time to work that has just begun.
+    #[inline]
+    pub fn start_timers(&mut self, now: Instant) -> Option<Instant> {
+        let of_links = self.links.start_timers(now);
+        self.or_sooner(of_links).min(self.watch.deadline()).if_ever()
+    }
+
+    /// As [`Engine::next_deadline`], without diagnosis, whose timers never stop while a rank waits.
     pub fn next_protocol_deadline(&self) -> Option<Instant> {
-        let for_room = self.waits_for_room().then(|| self.now() + self.config().ack_delay);
-        earlier(earlier(self.links.deadline(), self.barrier.deadline()), for_room)
+        self.or_sooner(self.links.deadline()).if_ever()
+    }
+
+    #[inline]
+    fn or_sooner(&self, of_links: Instant) -> Instant {
+        let for_room = if self.waits_for_room() { self.links.soon() } else { Instant::NEVER };
+        of_links.min(self.barrier.deadline()).min(for_room)
     }
 
     /// Whether frames wait for room that no event will announce, so that sleep should be brief.

@@ -94,10 +94,10 @@ impl Barrier {
     }
 
     #[inline]
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Instant {
         match self.phase {
-            Phase::Telling { again } | Phase::Releasing { again, .. } => Some(again),
-            _ => None,
+            Phase::Telling { again } | Phase::Releasing { again, .. } => again,
+            _ => Instant::NEVER,
         }
     }
 

@@ -9,6 +9,19 @@ use std::time::Duration;
 pub struct Instant(pub u64);
 
 impl Instant {
+    /// The deadline of what has none. Taking the least of several then needs no branch.
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(crate) fn or_never(deadline: Option<Self>) -> Self {
+        deadline.unwrap_or(Self::NEVER)
+    }
+
+    #[inline]
+    pub(crate) fn if_ever(self) -> Option<Self> {
+        (self != Self::NEVER).then_some(self)
+    }
+
     /// The time after `span`, doubled `times` times.
     #[inline]
     pub(crate) fn after_doubled(self, span: Duration, times: u32) -> Self {
@@ -33,14 +46,5 @@ impl Sub for Instant {
     #[inline]
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
-    }
-}
-
-/// The earlier of two deadlines, either of which may be absent.
-#[inline]
-pub(crate) fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
-    match (a, b) {
-        (Some(a), Some(b)) => Some(a.min(b)),
-        (only, None) | (None, only) => only,
     }
 }

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fabric_trait::Fabric;
-use mpi_core::{Choice, Pattern, RequestId, Status, Wait};
+use mpi_core::{Choice, Instant, Pattern, RequestId, Status, Wait};
 
 use crate::process::{Driven, EVENTS_PER_POLL};
-use crate::{Engine, Guard, Process, Spin, Turn};
+use crate::{Engine, Guard, Process, Spin, Ticket, Turn};
 
 /// Shared memory may miss a wake-up, so a sleep lasts only a part of the wait so far.
 const SLEEP_SHARE: u32 = 4;
@@ -212,21 +212,20 @@ impl<'a> Call<'a> {
         process.lingerers.store(process.lingerers.load(Relaxed) + 1, Relaxed);
         process.wake_sleepers(&mut self.driven);
         let began = process.now();
-        let (name, mut known) = (self.name, None);
+        let (name, sleep_after, mut known) = (self.name, process.pace.sleep_after, None);
         let (mut now, mut quiet_since, mut served) = (began, began, began);
         loop {
             // Other ranks' messages may keep a rank busy whose own wait will never end.
-            if now - began >= process.pace.sleep_after {
+            if now >= began + sleep_after {
                 let id = *known.get_or_insert_with(|| self.begin_wait(name, wait, began));
                 self.keep_waiting(id);
             }
-            let quiet = now - quiet_since;
-            let yields = quiet < process.pace.sleep_after && process.host.is_yield_brief(now);
+            let yields = now < quiet_since + sleep_after && process.host.is_yield_brief(now);
             let stirred = if yields {
                 self.give_way();
                 false
             } else {
-                self.sleep(quiet)
+                self.sleep(now, now - quiet_since)
             };
             if is_over(self) {
                 break;
@@ -263,16 +262,20 @@ impl<'a> Call<'a> {
 
     /// Arms, polls once more and only then sleeps, or a wake-up could be missed. Returns true,
     /// without sleeping, if that poll found something.
-    fn sleep(&mut self, quiet: Duration) -> bool {
+    fn sleep(&mut self, now: Instant, quiet: Duration) -> bool {
         let process = self.process;
-        let ticket = process.host.ticket();
-        self.fabrics_mut().iter_mut().for_each(Fabric::arm);
-        self.driven.polls_until_service = 0;
-        let stirred = self.step();
+        let (mut ticket, mut stirred) = (Ticket::default(), false);
+        // Where nothing comes unless the rank sleeps, the last poll still holds.
+        if !process.runs_alone {
+            ticket = process.host.ticket();
+            self.fabrics_mut().iter_mut().for_each(Fabric::arm);
+            self.driven.polls_until_service = 0;
+            stirred = self.step();
+        }
         if !stirred {
             let soon = || process.now() + (quiet / SLEEP_SHARE).max(SHORTEST_SLEEP);
             let soon = (!process.pace.scheduled).then(soon);
-            let deadline = self.next_deadline().into_iter().chain(soon).min();
+            let deadline = self.start_timers(now).into_iter().chain(soon).min();
             self.driven.sleepers += 1;
             self.driven.must_wake = true;
             self.let_go(|| process.host.sleep_unless_woken(ticket, deadline));
@@ -280,7 +283,9 @@ impl<'a> Call<'a> {
         }
         if self.driven.sleepers == 0 {
             self.driven.must_wake = false;
-            self.fabrics_mut().iter_mut().for_each(Fabric::disarm);
+            if !process.runs_alone {
+                self.fabrics_mut().iter_mut().for_each(Fabric::disarm);
+            }
         }
         stirred
     }

@@ -42,6 +42,16 @@ pub trait Host: Send + Sync {
 
     fn now(&self) -> Instant;
 
+    /// The time, and whether `next_control` is worth a call.
+    fn glance(&self) -> (Instant, bool) {
+        (self.now(), true)
+    }
+
+    /// Whether nothing can arrive until the rank sleeps or offers its turn.
+    fn runs_alone(&self) -> bool {
+        false
+    }
+
     fn take_turn(&self, turn: Turn);
 
     fn yield_now(&self);

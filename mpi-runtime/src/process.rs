@@ -31,6 +31,7 @@ pub struct Process {
     pub(crate) driven: BiasedLock<Driven>,
     pub(crate) host: Box<dyn Host>,
     pub(crate) pace: Pace,
+    pub(crate) runs_alone: bool,
     /// Application threads in a wait that has outlasted its spin. Written only with the lock.
     pub(crate) lingerers: AtomicU32,
     rank: Rank,
@@ -54,7 +55,7 @@ impl Process {
         let (rank, size, pace) = (engine.config().rank, engine.config().size, host.pace());
         let driven = Driven { engine, polls_until_service: 0, sleepers: 0, must_wake: false };
         let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
-        Arc::new(Self { driven, host, pace, lingerers, rank, size })
+        Arc::new(Self { runs_alone: host.runs_alone(), driven, host, pace, lingerers, rank, size })
     }
 
     pub fn rank(&self) -> Rank {
@@ -113,23 +114,29 @@ impl Process {
     /// Hands the engine the time and its control messages. Returns whether there were any.
     #[inline(never)]
     pub(crate) fn service(&self, engine: &mut Engine) -> bool {
-        let (now, mut next) = (self.host.now(), self.host.next_control());
-        let heard = next.is_some();
-        if heard || engine.wants_tick(now) {
+        let (now, may_have_mail) = self.host.glance();
+        let heard = may_have_mail && self.read_mail(engine, now);
+        if !heard && engine.wants_tick(now) {
             engine.tick(now);
-        }
-        while let Some(inbound) = next {
-            match inbound {
-                Inbound::Message(from, message) => engine.on_control(from, message),
-                Inbound::PeerLeft(peer) => engine.on_peer_left(peer),
-                Inbound::HostLost(peer) => engine.on_host_lost(peer),
-            }
-            next = self.host.next_control();
         }
         if engine.has_output() {
             self.send_output(engine);
         }
         heard
+    }
+
+    #[inline(never)]
+    fn read_mail(&self, engine: &mut Engine, now: Instant) -> bool {
+        let Some(first) = self.host.next_control() else { return false };
+        engine.tick(now);
+        for inbound in [first].into_iter().chain(std::iter::from_fn(|| self.host.next_control())) {
+            match inbound {
+                Inbound::Message(from, message) => engine.on_control(from, message),
+                Inbound::PeerLeft(peer) => engine.on_peer_left(peer),
+                Inbound::HostLost(peer) => engine.on_host_lost(peer),
+            }
+        }
+        true
     }
 
     #[inline(never)]

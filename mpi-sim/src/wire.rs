@@ -1,9 +1,13 @@
 //! The pipes between `keel sim` and one rank's process. The two speak strictly in turn.
+//!
+//! A message is a head and then a tail of items: notices after an order, and commands after a
+//! reply. They are read into lists that are used again, so most turns allocate nothing.
 
 use crate::rank::turn::{Briefing, Debriefing, Examination, Setup};
 use crate::tray::Tray;
-use fabric_sim::{Notice, Place};
+use fabric_sim::{Command, Notice, Place};
 use nix::poll::{PollFd, PollFlags, ppoll};
+use postcard::ser_flavors::Flavor;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -56,7 +60,6 @@ pub(crate) enum Order {
     Resume(Briefing),
     Help(Briefing),
     Read {
-        unread: Vec<Notice>,
         place: Place,
         len: usize,
     },
@@ -94,32 +97,40 @@ impl Wire {
     }
 
     pub fn send(&mut self, message: &impl Serialize, idle: Idle<'_>) -> io::Result<()> {
-        self.encode(message)?;
+        self.encode::<()>(message, &[])?;
         self.write_out(idle)
     }
 
-    /// Sends an order, and returns its reply.
-    pub fn ask(&mut self, order: &Order, idle: Idle<'_>) -> io::Result<Reply> {
+    /// Sends an order with `notices`, and returns its reply, whose tail is added to `commands`.
+    pub fn ask(
+        &mut self,
+        (order, notices): (&Order, &[Notice]),
+        commands: &mut Vec<Command>,
+        idle: Idle<'_>,
+    ) -> io::Result<Reply> {
         self.tray.iter_mut().for_each(Tray::watch);
-        self.send(order, idle)?;
+        self.encode(order, notices)?;
+        self.write_out(idle)?;
         self.outgoing.clear();
         if self.tray.as_mut().is_some_and(|tray| tray.collect(&mut self.outgoing)) {
-            return postcard::from_bytes(&self.outgoing).map_err(|_| ErrorKind::InvalidData.into());
+            return decode(&self.outgoing, commands);
         }
-        self.receive(idle)
+        self.receive_with(commands, idle)
     }
 
-    pub fn answer(&mut self, reply: &Reply) -> io::Result<()> {
-        self.encode(reply)?;
+    pub fn answer(&mut self, reply: &Reply, commands: &[Command]) -> io::Result<()> {
+        self.encode(reply, commands)?;
         let is_left = self.tray.as_ref().is_some_and(|tray| tray.leave(&self.outgoing[HEADER..]));
         if is_left { Ok(()) } else { self.write_out(&mut || Ok(())) }
     }
 
-    fn encode(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let mut bytes = std::mem::take(&mut self.outgoing);
-        bytes.clear();
-        bytes.extend([0; HEADER]);
-        self.outgoing = postcard::to_extend(message, bytes).map_err(io::Error::other)?;
+    fn encode<I: Serialize>(&mut self, head: &impl Serialize, tail: &[I]) -> io::Result<()> {
+        self.outgoing.clear();
+        self.outgoing.extend([0; HEADER]);
+        let mut serializer = postcard::Serializer { output: Appender(&mut self.outgoing) };
+        head.serialize(&mut serializer)
+            .and_then(|()| tail.iter().try_for_each(|item| item.serialize(&mut serializer)))
+            .map_err(io::Error::other)?;
         let len = (self.outgoing.len() - HEADER) as u32;
         self.outgoing[..HEADER].copy_from_slice(&len.to_le_bytes());
         Ok(())
@@ -136,17 +147,28 @@ impl Wire {
         Ok(())
     }
 
+    /// For a message that has no tail.
     pub fn receive<T: DeserializeOwned>(&mut self, idle: Idle<'_>) -> io::Result<T> {
+        self.receive_with::<T, Command>(&mut Vec::new(), idle)
+    }
+
+    pub fn receive_with<T: DeserializeOwned, I: DeserializeOwned>(
+        &mut self,
+        tail: &mut Vec<I>,
+        idle: Idle<'_>,
+    ) -> io::Result<T> {
         loop {
             let header = self.incoming[..self.filled].first_chunk();
             let end = HEADER + header.map_or(0, |header| u32::from_le_bytes(*header) as usize);
             if end > LONGEST {
                 return Err(ErrorKind::InvalidData.into());
             } else if self.filled >= end {
-                let message = postcard::from_bytes(&self.incoming[HEADER..end]);
-                self.incoming.copy_within(end..self.filled, 0);
+                let message = decode(&self.incoming[HEADER..end], tail);
+                if self.filled > end {
+                    self.incoming.copy_within(end..self.filled, 0);
+                }
                 self.filled -= end;
-                return message.map_err(|_| ErrorKind::InvalidData.into());
+                return message;
             }
             self.incoming.resize(self.incoming.len().max(end).max(LEAST_READ), 0);
             match self.reader.read(&mut self.incoming[self.filled..]) {
@@ -155,6 +177,46 @@ impl Wire {
                 Err(error) => wait(error, self.reader.as_fd(), PollFlags::POLLIN, idle)?,
             }
         }
+    }
+}
+
+fn decode<T: DeserializeOwned, I: DeserializeOwned>(
+    bytes: &[u8],
+    tail: &mut Vec<I>,
+) -> io::Result<T> {
+    let garbled = |_| io::Error::from(ErrorKind::InvalidData);
+    let (head, mut rest) = postcard::take_from_bytes(bytes).map_err(garbled)?;
+    while !rest.is_empty() {
+        let (item, after) = postcard::take_from_bytes(rest).map_err(garbled)?;
+        tail.push(item);
+        rest = after;
+    }
+    Ok(head)
+}
+
+/// Most pieces are numbers of a byte or two, for which a call to `memcpy` is the dearest part.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Appender<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes.len() {
+            ..=10 => bytes.iter().for_each(|byte| self.0.push(*byte)),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
     }
 }
 

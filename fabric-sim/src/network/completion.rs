@@ -1,24 +1,34 @@
 //! A delivered post is acknowledged or not, and its completion comes on time, late or never.
 
-use super::queue_pair::{PairId, Post, State};
+use super::queue_pair::{PairId, State, Ticket};
 use super::transmit::{ACK_BYTES, RETRIES};
 use super::{Due, Network};
-use crate::exchange::{End, Load, Told};
+use crate::exchange::{End, Told};
 use fabric_trait::{FabricKind, LinkError};
 
 impl Network {
-    pub(super) fn delivered(&mut self, id: PairId) {
-        let pair = self.pair(id);
-        pair.retries = 0;
-        let post = pair.unsent.pop_front().expect("a post was delivered");
-        pair.unacknowledged.push_back(post);
-        if !self.acknowledge(id) && !std::mem::replace(&mut self.pair(id).timeout_is_due, true) {
-            self.agenda.add(self.now + self.retry_timeout(), Due::AckTimeout(id));
+    #[inline]
+    pub(super) fn delivered(&mut self, id: PairId, ticket: Option<Ticket>) {
+        self.pair(id).retries = 0;
+        if self.acknowledge(id) {
+            ticket.into_iter().for_each(|ticket| self.finish(id, ticket));
+        } else {
+            self.await_acknowledgement(id, ticket);
         }
         self.send_next(id);
     }
 
-    /// Completes all that was delivered, if the peer's acknowledgement gets through.
+    #[cold]
+    fn await_acknowledgement(&mut self, id: PairId, ticket: Option<Ticket>) {
+        let pair = self.pair(id);
+        pair.unacknowledged.extend(ticket);
+        if !std::mem::replace(&mut pair.timeout_is_due, true) {
+            self.agenda.add(self.now + self.retry_timeout(), Due::AckTimeout(id));
+        }
+    }
+
+    /// Completes all that waits for the peer's acknowledgement, if that gets through.
+    #[inline(always)]
     fn acknowledge(&mut self, id: PairId) -> bool {
         let pair = self.pair(id);
         let End { path, peer, .. } = pair.end;
@@ -28,14 +38,13 @@ impl Network {
             return false;
         }
         self.pair(id).ack_retries = 0;
-        while let Some(post) = self.pair(id).unacknowledged.pop_front() {
-            if path != FabricKind::Shm || matches!(post.load, Load::Transfer { .. }) {
-                self.finish(id, post, Ok(()), None);
-            }
+        while let Some(ticket) = self.pair(id).unacknowledged.pop_front() {
+            self.finish(id, ticket);
         }
         true
     }
 
+    #[cold]
     pub(super) fn ack_timed_out(&mut self, id: PairId) {
         let Some(pair) = self.pairs.get_mut(id) else { return };
         pair.timeout_is_due = false;
@@ -65,6 +74,7 @@ impl Network {
     }
 
     /// Breaks one end. Its oldest post gets the error and the rest are flushed.
+    #[cold]
     pub(super) fn fail(&mut self, id: PairId, error: LinkError) {
         let Some(pair) = self.pairs.get(id).filter(|pair| pair.state != State::Broken) else {
             return;
@@ -73,15 +83,15 @@ impl Network {
         let told_too = self.listener(id).filter(|_| matches!(cut_off, Some((_, true))));
         let pair = self.pair(id);
         pair.state = State::Broken;
-        let mut posts = std::mem::take(&mut pair.unacknowledged);
-        posts.append(&mut pair.unsent);
+        let mut tickets = std::mem::take(&mut pair.unacknowledged);
+        tickets.extend(pair.unsent.drain(..).map(|post| post.ticket));
         let told = Told::Broken { end: pair.end, error };
-        match posts.pop_front() {
-            Some(post) => self.finish(id, post, Err(error), cut_off.map(|(fault, _)| fault)),
+        match tickets.pop_front() {
+            Some(ticket) => self.finish_with(id, ticket, error, cut_off.map(|(fault, _)| fault)),
             None => self.complete(id, told, None),
         }
-        for post in posts {
-            self.finish(id, post, Err(LinkError::Flushed), None);
+        for ticket in tickets {
+            self.finish_with(id, ticket, LinkError::Flushed, None);
         }
         if let Some(remote) = told_too {
             self.fail(remote, error);
@@ -89,39 +99,62 @@ impl Network {
     }
 
     /// Sends a post's completion on its way, if it has one and no fault takes it.
-    pub(super) fn finish(
-        &mut self,
-        id: PairId,
-        post: Post,
-        result: Result<(), LinkError>,
-        fault: Option<usize>,
-    ) {
-        let end = self.pairs[id].end;
-        let (now, label) = (self.now, post.work.label);
-        let back = if result.is_ok() {
-            self.timing.latency(end.path, end.peer, id.rank, label)
-        } else {
-            0
-        };
+    #[inline(always)]
+    fn finish(&mut self, id: PairId, ticket: Ticket) {
+        if ticket.work.signalled || ticket.loses_completion.is_some() {
+            self.signal(id, ticket);
+        }
+    }
+
+    fn signal(&mut self, id: PairId, Ticket { serial, work, loses_completion }: Ticket) {
         let pair = self.pair(id);
-        pair.losing_completions.extend(post.loses_completion);
-        if result.is_ok() && !post.work.signalled {
+        pair.losing_completions.extend(loses_completion);
+        if !work.signalled {
             return;
         }
-        if let Some(fault) = result.ok().and_then(|()| pair.losing_completions.pop_front()) {
-            return self.planner.fire(fault, now);
+        if let Some(fault) = pair.losing_completions.pop_front() {
+            return self.planner.fire(fault, self.now);
         }
-        let late = pair.late.filter(|hold| hold.until > now + back);
-        pair.last_completion = pair.last_completion.max(late.map_or(now + back, |hold| hold.until));
-        let at = pair.last_completion;
+        let back = pair.back.latency(work.label);
+        let at = self.completion_time(id, back);
+        self.agenda.add(at, Due::Sent { pair: id, serial, id: work.id });
+    }
+
+    /// Work that fails always completes.
+    #[cold]
+    pub(super) fn finish_with(
+        &mut self,
+        id: PairId,
+        Ticket { serial, work, loses_completion }: Ticket,
+        error: LinkError,
+        fault: Option<usize>,
+    ) {
+        let pair = self.pair(id);
+        pair.losing_completions.extend(loses_completion);
+        let told = Told::Completed { end: pair.end, serial, id: work.id, result: Err(error) };
+        let at = self.completion_time(id, 0);
+        self.complete_at(at, id, told, fault);
+    }
+
+    /// When the next send completion is due, if it is `back` away.
+    #[inline]
+    fn completion_time(&mut self, id: PairId, back: u64) -> u64 {
+        let (pair, on_time) = (&mut self.pairs[id], self.now + back);
+        let late = pair.late.filter(|hold| hold.until > on_time);
+        pair.last_completion = pair.last_completion.max(late.map_or(on_time, |hold| hold.until));
         if let Some(hold) = late {
-            self.planner.fire(hold.fault, now);
+            self.planner.fire(hold.fault, self.now);
         }
-        let told = Told::Completed { end, serial: post.serial, id: post.work.id, result };
-        self.agenda.add(at, Due::Complete { pair: id, told, fault });
+        pair.last_completion
+    }
+
+    #[cold]
+    pub(super) fn complete_at(&mut self, at: u64, pair: PairId, told: Told, fault: Option<usize>) {
+        self.agenda.add(at, Due::Complete { pair, told: Box::new((told, fault)) });
     }
 
     /// A queue pair that is gone by now makes no completion.
+    #[inline(always)]
     pub(super) fn complete(&mut self, id: PairId, told: Told, fault: Option<usize>) {
         if self.pairs.get(id).is_some_and(|pair| !pair.muted) {
             self.digest.add([self.now, id.rank.0.into()]);

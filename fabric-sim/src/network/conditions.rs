@@ -14,32 +14,67 @@ pub(super) struct Condition {
     pub until: u64,
 }
 
+/// What a condition can act on.
+#[derive(Clone, Copy)]
+enum Target {
+    Packets,
+    Pool,
+    Control,
+    Rank,
+}
+
+impl Target {
+    fn all_of(effect: Effect) -> &'static [Self] {
+        match effect {
+            Effect::PulledCable { .. } | Effect::DeadHost => &[Self::Packets, Self::Control],
+            Effect::PortFlap { .. }
+            | Effect::Outage { .. }
+            | Effect::Partition { .. }
+            | Effect::LargeFramesDropped { .. }
+            | Effect::Loss { .. } => &[Self::Packets],
+            Effect::ReceiverNotReady { .. } => &[Self::Pool],
+            Effect::SlowControl { .. } | Effect::BrokenControl { .. } => &[Self::Control],
+            Effect::SlowRank { .. } | Effect::PausedRank { .. } => &[Self::Rank],
+            Effect::RetryExceeded { .. }
+            | Effect::LostReceive
+            | Effect::LostCompletion
+            | Effect::LateCompletion { .. }
+            | Effect::CreditStarvation { .. }
+            | Effect::ConnectionReset
+            | Effect::FailedRegistration { .. }
+            | Effect::Overrun
+            | Effect::DeadRank => &[],
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Conditions {
     all: Vec<Condition>,
-    last_end: u64,
+    /// By [`Target`].
+    last_ends: [u64; 4],
 }
 
 impl Conditions {
     pub fn add(&mut self, now: u64, condition: Condition) {
         self.all.retain(|other| other.until > now);
         self.all.push(condition);
-        self.last_end = self.last_end.max(condition.until);
+        for &target in Target::all_of(condition.effect) {
+            let last_end = &mut self.last_ends[target as usize];
+            *last_end = condition.until.max(*last_end);
+        }
     }
 
     #[inline]
-    fn are_over(&self, now: u64) -> bool {
-        self.last_end <= now
+    fn spare(&self, target: Target, now: u64) -> bool {
+        self.last_ends[target as usize] <= now
     }
 }
 
 impl Network {
     /// The longest-lasting condition at `now` that `hits`, which has thereby fired.
-    #[inline]
+    #[inline(never)]
     fn meet(&mut self, now: u64, hits: impl Fn(&Self, &Condition) -> bool) -> Option<Condition> {
-        if self.conditions.are_over(now) {
-            return None;
-        }
         let live = self.conditions.all.iter().filter(|it| it.until > now && hits(self, it));
         let condition = *live.max_by_key(|it| it.until)?;
         self.planner.fire(condition.fault, now);
@@ -55,7 +90,7 @@ impl Network {
         to: Rank,
         len: usize,
     ) -> Option<u64> {
-        let is_clear = path == FabricKind::Shm || self.conditions.are_over(self.now);
+        let is_clear = path == FabricKind::Shm || self.conditions.spare(Target::Packets, self.now);
         if is_clear { None } else { self.meet_drop(path, from, to, len) }
     }
 
@@ -82,16 +117,22 @@ impl Network {
         dropped.map(|it| it.until)
     }
 
+    #[inline]
     pub(super) fn pool_is_dry(&mut self, path: FabricKind, rank: Rank) -> bool {
         let drained = |_: &Self, it: &Condition| {
             it.to == rank && matches!(it.effect, Effect::ReceiverNotReady { .. })
         };
         self.cards[rank.index()].slots_used[path as usize] >= self.hardware.receive_slots
-            || path == FabricKind::Verbs && self.meet(self.now, drained).is_some()
+            || path == FabricKind::Verbs
+                && !self.conditions.spare(Target::Pool, self.now)
+                && self.meet(self.now, drained).is_some()
     }
 
     /// When a control message sent at `at` may set out, or `None` if it is lost.
     pub fn control_departs(&mut self, from: Rank, to: Rank, at: u64) -> Option<u64> {
+        if self.conditions.spare(Target::Control, at) {
+            return Some(at);
+        }
         let party = |it: &Condition| it.from == from || it.from == to;
         let broken = |it: &Condition| matches!(it.effect, Effect::BrokenControl { .. });
         if self.meet(at, |_, it| party(it) && broken(it)).is_some() {
@@ -109,7 +150,11 @@ impl Network {
     }
 
     /// When a rank that wants the processor at `at` gets it. `u64::MAX` is never.
+    #[inline]
     pub fn rank_runs(&mut self, rank: Rank, at: u64) -> u64 {
+        if self.conditions.spare(Target::Rank, at) {
+            return at;
+        }
         let held = self.meet(at, |_, it| {
             it.from == rank
                 && matches!(it.effect, Effect::SlowRank { .. } | Effect::PausedRank { .. })

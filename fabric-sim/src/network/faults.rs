@@ -1,10 +1,10 @@
 //! Sets off the plan's faults, each in the part of the model where hardware would have it.
 
 use super::conditions::Condition;
-use super::queue_pair::{Doom, Hold, PairId, Post};
+use super::queue_pair::{Doom, Hold, PairId, Ticket};
 use super::{Due, Network};
 use crate::Phase;
-use crate::exchange::Told;
+use crate::exchange::{End, Told};
 use crate::planner::Site;
 use fabric_trait::fault::{Effect, Fault};
 use fabric_trait::{FabricKind, Rank, Step};
@@ -26,8 +26,19 @@ impl Network {
         }
     }
 
-    pub(super) fn set_off_faults_at(&mut self, id: PairId, post: &mut Post) {
-        let (end, label) = (self.pairs[id].end, post.work.label);
+    /// Returns the one that waits for the post on the wire.
+    #[inline(always)]
+    pub(super) fn set_off_faults_at(
+        &mut self,
+        id: PairId,
+        end: End,
+        ticket: &mut Ticket,
+    ) -> Option<Doom> {
+        if self.planner.is_spent() { None } else { self.consult_planner(id, end, ticket) }
+    }
+
+    fn consult_planner(&mut self, id: PairId, end: End, ticket: &mut Ticket) -> Option<Doom> {
+        let label = ticket.work.label;
         let mending = label.attempt > 0 && label.step != Step::Update;
         let phase = match self.cards[id.rank.index()].phase {
             Phase::Running if mending => Phase::Recovery,
@@ -42,21 +53,29 @@ impl Network {
             phase,
             starting_for,
         };
-        for fault in self.planner.at_post(site) {
+        let faults = self.planner.at_post(site);
+        if faults.is_empty() { None } else { self.set_off_on(id, ticket, faults) }
+    }
+
+    #[cold]
+    fn set_off_on(&mut self, id: PairId, ticket: &mut Ticket, faults: Vec<usize>) -> Option<Doom> {
+        let mut doom = None;
+        for fault in faults {
             let pair = self.pairs.get_mut(id).expect("the post is on an open link");
             let hold = |span: fabric_trait::fault::Span| Hold { fault, until: span.end(self.now) };
             match self.planner.plan()[fault].effect {
                 Effect::RetryExceeded { delivered, both_told } => {
-                    post.doom = Some(Doom::RetryExceeded { fault, delivered, both_told });
+                    doom = Some(Doom::RetryExceeded { fault, delivered, both_told });
                 }
-                Effect::LostReceive => post.doom = Some(Doom::LostReceive { fault }),
-                Effect::ConnectionReset => post.doom = Some(Doom::Reset { fault }),
-                Effect::LostCompletion => post.loses_completion = Some(fault),
+                Effect::LostReceive => doom = Some(Doom::LostReceive { fault }),
+                Effect::ConnectionReset => doom = Some(Doom::Reset { fault }),
+                Effect::LostCompletion => ticket.loses_completion = Some(fault),
                 Effect::LateCompletion { span } => pair.late = Some(hold(span)),
                 Effect::CreditStarvation { span } => pair.starving = Some(hold(span)),
                 _ => self.set_off(fault),
             }
         }
+        doom
     }
 
     /// Sets off a fault that belongs to no one link.

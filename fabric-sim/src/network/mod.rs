@@ -9,8 +9,8 @@ mod transmit;
 use crate::exchange::{Asked, Command, End, Notice, Place, Told};
 use crate::{Agenda, Digest, Hardware, Phase, Placement, Planner, Timing};
 use conditions::Conditions;
-use fabric_trait::{Access, FabricKind, LinkError, Rank};
-use queue_pair::{PairId, Pairs, QueuePair, State};
+use fabric_trait::{Access, FabricKind, LinkError, Rank, WorkId};
+use queue_pair::{PairId, Pairs, QueuePair, State, Ticket};
 use rustc_hash::FxHashMap;
 
 /// How the network reads the ranks' memory. Its writes travel as notices.
@@ -34,11 +34,16 @@ enum Due {
         pair: PairId,
         error: LinkError,
     },
-    /// A completion reaches the completion queue.
+    /// The completion of a send reaches the completion queue.
+    Sent {
+        pair: PairId,
+        serial: u32,
+        id: WorkId,
+    },
+    /// The same for an error, or a receive that was held back.
     Complete {
         pair: PairId,
-        told: Told,
-        fault: Option<usize>,
+        told: Box<(Told, Option<usize>)>,
     },
     PortUp {
         host: u32,
@@ -137,7 +142,12 @@ impl Network {
             Due::Transmit(pair) => self.transmit(pair, memories),
             Due::AckTimeout(pair) => self.ack_timed_out(pair),
             Due::Fail { pair, error } => self.fail(pair, error),
-            Due::Complete { pair, told, fault } => self.complete(pair, told, fault),
+            Due::Sent { pair, serial, id } => {
+                if let Some(end) = self.pairs.get(pair).map(|pair| pair.end) {
+                    self.complete(pair, Told::Completed { end, serial, id, result: Ok(()) }, None);
+                }
+            }
+            Due::Complete { pair, told } => self.complete(pair, told.0, told.1),
             Due::PortUp { host } => self.tell_port(host, true),
         }
     }
@@ -148,28 +158,40 @@ impl Network {
             if !self.cards[rank.index()].alive {
                 return;
             }
-            let id = |end: End| PairId { rank, number: end.number };
             match asked {
-                Asked::Open(end) => self.pairs.set(id(end), Some(QueuePair::new(end))),
-                Asked::Connect { end, remote, mtu } => {
-                    if let Some(pair) = self.pairs.get_mut(id(end)) {
-                        pair.connect(remote, mtu);
-                    }
-                }
-                Asked::Close(end) => self.destroy(id(end)),
-                Asked::Sabotage(end) => self.silence(id(end)),
                 Asked::Post { end, at, serial, work, load } => {
-                    self.post(id(end), at.max(self.now), serial, work, load);
+                    let ticket = Ticket { serial, work, loses_completion: None };
+                    self.post(PairId { rank, number: end.number }, at.max(self.now), ticket, load);
                 }
                 Asked::Release { path, peer } => self.release(rank, path, peer),
-                Asked::Register { key, len, access } => {
-                    self.cards[rank.index()].regions.insert(key, (len, access));
-                }
-                Asked::Deregister { key } => {
-                    self.cards[rank.index()].regions.remove(&key);
-                }
-                Asked::RegistrationRefused { fault } => self.planner.fire(fault, self.now),
+                asked => self.arrange(rank, asked),
             }
+        }
+    }
+
+    /// Carries out anything but traffic.
+    #[inline(never)]
+    fn arrange(&mut self, rank: Rank, asked: Asked) {
+        let id = |end: End| PairId { rank, number: end.number };
+        match asked {
+            Asked::Open(end) => {
+                self.pairs.set(id(end), Some(QueuePair::new(rank, end, &self.timing)));
+            }
+            Asked::Connect { end, remote, mtu } => {
+                if let Some(pair) = self.pairs.get_mut(id(end)) {
+                    pair.connect(remote, mtu);
+                }
+            }
+            Asked::Close(end) => self.destroy(id(end)),
+            Asked::Sabotage(end) => self.silence(id(end)),
+            Asked::Register { key, len, access } => {
+                self.cards[rank.index()].regions.insert(key, (len, access));
+            }
+            Asked::Deregister { key } => {
+                self.cards[rank.index()].regions.remove(&key);
+            }
+            Asked::RegistrationRefused { fault } => self.planner.fire(fault, self.now),
+            Asked::Post { .. } | Asked::Release { .. } => unreachable!("that is traffic"),
         }
     }
 
@@ -229,6 +251,7 @@ impl Network {
         }
     }
 
+    #[inline]
     fn release(&mut self, rank: Rank, path: FabricKind, peer: Rank) {
         if path != FabricKind::Shm {
             self.cards[rank.index()].slots_used[path as usize] -= 1;
@@ -243,6 +266,7 @@ impl Network {
         }
     }
 
+    #[inline(always)]
     fn leave(&mut self, rank: Rank, told: Told) {
         let card = &mut self.cards[rank.index()];
         if card.alive {
@@ -250,11 +274,13 @@ impl Network {
         }
     }
 
+    #[inline(always)]
     fn tell(&mut self, rank: Rank, told: Told) {
         self.leave(rank, told);
         self.wake(rank);
     }
 
+    #[inline]
     fn wake(&mut self, rank: Rank) {
         if !std::mem::replace(&mut self.cards[rank.index()].awake, true) {
             self.woken.push(rank);

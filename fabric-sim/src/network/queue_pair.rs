@@ -1,9 +1,11 @@
 //! One end of a link, as its card sees it.
 
+use crate::Timing;
 use crate::exchange::{End, Load};
+use crate::hardware::Lane;
 use fabric_trait::{FabricKind, Rank, Work};
 use std::collections::VecDeque;
-use std::ops::Index;
+use std::ops::{Index, IndexMut};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct PairId {
@@ -49,6 +51,13 @@ impl Index<PairId> for Pairs {
     }
 }
 
+impl IndexMut<PairId> for Pairs {
+    #[inline]
+    fn index_mut(&mut self, id: PairId) -> &mut QueuePair {
+        self.get_mut(id).expect("the caller found this queue pair")
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Open,
@@ -64,17 +73,39 @@ pub(super) enum Doom {
     Reset { fault: usize },
 }
 
-pub(super) struct Post {
+/// What is left of a post once it is delivered.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
     pub serial: u32,
     pub work: Work,
+    /// The fault that loses the first send completion from this post on.
+    pub loses_completion: Option<usize>,
+}
+
+pub(super) struct Post {
+    pub ticket: Ticket,
     pub load: Load,
     /// The earliest that it can reach the peer.
     pub arrives: u64,
     /// The bytes of a transfer that have moved.
     pub moved: usize,
     pub doom: Option<Doom>,
-    /// The fault that loses the first send completion from this post on.
-    pub loses_completion: Option<usize>,
+}
+
+impl Post {
+    /// Bounds the memory that a transfer takes on its way.
+    const LONGEST_PIECE: usize = 1 << 20;
+
+    /// The bytes that move next, where a transfer takes `pieces`.
+    #[inline]
+    pub fn piece(&self, pieces: u32) -> usize {
+        match self.load {
+            Load::Frame(ref packet) => packet.len(),
+            Load::Transfer { len, .. } => {
+                len.div_ceil(pieces as usize).min(Self::LONGEST_PIECE).min(len - self.moved)
+            }
+        }
+    }
 }
 
 /// A fault that holds completions back until some time.
@@ -89,9 +120,11 @@ pub(super) struct QueuePair {
     pub state: State,
     remote: Option<u32>,
     pub mtu: u32,
+    pub out: Lane,
+    pub back: Lane,
     pub unsent: VecDeque<Post>,
     /// Delivered, with no acknowledgement yet.
-    pub unacknowledged: VecDeque<Post>,
+    pub unacknowledged: VecDeque<Ticket>,
     pub transmit_is_due: bool,
     pub timeout_is_due: bool,
     pub retries: u32,
@@ -110,12 +143,14 @@ pub(super) struct QueuePair {
 }
 
 impl QueuePair {
-    pub fn new(end: End) -> Self {
+    pub fn new(rank: Rank, end: End, timing: &Timing) -> Self {
         Self {
             end,
             state: if end.path == FabricKind::Shm { State::Connected } else { State::Open },
             remote: None,
             mtu: 0,
+            out: timing.lane(end.path, rank, end.peer),
+            back: timing.lane(end.path, end.peer, rank),
             unsent: VecDeque::new(),
             unacknowledged: VecDeque::new(),
             transmit_is_due: false,
@@ -138,6 +173,7 @@ impl QueuePair {
         }
     }
 
+    #[inline]
     pub fn remote_id(&self) -> Option<PairId> {
         Some(PairId { rank: self.end.peer, number: self.remote? })
     }

@@ -1,64 +1,54 @@
 //! A post waits its turn, then crosses the wire or is dropped and tried again. RETRY_EXC and its
 //! kin come out of that, as they do on a card. `completion.rs` has the way back.
 
-use super::queue_pair::{Doom, PairId, Post, State};
+use super::queue_pair::{Doom, PairId, Post, State, Ticket};
 use super::{Due, Memories, Network};
 use crate::exchange::{End, Load, Place, Told};
 use crate::hash::{label_word, pair_word};
-use fabric_trait::{Access, Direction, FabricKind, LinkError, Rank, Step, Work};
+use fabric_trait::{Access, Direction, FabricKind, LinkError, Rank, Step};
 use serde_bytes::ByteBuf;
 
 pub(super) const RETRIES: u32 = 6;
 const RNR_WAIT: u64 = 640_000;
 const BYTES_PER_NANOSECOND: u64 = 12;
 pub(super) const ACK_BYTES: usize = 4;
-/// Bounds the memory that a transfer takes on its way.
-const LONGEST_PIECE: usize = 1 << 20;
 /// `IBV_WC_LOC_PROT_ERR` and `IBV_WC_REM_INV_REQ_ERR`.
 const LOCAL_PROTECTION: LinkError = LinkError::Device(4);
 const INVALID_REQUEST: LinkError = LinkError::Device(9);
 
 impl Network {
-    pub(super) fn post(&mut self, id: PairId, at: u64, serial: u32, work: Work, load: Load) {
-        let Some(end) = self.pairs.get(id).map(|pair| pair.end) else { return };
-        let len = load.len() as u64;
-        self.digest.add([at, pair_word(id.rank, end.peer), label_word(work.label), len]);
+    #[inline(always)]
+    pub(super) fn post(&mut self, id: PairId, at: u64, mut ticket: Ticket, load: Load) {
+        let Some(pair) = self.pairs.get(id) else { return };
+        let (end, label) = (pair.end, ticket.work.label);
+        let arrives = at + pair.out.latency(label);
+        self.digest.add([at, pair_word(id.rank, end.peer), label_word(label), load.len() as u64]);
         if let (FabricKind::Shm, Load::Frame(_)) = (end.path, &load) {
             *self.rings.entry((id.rank, end.peer)).or_default() += 1;
         }
-        let arrives = at + self.timing.latency(end.path, id.rank, end.peer, work.label);
-        let mut post =
-            Post { serial, work, load, arrives, moved: 0, doom: None, loses_completion: None };
-        self.set_off_faults_at(id, &mut post);
+        let doom = self.set_off_faults_at(id, end, &mut ticket);
         let pair = self.pair(id);
         assert!(pair.state != State::Open, "work was posted to a link that is not connected");
         if pair.state == State::Broken {
-            return self.finish(id, post, Err(LinkError::Flushed), None);
+            return self.finish_with(id, ticket, LinkError::Flushed, None);
         }
-        pair.unsent.push_back(post);
+        pair.unsent.push_back(Post { ticket, load, arrives, moved: 0, doom });
         self.send_next(id);
     }
 
     #[inline]
     pub(super) fn pair(&mut self, id: PairId) -> &mut super::QueuePair {
-        self.pairs.get_mut(id).expect("the caller found this queue pair")
+        &mut self.pairs[id]
     }
 
-    fn piece(&self, post: &Post) -> usize {
-        let len = post.load.len();
-        if let Load::Frame(_) = post.load {
-            return len;
-        }
-        len.div_ceil(self.hardware.transfer_pieces as usize)
-            .min(LONGEST_PIECE)
-            .min(len - post.moved)
-    }
-
+    #[inline]
     pub(super) fn send_next(&mut self, id: PairId) {
-        let pair = &self.pairs[id];
+        let pair = &mut self.pairs[id];
         if let (false, Some(post)) = (pair.transmit_is_due, pair.unsent.front()) {
-            let at = post.arrives.max(self.now) + self.piece(post) as u64 / BYTES_PER_NANOSECOND;
-            self.transmit_at(id, at);
+            let piece = post.piece(self.hardware.transfer_pieces) as u64;
+            let at = post.arrives.max(self.now) + piece / BYTES_PER_NANOSECOND;
+            pair.transmit_is_due = true;
+            self.agenda.add(at, Due::Transmit(id));
         }
     }
 
@@ -68,6 +58,7 @@ impl Network {
     }
 
     /// The peer's end, if it is there and joined to this one.
+    #[inline]
     pub(super) fn listener(&self, id: PairId) -> Option<PairId> {
         let remote = self.pairs[id].remote_id()?;
         let pair = self.pairs.get(remote).filter(|_| self.cards[remote.rank.index()].alive)?;
@@ -118,7 +109,9 @@ impl Network {
                 if !delivered {
                     // A transfer of several pieces is left torn.
                     let post = &self.pairs[id].unsent[0];
-                    if post.moved == 0 && self.piece(post) < post.load.len() {
+                    if post.moved == 0
+                        && post.piece(self.hardware.transfer_pieces) < post.load.len()
+                    {
                         self.move_piece(id, memories);
                     }
                     return;
@@ -138,6 +131,7 @@ impl Network {
         self.hardware.retry_timeout_micros as u64 * 1000
     }
 
+    #[cold]
     fn retry(&mut self, id: PairId, wait: u64, error: LinkError) {
         let pair = self.pair(id);
         pair.retries += 1;
@@ -150,6 +144,7 @@ impl Network {
     }
 
     /// From now on no acknowledgement reaches this end, until it gives up.
+    #[cold]
     fn cut_off(&mut self, id: PairId, fault: usize, both_told: bool) {
         let wait = match self.hardware.slow_to_fail {
             true => self.retry_timeout() * (RETRIES as u64 + 1),
@@ -163,17 +158,20 @@ impl Network {
     }
 
     /// Puts the oldest unsent frame in the peer's pool, or its ring.
+    #[inline]
     fn land(&mut self, id: PairId, remote: Option<PairId>) {
         let now = self.now;
         let pair = self.pair(id);
         let (end, starving) = (pair.end, pair.starving.filter(|hold| hold.until > now));
-        let post = &mut pair.unsent[0];
-        let Load::Frame(bytes) = &mut post.load else { unreachable!("only frames land") };
+        let Some(Post { ticket, load: Load::Frame(packet), doom, .. }) = pair.unsent.pop_front()
+        else {
+            unreachable!("only frames land")
+        };
         let there = End { peer: id.rank, number: remote.map_or(0, |remote| remote.number), ..end };
-        let told = Told::Received { end: there, bytes: std::mem::take(bytes) };
-        let lost = match (post.doom, starving) {
+        let told = Told::Received { end: there, packet };
+        let lost = match (doom, starving) {
             (Some(Doom::LostReceive { fault }), _) => Some(fault),
-            (_, Some(hold)) if post.work.label.step == Step::Update => Some(hold.fault),
+            (_, Some(hold)) if ticket.work.label.step == Step::Update => Some(hold.fault),
             _ => None,
         };
         match (remote, lost) {
@@ -186,24 +184,25 @@ impl Network {
                     self.pair(remote).last_receive = self.pair(remote).last_receive.max(hold.until);
                 }
                 match self.pair(remote).last_receive {
-                    at if at >= now => {
-                        self.agenda.add(at, Due::Complete { pair: remote, told, fault: None })
-                    }
+                    at if at >= now => self.complete_at(at, remote, told, None),
                     _ => self.tell(end.peer, told),
                 }
             }
         }
-        self.delivered(id);
+        // A frame in a ring never completes.
+        self.delivered(id, remote.and(Some(ticket)));
     }
 
     /// Moves the next piece of the oldest unsent transfer. Only now are its buffers touched.
+    #[inline(never)]
     fn move_piece(&mut self, id: PairId, memories: &mut impl Memories) {
         let pair = &self.pairs[id];
         let (end, post) = (pair.end, &pair.unsent[0]);
         let Load::Transfer { direction, local, remote, len } = post.load else {
             unreachable!("only transfers move in pieces")
         };
-        let (moved, piece, reads) = (post.moved, self.piece(post), direction == Direction::Read);
+        let (moved, piece, reads) =
+            (post.moved, post.piece(self.hardware.transfer_pieces), direction == Direction::Read);
         let denied = end.path == FabricKind::Shm && !self.hardware.cross_process_reads;
         if !self.allows(id.rank, local, len, reads) {
             return self.refuse(id, LOCAL_PROTECTION);
@@ -219,7 +218,11 @@ impl Network {
         };
         self.leave(writer, Told::Written { place, bytes: ByteBuf::from(bytes) });
         self.pair(id).unsent[0].moved += piece;
-        if moved + piece == len { self.delivered(id) } else { self.send_next(id) }
+        if moved + piece < len {
+            return self.send_next(id);
+        }
+        let post = self.pair(id).unsent.pop_front().expect("the transfer was the oldest");
+        self.delivered(id, Some(post.ticket));
     }
 
     fn allows(&self, rank: Rank, place: Place, len: usize, writes: bool) -> bool {
@@ -228,13 +231,14 @@ impl Network {
         })
     }
 
+    #[cold]
     fn refuse(&mut self, id: PairId, error: LinkError) {
         let pair = self.pair(id);
         if pair.end.path != FabricKind::Shm {
             return self.fail_both(id, error);
         }
         let post = pair.unsent.pop_front().expect("a transfer was refused");
-        self.finish(id, post, Err(error), None);
+        self.finish_with(id, post.ticket, error, None);
         self.send_next(id);
     }
 }

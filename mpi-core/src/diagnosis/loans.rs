@@ -144,7 +144,13 @@ impl Loans {
 }
 
 fn digest(buffer: &Buffer) -> u64 {
-    const PIECE: usize = 256;
+    match buffer.len() {
+        ..=32 => digest_in::<32>(buffer),
+        _ => digest_in::<256>(buffer),
+    }
+}
+
+fn digest_in<const PIECE: usize>(buffer: &Buffer) -> u64 {
     let (mut hasher, mut piece) = (FxHasher::default(), [0; PIECE]);
     for offset in (0..buffer.len()).step_by(PIECE) {
         let piece = &mut piece[..PIECE.min(buffer.len() - offset)];

@@ -6,7 +6,6 @@ use super::loans::Loans;
 use super::survey::{Occasion, Question};
 use super::{Activity, Message, Objection, Snapshot, Surroundings};
 use crate::report::Report;
-use crate::time::earlier;
 use crate::{Config, ControlMessage, Engine, Incident, Instant, Pattern, RequestId, Wait};
 use fabric_trait::{Fabric, Rank};
 use smallvec::SmallVec;
@@ -106,10 +105,11 @@ impl Watch {
     }
 
     #[inline]
-    pub fn deadline(&self) -> Option<Instant> {
-        self.waiters.iter().fold(earlier(self.detector_due, self.objection_due), |due, waiter| {
+    pub fn deadline(&self) -> Instant {
+        let due = Instant::or_never(self.detector_due).min(Instant::or_never(self.objection_due));
+        self.waiters.iter().fold(due, |due, waiter| {
             let note = waiter.site.is_none().then(|| waiter.since + NOTE_SITE_AFTER);
-            earlier(earlier(due, note), Some(self.next_look))
+            due.min(Instant::or_never(note)).min(self.next_look)
         })
     }
 

@@ -84,6 +84,9 @@ pub(crate) struct Links<F> {
     lossless: u32,
     /// Peers that may have a timer running.
     watched: Vec<Rank>,
+    /// None of their timers runs out before this.
+    soonest_timer: Instant,
+    soon: Instant,
     local: VecDeque<Vec<u8>>,
     /// Where a short frame for a link that can fail is put together.
     staged: [u8; express::LONGEST_STAGED],
@@ -96,6 +99,8 @@ impl<F: Fabric> Links<F> {
         let open_links: Vec<_> = fabrics.iter().map(|end| end.profile().lossless.into()).collect();
         Self {
             lossless: open_links.iter().enumerate().map(|(at, is): (_, &u32)| is << at).sum(),
+            soonest_timer: Instant::NEVER,
+            soon: Instant(0) + config.ack_delay,
             shared: Shared {
                 config,
                 open_links,
@@ -143,7 +148,9 @@ impl<F: Fabric> Links<F> {
         if !std::mem::replace(&mut channel.watched, true) {
             self.watched.push(peer);
         }
-        Some(step(reliable, &mut Cx { shared: &mut self.shared, journal }))
+        let outcome = step(reliable, &mut Cx { shared: &mut self.shared, journal });
+        self.soonest_timer = reliable.setup.deadline().min(self.soonest_timer);
+        Some(outcome)
     }
 
     #[inline]

@@ -24,7 +24,8 @@ pub(super) struct SendQueue {
     depth: u32,
     posted: u32,
     freed: u32,
-    unsignalled: u32,
+    /// Counts down to the post that asks for a completion.
+    until_signal: u32,
     awaited: VecDeque<(u32, Purpose)>,
 }
 
@@ -37,9 +38,15 @@ pub(super) struct Retired {
     pub progress: bool,
 }
 
+/// Half of the queue is free for posts while the completion of the other half comes back.
+fn signal_interval(depth: u32) -> u32 {
+    (depth / 2).clamp(1, MOST_UNSIGNALLED)
+}
+
 impl SendQueue {
     pub fn new(epoch: Epoch, depth: u32) -> Self {
-        Self { epoch, depth, posted: 0, freed: 0, unsignalled: 0, awaited: VecDeque::new() }
+        let until_signal = signal_interval(depth);
+        Self { epoch, depth, posted: 0, freed: 0, until_signal, awaited: VecDeque::new() }
     }
 
     /// One place is kept for a nudge, so that a lost completion cannot fill the queue for good.
@@ -60,19 +67,18 @@ impl SendQueue {
     /// The next post's work. It counts only once it is passed to [`SendQueue::mark_posted`].
     #[inline]
     pub fn work(&self, purpose: Purpose, label: Label) -> Work {
-        let interval = (self.depth / 4).clamp(1, MOST_UNSIGNALLED);
         Work {
             id: WorkId(u32::from(self.epoch.0 as u8) << NUMBER_BITS | self.posted & NUMBER_MASK),
-            signalled: purpose != Purpose::Room || self.unsignalled + 1 >= interval,
+            signalled: purpose != Purpose::Room || self.until_signal == 1,
             label,
         }
     }
 
     #[inline]
     pub fn mark_posted(&mut self, purpose: Purpose, work: Work) {
-        self.unsignalled += 1;
+        self.until_signal -= 1;
         if work.signalled {
-            self.unsignalled = 0;
+            self.until_signal = signal_interval(self.depth);
             self.awaited.push_back((self.posted, purpose));
         }
         self.posted = self.posted.wrapping_add(1);

@@ -103,14 +103,18 @@ impl Setup {
     }
 
     #[inline]
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Instant {
+        if matches!(self, Self::Idle) { Instant::NEVER } else { self.deadline_under_way() }
+    }
+
+    fn deadline_under_way(&self) -> Instant {
         match self {
-            Self::Idle => None,
+            Self::Idle => Instant::NEVER,
             Self::Asking { again: at, .. }
             | Self::BackingOff { until: at }
             | Self::Offered { again: at, .. }
-            | Self::Accepted { until: at, .. } => Some(at.unwrap_or_default()),
-            Self::Probing { again, until, .. } => Some((*again).min(*until).unwrap_or_default()),
+            | Self::Accepted { until: at, .. } => at.unwrap_or_default(),
+            Self::Probing { again, until, .. } => (*again).min(*until).unwrap_or_default(),
         }
     }
 }

@@ -2,10 +2,9 @@
 
 use super::header::NUDGE;
 use super::reliable::{Cx, Reliable};
-use super::{Links, Route};
+use super::{Channel, Links, Route};
 use crate::Instant;
 use crate::journal::Journal;
-use crate::time::earlier;
 use fabric_trait::Fabric;
 
 impl<F: Fabric> Links<F> {
@@ -13,28 +12,60 @@ impl<F: Fabric> Links<F> {
         self.shared.now
     }
 
+    /// When whatever waits for the next tick is to get it.
+    #[inline]
+    pub fn soon(&self) -> Instant {
+        self.soon
+    }
+
     pub fn tick(&mut self, journal: &mut Journal, now: Instant) {
-        self.shared.now = now;
-        let Self { watched, channels, shared, .. } = self;
+        (self.shared.now, self.soon) = (now, now + self.shared.config.ack_delay);
+        self.soonest_timer = Instant::NEVER;
+        let Self { watched, channels, shared, soonest_timer, .. } = self;
         watched.retain(|&peer| {
             let Some(channel) = channels.get_mut(peer) else { return false };
             let Route::Reliable(peer) = &mut channel.route else { return false };
             peer.tick(&mut Cx { shared, journal });
-            channel.watched = peer.deadline(&shared.config, now).is_some();
+            *soonest_timer = peer.soonest_timer().min(*soonest_timer);
+            channel.watched = peer.deadline(&shared.config, now) != Instant::NEVER;
             channel.watched
         });
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        let soon = self.shared.now + self.shared.config.ack_delay;
-        let deadlines = self.watched_peers().map(|peer| peer.deadline(&self.shared.config, soon));
-        deadlines.fold(None, earlier)
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        let deadlines = self.watched_peers().map(|it| it.deadline(&self.shared.config, self.soon));
+        deadlines.fold(Instant::NEVER, Instant::min)
+    }
+
+    /// Returns the [`Links::deadline`] that follows.
+    #[inline]
+    pub fn start_timers(&mut self, now: Instant) -> Instant {
+        let mut deadline = Instant::NEVER;
+        for &peer in &self.watched {
+            if let Some(Channel { route: Route::Reliable(peer), .. }) = self.channels.get_mut(peer)
+            {
+                peer.start_watch(now, &self.shared.config);
+                self.soonest_timer = peer.soonest_timer().min(self.soonest_timer);
+                deadline = peer.deadline(&self.shared.config, self.soon).min(deadline);
+            }
+        }
+        deadline
     }
 
     /// Whether a timer has run out, leaving aside what only waits for the next tick.
     #[inline]
     pub fn is_overdue(&self, now: Instant) -> bool {
-        self.watched_peers().any(|peer| peer.timer(&self.shared.config).is_some_and(|at| at <= now))
+        if now < self.soonest_timer {
+            debug_assert!(!self.any_timer_is_over(now));
+            return false;
+        }
+        self.any_timer_is_over(now)
+    }
+
+    #[inline(never)]
+    fn any_timer_is_over(&self, now: Instant) -> bool {
+        self.watched_peers().any(|peer| peer.timer(&self.shared.config) <= now)
     }
 
     #[inline]

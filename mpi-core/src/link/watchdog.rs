@@ -5,7 +5,6 @@ use super::reliable::{Cx, Reliable};
 use super::send_queue::Purpose;
 use crate::journal::{Cause, Incident};
 use crate::planted::planted;
-use crate::time::earlier;
 use crate::{Config, Instant, RequestId};
 use fabric_trait::Fabric;
 
@@ -13,6 +12,8 @@ use fabric_trait::Fabric;
 #[derive(Default)]
 pub(super) struct Watchdog {
     quiet_since: Option<Instant>,
+    /// When it next acts, once it has been given the time.
+    due: Instant,
     nudges: u32,
     /// Links given up for silence with no progress since. Each doubles the patience, so that a
     /// path that is merely slow gets its work done.
@@ -27,6 +28,11 @@ impl Watchdog {
     pub fn on_progress(&mut self) {
         self.quiet_since = None;
         self.silences = 0;
+    }
+
+    fn start(&mut self, now: Instant, config: &Config) {
+        (self.quiet_since, self.nudges) = (Some(now), 0);
+        self.due = self.next_nudge(now, config);
     }
 
     #[inline]
@@ -71,8 +77,15 @@ impl Reliable {
         if let Some(proof) = &mut self.proof
             && now >= *proof.overdue_at.get_or_insert(now + lasted)
         {
-            proof.overdue_at = Some(Instant(u64::MAX));
+            proof.overdue_at = Some(Instant::NEVER);
             cx.journal.incidents.push_back(Incident::Unproved { peer: self.peer, lasted });
+        }
+    }
+
+    #[inline]
+    pub fn start_watch(&mut self, now: Instant, config: &Config) {
+        if self.watchdog.quiet_since.is_none() && self.is_watched(config) {
+            self.watchdog.start(now, config);
         }
     }
 
@@ -83,9 +96,7 @@ impl Reliable {
         let (now, config) = (cx.shared.now, &cx.shared.config);
         let starved = self.replay.is_starved();
         let Some(since) = self.watchdog.quiet_since else {
-            self.watchdog.quiet_since = Some(now);
-            self.watchdog.nudges = 0;
-            return;
+            return self.watchdog.start(now, config);
         };
         // A rank that was itself stopped has not asked yet, and asks before it gives up.
         if now >= self.watchdog.end_of_patience(since, config) && self.watchdog.nudges > 0 {
@@ -98,43 +109,48 @@ impl Reliable {
             };
             self.break_link(cx, cause);
         } else if now >= self.watchdog.next_nudge(since, config) {
-            if self.watchdog.nudges == 0 {
+            let (watchdog, mut since) = (&mut self.watchdog, since);
+            if watchdog.nudges == 0 {
                 cx.journal.counters.credit_starvations += u64::from(self.replay.credits() == 0);
-                self.watchdog.quiet_since =
-                    Some(Instant(now.0 - config.nudge_after.as_nanos() as u64));
+                since = Instant(now.0 - config.nudge_after.as_nanos() as u64);
             }
-            self.watchdog.nudges += 1;
+            (watchdog.quiet_since, watchdog.nudges) = (Some(since), watchdog.nudges + 1);
+            watchdog.due =
+                watchdog.next_nudge(since, config).min(watchdog.end_of_patience(since, config));
             self.post_update(cx, NUDGE);
         }
     }
 
     /// `soon` is when whatever has no deadline yet should be looked at.
     #[inline]
-    pub fn deadline(&self, config: &Config, soon: Instant) -> Option<Instant> {
+    pub fn deadline(&self, config: &Config, soon: Instant) -> Instant {
+        let setup = self.setup.deadline();
         let Some(link) = &self.active else {
-            return self.setup.deadline().or(self.has_work().then_some(soon));
+            return if setup == Instant::NEVER && self.has_work() { soon } else { setup };
         };
-        let is_unstamped = self.watchdog.quiet_since.is_none() && self.is_watched(config);
+        let watched = match self.watchdog.quiet_since {
+            _ if !self.is_watched(config) => Instant::NEVER,
+            Some(_) => self.watchdog.due,
+            None => soon,
+        };
         let unposted = self.credits.is_owed()
-            || self.replay.due().is_some()
+            || !self.replay.is_all_posted() && self.replay.credits() > 0
             || !self.transfers.is_empty() && self.transfers.due(1).is_some();
         // With the send queue full, it takes a completion to make room, and that is an event.
-        let is_soon = is_unstamped || unposted && link.queue.has_room(Purpose::Room);
-        earlier(self.timer(config), is_soon.then_some(soon))
+        let can_post = unposted && link.queue.has_room(Purpose::Room);
+        setup.min(watched).min(if can_post { soon } else { Instant::NEVER })
     }
 
     /// The deadline that has been given a time.
+    pub fn timer(&self, config: &Config) -> Instant {
+        if self.is_watched(config) { self.soonest_timer() } else { self.setup.deadline() }
+    }
+
+    /// No new work makes [`Reliable::timer`] earlier than this.
     #[inline]
-    pub fn timer(&self, config: &Config) -> Option<Instant> {
-        let since = self.watchdog.quiet_since.filter(|_| self.is_watched(config));
-        let watched = since.map(|since| {
-            let nudge = self.watchdog.next_nudge(since, config);
-            match self.watchdog.nudges {
-                0 => nudge,
-                _ => nudge.min(self.watchdog.end_of_patience(since, config)),
-            }
-        });
-        earlier(watched, self.setup.deadline())
+    pub fn soonest_timer(&self) -> Instant {
+        let watched = self.watchdog.quiet_since.map(|_| self.watchdog.due);
+        Instant::or_never(watched).min(self.setup.deadline())
     }
 
     #[inline]

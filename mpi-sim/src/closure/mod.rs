@@ -68,6 +68,8 @@ impl<F: Fn(&Arc<Process>) -> Result<(), String>> Subject for Closure<F> {
 struct Member<'a> {
     strand: Strand<'a>,
     seat: Arc<Strands>,
+    /// The seat again, which changes places with [`RUNNING`] for each turn.
+    running: Option<Arc<Strands>>,
     process: Arc<Process>,
 }
 
@@ -90,7 +92,7 @@ impl<'a> Member<'a> {
                 }
             }
         })?;
-        Ok(Self { strand, seat, process })
+        Ok(Self { strand, running: Some(seat.clone()), seat, process })
     }
 }
 
@@ -104,10 +106,11 @@ struct Coroutines<'a>(Vec<Member<'a>>);
 
 impl Ranks for Coroutines<'_> {
     fn resume(&mut self, rank: Rank, briefing: &mut Briefing, debriefing: &mut Debriefing) {
-        let Member { strand, seat, .. } = &mut self.0[rank.index()];
+        let Member { strand, seat, running, .. } = &mut self.0[rank.index()];
         let station = &seat.station;
         station.brief(briefing);
-        let outer = RUNNING.replace(Some(seat.clone()));
+        let mut swap_running = || RUNNING.with_borrow_mut(|it| std::mem::swap(it, running));
+        swap_running();
         let pause = match strand.resume() {
             CoroutineResult::Yield(pause) => pause,
             CoroutineResult::Return(Ok(())) => Pause::Finalized,
@@ -117,7 +120,7 @@ impl Ranks for Coroutines<'_> {
                 Pause::Fails { status: PANICKED }
             }
         };
-        RUNNING.set(outer);
+        swap_running();
         station.debrief(pause, debriefing);
     }
 

@@ -88,10 +88,25 @@ impl Guest {
         if table.has_left || holds && pause.is_none() {
             return;
         }
-        table.parked.insert(me, pause.unwrap_or(Pause::Computes { until: 0 }));
-        if holds {
+        let pause = pause.unwrap_or(Pause::Computes { until: 0 });
+        if holds && table.only_thread == Some(me) && !self.thread_multiple {
+            // Most ranks have one thread, which takes the next turn with no dealing.
+            table.holder = NOBODY;
+            drop(table);
+            self.await_turn(pause);
+            table = self.table();
+            if table.parked.is_empty() && pause.is_over(self.station.now()) {
+                table.holder = me;
+                return;
+            }
+            table.parked.insert(me, pause);
+            let (table_after, helped) = self.begin_round(table, AT_ONCE);
+            table = self.deal_after(table_after, helped);
+        } else if holds {
+            table.parked.insert(me, pause);
             table = self.deal(table);
         } else {
+            table.parked.insert(me, pause);
             if table.only_thread.take_if(|only| *only != me).is_some() {
                 self.station.end_turn_at_each_poll();
             }
@@ -105,7 +120,11 @@ impl Guest {
     /// Hands the baton on, through as many turns of the rank as it takes for a thread to want it.
     pub(super) fn deal<'a>(&'a self, mut table: Held<'a>) -> Held<'a> {
         table.holder = NOBODY;
-        let mut helped = AT_ONCE;
+        self.deal_after(table, AT_ONCE)
+    }
+
+    /// `helped` is how the helper thread would pause.
+    fn deal_after<'a>(&'a self, mut table: Held<'a>, mut helped: Pause) -> Held<'a> {
         loop {
             if let Some(next) = table.round.pop_front() {
                 table.parked.remove(&next);
@@ -126,20 +145,25 @@ impl Guest {
             if is_shared {
                 self.help_while_busy();
             }
-            table = self.table();
-            let now = self.station.now();
-            let mut round = std::mem::take(&mut table.round);
-            round.extend(table.parked.iter().filter(|it| it.1.is_over(now)).map(|it| it.0));
-            match round.len() {
-                0 => {
-                    drop(table);
-                    helped = Station::help(self.process());
-                    table = self.table();
-                }
-                threads => round.rotate_left(self.station.first_thread(threads)),
-            }
-            table.round = round;
+            (table, helped) = self.begin_round(self.table(), helped);
         }
+    }
+
+    /// Lines up the threads that take part in a new turn. If none does, the helper takes it.
+    fn begin_round<'a>(&'a self, mut table: Held<'a>, mut helped: Pause) -> (Held<'a>, Pause) {
+        let now = self.station.now();
+        let mut round = std::mem::take(&mut table.round);
+        round.extend(table.parked.iter().filter(|it| it.1.is_over(now)).map(|it| it.0));
+        match round.len() {
+            0 => {
+                drop(table);
+                helped = Station::help(self.process());
+                table = self.table();
+            }
+            threads => round.rotate_left(self.station.first_thread(threads)),
+        }
+        table.round = round;
+        (table, helped)
     }
 
     /// A change of threads costs many times a turn, so a large message moves without any.
@@ -157,7 +181,6 @@ impl Guest {
         }
     }
 
-    /// `helped` is how the helper thread would pause.
     fn pause_of_all<'a>(&'a self, mut table: Held<'a>, helped: Pause) -> (Held<'a>, Pause) {
         let is_shared = table.only_thread.is_none();
         let mut has_outsiders = false;

@@ -9,10 +9,11 @@ mod tasks;
 mod usher;
 
 use crate::rank::Station;
-use crate::rank::turn::{Debriefing, Pause};
+use crate::rank::turn::{Briefing, Debriefing, Pause};
 use crate::tray::Tray;
 use crate::wire::{Order, PIPES_VARIABLE, Reply, TRAY_VARIABLE, Wire};
 use baton::Table;
+use fabric_sim::{Command, Notice};
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 use mpi_runtime::{Process, Start, ThreadLevel};
@@ -27,7 +28,7 @@ use std::{env, fs, io};
 struct Guest {
     station: Arc<Station>,
     process: OnceLock<Arc<Process>>,
-    wire: Mutex<Wire>,
+    line: Mutex<Line>,
     table: Mutex<Table>,
     /// Signalled when the baton changes hands.
     passed: Condvar,
@@ -35,6 +36,13 @@ struct Guest {
     arrived: Condvar,
     thread_multiple: bool,
     pid: u32,
+}
+
+/// The wire, and room for the tails of its messages.
+struct Line {
+    wire: Wire,
+    notices: Vec<Notice>,
+    commands: Vec<Command>,
 }
 
 /// The pipes to `keel sim`, if that started this process. They are given once.
@@ -82,7 +90,7 @@ fn try_join(mut wire: Wire, start: Start) -> io::Result<Arc<Process>> {
     let guest = Arc::new(Guest {
         station: station.clone(),
         process: OnceLock::new(),
-        wire: Mutex::new(wire),
+        line: Mutex::new(Line { wire, notices: Vec::new(), commands: Vec::new() }),
         table: Mutex::new(Table::new()),
         passed: Condvar::new(),
         arrived: Condvar::new(),
@@ -109,35 +117,53 @@ impl Guest {
         self.process.get().expect("it is set before the first turn")
     }
 
-    fn end_turn(&self, pause: Pause) -> Reply {
-        let mut debriefing = Debriefing::default();
+    fn begin_turn(&self, head: Briefing, notices: &mut Vec<Notice>) {
+        let mut briefing = Briefing { notices: std::mem::take(notices), ..head };
+        self.station.brief(&mut briefing);
+        *notices = briefing.notices;
+    }
+
+    fn end_turn(&self, pause: Pause, commands: &mut Vec<Command>) -> Reply {
+        let mut debriefing =
+            Debriefing { commands: std::mem::take(commands), ..Default::default() };
         self.station.debrief(pause, &mut debriefing);
+        *commands = std::mem::take(&mut debriefing.commands);
         Reply::Turn(debriefing)
     }
 
     /// Ends the rank's turn, and serves the job until the next.
     fn await_turn(&self, pause: Pause) {
-        let (station, process) = (&self.station, self.process());
-        let mut wire = self.wire.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut reply = self.end_turn(pause);
+        let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
+        let Line { wire, notices, commands } = &mut *line;
+        let mut reply = self.end_turn(pause, commands);
         loop {
-            let sent = wire.answer(&reply);
+            let sent = wire.answer(&reply, commands);
+            commands.clear();
             if pause == Pause::Finalized {
                 return;
             }
-            reply = match sent.and_then(|()| wire.receive(&mut || Ok(()))) {
-                Ok(Order::Resume(mut briefing)) => return station.brief(&mut briefing),
-                Ok(Order::Help(mut briefing)) => {
-                    station.brief(&mut briefing);
-                    self.end_turn(Station::help(process))
-                }
-                Ok(Order::Read { mut unread, place, len }) => {
-                    Reply::Bytes(station.read(&mut unread, place, len).map(ByteBuf::from))
-                }
-                Ok(Order::Examine) => Reply::Examined(station.examine(process).map(Box::new)),
-                Ok(Order::Quit { trap }) => quit(trap),
-                Ok(Order::Start { .. }) | Err(_) => exit(1),
+            reply = match sent.and_then(|()| wire.receive_with(notices, &mut || Ok(()))) {
+                Ok(Order::Resume(briefing)) => return self.begin_turn(briefing, notices),
+                Ok(order) => self.serve(order, notices, commands),
+                Err(_) => exit(1),
             };
+        }
+    }
+
+    #[inline(never)]
+    fn serve(&self, order: Order, notices: &mut Vec<Notice>, commands: &mut Vec<Command>) -> Reply {
+        let (station, process) = (&self.station, self.process());
+        match order {
+            Order::Help(briefing) => {
+                self.begin_turn(briefing, notices);
+                self.end_turn(Station::help(process), commands)
+            }
+            Order::Read { place, len } => {
+                Reply::Bytes(station.read(notices, place, len).map(ByteBuf::from))
+            }
+            Order::Examine => Reply::Examined(station.examine(process).map(Box::new)),
+            Order::Quit { trap } => quit(trap),
+            Order::Start { .. } | Order::Resume(_) => exit(1),
         }
     }
 }

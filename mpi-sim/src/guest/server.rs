@@ -25,8 +25,10 @@ pub(super) fn await_start(
     let places: Vec<_> = tasks::list("fd").into_iter().filter_map(place).collect();
     loop {
         // Any other order was meant for a copy that died.
-        let Ok(order) = wire.receive(&mut || Ok(())) else { exit(0) };
+        let mut notices = Vec::new();
+        let Ok(order) = wire.receive_with(&mut notices, &mut || Ok(())) else { exit(0) };
         let Order::Start { setup, rank, manner, briefing } = order else { continue };
+        let briefing = Briefing { notices, ..briefing };
         // SAFETY: the process has one thread, or it would not have been told to fork.
         let child = match manner.forks.then(|| unsafe { fork() }).transpose()? {
             Some(ForkResult::Parent { child }) => child,

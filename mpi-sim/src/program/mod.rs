@@ -8,7 +8,7 @@ use crate::rank::turn::{Briefing, Debriefing, Examination, Pause, Setup};
 use crate::wire::{Order, Reply};
 use crate::{Outcome, Record, Schedule, Subject};
 use binding::Binding;
-use fabric_sim::{Memories, Notice, Place};
+use fabric_sim::{Command, Memories, Notice, Place};
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 use process::{Failure, RankProcess, Stage};
@@ -123,10 +123,20 @@ struct Processes {
 }
 
 impl Processes {
-    fn ask(&mut self, rank: Rank, order: &Order) -> Option<Reply> {
+    /// Empties `notices`.
+    fn ask(
+        &mut self,
+        rank: Rank,
+        order: &Order,
+        notices: &mut Vec<Notice>,
+        commands: &mut Vec<Command>,
+    ) -> Option<Reply> {
         let process = &mut self.processes[rank.index()];
         let stage = process.stage;
-        let reply = (stage == Stage::Running).then(|| process.ask(order, self.patience))?;
+        let ask = || process.ask((order, notices), commands, self.patience);
+        let reply = (stage == Stage::Running).then(ask);
+        notices.clear();
+        let reply = reply?;
         self.trusts &= !(process.is_trusted && matches!(reply, Err(Failure::Silent(_))));
         reply.map_err(|failure| self.fail(rank, stage, failure)).ok()
     }
@@ -135,9 +145,19 @@ impl Processes {
         self.failure.get_or_insert_with(|| failure.report(&self.setup.who(rank), stage));
     }
 
-    fn take_turn(&mut self, rank: Rank, order: &Order, debriefing: &mut Debriefing) {
-        if let Some(Reply::Turn(done)) = self.ask(rank, order) {
-            *debriefing = done;
+    fn take_turn(
+        &mut self,
+        rank: Rank,
+        order: &Order,
+        notices: &mut Vec<Notice>,
+        debriefing: &mut Debriefing,
+    ) {
+        match self.ask(rank, order, notices, &mut debriefing.commands) {
+            Some(Reply::Turn(done)) => {
+                *debriefing =
+                    Debriefing { commands: std::mem::take(&mut debriefing.commands), ..done };
+            }
+            _ => debriefing.commands.clear(),
         }
         if let Some((report, status)) = self.failure.take() {
             debriefing.inexact |= report.verdict == Verdict::Stalled;
@@ -151,7 +171,7 @@ impl Processes {
 
 impl Ranks for Processes {
     fn resume(&mut self, rank: Rank, briefing: &mut Briefing, debriefing: &mut Debriefing) {
-        let (process, briefing) = (&mut self.processes[rank.index()], std::mem::take(briefing));
+        let (process, (briefing, notices)) = (&mut self.processes[rank.index()], briefing.split());
         let order = if process.stage == Stage::Unstarted {
             let manner = process.greet(self.trusts, self.patience);
             let manner = manner.map_err(|failure| self.fail(rank, Stage::Unstarted, failure));
@@ -160,15 +180,17 @@ impl Ranks for Processes {
         } else {
             Order::Resume(briefing)
         };
-        self.take_turn(rank, &order, debriefing);
+        self.take_turn(rank, &order, notices, debriefing);
     }
 
     fn help(&mut self, rank: Rank, briefing: &mut Briefing, debriefing: &mut Debriefing) {
-        self.take_turn(rank, &Order::Help(std::mem::take(briefing)), debriefing);
+        let (briefing, notices) = briefing.split();
+        self.take_turn(rank, &Order::Help(briefing), notices, debriefing);
     }
 
     fn examine(&mut self, rank: Rank) -> Option<Examination> {
-        let Reply::Examined(examination) = self.ask(rank, &Order::Examine)? else { return None };
+        let reply = self.ask(rank, &Order::Examine, &mut Vec::new(), &mut Vec::new())?;
+        let Reply::Examined(examination) = reply else { return None };
         examination.map(|examination| *examination)
     }
 
@@ -199,8 +221,8 @@ impl Memories for Processes {
         place: Place,
         len: usize,
     ) -> Option<Vec<u8>> {
-        let order = Order::Read { unread: std::mem::take(unread), place, len };
-        let Reply::Bytes(bytes) = self.ask(rank, &order)? else { return None };
+        let reply = self.ask(rank, &Order::Read { place, len }, unread, &mut Vec::new())?;
+        let Reply::Bytes(bytes) = reply else { return None };
         bytes.map(|bytes| bytes.into_vec())
     }
 }

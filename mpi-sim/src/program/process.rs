@@ -6,9 +6,11 @@ use crate::tray::Tray;
 use crate::wire::{
     Hello, LOOK_EVERY, Manner, Order, PIPES_VARIABLE, Reply, TRAY_VARIABLE, VERSION, Wire,
 };
+use fabric_sim::Notice;
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::personality::{self, Persona};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -115,9 +117,14 @@ impl RankProcess {
         Ok(Manner { forks: self.forks, is_trusted: self.is_trusted })
     }
 
-    pub fn ask(&mut self, order: &Order, patience: Duration) -> Result<Reply, Failure> {
+    pub fn ask(
+        &mut self,
+        order: (&Order, &[Notice]),
+        commands: &mut Vec<fabric_sim::Command>,
+        patience: Duration,
+    ) -> Result<Reply, Failure> {
         let patience = if self.is_trusted { LOOK_EVERY } else { patience };
-        let reply = self.wire.ask(order, &mut watch(&mut self.child, patience));
+        let reply = self.wire.ask(order, commands, &mut watch(&mut self.child, patience));
         let reply = reply.map_err(|error| self.lose(error.kind(), patience))?;
         self.unless_ended(reply)
     }
@@ -218,6 +225,9 @@ fn start(mut command: Command) -> io::Result<(Child, Wire)> {
             // SAFETY: the descriptor is open until `spawn` returns.
             nix::errno::Errno::result(unsafe { libc::fcntl(file, libc::F_SETFD, 0) })?;
         }
+        // With the same addresses in every run, a replay is exact even for a program that orders
+        // things by address. Ranks also share the processor's predictions. A container may refuse.
+        let _ = personality::get().and_then(|it| personality::set(it | Persona::ADDR_NO_RANDOMIZE));
         Ok(set_pdeathsig(Signal::SIGKILL)?)
     };
     // SAFETY: the closure only makes system calls.

@@ -35,7 +35,7 @@ impl SimHost {
         (state.has_slept, state.done.called) = (false, true);
         state.digest.add_text(name);
         if !is_polling || !crate::steps::polls(name) {
-            station.trace(&mut state, What::Call(name.into()));
+            station.trace(&mut state, || What::Call(name.into()));
         }
     }
 }
@@ -47,6 +47,18 @@ impl Host for SimHost {
 
     fn now(&self) -> Instant {
         Instant(self.station.briefly(|state| state.clock.read()))
+    }
+
+    fn glance(&self) -> (Instant, bool) {
+        self.station.briefly(|state| {
+            let now = Instant(state.clock.read());
+            state.clock.forgive_readings();
+            (now, !state.inbox.is_empty())
+        })
+    }
+
+    fn runs_alone(&self) -> bool {
+        true
     }
 
     fn take_turn(&self, turn: Turn) {
@@ -61,11 +73,12 @@ impl Host for SimHost {
         pause.into_iter().for_each(|pause| self.seat.pause(pause));
     }
 
+    #[inline(always)]
     fn sleep(&self, deadline: Option<Instant>) {
         let mut state = self.station.lock();
         if !std::mem::replace(&mut state.has_slept, true) {
             state.clock.note_progress();
-            self.station.trace(&mut state, What::Waits);
+            self.station.trace(&mut state, || What::Waits);
         }
         let until = deadline.map_or(NEVER, |deadline| state.clock.wake_time(deadline.0));
         drop(state);
@@ -77,11 +90,7 @@ impl Host for SimHost {
     }
 
     fn next_control(&self) -> Option<Inbound> {
-        let has_mail = self.station.briefly(|state| {
-            state.clock.forgive_readings();
-            !state.inbox.is_empty()
-        });
-        has_mail.then(|| self.station.lock().inbox.pop_front())?
+        self.station.lock().inbox.pop_front()
     }
 
     fn send_control(&self, to: Rank, message: ControlMessage) {
@@ -115,7 +124,7 @@ impl Host for SimHost {
     fn finalize(&self) {
         let mut state = self.station.lock();
         state.has_finalized = true;
-        self.station.trace(&mut state, What::Finalized);
+        self.station.trace(&mut state, || What::Finalized);
         drop(state);
         self.seat.leave();
     }
@@ -162,7 +171,7 @@ impl mpi_core::Schedule for Observer {
             Event::LinkDown { cause, .. } => state.done.remark().links_lost.push(cause),
             _ => {}
         }
-        self.0.trace(state, What::Event(*event));
+        self.0.trace(state, || What::Event(*event));
     }
 }
 

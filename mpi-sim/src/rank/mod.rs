@@ -124,6 +124,7 @@ impl Station {
     }
 
     /// Begins a turn, and empties `briefing`.
+    #[inline]
     pub fn brief(&self, briefing: &mut Briefing) {
         let mut state = self.lock();
         let has_news = !briefing.notices.is_empty() || !briefing.control.is_empty();
@@ -138,9 +139,11 @@ impl Station {
     }
 
     /// Ends a turn. `debriefing` must be empty, and its room is used again.
+    #[inline]
     pub fn debrief(&self, pause: Pause, debriefing: &mut Debriefing) {
         let state = &mut *self.lock();
         std::mem::swap(&mut state.done, debriefing);
+        std::mem::swap(&mut state.done.commands, &mut debriefing.commands);
         self.mailbox.collect(&mut debriefing.commands);
         if !state.chooser.rolled.is_empty() {
             debriefing.remark().rolled.append(&mut state.chooser.rolled);
@@ -202,9 +205,14 @@ impl Station {
         note(&mut self.lock().done);
     }
 
-    fn trace(&self, state: &mut State, what: What) {
+    #[inline(always)]
+    fn trace(&self, state: &mut State, what: impl FnOnce() -> What) {
+        #[cold]
+        fn record(rank: Rank, state: &mut State, what: What) {
+            state.done.remark().entries.push(Entry { at: state.clock.now, rank, what });
+        }
         if self.setup.record == Record::Everything {
-            state.done.remark().entries.push(Entry { at: state.clock.now, rank: self.rank, what });
+            record(self.rank, state, what());
         }
     }
 }

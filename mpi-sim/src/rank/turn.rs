@@ -47,8 +47,18 @@ impl Setup {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Briefing {
     pub now: u64,
+    /// Between processes these are a message's tail.
+    #[serde(skip)]
     pub notices: Vec<Notice>,
     pub control: Vec<Inbound>,
+}
+
+impl Briefing {
+    /// Takes out the head of a message, and lends its tail.
+    pub fn split(&mut self) -> (Self, &mut Vec<Notice>) {
+        let control = std::mem::take(&mut self.control);
+        (Self { now: self.now, notices: Vec::new(), control }, &mut self.notices)
+    }
 }
 
 /// Why a turn ends.
@@ -93,6 +103,8 @@ pub(crate) struct Debriefing {
     pub clock: u64,
     /// Set when the rank enters another.
     pub phase: Option<Phase>,
+    /// Between processes these are a message's tail.
+    #[serde(skip)]
     pub commands: Vec<Command>,
     pub control: Vec<(Rank, ControlMessage)>,
     /// Most turns have none.
