@@ -1,15 +1,16 @@
 //! The model passes the conformance suite, and its faults look as they do on hardware. So do
 //! those that `Faulty` makes on top of it.
 
-use fabric_sim::{Hardware, Rig, SimFabric, Timing};
+use fabric_sim::{Agenda, Hardware, Rig, SimFabric, Timing};
 use fabric_trait::fault::{Effect, Fault, Faulty, Origin, Span, Witness};
 use fabric_trait::{
     Access, Direction, Event, Fabric, FabricKind, Label, LinkError, Rank, Step, Transfer, Work,
     WorkId, conformance,
 };
-use rand::SeedableRng;
+use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Default)]
@@ -252,4 +253,24 @@ fn a_write_touches_memory_after_its_post_and_can_tear() {
     }
     pair.settle();
     assert_eq!(target, [7, 1, 1, 1, 0, 0, 0, 0]);
+}
+
+#[test]
+fn the_agenda_keeps_its_order_whether_it_is_short_or_long() {
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    for spread in [3, 50, 100_000] {
+        let (mut agenda, mut expected) = (Agenda::default(), BTreeSet::new());
+        agenda.add(u64::MAX, 0);
+        for number in 0..20_000 {
+            // It grows and shrinks by turns.
+            if rng.random_ratio(if number / 500 % 2 == 0 { 3 } else { 1 }, 4) {
+                let at = rng.random_range(0..spread);
+                agenda.add(at, number);
+                expected.insert((at, number));
+            } else {
+                assert_eq!(agenda.next_time(), expected.first().map(|(at, _)| *at));
+                assert_eq!(agenda.pop(), expected.pop_first());
+            }
+        }
+    }
 }

@@ -67,6 +67,9 @@ pub struct Profile {
 /// Room for the engine's longest header and some payload.
 pub const MIN_FRAME_SIZE: usize = 128;
 
+/// A short frame as the engine builds it, with room behind it for a fabric's own use.
+pub type ShortFrame = [u64; 12];
+
 /// What a peer needs to connect to one end of a link. It travels over the control channel, and
 /// only the backend that made it can read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +137,16 @@ pub enum Event {
     Reset { error: LinkError },
     /// The port went down or came back. Links may survive it.
     Port { up: bool },
+}
+
+/// What [`Fabric::poll_frame`] finds.
+#[derive(Clone, Copy, Debug)]
+pub enum Next {
+    Nothing,
+    /// As [`Event::Received`].
+    Frame(Rank, Frame),
+    /// Only [`Fabric::poll`] can tell.
+    Unknown,
 }
 
 /// Why work failed or a link broke. Failed work may have been delivered all the same.
@@ -236,6 +249,20 @@ pub trait Fabric {
         Ok(())
     }
 
+    /// Posts the first `len` bytes of `frame`, and may overwrite the words after them. A card that
+    /// copies a short frame into its work request takes it from here.
+    fn post_short(
+        &mut self,
+        peer: Rank,
+        frame: &mut ShortFrame,
+        len: usize,
+        work: Work,
+    ) -> Result<(), Full> {
+        self.reserve(peer, len)?.copy_from_slice(&bytemuck::bytes_of(frame)[..len]);
+        self.post(peer, len, work);
+        Ok(())
+    }
+
     /// Whether a payload of `len` bytes would now reach `peer` sooner in frames than by a transfer.
     fn prefers_frames(&mut self, _peer: Rank, _len: usize) -> bool {
         false
@@ -264,6 +291,17 @@ pub trait Fabric {
 
     /// The next thing that happened, if any. A fabric with no card does its work here.
     fn poll(&mut self) -> Option<Event>;
+
+    /// A short way to the next event, for a fabric that is not lossless.
+    #[inline(always)]
+    fn poll_frame(&mut self) -> Next {
+        Next::Unknown
+    }
+
+    /// Whether the next poll gives back a frame's slot, so that `release` need not be called.
+    fn releases_itself(&self) -> bool {
+        false
+    }
 
     /// Gives back the slot of the frame last polled.
     fn release(&mut self);

@@ -3,28 +3,43 @@
 use crate::Rank;
 
 const PAGE: usize = 32;
+/// Ranks below this are found in one step, at a cost of 2 KiB at most.
+const LOW: usize = 256;
 
 type Page<T> = Box<[Option<Box<T>>; PAGE]>;
 
+/// Keeps the compiler from merging the two ways to a value, which lengthens both.
+#[cold]
+fn unlikely() {}
+
 /// Maps ranks to values without hashing. Iteration is in rank order.
 pub struct PeerMap<T> {
+    low: Vec<Option<Box<T>>>,
     pages: Vec<Option<Page<T>>>,
 }
 
 impl<T> Default for PeerMap<T> {
     fn default() -> Self {
-        Self { pages: Vec::new() }
+        Self { low: Vec::new(), pages: Vec::new() }
     }
 }
 
 impl<T> PeerMap<T> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, rank: Rank) -> Option<&T> {
+        if let Some(Some(value)) = self.low.get(rank.index()) {
+            return Some(value);
+        }
+        unlikely();
         self.pages.get(rank.index() / PAGE)?.as_ref()?[rank.index() % PAGE].as_deref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, rank: Rank) -> Option<&mut T> {
+        if let Some(Some(value)) = self.low.get_mut(rank.index()) {
+            return Some(value);
+        }
+        unlikely();
         self.pages.get_mut(rank.index() / PAGE)?.as_mut()?[rank.index() % PAGE].as_deref_mut()
     }
 
@@ -37,27 +52,51 @@ impl<T> PeerMap<T> {
     }
 
     pub fn remove(&mut self, rank: Rank) -> Option<T> {
-        let page = self.pages.get_mut(rank.index() / PAGE)?.as_mut()?;
-        page[rank.index() % PAGE].take().map(|value| *value)
+        self.get(rank)?;
+        self.slot(rank).take().map(|value| *value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Rank, &T)> {
         let pages = self.pages.iter().enumerate();
-        pages.filter_map(|(number, page)| Some((number, page.as_ref()?))).flat_map(
-            |(number, page)| {
-                page.iter().enumerate().filter_map(move |(at, value)| {
-                    Some((Rank((number * PAGE + at) as u32), value.as_deref()?))
-                })
-            },
-        )
+        let pages = pages.filter_map(|(number, page)| Some((number * PAGE, &page.as_ref()?[..])));
+        [(0, &self.low[..])].into_iter().chain(pages).flat_map(|(first, slots)| {
+            let slots = (first as u32..).map(Rank).zip(slots);
+            slots.filter_map(|(rank, value)| Some((rank, value.as_deref()?)))
+        })
     }
 
     fn slot(&mut self, rank: Rank) -> &mut Option<Box<T>> {
+        if rank.index() < LOW {
+            let len = (rank.index() + 1).next_power_of_two().max(8).max(self.low.len());
+            self.low.resize_with(len, || None);
+            return &mut self.low[rank.index()];
+        }
         let number = rank.index() / PAGE;
         if self.pages.len() <= number {
             self.pages.resize_with(number + 1, || None);
         }
         let page = self.pages[number].get_or_insert_with(|| Box::new([const { None }; PAGE]));
         &mut page[rank.index() % PAGE]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn low_and_high_ranks_are_found_listed_in_order_and_removed() {
+        let (mut map, ranks) = (PeerMap::default(), [0, 7, 8, 255, 256, 287, 288, 9999]);
+        for at in [4, 1, 7, 0, 3, 6, 2, 5] {
+            assert_eq!(map.get(Rank(ranks[at])), None);
+            map.insert(Rank(ranks[at]), ranks[at]);
+        }
+        assert!(map.iter().map(|(rank, value)| (rank.0, *value)).eq(ranks.map(|it| (it, it))));
+        for rank in (0..10_100).map(Rank) {
+            let expected = ranks.contains(&rank.0).then_some(rank.0);
+            assert_eq!(map.get_mut(rank).copied(), expected);
+            assert_eq!(map.remove(rank), expected);
+        }
+        assert_eq!(map.iter().count(), 0);
     }
 }

@@ -2,7 +2,8 @@
 
 use fabric_shm::Shm;
 use fabric_trait::{
-    Access, Endpoint, Event, Fabric, FabricError, Full, Profile, Rank, Region, Transfer, Work,
+    Access, Endpoint, Event, Fabric, FabricError, Full, Next, Profile, Rank, Region, ShortFrame,
+    Transfer, Work,
 };
 use std::os::fd::RawFd;
 
@@ -27,15 +28,26 @@ macro_rules! each {
     };
 }
 
-/// Out of line, so that the loops that poll shared memory stay small.
+/// Out of line, so that the short ways of shared memory and of verbs stay small.
 impl Backend {
     #[inline(never)]
-    fn poll_network(&mut self) -> Option<Event> {
+    fn poll_any(&mut self) -> Option<Event> {
         each!(self, fabric => fabric.poll())
     }
 
     #[inline(never)]
-    fn release_network(&mut self) {
+    fn post_short_to_any(
+        &mut self,
+        peer: Rank,
+        frame: &mut ShortFrame,
+        len: usize,
+        work: Work,
+    ) -> Result<(), Full> {
+        each!(self, fabric => fabric.post_short(peer, frame, len, work))
+    }
+
+    #[inline(never)]
+    fn release_any(&mut self) {
         each!(self, fabric => fabric.release());
     }
 }
@@ -100,6 +112,21 @@ impl Fabric for Backend {
         each!(self, fabric => fabric.post_gathered(peer, head, payload, work))
     }
 
+    #[inline(always)]
+    fn post_short(
+        &mut self,
+        peer: Rank,
+        frame: &mut ShortFrame,
+        len: usize,
+        work: Work,
+    ) -> Result<(), Full> {
+        #[cfg(feature = "verbs")]
+        if let Self::Verbs(verbs) = self {
+            return verbs.post_short(peer, frame, len, work);
+        }
+        self.post_short_to_any(peer, frame, len, work)
+    }
+
     fn prefers_frames(&mut self, peer: Rank, len: usize) -> bool {
         each!(self, fabric => fabric.prefers_frames(peer, len))
     }
@@ -127,15 +154,28 @@ impl Fabric for Backend {
     fn poll(&mut self) -> Option<Event> {
         match self {
             Self::Shm(shm) => shm.poll(),
-            _ => self.poll_network(),
+            _ => self.poll_any(),
         }
+    }
+
+    #[inline(always)]
+    fn poll_frame(&mut self) -> Next {
+        match self {
+            #[cfg(feature = "verbs")]
+            Self::Verbs(verbs) => verbs.poll_frame(),
+            _ => Next::Unknown,
+        }
+    }
+
+    fn releases_itself(&self) -> bool {
+        each!(self, fabric => fabric.releases_itself())
     }
 
     #[inline(always)]
     fn release(&mut self) {
         match self {
             Self::Shm(shm) => shm.release(),
-            _ => self.release_network(),
+            _ => self.release_any(),
         }
     }
 

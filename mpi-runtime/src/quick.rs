@@ -13,8 +13,8 @@ const POLLS_PER_YIELD: u32 = 128;
 /// Leave to poll for as long as a wait would before it lingers.
 pub struct Spin<'a> {
     process: &'a Process,
-    left: u32,
-    yields: u32,
+    /// The polls so far, with yields counted as many.
+    spent: u32,
 }
 
 impl Patience for Spin<'_> {
@@ -23,12 +23,13 @@ impl Patience for Spin<'_> {
         if self.process.driven.is_contended() {
             return false;
         }
-        if self.left == 0 {
-            let yields = self.yields < MOST_YIELDS && self.process.yield_if_crowded();
-            self.yields += u32::from(yields);
+        if self.spent > self.process.pace.spins {
+            let yields =
+                self.spent <= MOST_YIELDS * POLLS_PER_YIELD && self.process.yield_if_crowded();
+            self.spent += u32::from(yields) * POLLS_PER_YIELD;
             return yields;
         }
-        self.left -= 1;
+        self.spent += 1;
         std::hint::spin_loop();
         true
     }
@@ -90,10 +91,9 @@ impl Process {
             *polls_until_service = self.pace.polls_per_service;
             self.service(engine);
         }
-        let mut spin = Spin { process: self, left: self.pace.spins, yields: 0 };
+        let mut spin = Spin { process: self, spent: 1 };
         let outcome = work(engine, &mut spin);
-        let polls = self.pace.spins - spin.left + 1 + spin.yields * POLLS_PER_YIELD;
-        *polls_until_service = polls_until_service.saturating_sub(polls);
+        *polls_until_service = polls_until_service.saturating_sub(spin.spent);
         outcome
     }
 }

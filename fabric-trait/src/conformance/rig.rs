@@ -80,6 +80,14 @@ pub fn pattern(seed: usize, len: usize) -> Vec<u8> {
     (0..len).map(|at| (seed * 31 + at + at / 251) as u8).collect()
 }
 
+fn poll_shortly(end: &mut dyn Fabric) -> Option<Event> {
+    match end.poll_frame() {
+        Next::Nothing => None,
+        Next::Frame(peer, frame) => Some(Event::Received { peer, frame }),
+        Next::Unknown => end.poll(),
+    }
+}
+
 impl<'a> Rig<'a> {
     pub fn new(ends: Vec<Box<dyn Fabric + 'a>>, idle: &'a mut dyn FnMut()) -> Self {
         let logs = ends.iter().map(|_| Log::default()).collect();
@@ -113,8 +121,12 @@ impl<'a> Rig<'a> {
     }
 
     pub fn try_send(&mut self, from: usize, to: usize, frame: &[u8], work: Work) -> bool {
-        // Both ways to post are used, by turns.
-        if work.id.0 % 2 == 1 {
+        // Every way to post is used, by turns.
+        if work.id.0 % 3 == 2 && frame.len() <= size_of::<ShortFrame>() {
+            let mut short = ShortFrame::default();
+            bytemuck::bytes_of_mut(&mut short)[..frame.len()].copy_from_slice(frame);
+            return self.ends[from].post_short(rank(to), &mut short, frame.len(), work).is_ok();
+        } else if work.id.0 % 2 == 1 {
             let (head, payload) = frame.split_at(frame.len().min(24));
             return self.ends[from].post_gathered(rank(to), head, payload, work).is_ok();
         }
@@ -164,13 +176,20 @@ impl<'a> Rig<'a> {
     fn round(&mut self) {
         let mut moved = false;
         for (at, (end, log)) in self.ends.iter_mut().zip(&mut self.logs).enumerate() {
-            while let Some(event) = (self.busy != Some(at)).then(|| end.poll()).flatten() {
+            // So are both ways to poll.
+            while let Some(event) = match log.frames.len() % 2 {
+                _ if self.busy == Some(at) => None,
+                0 => end.poll(),
+                _ => poll_shortly(&mut **end),
+            } {
                 moved = true;
                 match event {
                     Event::Received { peer, frame } => {
                         // SAFETY: a frame is valid until it is released.
                         log.frames.push((peer, unsafe { frame.0.as_ref() }.to_vec()));
-                        end.release();
+                        if !end.releases_itself() {
+                            end.release();
+                        }
                     }
                     Event::Completed { id, result, .. } => log.completions.push((id, result)),
                     Event::Broken { peer, .. } => log.broken.push(peer),

@@ -9,6 +9,7 @@ use super::memory::Registrations;
 use super::owned::Owned;
 use super::path::{self, Address, Recipe};
 use super::pool::{Pool, RingMemory};
+use super::posts::Request;
 use super::queues::Queues;
 use crate::budget::{self, Budget, FRAME_SIZE};
 use crate::discovery::{Gid, LinkLayer, Port, offered_gids};
@@ -23,19 +24,23 @@ use std::os::fd::RawFd;
 /// With a work request's own header, this fills two of a ConnectX's 64-byte blocks.
 pub const MAX_INLINE: usize = 92;
 
+/// A queue pair's number has 24 bits.
+pub const NO_SENDER: (u32, Rank) = (u32::MAX, Rank(0));
+
 /// A rank's links through one port. Its fields are in the order that rule 1 needs.
 pub struct Verbs {
     pub(super) links: PeerMap<Link>,
     pub(super) peers_by_queue_pair: FxHashMap<u32, Rank>,
-    /// The entry of that table that was last looked up.
-    pub(super) last_sender: Option<(u32, Rank)>,
+    /// The entry of that table that was last looked up, or [`NO_SENDER`].
+    pub(super) last_sender: (u32, Rank),
     pub(super) room: Room,
     /// Where an inline frame is written. The post copies it into the work request.
     pub(super) staging: Staging,
+    pub(super) request: Request,
     /// Frames taken from rings since the completion queue was last polled.
     pub(super) ring_run: u8,
     pub(super) ring_writes: u64,
-    /// The slot of the frame last polled.
+    /// The slot of the frame last polled. The next poll gives it back, so no message waits for that.
     pub(super) held: Option<u16>,
     /// Events that did not come from the completion queue.
     pub(super) events: VecDeque<Event>,
@@ -164,8 +169,9 @@ impl Fabric for Verbs {
         let Some(link) = self.links.remove(peer) else { return };
         let queue_pair = link.address.queue_pair;
         self.peers_by_queue_pair.remove(&queue_pair);
-        self.last_sender = None;
+        self.last_sender = NO_SENDER;
         self.unchecked_closes += usize::from(link.has_received);
+        self.held.iter().for_each(|&slot| self.queues.mark_filled(slot));
         // Destroying a queue pair makes mlx5 delete its completions, and their slots with them.
         let _ = path::halt(&link.pair);
         self.queues.drain();
@@ -183,8 +189,18 @@ impl Fabric for Verbs {
 
     #[inline(always)]
     fn post(&mut self, peer: Rank, len: usize, work: Work) {
-        let purpose = if work.signalled { Purpose::Awaited } else { Purpose::Unsignalled };
-        self.post_frame(peer, len, work.id, purpose);
+        self.post_frame(peer, len, work.id, Purpose::of(work));
+    }
+
+    #[inline(always)]
+    fn post_short(
+        &mut self,
+        peer: Rank,
+        frame: &mut ShortFrame,
+        len: usize,
+        work: Work,
+    ) -> Result<(), Full> {
+        self.post_from(peer, frame, len, work.id, Purpose::of(work))
     }
 
     unsafe fn register(
@@ -209,17 +225,25 @@ impl Fabric for Verbs {
         unsafe { self.post_transfer(peer, transfer, work.id) }
     }
 
-    #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
-        self.next_event()
+        match self.next_frame() {
+            Next::Nothing => None,
+            Next::Frame(peer, frame) => Some(Event::Received { peer, frame }),
+            Next::Unknown => self.next_other_event(),
+        }
+    }
+
+    #[inline(always)]
+    fn poll_frame(&mut self) -> Next {
+        self.next_frame()
+    }
+
+    fn releases_itself(&self) -> bool {
+        true
     }
 
     #[inline]
-    fn release(&mut self) {
-        if let Some(slot) = self.held.take() {
-            self.queues.give_back(slot, &self.pool);
-        }
-    }
+    fn release(&mut self) {}
 
     fn arm(&mut self) {
         self.registrations.drop_unmapped();

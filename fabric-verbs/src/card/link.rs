@@ -4,11 +4,12 @@ use super::library::*;
 use super::owned::Owned;
 use super::path::Address;
 use crate::ring::Lane;
-use fabric_trait::{Rank, WorkId};
+use fabric_trait::{Full, Rank, Work, WorkId};
 use std::ffi::c_int;
-use std::ptr;
+use std::mem::MaybeUninit;
 
 const MAX_SEND_QUEUE: usize = 64;
+pub const SIGNALLED: u32 = ibv_send_flags::IBV_SEND_SIGNALED.0;
 
 type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
 
@@ -29,6 +30,10 @@ impl Room {
         let (scarce_slots, scarce_entries) = (free_slots.len() / 2, free_entries / 2);
         Self { free_slots, scarce_slots, free_entries, scarce_entries }
     }
+
+    pub fn lacks_slots(&self) -> bool {
+        self.free_slots.len() <= self.scarce_slots
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +51,13 @@ pub enum Purpose {
     Awaited,
     /// The fabric's own, of which the engine knows nothing. It too is signalled.
     Note,
+}
+
+impl Purpose {
+    #[inline(always)]
+    pub fn of(work: Work) -> Self {
+        if work.signalled { Self::Awaited } else { Self::Unsignalled }
+    }
 }
 
 pub struct Link {
@@ -93,30 +105,36 @@ impl Link {
         self.next.wrapping_sub(self.oldest) < self.capacity && room.free_entries > 0
     }
 
-    /// Returns the card's error number.
+    /// The flag for the next post, if there is room for one.
+    #[inline(always)]
+    pub fn signal_for(&self, purpose: Purpose, room: &Room) -> Result<u32, Full> {
+        let is_ample = self.next.wrapping_sub(self.oldest) + 1 < self.capacity
+            && room.free_entries > room.scarce_entries + 1;
+        if is_ample && purpose == Purpose::Unsignalled {
+            return Ok(0);
+        }
+        self.has_room(room).then_some(SIGNALLED).ok_or(Full)
+    }
+
+    /// Returns the card's error number. The books are kept once the card has the request.
     ///
     /// # Safety
     /// The link must have room, and the request's memory must obey rule 2.
     #[inline(always)]
     pub unsafe fn post(
         &mut self,
-        request: &mut ibv_send_wr,
+        (request, flags): (&mut ibv_send_wr, u32),
         posted: Posted,
         room: &mut Room,
     ) -> c_int {
+        (request.wr_id, request.send_flags) = (self.peer_bits | u64::from(self.next), flags);
+        let mut refused = MaybeUninit::uninit();
+        // SAFETY: rule 1, and the caller's promise. The last argument is only written.
+        let status = unsafe { (self.post_send)(self.pair.as_ptr(), request, refused.as_mut_ptr()) };
         self.posted[self.next as usize % MAX_SEND_QUEUE] = posted;
-        request.wr_id = self.peer_bits | u64::from(self.next);
         self.next = self.next.wrapping_add(1);
         room.free_entries -= 1;
-        if posted.purpose != Purpose::Unsignalled
-            || self.next.wrapping_sub(self.oldest) == self.capacity
-            || room.free_entries <= room.scarce_entries
-            || posted.slot.is_some() && room.free_slots.len() <= room.scarce_slots
-        {
-            request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
-        }
-        // SAFETY: rule 1, and the caller's promise.
-        unsafe { (self.post_send)(self.pair.as_ptr(), request, &mut ptr::null_mut()) }
+        status
     }
 
     /// Ends the post that `wr_id` names, and the unsignalled ones before it.

@@ -78,10 +78,11 @@ impl Pool {
         Pinned::new(domain, budget.pool_bytes(), ibv_access_flags(0)).map(Self)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slot(&self, slot: u16, len: usize) -> NonNull<[u8]> {
         let offset = usize::from(slot) * FRAME_SIZE;
-        assert!(len <= FRAME_SIZE && offset < self.0.pages.len);
+        assert!(len <= FRAME_SIZE);
+        assert!(offset < self.0.pages.len);
         // SAFETY: just checked to be inside the mapping.
         NonNull::slice_from_raw_parts(unsafe { self.0.pages.start.cast().add(offset) }, len)
     }

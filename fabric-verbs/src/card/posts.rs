@@ -2,42 +2,71 @@
 
 use super::fabric::Verbs;
 use super::library::*;
-use super::link::{Link, Posted, Purpose, Room};
-use crate::ring::{Note, Place};
+use super::link::{Link, Posted, Purpose, Room, SIGNALLED};
+use crate::ring::{Place, Staging};
 use fabric_trait::{Direction, Event, Full, LinkError, Rank, Transfer, WorkId};
 use std::collections::VecDeque;
 
 const INLINE: u32 = ibv_send_flags::IBV_SEND_INLINE.0;
 
-#[inline(always)]
-fn request(entry: &mut ibv_sge, opcode: ibv_wr_opcode::Type, send_flags: u32) -> ibv_send_wr {
-    // SAFETY: it holds only numbers and raw pointers.
-    let blank = unsafe { std::mem::zeroed() };
-    ibv_send_wr { sg_list: entry, num_sge: 1, opcode, send_flags, ..blank }
+/// Filled in anew for each post, since the card copies it. Most of its fields stay zero.
+pub struct Request {
+    work: ibv_send_wr,
+    entry: ibv_sge,
 }
 
-#[inline(always)]
-fn aim(request: &mut ibv_send_wr, place: Place) {
-    request.wr.rdma.remote_addr = place.address;
-    request.wr.rdma.rkey = place.key;
-}
-
-/// # Safety
-/// As for [`Link::post`].
-#[inline(always)]
-unsafe fn submit(
-    (peer, link): (Rank, &mut Link),
-    request: &mut ibv_send_wr,
-    posted: Posted,
-    room: &mut Room,
-    events: &mut VecDeque<Event>,
-) {
-    // SAFETY: the caller's promise.
-    let status = unsafe { link.post(request, posted, room) };
-    if status != 0 {
-        link.capacity = 0;
-        events.push_back(Event::Broken { peer, error: LinkError::Device(status as u32) });
+impl Default for Request {
+    fn default() -> Self {
+        // SAFETY: it holds only numbers and raw pointers.
+        let blank = unsafe { std::mem::zeroed() };
+        Self { work: ibv_send_wr { num_sge: 1, ..blank }, entry: ibv_sge::default() }
     }
+}
+
+impl Request {
+    #[inline(always)]
+    fn send(&mut self, tag: u32) {
+        self.work.opcode = ibv_wr_opcode::IBV_WR_SEND_WITH_IMM;
+        self.work.__bindgen_anon_1.imm_data = tag;
+    }
+
+    #[inline(always)]
+    fn aim(&mut self, opcode: ibv_wr_opcode::Type, place: Place) {
+        self.work.opcode = opcode;
+        self.work.wr.rdma.remote_addr = place.address;
+        self.work.wr.rdma.rkey = place.key;
+    }
+
+    /// An inline frame needs no key.
+    #[inline(always)]
+    fn take_inline(&mut self, frame: &Staging, len: usize) {
+        (self.entry.addr, self.entry.length) =
+            (frame.as_ptr().expose_provenance() as u64, len as u32);
+    }
+
+    /// # Safety
+    /// As for [`Link::post`].
+    #[inline(always)]
+    unsafe fn submit(
+        &mut self,
+        (peer, link): (Rank, &mut Link),
+        (flags, posted): (u32, Posted),
+        room: &mut Room,
+        events: &mut VecDeque<Event>,
+    ) {
+        self.work.sg_list = &raw mut self.entry;
+        // SAFETY: the caller's promise.
+        let status = unsafe { link.post((&mut self.work, flags), posted, room) };
+        if status != 0 {
+            refuse((peer, link), status, events);
+        }
+    }
+}
+
+#[cold]
+fn refuse((peer, link): (Rank, &mut Link), status: i32, events: &mut VecDeque<Event>) {
+    link.capacity = 0;
+    events.push_back(Event::Broken { peer, error: LinkError::Device(status as u32) });
 }
 
 impl Verbs {
@@ -54,31 +83,84 @@ impl Verbs {
         Ok(unsafe { self.pool.slot(slot, len).as_mut() })
     }
 
-    #[inline]
+    /// Posts what [`Verbs::reserve_frame`] gave the room for.
+    #[inline(never)]
     pub(super) fn post_frame(&mut self, peer: Rank, len: usize, id: WorkId, purpose: Purpose) {
+        if len <= self.profile.inline_size {
+            let mut frame = self.staging;
+            return self.post_inline(peer, &mut frame, len, id, purpose).expect("it had room");
+        }
         let link = self.links.get_mut(peer).expect("it had room");
-        let (mut entry, slot, flags) = if len <= self.profile.inline_size {
-            let addr = self.staging.as_ptr().expose_provenance() as u64;
-            (ibv_sge { addr, length: len as u32, lkey: 0 }, None, INLINE)
+        let slot = self.room.free_slots.pop().expect("a slot was reserved");
+        self.request.entry = self.pool.entry(slot, len);
+        self.request.send(link.lane.tag(purpose == Purpose::Note));
+        let posted = Posted { id, purpose, slot: Some(slot) };
+        let flags = link.signal_for(purpose, &self.room).expect("it had room");
+        let flags = if self.room.lacks_slots() { SIGNALLED } else { flags };
+        // SAFETY: `reserve_frame` found room, and the link now holds the slot.
+        unsafe {
+            self.request.submit((peer, link), (flags, posted), &mut self.room, &mut self.events)
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn post_from(
+        &mut self,
+        peer: Rank,
+        frame: &mut Staging,
+        len: usize,
+        id: WorkId,
+        purpose: Purpose,
+    ) -> Result<(), Full> {
+        if len <= self.profile.inline_size {
+            self.post_inline(peer, frame, len, id, purpose)
         } else {
-            let slot = self.room.free_slots.pop().expect("a slot was reserved");
-            (self.pool.entry(slot, len), Some(slot), 0)
-        };
+            self.post_copy(peer, &bytemuck::bytes_of(frame)[..len], id, purpose)
+        }
+    }
+
+    #[cold]
+    fn post_copy(
+        &mut self,
+        peer: Rank,
+        frame: &[u8],
+        id: WorkId,
+        purpose: Purpose,
+    ) -> Result<(), Full> {
+        self.reserve_frame(peer, frame.len())?.copy_from_slice(frame);
+        self.post_frame(peer, frame.len(), id, purpose);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_inline(
+        &mut self,
+        peer: Rank,
+        frame: &mut Staging,
+        len: usize,
+        id: WorkId,
+        purpose: Purpose,
+    ) -> Result<(), Full> {
+        let Self { links, room, request, events, .. } = self;
+        let link = links.get_mut(peer).ok_or(Full)?;
+        let flags = INLINE | link.signal_for(purpose, room)?;
         let is_note = purpose == Purpose::Note;
-        let may_write = !is_note && len.next_multiple_of(8) < self.profile.inline_size & !7;
-        let write = may_write.then(|| link.lane.seal(&mut self.staging, len)).flatten();
-        entry.length = write.map_or(len, |write| write.len) as u32;
-        let mut request = request(&mut entry, ibv_wr_opcode::IBV_WR_SEND_WITH_IMM, flags);
-        if let Some(write) = write {
-            request.opcode = ibv_wr_opcode::IBV_WR_RDMA_WRITE;
-            aim(&mut request, write.to);
+        if link.lane.has_ring()
+            && !is_note
+            && len.next_multiple_of(8) < self.profile.inline_size & !7
+            && let Some(write) = link.lane.seal(frame, len)
+        {
+            request.take_inline(frame, write.len);
+            request.aim(ibv_wr_opcode::IBV_WR_RDMA_WRITE, write.to);
             self.ring_writes += 1;
         } else {
-            request.__bindgen_anon_1.imm_data = link.lane.tag(is_note);
+            request.take_inline(frame, len);
+            request.send(link.lane.tag(is_note));
         }
-        let posted = Posted { id, purpose, slot };
-        // SAFETY: `reserve_frame` found room, and the link now holds the slot.
-        unsafe { submit((peer, link), &mut request, posted, &mut self.room, &mut self.events) }
+        let posted = Posted { id, purpose, slot: None };
+        // SAFETY: there is room, and the card copies an inline frame before the call returns.
+        unsafe { request.submit((peer, link), (flags, posted), room, events) };
+        Ok(())
     }
 
     /// Sends the rings' notes that there is room for. They are all one size, so none overtakes.
@@ -86,10 +168,7 @@ impl Verbs {
     pub(super) fn post_notes(&mut self) {
         let mut notes = std::mem::take(&mut self.rings.notes);
         notes.retain(|&(peer, note)| {
-            let Ok(slot) = self.reserve_frame(peer, Note::LONGEST) else { return true };
-            slot.copy_from_slice(&note.bytes());
-            self.post_frame(peer, Note::LONGEST, WorkId(0), Purpose::Note);
-            false
+            self.post_copy(peer, &note.bytes(), WorkId(0), Purpose::Note).is_err()
         });
         self.rings.notes = notes;
     }
@@ -103,7 +182,7 @@ impl Verbs {
         id: WorkId,
     ) -> Result<(), Full> {
         let link = self.links.get_mut(peer).filter(|link| link.has_room(&self.room)).ok_or(Full)?;
-        let mut entry = ibv_sge {
+        self.request.entry = ibv_sge {
             addr: transfer.local.expose_provenance() as u64,
             length: transfer.len as u32,
             lkey: self.registrations.local_key(transfer.handle),
@@ -112,11 +191,13 @@ impl Verbs {
             Direction::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
             Direction::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
         };
-        let (mut request, remote) = (request(&mut entry, opcode, 0), transfer.remote);
-        aim(&mut request, Place { address: remote.address, key: remote.key as u32 });
+        let remote = transfer.remote;
+        self.request.aim(opcode, Place { address: remote.address, key: remote.key as u32 });
         let posted = Posted { id, purpose: Purpose::Awaited, slot: None };
         // SAFETY: there is room, and the caller's promise is rule 2.
-        unsafe { submit((peer, link), &mut request, posted, &mut self.room, &mut self.events) };
+        unsafe {
+            self.request.submit((peer, link), (SIGNALLED, posted), &mut self.room, &mut self.events)
+        };
         Ok(())
     }
 }

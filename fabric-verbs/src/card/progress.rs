@@ -5,7 +5,7 @@ use super::library::*;
 use super::link::Purpose;
 use super::queues::{Queues, RECEIVE};
 use crate::ring::Arrival;
-use fabric_trait::{Event, Frame, LinkError, Rank};
+use fabric_trait::{Event, Frame, LinkError, Next, Rank};
 use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::{io, ptr};
@@ -16,15 +16,52 @@ const EMPTY_POLLS_PER_HEARING: u32 = 1 << 14;
 const LONGEST_RING_RUN: u8 = 16;
 
 impl Verbs {
+    /// Takes a frame from a ring, or one more from the last sender.
     #[inline(always)]
-    pub(super) fn next_event(&mut self) -> Option<Event> {
+    pub(super) fn next_frame(&mut self) -> Next {
+        if let Some(slot) = self.held.take() {
+            self.queues.give_back(slot, &self.pool);
+        }
         if self.ring_run < LONGEST_RING_RUN
             && let Some((peer, len)) = self.rings.poll(&mut self.links)
         {
             self.ring_run += 1;
-            return Some(Event::Received { peer, frame: Frame(self.rings.frame(len).into()) });
+            return Next::Frame(peer, Frame(self.rings.frame(len).into()));
         }
-        while let Some(completion) = self.queues.next_completion() {
+        let Some(completion) = self.queues.peek() else { return self.on_no_completion() };
+        let (queue_pair, peer) = self.last_sender;
+        if completion.wr_id() & RECEIVE != 0
+            && completion.is_valid()
+            && completion.qp_num == queue_pair
+            && let Some(link) = self.links.get_mut(peer)
+            && link.lane.expects_frame(completion.imm_data)
+        {
+            let (slot, len, tag) =
+                (completion.wr_id() as u16, completion.len(), completion.imm_data);
+            self.queues.mark_handled();
+            (self.held, self.ring_run) = (Some(slot), 0);
+            self.rings.on_frame(peer, &mut link.lane, tag, len);
+            return Next::Frame(peer, Frame(self.pool.slot(slot, len)));
+        }
+        Next::Unknown
+    }
+
+    #[inline(always)]
+    fn on_no_completion(&mut self) -> Next {
+        self.alarms.empty_polls = self.alarms.empty_polls.wrapping_add(1);
+        if self.alarms.empty_polls.is_multiple_of(EMPTY_POLLS_PER_HEARING) {
+            self.hear(self.device.context.async_fd);
+        }
+        let is_quiet = std::mem::take(&mut self.ring_run) < LONGEST_RING_RUN
+            && !self.queues.failed
+            && self.rings.notes.is_empty()
+            && self.events.is_empty();
+        if is_quiet { Next::Nothing } else { Next::Unknown }
+    }
+
+    #[inline(never)]
+    pub(super) fn next_other_event(&mut self) -> Option<Event> {
+        while let Some(&completion) = self.queues.peek() {
             let event = match completion.wr_id() & RECEIVE {
                 0 => self.on_sent(&completion),
                 _ => self.on_received(&completion),
@@ -33,20 +70,6 @@ impl Verbs {
                 self.ring_run = 0;
                 return event;
             }
-        }
-        self.alarms.empty_polls = self.alarms.empty_polls.wrapping_add(1);
-        let is_quiet = std::mem::take(&mut self.ring_run) < LONGEST_RING_RUN
-            && !self.alarms.empty_polls.is_multiple_of(EMPTY_POLLS_PER_HEARING)
-            && !self.queues.failed
-            && self.rings.notes.is_empty()
-            && self.events.is_empty();
-        if is_quiet { None } else { self.next_rare_event() }
-    }
-
-    #[inline(never)]
-    fn next_rare_event(&mut self) -> Option<Event> {
-        if self.alarms.empty_polls.is_multiple_of(EMPTY_POLLS_PER_HEARING) {
-            self.hear(self.device.context.async_fd);
         }
         if self.queues.failed {
             self.ask_for_reset();
@@ -58,27 +81,25 @@ impl Verbs {
         })
     }
 
-    #[inline(always)]
     fn on_received(&mut self, completion: &ibv_wc) -> Option<Event> {
-        if self.last_sender.is_none_or(|(queue_pair, _)| queue_pair != completion.qp_num) {
-            let entry = self.peers_by_queue_pair.get_key_value(&completion.qp_num);
-            self.last_sender = entry.map(|(&queue_pair, &peer)| (queue_pair, peer));
-        }
-        let (Some((_, peer)), true) = (self.last_sender, completion.is_valid()) else {
+        let sender = self.peers_by_queue_pair.get(&completion.qp_num).copied();
+        let link = sender.filter(|_| completion.is_valid()).and_then(|it| self.links.get_mut(it));
+        let (Some(peer), Some(link)) = (sender, link) else {
             return self.on_failed_receive(completion);
         };
-        let link = self.links.get_mut(peer)?;
+        // A close forgets the last sender, so the frames that follow need not repeat this.
+        self.last_sender = (completion.qp_num, peer);
         (link.has_received, self.unchecked_closes) = (true, 0);
         let frame = self.pool.slot(completion.wr_id() as u16, completion.len());
         // SAFETY: its completion has been polled, so by rule 2 the card is done with the slot.
         let bytes = unsafe { frame.as_ref() };
         match self.rings.on_send(peer, &mut link.lane, completion.imm_data, bytes) {
             Arrival::Frame => {
-                self.held = Some(self.queues.filled(completion));
+                self.queues.mark_handled();
+                self.held = Some(completion.wr_id() as u16);
                 Some(Event::Received { peer, frame: Frame(frame) })
             }
             Arrival::Behind(len) => {
-                self.queues.put_back();
                 Some(Event::Received { peer, frame: Frame(self.rings.frame(len).into()) })
             }
             Arrival::Note => {
@@ -90,8 +111,8 @@ impl Verbs {
 
     #[cold]
     fn discard(&mut self, completion: &ibv_wc) {
-        let slot = self.queues.filled(completion);
-        self.queues.give_back(slot, &self.pool);
+        self.queues.mark_handled();
+        self.queues.give_back(completion.wr_id() as u16, &self.pool);
     }
 
     #[cold]
@@ -102,8 +123,8 @@ impl Verbs {
         (error != LinkError::Flushed).then_some(Event::Broken { peer, error })
     }
 
-    #[inline(never)]
     fn on_sent(&mut self, completion: &ibv_wc) -> Option<Event> {
+        self.queues.mark_handled();
         let peer = Rank((completion.wr_id() >> 32) as u32);
         let posted = self.links.get_mut(peer)?.complete(completion.wr_id(), &mut self.room)?;
         let result = completion.error().map_or(Ok(()), |(status, _)| Err(link_error(status)));
@@ -122,6 +143,7 @@ impl Verbs {
         ready[..count].iter().for_each(|event| self.hear(event.data() as RawFd));
     }
 
+    #[cold]
     fn hear(&mut self, fd: RawFd) {
         if fd == self.alarms.channel.fd {
             self.acknowledge_notices();

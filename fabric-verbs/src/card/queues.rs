@@ -72,9 +72,9 @@ impl Queues {
         if queues.failed { Err(io::Error::other("a new queue refused work")) } else { Ok(queues) }
     }
 
-    /// The slots that the card holds whenever the engine holds none.
+    /// The slots that the card holds whenever the engine holds none. One waits for the next poll.
     pub fn dependable_slots(&self) -> u32 {
-        (self.turns.len() - (self.batch - 1)) as u32
+        (self.turns.len() - self.batch) as u32
     }
 
     pub fn arm(&mut self) {
@@ -83,21 +83,21 @@ impl Queues {
         self.failed |= unsafe { notify(self.completions.as_ptr(), 0) } != 0;
     }
 
-    #[inline]
-    pub fn next_completion(&mut self) -> Option<ibv_wc> {
-        if self.next == self.polled.len() {
-            self.polled.clear();
-            self.next = 0;
-            self.poll_card();
+    /// The oldest completion that is not yet handled.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<&ibv_wc> {
+        if self.next < self.polled.len() {
+            return self.polled.get(self.next);
         }
-        let completion = *self.polled.get(self.next)?;
-        self.next += 1;
-        Some(completion)
+        self.polled.clear();
+        self.next = 0;
+        self.poll_card();
+        self.polled.first()
     }
 
-    /// Has the last completion come again.
-    pub fn put_back(&mut self) {
-        self.next -= 1;
+    #[inline(always)]
+    pub fn mark_handled(&mut self) {
+        self.next += 1;
     }
 
     /// Takes every completion from the card. No slot is posted meanwhile, so it ends.
@@ -115,23 +115,21 @@ impl Queues {
             if completion.qp_num != queue_pair {
                 self.polled.push(completion);
             } else if completion.wr_id() & RECEIVE != 0 {
-                let slot = self.filled(&completion);
-                self.give_back(slot, pool);
+                self.give_back(completion.wr_id() as u16, pool);
             }
         }
     }
 
-    /// The slot of a receive's completion.
+    /// The card has completed a receive in `slot`. Saying so again changes nothing.
     #[inline]
-    pub fn filled(&mut self, completion: &ibv_wc) -> u16 {
-        let slot = completion.wr_id() as u16;
+    pub fn mark_filled(&mut self, slot: u16) {
         let turn = std::mem::take(&mut self.turns[usize::from(slot)]);
         self.latest_filled = self.latest_filled.max(turn);
-        slot
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn give_back(&mut self, slot: u16, pool: &Pool) {
+        self.mark_filled(slot);
         self.returned.push(slot);
         if self.returned.len() >= self.batch {
             self.post_returned(pool);
@@ -151,10 +149,16 @@ impl Queues {
         // SAFETY: rule 1, and the call fills as many entries of the room as it returns.
         unsafe {
             let count = poll(self.completions.as_ptr(), BATCH as i32, room);
-            self.failed |= count < 0;
-            self.polled.set_len(self.polled.len() + count.max(0) as usize);
-            count.max(0) as usize
+            let Ok(count) = usize::try_from(count) else { return self.fail() };
+            self.polled.set_len(self.polled.len() + count);
+            count
         }
+    }
+
+    #[cold]
+    fn fail(&mut self) -> usize {
+        self.failed = true;
+        0
     }
 
     fn post_returned(&mut self, pool: &Pool) {

@@ -118,9 +118,10 @@ impl Verbs {
         Ok(Self {
             links: Default::default(),
             peers_by_queue_pair: Default::default(),
-            last_sender: None,
+            last_sender: super::fabric::NO_SENDER,
             room: Room::new(send_slots.collect(), entries),
             staging: Default::default(),
+            request: Default::default(),
             ring_run: 0,
             ring_writes: 0,
             held: None,

@@ -4,7 +4,7 @@ use super::{LONGEST_FRAME, SLOT_WORDS, SLOTS};
 use serde::{Deserialize, Serialize};
 
 /// Room for an inline frame, or for a ring's frame and its trailer.
-pub type Staging = [u64; 12];
+pub type Staging = fabric_trait::ShortFrame;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
@@ -70,6 +70,17 @@ impl Lane {
         let number = self.next_out;
         self.next_out = number.wrapping_add(1);
         u32::from(number) | u32::from(self.taken) << 16 | u32::from(is_note) << 24
+    }
+
+    #[inline]
+    pub fn has_ring(&self) -> bool {
+        self.borrowed.is_some()
+    }
+
+    /// Whether a send with this immediate data is a frame, with none in a ring before it.
+    #[inline]
+    pub fn expects_frame(&self, tag: u32) -> bool {
+        Tag(tag).number() == self.next_in && !Tag(tag).is_note()
     }
 
     /// Makes the link's next frame one for the ring, if it can be.

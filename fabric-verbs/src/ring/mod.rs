@@ -138,18 +138,25 @@ impl<M: Memory> Rings<M> {
         {
             return Arrival::Behind(len);
         }
-        lane.hear(tag);
         if tag.is_note() {
+            lane.hear(tag);
             self.on_note(peer, lane, bytes);
             return Arrival::Note;
         }
-        if lane.may_borrow && bytes.len() <= LONGEST_FRAME {
+        self.on_frame(peer, lane, tag.0, bytes.len());
+        Arrival::Frame
+    }
+
+    /// The same for a send that is no note, and has no ring frame before it.
+    #[inline(always)]
+    pub fn on_frame(&mut self, peer: Rank, lane: &mut Lane, tag: u32, len: usize) {
+        lane.hear(Tag(tag));
+        if lane.may_borrow && len <= LONGEST_FRAME {
             lane.streak += 1;
             if lane.streak == BUSY {
                 self.lend(peer, lane);
             }
         }
-        Arrival::Frame
     }
 
     #[inline(never)]

@@ -129,6 +129,17 @@ impl<F: Fabric> Fabric for Striped<F> {
         self.first.post(peer, len, work);
     }
 
+    #[inline(always)]
+    fn post_short(
+        &mut self,
+        peer: Rank,
+        frame: &mut ShortFrame,
+        len: usize,
+        work: Work,
+    ) -> Result<(), Full> {
+        self.first.post_short(peer, frame, len, work)
+    }
+
     unsafe fn register(
         &mut self,
         start: *mut u8,
@@ -185,6 +196,15 @@ impl<F: Fabric> Fabric for Striped<F> {
     #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
         if self.engaged { self.poll_both() } else { self.first.poll() }
+    }
+
+    #[inline(always)]
+    fn poll_frame(&mut self) -> Next {
+        if self.engaged { Next::Unknown } else { self.first.poll_frame() }
+    }
+
+    fn releases_itself(&self) -> bool {
+        self.first.releases_itself()
     }
 
     #[inline(always)]

@@ -40,6 +40,18 @@ impl Credits {
         }
     }
 
+    /// The expected frame has come. Returns [`Credits::is_urgent`].
+    #[inline(always)]
+    pub fn take_expected(&mut self) -> bool {
+        self.expected = self.expected.plus(1);
+        self.asked | self.is_half_used()
+    }
+
+    #[inline(always)]
+    fn is_half_used(&self) -> bool {
+        2 * self.expected.since(self.told) >= self.limit.since(self.told)
+    }
+
     /// Whether a frame before `sequence` never came.
     pub fn has_missed(&self, sequence: Sequence) -> bool {
         sequence.is_after(self.expected)
@@ -57,22 +69,31 @@ impl Credits {
     /// Whether the peer has used half of its credit, or has asked.
     #[inline]
     pub fn is_urgent(&self) -> bool {
-        let used = self.expected.since(self.told);
-        self.asked || (used > 0 && 2 * used >= self.limit.since(self.told))
+        self.asked || (self.told != self.expected && self.is_half_used())
     }
 
-    /// The acknowledgement and limit for a frame that is being posted. A limit never falls.
+    /// The acknowledgement and limit for a frame that is being posted.
     #[inline]
     pub fn tell(&mut self, window: u32, config: &Config) -> (Sequence, Sequence) {
-        let (before, limit) = (self.limit, self.expected.plus(window));
-        if limit.is_after(self.limit) {
-            self.limit = limit;
-        }
-        self.told = self.expected;
-        self.asked = false;
+        let told = self.to_tell(window, config);
+        (self.told, self.limit, self.asked) = (self.expected, self.next_limit(window), false);
+        told
+    }
+
+    /// What [`Credits::tell`] would return.
+    #[inline]
+    pub fn to_tell(&self, window: u32, config: &Config) -> (Sequence, Sequence) {
+        let limit = self.next_limit(window);
         if planted!(config, CreditIncrements) {
-            return (self.expected, Sequence(self.limit.since(before)));
+            return (self.expected, Sequence(limit.since(self.limit)));
         }
-        (self.expected, self.limit)
+        (self.expected, limit)
+    }
+
+    /// A limit never falls.
+    #[inline]
+    fn next_limit(&self, window: u32) -> Sequence {
+        let limit = self.expected.plus(window);
+        if limit.is_after(self.limit) { limit } else { self.limit }
     }
 }

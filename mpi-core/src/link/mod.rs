@@ -20,6 +20,7 @@ mod timers;
 mod transfers;
 mod watchdog;
 
+pub(crate) use express::{Afterwards, FromNetwork};
 pub(crate) use poll::{Polled, Slot};
 pub(crate) use route::TransferPath;
 pub use setup::SetupMessage;
@@ -29,12 +30,13 @@ pub(crate) use transfers::{Ended, Job};
 use crate::journal::Journal;
 use crate::{Config, ControlMessage, Instant, RequestId};
 use direct::Direct;
-use fabric_trait::{Fabric, PeerMap, Rank};
+use fabric_trait::{Fabric, PeerMap, Rank, ShortFrame};
 use reliable::{Cx, Reliable};
 use replay::Spares;
 use std::collections::VecDeque;
 
-/// The way to one peer, chosen on first use.
+/// The way to one peer, chosen on first use. A plain tag is the quickest to test.
+#[repr(u8)]
 enum Route {
     /// The rank itself.
     Local,
@@ -64,6 +66,8 @@ struct Shared<F> {
     leaving: bool,
     notices: notices::Notices,
     spares: Spares,
+    /// Where a short frame for a link that can fail is put together.
+    staged: ShortFrame,
     outbox: VecDeque<(Rank, ControlMessage)>,
     ended: VecDeque<Ended>,
     proved: Vec<RequestId>,
@@ -88,8 +92,6 @@ pub(crate) struct Links<F> {
     soonest_timer: Instant,
     soon: Instant,
     local: VecDeque<Vec<u8>>,
-    /// Where a short frame for a link that can fail is put together.
-    staged: [u8; express::LONGEST_STAGED],
     /// The fabric to poll first, so that a busy one starves no other.
     cursor: usize,
 }
@@ -110,6 +112,7 @@ impl<F: Fabric> Links<F> {
                 leaving: false,
                 notices: Default::default(),
                 spares: Spares::default(),
+                staged: ShortFrame::default(),
                 outbox: VecDeque::new(),
                 ended: VecDeque::new(),
                 proved: Vec::new(),
@@ -117,7 +120,6 @@ impl<F: Fabric> Links<F> {
             channels: PeerMap::default(),
             watched: Vec::new(),
             local: VecDeque::new(),
-            staged: [0; express::LONGEST_STAGED],
             cursor: 0,
         }
     }

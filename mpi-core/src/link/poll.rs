@@ -1,7 +1,7 @@
 //! What comes from the fabrics, and whose business it is.
 
 use super::header::{HEADER, Header};
-use super::{Channel, Links, Route};
+use super::{Channel, FromNetwork, Links, Route};
 use crate::journal::{Event, Journal};
 use fabric_trait::{Event as FabricEvent, Fabric, Rank};
 use std::ptr::NonNull;
@@ -30,34 +30,68 @@ pub(crate) enum Slot {
     Reliable(usize),
     /// As `Reliable`, where nothing is due once it is released.
     Express(usize),
+    /// As `Express`, on a fabric that releases it unasked.
+    Free,
 }
 
 impl<F: Fabric> Links<F> {
     #[inline(always)]
     pub fn poll(&mut self, journal: &mut Journal) -> Polled {
+        let mut left = self.shared.fabrics.len();
+        loop {
+            match self.poll_up_to_network(journal, &mut left) {
+                Ok(polled) => return polled,
+                Err(fabric) => match self.poll_network(journal, fabric) {
+                    Polled::Nothing => {}
+                    polled => return polled,
+                },
+            }
+        }
+    }
+
+    /// Polls the next `left` fabrics in turn, but stops at a network, for the caller to poll.
+    #[inline(always)]
+    pub fn poll_up_to_network(
+        &mut self,
+        journal: &mut Journal,
+        left: &mut usize,
+    ) -> Result<Polled, usize> {
         if let Some(frame) = self.local.front() {
             let (from, bytes) = (self.shared.config.rank, NonNull::from(frame.as_slice()));
-            return Polled::Frame { from, bytes, slot: Slot::Local };
+            return Ok(Polled::Frame { from, bytes, slot: Slot::Local });
         }
-        let count = self.shared.fabrics.len();
-        for _ in 0..count {
+        while *left > 0 {
+            *left -= 1;
             let at = self.cursor;
-            self.cursor = if at + 1 < count { at + 1 } else { 0 };
-            if self.shared.open_links[at] == 0 {
-                continue;
-            }
-            match self.shared.fabrics[at].poll() {
-                None => {}
-                Some(FabricEvent::Received { peer, frame }) if self.lossless >> at & 1 == 1 => {
-                    return Polled::Frame { from: peer, bytes: frame.0, slot: Slot::Direct(at) };
+            self.cursor = if at + 1 < self.shared.fabrics.len() { at + 1 } else { 0 };
+            if self.lossless >> at & 1 == 1 {
+                match self.shared.fabrics[at].poll() {
+                    None => {}
+                    Some(FabricEvent::Received { peer, frame }) => {
+                        return Ok(Polled::Frame {
+                            from: peer,
+                            bytes: frame.0,
+                            slot: Slot::Direct(at),
+                        });
+                    }
+                    Some(event) => return Ok(self.on_event(journal, at, event)),
                 }
-                Some(FabricEvent::Received { peer, frame }) => {
-                    return self.on_received(journal, at, peer, frame);
-                }
-                Some(event) => return self.on_event(journal, at, event),
+            } else if self.shared.open_links[at] > 0 {
+                return Err(at);
             }
         }
-        Polled::Nothing
+        Ok(Polled::Nothing)
+    }
+
+    #[inline(never)]
+    fn poll_network(&mut self, journal: &mut Journal, fabric: usize) -> Polled {
+        match self.next_from_network(fabric) {
+            FromNetwork::Nothing => Polled::Nothing,
+            FromNetwork::Usual { from, bytes, afterwards } => {
+                Polled::Frame { from, bytes, slot: afterwards.slot(fabric) }
+            }
+            FromNetwork::Other(event) => self.on_event(journal, fabric, event),
+        }
     }
 
     /// Offers `take` a frame just polled from a lossless fabric, and then those behind it, for as
@@ -84,12 +118,7 @@ impl<F: Fabric> Links<F> {
     }
 
     #[inline(never)]
-    pub(super) fn on_event(
-        &mut self,
-        journal: &mut Journal,
-        fabric: usize,
-        event: FabricEvent,
-    ) -> Polled {
+    pub fn on_event(&mut self, journal: &mut Journal, fabric: usize, event: FabricEvent) -> Polled {
         let me = self.shared.config.rank;
         match event {
             FabricEvent::Received { peer, frame } => {
@@ -155,6 +184,7 @@ impl<F: Fabric> Links<F> {
     pub fn release(&mut self, journal: &mut Journal, from: Rank, slot: Slot) {
         match slot {
             Slot::Direct(fabric) | Slot::Express(fabric) => self.shared.fabrics[fabric].release(),
+            Slot::Free => {}
             _ => self.release_kept(journal, from, slot),
         }
     }

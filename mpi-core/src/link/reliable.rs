@@ -3,6 +3,7 @@
 
 use super::Shared;
 use super::credits::{Arrival, Credits};
+use super::express::Afterwards;
 use super::header::{FULL_PROBE, HEADER, Header, NUDGE, NUMBERED, SMALL_PROBE, UPDATE};
 use super::recovery::Outage;
 use super::replay::{Kept, Replay};
@@ -23,6 +24,8 @@ pub(super) struct Link {
     pub epoch: Epoch,
     pub mtu: u32,
     pub queue: SendQueue,
+    /// What most of its frames need.
+    pub afterwards: Afterwards,
 }
 
 /// What every step of a reliable peer may use.

@@ -97,7 +97,7 @@ impl Replay {
     }
 
     /// Takes the peer's word. Returns whether it acknowledged anything new.
-    #[inline]
+    #[inline(always)]
     pub fn update(&mut self, acknowledged: Sequence, limit: Sequence, config: &Config) -> bool {
         let limit =
             if planted!(config, CreditIncrements) { self.limit.plus(limit.0) } else { limit };
@@ -125,9 +125,13 @@ impl Replay {
 
     #[inline]
     pub fn free_before(&mut self, acknowledged: Sequence) {
-        let count = acknowledged.since(self.oldest).min(self.unacknowledged());
-        self.oldest = self.oldest.plus(count);
-        if self.oldest.is_after(self.next) {
+        let count = acknowledged.since(self.oldest);
+        if count <= self.next.since(self.oldest) {
+            self.oldest = acknowledged;
+        } else {
+            // An earlier link brought the peer frames that this one has yet to repeat.
+            crate::unlikely();
+            self.oldest = self.oldest.plus(count.min(self.unacknowledged()));
             self.next = self.oldest;
         }
     }

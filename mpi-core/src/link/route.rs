@@ -70,14 +70,26 @@ impl<F: Fabric> Links<F> {
         label: Label,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
-        if let Some(Channel { route: Route::Direct(direct), .. }) = self.channels.get(to) {
-            let work = Work { id: WorkId(0), signalled: false, label };
-            return self.shared.fabrics[direct.fabric].post_with(to, len, work, fill).is_ok();
-        }
-        crate::unlikely();
-        if len <= LONGEST_STAGED {
-            fill(&mut self.staged[..len]);
-            return self.send_staged(journal, to, len, label);
+        match self.channels.get_mut(to) {
+            Some(Channel { route: Route::Direct(direct), .. }) => {
+                let work = Work { id: WorkId(0), signalled: false, label };
+                return self.shared.fabrics[direct.fabric].post_with(to, len, work, fill).is_ok();
+            }
+            Some(Channel { route: Route::Reliable(peer), watched, .. })
+                if len <= LONGEST_STAGED =>
+            {
+                crate::unlikely();
+                fill(self.shared.staged(len));
+                if !peer.post_staged(&mut self.shared, len, label) {
+                    return self.send_staged(journal, to, len, label);
+                }
+                journal.counters.frames_posted += 1;
+                if !std::mem::replace(watched, true) {
+                    self.watched.push(to);
+                }
+                return true;
+            }
+            _ => crate::unlikely(),
         }
         let Some(mut bytes) = self.room_to_keep(to, len) else { return false };
         fill(&mut bytes);

@@ -4,6 +4,7 @@
 //! The leader then sends a small and a full-size probe over the link, and the follower echoes
 //! them. The leader's first frame after that tells the follower that the link is active.
 
+use super::express::Afterwards;
 use super::header::{FULL_PROBE, HEADER, SMALL_PROBE};
 use super::reliable::{Cx, Link, Reliable};
 use super::send_queue::SendQueue;
@@ -171,7 +172,10 @@ impl Reliable {
         let profile = end.profile();
         cx.shared.open_links[fabric] += 1;
         let queue = SendQueue::new(self.epoch, profile.send_queue);
-        Ok((Link { fabric, epoch: self.epoch, mtu: mtu.min(profile.mtu), queue }, endpoint))
+        let afterwards =
+            if end.releases_itself() { Afterwards::Nothing } else { Afterwards::Release };
+        let link = Link { fabric, epoch: self.epoch, mtu: mtu.min(profile.mtu), queue, afterwards };
+        Ok((link, endpoint))
     }
 
     pub fn close<F: Fabric>(&mut self, cx: &mut Cx<F>, link: Link) {

@@ -40,7 +40,7 @@ impl<T: Copy + Eq + Hash> Posted<T> {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.fresh.len() == 0 && !self.has_hashed()
+        self.fresh.len() | self.hashed.len() == 0
     }
 
     #[inline]

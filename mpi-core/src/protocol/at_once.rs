@@ -7,7 +7,7 @@
 use super::Outbound;
 use super::receive::{Arrival, Arrived, status_of};
 use super::wire::{self, Header};
-use crate::link::Polled;
+use crate::link::{Afterwards, FromNetwork, Polled};
 use crate::planted::planted;
 use crate::request::{Operation, Owner, Requests};
 use crate::{Communicator, Dense, Engine, Envelope, Event, Pattern, RequestId, Status};
@@ -28,7 +28,7 @@ pub trait Patience {
 }
 
 /// All of a [`Status`] that a message with nothing unusual about it has.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Received {
     source: u32,
     tag: i32,
@@ -113,15 +113,30 @@ impl<F: Fabric> Engine<F> {
             let Received { source, tag, len } = self.claim_kept(pattern, signature, data)?;
             return Some(Received { source, tag, len });
         }
-        let mut others = 0;
+        let (mut others, awaited) = (0, Awaited { pattern, signature, data });
         loop {
-            match self.links.poll(&mut self.journal) {
+            let mut left = self.links.fabrics().len();
+            let polled = loop {
+                let fabric = match self.links.poll_up_to_network(&mut self.journal, &mut left) {
+                    Ok(polled) => break polled,
+                    Err(fabric) => fabric,
+                };
+                crate::unlikely();
+                let mut errand =
+                    Errand { awaited, received: Received::default(), other: Polled::Nothing };
+                if self.claim_from_network(fabric, &mut errand) {
+                    return Some(errand.received);
+                } else if !matches!(errand.other, Polled::Nothing) {
+                    break errand.other;
+                }
+            };
+            match polled {
                 Polled::Nothing if patience.lasts() => continue,
                 Polled::Nothing => return None,
                 Polled::Frame { from, bytes, slot } => {
                     // SAFETY: the frame is valid until it is released.
-                    let frame = unsafe { bytes.as_ref() };
-                    if let Some(received) = self.claim(from, frame, pattern, signature, data) {
+                    let (frame, mut received) = (unsafe { bytes.as_ref() }, Received::default());
+                    if self.claim(from, frame, &awaited, &mut received) {
                         self.release(from, slot);
                         return Some(received);
                     }
@@ -166,31 +181,66 @@ impl<F: Fabric> Engine<F> {
         Some(Received { source, tag, len })
     }
 
-    /// Takes a frame that is the message awaited, with nothing unusual about it.
+    /// Takes a frame that is the message awaited, with nothing unusual about it. `received` is
+    /// written first, so that its parts need not be kept meanwhile.
     #[inline(always)]
     fn claim(
         &mut self,
         from: Rank,
         frame: &[u8],
-        pattern: Pattern,
-        signature: u32,
-        data: Dense,
-    ) -> Option<Received> {
-        let (header, payload) = wire::read::<Header>(frame)?;
+        awaited: &Awaited,
+        received: &mut Received,
+    ) -> bool {
+        let Some((header, payload)) = wire::read::<Header>(frame) else { return false };
         let (envelope, len) = (header.envelope(), payload.len());
+        *received = Received { source: envelope.source, tag: envelope.tag, len };
         let is_awaited = header.kind == wire::EAGER
-            && header.signature == signature
-            && pattern.matches(envelope)
-            && len <= data.len()
+            && header.signature == awaited.signature
+            && len <= awaited.data.len()
+            && awaited.pattern.matches(envelope)
             // A receive that was posted is older than this one.
-            && (self.posted.is_empty() || !self.posted.would_take(envelope) || planted!(self.config(), ShortWayOvertakes));
-        if !is_awaited {
-            return None;
+            && (self.posted.is_empty() || !self.posted_would_take(frame) || planted!(self.config(), ShortWayOvertakes));
+        if is_awaited && let Some(peer) = self.peers.get_mut(from) {
+            self.journal.record(matched(from, peer.count_message(), &header, payload));
+            awaited.data.copy_from(payload);
+            return true;
         }
-        let message = self.peers.get_mut(from)?.count_message();
-        data.copy_from(payload);
-        self.journal.record(matched(from, message, &header, payload));
-        Some(Received { source: envelope.source, tag: envelope.tag, len })
+        false
+    }
+
+    #[cold]
+    fn posted_would_take(&mut self, frame: &[u8]) -> bool {
+        wire::read::<Header>(frame)
+            .is_some_and(|(header, _)| self.posted.would_take(header.envelope()))
+    }
+
+    /// Polls a network, and returns whether that brought the message, which is then claimed.
+    #[inline(never)]
+    fn claim_from_network(&mut self, fabric: usize, errand: &mut Errand) -> bool {
+        match self.links.next_from_network(fabric) {
+            FromNetwork::Nothing => {}
+            FromNetwork::Usual { from, bytes, afterwards } => {
+                // SAFETY: the frame is valid until it is released.
+                let frame = unsafe { bytes.as_ref() };
+                if self.claim(from, frame, &errand.awaited, &mut errand.received) {
+                    if afterwards != Afterwards::Nothing {
+                        self.release_aside(from, fabric, afterwards);
+                    }
+                    return true;
+                }
+                crate::unlikely();
+                errand.other = Polled::Frame { from, bytes, slot: afterwards.slot(fabric) };
+            }
+            FromNetwork::Other(event) => {
+                errand.other = self.links.on_event(&mut self.journal, fabric, event);
+            }
+        }
+        false
+    }
+
+    #[inline(never)]
+    fn release_aside(&mut self, from: Rank, fabric: usize, afterwards: Afterwards) {
+        self.release(from, afterwards.slot(fabric));
     }
 
     /// Takes this frame and those behind it, while each is what the oldest receive waits for.
@@ -238,6 +288,21 @@ impl<F: Fabric> Engine<F> {
             },
         )
     }
+}
+
+/// What a blocking receive waits for.
+#[derive(Clone, Copy)]
+struct Awaited {
+    pattern: Pattern,
+    signature: u32,
+    data: Dense,
+}
+
+/// What a poll of a network is for, and what it brings.
+struct Errand {
+    awaited: Awaited,
+    received: Received,
+    other: Polled,
 }
 
 #[inline(always)]
