@@ -369,6 +369,11 @@ impl Fabric for Shm {
     }
 
     #[inline(always)]
+    fn poll_again(&mut self) -> Option<Frame> {
+        self.inlets.get_mut(self.current)?.ring.peek().map(Frame)
+    }
+
+    #[inline(always)]
     fn release(&mut self) {
         if let Some(inlet) = self.inlets.get_mut(self.current) {
             inlet.ring.release();

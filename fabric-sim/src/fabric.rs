@@ -29,6 +29,7 @@ pub struct SimFabric {
     slot: Option<Packet>,
     /// Boxed, since a frame must stay where it is even if the fabric moves.
     polled: Box<Option<(Rank, Packet)>>,
+    last_sender: Rank,
     /// The completion queue overran, and some of its links are still open.
     overrun: bool,
 }
@@ -52,6 +53,7 @@ impl SimFabric {
             links: FxHashMap::default(),
             slot: None,
             polled: Box::new(None),
+            last_sender: me,
             overrun: false,
         }
     }
@@ -220,9 +222,18 @@ impl Fabric for SimFabric {
         if self.mailbox.has_news(self.profile.kind) { self.next_event() } else { None }
     }
 
+    fn poll_again(&mut self) -> Option<Frame> {
+        let is_next = |told: &Told| matches!(told, Told::Received { end, .. } if end.peer == self.last_sender);
+        self.mailbox.lock().unpolled[self.profile.kind as usize]
+            .front()
+            .filter(|it| is_next(it))?;
+        let Some(Event::Received { frame, .. }) = self.poll() else { unreachable!("one is next") };
+        Some(frame)
+    }
+
     fn release(&mut self) {
         let (peer, _) = *self.polled.as_ref().as_ref().expect("only a polled frame is released");
-        *self.polled = None;
+        (*self.polled, self.last_sender) = (None, peer);
         self.mailbox.lock().ask(Asked::Release { path: self.profile.kind, peer });
     }
 

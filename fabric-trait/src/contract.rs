@@ -298,6 +298,13 @@ pub trait Fabric {
         Next::Unknown
     }
 
+    /// A short way to the next frame from the peer whose frame was just released. After `None`
+    /// there may be one all the same.
+    #[inline(always)]
+    fn poll_again(&mut self) -> Option<Frame> {
+        None
+    }
+
     /// Whether the next poll gives back a frame's slot, so that `release` need not be called.
     fn releases_itself(&self) -> bool {
         false

@@ -70,15 +70,20 @@ impl Statuses {
         Ok(())
     }
 
+    #[inline(always)]
+    pub fn is_ignored(self) -> bool {
+        self.0.addr() == IGNORE
+    }
+
     /// Those from `index` on.
     #[inline(always)]
     pub fn at(self, index: usize) -> Self {
-        if self.0.addr() == IGNORE { self } else { Self(self.0.wrapping_add(index)) }
+        if self.is_ignored() { self } else { Self(self.0.wrapping_add(index)) }
     }
 
     #[inline(always)]
     pub fn update(self, change: impl FnOnce(RawStatus) -> RawStatus) {
-        if self.0.addr() != IGNORE {
+        if !self.is_ignored() {
             // SAFETY: rule 1.
             unsafe { self.0.write(change(self.0.read())) }
         }

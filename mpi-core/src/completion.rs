@@ -80,6 +80,12 @@ impl<F: Fabric> Engine<F> {
         self.requests.take(id)
     }
 
+    /// Frees the application's request if it ended well and that takes nothing more.
+    #[inline(always)]
+    pub fn free_if_plain(&mut self, id: RequestId) -> bool {
+        id == RequestId::DONE || !self.observed && self.requests.free_if_well(id)
+    }
+
     /// Lets a request go on with nobody waiting for it.
     pub fn detach(&mut self, id: RequestId) {
         if self.observed {

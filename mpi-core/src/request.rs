@@ -117,6 +117,20 @@ impl Requests {
         Some(status)
     }
 
+    #[inline(always)]
+    pub fn free_if_well(&mut self, id: RequestId) -> bool {
+        let Some(Request { operation, owner: Owner::Application }) = self.get_mut(id) else {
+            return false;
+        };
+        if !matches!(operation, Operation::Complete(Status { error: None, .. })) {
+            return false;
+        }
+        // It owns nothing, which the compiler cannot see.
+        std::mem::forget(std::mem::replace(operation, Operation::Free));
+        self.free.push(id);
+        true
+    }
+
     #[inline]
     pub fn get(&self, id: RequestId) -> Option<&Request> {
         self.all.get(id.0 as usize)

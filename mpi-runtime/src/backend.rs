@@ -2,8 +2,8 @@
 
 use fabric_shm::Shm;
 use fabric_trait::{
-    Access, Endpoint, Event, Fabric, FabricError, Full, Next, Profile, Rank, Region, ShortFrame,
-    Transfer, Work,
+    Access, Endpoint, Event, Fabric, FabricError, Frame, Full, Next, Profile, Rank, Region,
+    ShortFrame, Transfer, Work,
 };
 use std::os::fd::RawFd;
 
@@ -44,6 +44,11 @@ impl Backend {
         work: Work,
     ) -> Result<(), Full> {
         each!(self, fabric => fabric.post_short(peer, frame, len, work))
+    }
+
+    #[inline(never)]
+    fn poll_any_again(&mut self) -> Option<Frame> {
+        each!(self, fabric => fabric.poll_again())
     }
 
     #[inline(never)]
@@ -164,6 +169,14 @@ impl Fabric for Backend {
             #[cfg(feature = "verbs")]
             Self::Verbs(verbs) => verbs.poll_frame(),
             _ => Next::Unknown,
+        }
+    }
+
+    #[inline(always)]
+    fn poll_again(&mut self) -> Option<Frame> {
+        match self {
+            Self::Shm(shm) => shm.poll_again(),
+            _ => self.poll_any_again(),
         }
     }
 

@@ -190,6 +190,11 @@ impl<'a> Rig<'a> {
                         if !end.releases_itself() {
                             end.release();
                         }
+                        if let Some(frame) = end.poll_again() {
+                            // SAFETY: as above.
+                            log.frames.push((peer, unsafe { frame.0.as_ref() }.to_vec()));
+                            end.release();
+                        }
                     }
                     Event::Completed { id, result, .. } => log.completions.push((id, result)),
                     Event::Broken { peer, .. } => log.broken.push(peer),

@@ -1,13 +1,13 @@
 //! The wait and test family.
 
-use super::{DONE, Request};
+use super::{DONE, Request, plain_id};
 use crate::argument::{Array, Indices, natural};
 use crate::constants::{MPI_REQUEST_NULL, MPI_SUCCESS, MPI_UNDEFINED};
 use crate::error::{Failure, Result};
 use crate::state::enter;
 use crate::status::Statuses;
 use mpi_core::{ErrorClass, RequestId, Status, Wait};
-use mpi_runtime::Call;
+use mpi_runtime::{Call, Engine};
 use smallvec::SmallVec;
 use std::cell::Cell;
 
@@ -24,8 +24,11 @@ impl Patience {
     /// Returns whether none of the requests is pending.
     #[inline(always)]
     pub fn for_all(self, call: &mut Call, handles: &[Cell<i32>]) -> Result<bool> {
-        let mut ids = Ids::new();
-        for handle in handles.iter().filter(|handle| handle.get() != DONE) {
+        let (mut ids, mut rest) = (Ids::new(), handles);
+        if handles.len() > 1 {
+            rest = gather_plain(call, handles, &mut ids);
+        }
+        for handle in rest.iter().filter(|handle| handle.get() != DONE) {
             match Request::new(call, handle.get())? {
                 Request::Null => {}
                 Request::Plain(id) => ids.push(id),
@@ -59,6 +62,15 @@ impl Patience {
             }
         }
     }
+}
+
+/// Adds the first requests to `ids`, for as long as they are plain. Returns the rest.
+#[inline(never)]
+fn gather_plain<'a>(engine: &Engine, handles: &'a [Cell<i32>], ids: &mut Ids) -> &'a [Cell<i32>] {
+    let rest = &handles[handles.iter().take_while(|handle| handle.get() == DONE).count()..];
+    let is_plain = |id: &RequestId| *id != RequestId::DONE && engine.is_request(*id);
+    ids.extend(rest.iter().map_while(|handle| plain_id(handle.get()).filter(is_plain)));
+    &rest[ids.len()..]
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,11 +143,22 @@ fn all(
     flag.set(is_over.into());
     let mut outcome = Ok(());
     if is_over {
-        for (index, handle) in handles.iter().enumerate() {
+        let freed = if statuses.is_ignored() { free_plain(&mut call, handles) } else { 0 };
+        for (index, handle) in handles.iter().enumerate().skip(freed) {
             finish_among(&mut call, handle, index, statuses.at(index), &mut outcome);
         }
     }
     outcome
+}
+
+/// Frees the first requests, for as long as they are plain and ended well. Returns how many.
+#[inline(never)]
+fn free_plain(engine: &mut Engine, handles: &[Cell<i32>]) -> usize {
+    let is_freed = |handle: &&Cell<i32>| {
+        let is_freed = plain_id(handle.get()).is_some_and(|id| engine.free_if_plain(id));
+        is_freed.then(|| handle.set(MPI_REQUEST_NULL)).is_some()
+    };
+    handles.iter().take_while(is_freed).count()
 }
 
 pub fn waitall(count: i32, requests: Array<i32>, statuses: Statuses) -> Result {

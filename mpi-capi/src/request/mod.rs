@@ -57,6 +57,11 @@ fn add_scope(call: &mut Engine, id: RequestId, scope: Scope) -> Result {
     Ok(())
 }
 
+#[inline(always)]
+fn plain_id(handle: i32) -> Option<RequestId> {
+    Some(RequestId((handle ^ PLAIN).cast_unsigned())).filter(|id| id.0 < LIMIT)
+}
+
 /// What a valid handle names.
 #[derive(Clone, Copy)]
 enum Request {
@@ -68,8 +73,7 @@ enum Request {
 impl Request {
     #[inline(always)]
     fn new(call: &Call, handle: i32) -> Result<Self> {
-        let id = RequestId((handle ^ PLAIN).cast_unsigned());
-        if id.0 < LIMIT && call.is_request(id) {
+        if let Some(id) = plain_id(handle).filter(|id| call.is_request(*id)) {
             Ok(Self::Plain(id))
         } else if handle == MPI_REQUEST_NULL {
             Ok(Self::Null)

@@ -125,7 +125,7 @@ impl<F: Fabric> Links<F> {
 }
 
 #[inline(never)]
-fn poll_aside(fabric: &mut impl Fabric) -> Option<Event> {
+pub(super) fn poll_aside(fabric: &mut impl Fabric) -> Option<Event> {
     fabric.poll()
 }
 

@@ -1,5 +1,6 @@
 //! What comes from the fabrics, and whose business it is.
 
+use super::express::poll_aside;
 use super::header::{HEADER, Header};
 use super::{Channel, FromNetwork, Links, Route};
 use crate::journal::{Event, Journal};
@@ -108,7 +109,13 @@ impl<F: Fabric> Links<F> {
             // SAFETY: the frame is valid until it is released.
             let Some(wants_more) = take(journal, from, unsafe { bytes.as_ref() }) else { break };
             fabric.release();
-            match if wants_more { fabric.poll() } else { None } {
+            if !wants_more {
+                return Polled::Other(from);
+            } else if let Some(frame) = fabric.poll_again() {
+                bytes = frame.0;
+                continue;
+            }
+            match poll_aside(fabric) {
                 Some(FabricEvent::Received { peer, frame }) => (from, bytes) = (peer, frame.0),
                 Some(event) => return self.on_event(journal, at, event),
                 None => return Polled::Other(from),
