@@ -174,8 +174,9 @@ impl Fabric for SimFabric {
     }
 
     fn post(&mut self, peer: Rank, len: usize, work: Work) {
-        let packet = self.slot.take().filter(|packet| packet.len() == len);
-        self.submit(peer, work, Load::Frame(packet.expect("what is posted was just reserved")));
+        let mut packet = self.slot.take().expect("what is posted was just reserved");
+        packet.truncate(len);
+        self.submit(peer, work, Load::Frame(packet));
     }
 
     unsafe fn register(

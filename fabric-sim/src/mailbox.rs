@@ -22,6 +22,9 @@ struct Shared {
     contents: SpinMutex<Contents, Yield>,
 }
 
+// A rank that panics leaves the contents whole.
+impl std::panic::RefUnwindSafe for Shared {}
+
 #[derive(Default)]
 pub(crate) struct Contents {
     pub commands: Vec<Command>,

@@ -29,6 +29,12 @@ impl Packet {
         *len as usize
     }
 
+    #[inline]
+    pub fn truncate(&mut self, to: usize) {
+        let (Self::Short { len, .. } | Self::Long { len, .. }) = self;
+        *len = to.min(*len as usize) as u32;
+    }
+
     fn bytes(&self) -> &[u8] {
         let words = match self {
             Self::Short { words, .. } => &words[..],

@@ -118,7 +118,8 @@ pub struct Transfer {
 }
 
 /// A received frame, where it landed. It is valid until [`Fabric::release`], even if its link is
-/// closed meanwhile.
+/// closed meanwhile. Where the fabric [releases it itself](Fabric::releases_itself), the next poll
+/// ends it too.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame(pub NonNull<[u8]>);
 
@@ -126,7 +127,8 @@ pub struct Frame(pub NonNull<[u8]>);
 #[derive(Clone, Copy, Debug)]
 pub enum Event {
     /// Frames from one link arrive in the order posted, but one whose completion is lost is
-    /// skipped. The caller must [`Fabric::release`] it before it polls again.
+    /// skipped. The caller must [`Fabric::release`] it before it polls again, unless the fabric
+    /// [does that itself](Fabric::releases_itself).
     Received { peer: Rank, frame: Frame },
     /// Completions on one link come in the order posted. After an error the link is broken.
     Completed { peer: Rank, id: WorkId, result: Result<(), LinkError> },

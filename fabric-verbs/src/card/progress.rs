@@ -52,11 +52,16 @@ impl Verbs {
         if self.alarms.empty_polls.is_multiple_of(EMPTY_POLLS_PER_HEARING) {
             self.hear(self.device.context.async_fd);
         }
-        let is_quiet = std::mem::take(&mut self.ring_run) < LONGEST_RING_RUN
+        let is_quiet = self.ring_run < LONGEST_RING_RUN
             && !self.queues.failed
             && self.rings.notes.is_empty()
             && self.events.is_empty();
-        if is_quiet { Next::Nothing } else { Next::Unknown }
+        if !is_quiet {
+            // A run stays over until the other events have had their turn.
+            return Next::Unknown;
+        }
+        self.ring_run = 0;
+        Next::Nothing
     }
 
     #[inline(never)]
@@ -71,6 +76,7 @@ impl Verbs {
                 return event;
             }
         }
+        self.ring_run = 0;
         if self.queues.failed {
             self.ask_for_reset();
         }

@@ -115,6 +115,35 @@ static void unmatched_operations_are_cancelled(void) {
   MPI_Barrier(WORLD);
 }
 
+/* The odd one out, at each place among the others, is null, persistent, or a receive that fails. */
+static void requests_of_all_kinds_end_without_statuses(void) {
+  enum { PAIRS = 3, ALL = 2 * PAIRS + 1 };
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  for (int kind = 0; kind < 3; kind++)
+    for (int odd = 0; odd < ALL; odd++) {
+      MPI_Request requests[ALL];
+      int got[ALL] = {0}, two[2] = {7, 8}, class;
+      for (int at = 0, number = 0; at < ALL; at++)
+        if (at == odd) continue;
+        else if (number++ % 2 == odd % 2) MPI_Isend(&two[0], 1, MPI_INT, next, 1, WORLD, &requests[at]);
+        else MPI_Irecv(&got[at], 1, MPI_INT, previous, 1, WORLD, &requests[at]);
+      requests[odd] = MPI_REQUEST_NULL;
+      if (kind == 1) MPI_Recv_init(&got[odd], 1, MPI_INT, previous, 2, WORLD, &requests[odd]), MPI_Start(&requests[odd]);
+      if (kind == 2) MPI_Irecv(&got[odd], 1, MPI_INT, previous, 2, WORLD, &requests[odd]);
+      if (kind > 0) MPI_Send(two, kind, MPI_INT, next, 2, WORLD);
+      MPI_Error_class(MPI_Waitall(ALL, requests, MPI_STATUSES_IGNORE), &class);
+      CHECK((class == MPI_SUCCESS) == (kind < 2));
+      int received = 0;
+      for (int at = 0; at < ALL; at++) {
+        CHECK((requests[at] == MPI_REQUEST_NULL) == (at != odd || kind != 1));
+        received += at != odd && got[at] == 7;
+      }
+      CHECK(received == PAIRS);
+      if (kind == 1) MPI_Request_free(&requests[odd]);
+    }
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
 static void each_request_completes_once(void) {
   enum { MANY = 200 };
   MPI_Request requests[MANY];
@@ -178,6 +207,7 @@ int main(int argc, char **argv) {
   }
   nobody_answers_at_once();
   unmatched_operations_are_cancelled();
+  requests_of_all_kinds_end_without_statuses();
   each_request_completes_once();
   generalised_requests_call_back_in_order();
   return finish();

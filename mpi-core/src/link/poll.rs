@@ -186,7 +186,7 @@ impl<F: Fabric> Links<F> {
         }
     }
 
-    /// Gives back a polled frame's slot, and only then returns the credit for it.
+    /// Releases a polled frame, and only then returns the credit for it.
     #[inline(always)]
     pub fn release(&mut self, journal: &mut Journal, from: Rank, slot: Slot) {
         match slot {

@@ -88,11 +88,17 @@ fn a_64_kib_lock_limit_gives_few_slots_and_a_warning_and_running_out_ends() {
         sender.connect(Rank(0), &ends[1], 4096).unwrap();
         sender.connect(Rank(1), &ends[0], 4096).unwrap();
         let Profile { frame_size, receive_slots, .. } = sender.profile();
-        for _ in 0..=receive_slots {
+        let counter = "/sys/class/infiniband/rxe0/ports/1/hw_counters/retry_rnr_exceeded_err";
+        let times_not_ready =
+            || std::fs::read_to_string(counter).unwrap().trim().parse::<u64>().unwrap();
+        let before = times_not_ready();
+        // The card has one slot more than it promises, while no frame has been polled.
+        for _ in 0..receive_slots + 2 {
             sender.reserve(Rank(0), 8).unwrap();
             sender.post(Rank(0), 8, Work { signalled: false, ..WORK });
         }
-        // No slot is released, so the last frame finds none.
+        // Nothing is polled meanwhile, so the last frame finds no slot.
+        assert!(eventually(|| times_not_ready() > before));
         let mut events = std::iter::repeat_with(|| next_event(&mut sender));
         let failure = events.find(|event| !matches!(event, Event::Received { .. }));
         let result = Err(LinkError::ReceiverNotReady);

@@ -61,6 +61,49 @@ fn a_busy_pair_gets_rings_and_gives_them_back_to_sleep() {
 }
 
 #[test]
+fn a_ring_that_never_empties_holds_up_no_offer_to_another_peer() {
+    let send = |end: &mut Verbs, frames| {
+        for _ in 0..frames {
+            end.post_short(Rank(0), &mut ShortFrame::default(), 8, WORK).unwrap();
+            assert!(matches!(next_event(end), Event::Completed { result: Ok(()), .. }));
+        }
+    };
+    // As the engine polls.
+    let take = |end: &mut Verbs, frames| {
+        for _ in 0..frames {
+            assert!(eventually(|| match end.poll_frame() {
+                Next::Nothing => false,
+                Next::Frame(..) => true,
+                Next::Unknown => end.poll().is_some(),
+            }));
+        }
+    };
+    in_lab(|| {
+        let mut ends = [RingUse::Always, RingUse::Never].map(with_rings);
+        let ([lender, busy], mut late) = (&mut ends, with_rings(RingUse::Never));
+        link((lender, 0), (busy, 1));
+        link((lender, 0), (&mut late, 2));
+        converse(&mut ends, 60);
+        let [lender, busy] = &mut ends;
+        send(&mut late, 31);
+        take(lender, 31);
+        let written = busy.ring_writes();
+        send(busy, 100);
+        assert_eq!(busy.ring_writes(), written + 100);
+        // This frame earns a ring.
+        send(&mut late, 1);
+        take(lender, 60);
+        let has_ring = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            assert!(late.poll().is_none());
+            send(&mut late, 1);
+            late.ring_writes() > 0
+        };
+        assert!((0..100).any(has_ring));
+    });
+}
+
+#[test]
 #[ignore = "long"]
 fn a_card_that_promises_no_order_gets_no_rings_unless_forced() {
     in_lab(|| {
