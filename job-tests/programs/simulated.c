@@ -102,6 +102,8 @@ int main(int argc, char **argv) {
     if (rank == 0) MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
   }
   while (IS("livelock")) MPI_Barrier(WORLD);
+  for (int found = 0; IS("poll-and-sleep") && !found; usleep(1000))
+    MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, MPI_STATUS_IGNORE);
   if (IS("count-polls")) {
     /* A program that sleeps between polls pays for each in real time. */
     MPI_Request request;

@@ -74,6 +74,14 @@ impl Buffer {
         Self { start, len, derived: Some(derived.clone()), basic, is_contiguous }
     }
 
+    /// The same elements, packed at `start`, with their type signature. It is only for sending.
+    ///
+    /// # Safety
+    /// As for [`Buffer::typed`].
+    pub unsafe fn packed_at(&self, start: *mut u8) -> Self {
+        Self { start, is_contiguous: true, ..self.clone() }
+    }
+
     /// Its packed bytes.
     #[inline]
     pub fn len(&self) -> usize {

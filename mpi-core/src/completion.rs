@@ -10,6 +10,14 @@ impl<F: Fabric> Engine<F> {
         self.requests.insert(Operation::Composite(composite), Owner::Application)
     }
 
+    /// A request for what is done already. Under the checks it is one whose leak can be seen.
+    pub fn start_complete(&mut self) -> RequestId {
+        if !self.observed {
+            return RequestId::DONE;
+        }
+        self.requests.insert(Operation::Complete(Status::default()), Owner::Application)
+    }
+
     /// A request that only [`Engine::complete_external`] completes.
     pub fn start_external(&mut self) -> RequestId {
         self.start_composite(Composite::External)

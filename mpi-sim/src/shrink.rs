@@ -38,6 +38,10 @@ pub(crate) fn explain(subject: &mut impl Subject, failure: Outcome) -> Outcome {
     if again.verdict() == failure.verdict() { again } else { Outcome { inexact: true, ..failure } }
 }
 
+fn force_sources(schedule: &mut Schedule) {
+    schedule.force_matches(|choice| matches!(choice, Decision::Source { .. }));
+}
+
 struct Shrinker<'a, S> {
     subject: &'a mut S,
     best: Outcome,
@@ -57,9 +61,10 @@ impl<S: Subject> Shrinker<'_, S> {
         if !self.attempt(even) {
             self.attempt(|it| {
                 even(it);
-                it.force_matches(|choice| matches!(choice, Decision::Source { .. }));
+                force_sources(it);
             });
         }
+        self.trade_faults_for_matches();
         self.thin(|it| &mut it.choices);
         self.attempt(|it| it.timing = calm.timing);
         self.attempt(|it| it.pacing = calm.pacing);
@@ -70,6 +75,18 @@ impl<S: Subject> Shrinker<'_, S> {
         self.attempt(|it| it.placement = calm.placement.clone());
         self.calm_fields(&calm, |it| &mut it.config);
         self.calm_fields(&calm, |it| &mut it.hardware);
+    }
+
+    /// A fault that only delays a message would send the user to look at the network.
+    fn trade_faults_for_matches(&mut self) {
+        let before = self.best.clone();
+        if !before.schedule.faults.is_empty() {
+            self.attempt(force_sources);
+            self.thin(|it| &mut it.faults);
+        }
+        if self.best.schedule.faults.len() == before.schedule.faults.len() {
+            self.best = before;
+        }
     }
 
     /// Keeps the change if the run still fails in the same way.

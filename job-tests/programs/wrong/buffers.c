@@ -9,6 +9,28 @@ static void ints_received_as_floats(void) {
   else MPI_Recv(data, 4, wrong ? MPI_FLOAT : MPI_INT, 0, 0, WORLD, IGNORE);
 }
 
+static void attach(void) {
+  static char space[4 * sizeof(int) + MPI_BSEND_OVERHEAD];
+  MPI_Buffer_attach(space, sizeof space);
+}
+
+static void buffered_column_received_as_floats(void) {
+  MPI_Datatype column;
+  MPI_Type_vector(4, 1, 8, MPI_INT, &column);
+  MPI_Type_commit(&column);
+  attach();
+  for (int at = 0; at < 32; at++) data[at] = at;
+  if (rank == 0) MPI_Bsend(data, 1, column, 1, 0, WORLD);
+  else MPI_Recv(data, 4, wrong ? MPI_FLOAT : MPI_INT, 0, 0, WORLD, IGNORE);
+  if (rank == 1 && data[3] != 24) MPI_Abort(WORLD, 1);
+  MPI_Type_free(&column);
+}
+
+static void ints_replaced_by_floats(void) {
+  MPI_Datatype type = wrong && rank == 1 ? MPI_FLOAT : MPI_INT;
+  MPI_Sendrecv_replace(data, 4, type, 1 - rank, 0, 1 - rank, 0, WORLD, IGNORE);
+}
+
 static void struct_fields_in_another_order(void) {
   int lengths[2] = {1, 1}, swap = wrong && rank == 1;
   MPI_Aint offsets[2] = {0, 8};
@@ -101,10 +123,25 @@ static void receive_request_leaked(void) {
 }
 
 static void buffered_message_never_received(void) {
-  static char space[sizeof(int) + MPI_BSEND_OVERHEAD];
-  MPI_Buffer_attach(space, sizeof space);
+  attach();
   if (rank == 0) MPI_Bsend(data, 1, MPI_INT, 1, 3, WORLD);
   else if (!wrong) MPI_Recv(data, 1, MPI_INT, 0, 3, WORLD, IGNORE);
+}
+
+static void buffered_request_leaked(void) {
+  MPI_Request request;
+  if (rank == 1) return (void)MPI_Recv(data, 1, MPI_INT, 0, 0, WORLD, IGNORE);
+  attach();
+  MPI_Ibsend(data, 1, MPI_INT, 1, 0, WORLD, &request);
+  if (!wrong) MPI_Wait(&request, IGNORE);
+}
+
+static void probed_message_never_received(void) {
+  MPI_Request request;
+  MPI_Message message;
+  MPI_Isend(data, 1, MPI_INT, 1 - rank, 0, WORLD, &request), MPI_Request_free(&request);
+  MPI_Mprobe(1 - rank, 0, WORLD, &message, IGNORE);
+  if (!wrong || rank == 0) MPI_Mrecv(data + 1, 1, MPI_INT, &message, IGNORE);
 }
 
 static void last_message_never_received(void) {
@@ -122,6 +159,8 @@ int main(int argc, char **argv) {
       CASE(strided_receives_overlap), CASE(receive_into_a_buffer_being_sent),
       CASE(buffer_of_a_reduction_changed), CASE(gathered_blocks_overlap),
       CASE(send_request_leaked), CASE(receive_request_leaked),
+      CASE(buffered_column_received_as_floats), CASE(ints_replaced_by_floats),
+      CASE(buffered_request_leaked), CASE(probed_message_never_received),
       CASE(buffered_message_never_received), CASE(last_message_never_received), {0}};
   return run_case(argc, argv, cases);
 }

@@ -42,7 +42,10 @@ impl Pool {
 }
 
 /// Packed data.
-pub struct Copied(Vec<u8>);
+pub struct Copied {
+    buffer: Buffer,
+    _packed: Vec<u8>,
+}
 
 impl Copied {
     pub fn of(data: &Buffer) -> Result<Self> {
@@ -52,14 +55,14 @@ impl Copied {
         }
         packed.resize(data.len(), 0);
         data.pack(0, &mut packed);
-        Ok(Self(packed))
+        // SAFETY: the two are kept together, and only `Copied::buffer` parts them.
+        Ok(Self { buffer: unsafe { data.packed_at(packed.as_mut_ptr()) }, _packed: packed })
     }
 
     /// # Safety
     /// The buffer must only be read, and only while the copy lives.
     pub unsafe fn buffer(&self) -> Buffer {
-        // SAFETY: as the caller promised.
-        unsafe { Buffer::contiguous(self.0.as_ptr().cast_mut(), self.0.len()) }
+        self.buffer.clone()
     }
 
     /// Until it is complete, it takes `charge` bytes of the attached buffer.

@@ -44,10 +44,6 @@ impl Outgoing {
         let id = self.to.send(&mut call, self.comm, self.data, mode);
         request::plain(&mut call, id, self.scope).map(|handle| request.set(handle))
     }
-
-    fn copy(self, name: &'static str) -> Result {
-        buffered::send(&mut enter(name), self.comm, self.to, &self.data)
-    }
 }
 
 #[inline(always)]
@@ -74,7 +70,8 @@ pub fn rsend(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm:
 }
 
 pub fn bsend(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.copy("MPI_Bsend")
+    let Outgoing { data, to, comm, .. } = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
+    buffered::send(&mut enter("MPI_Bsend"), comm, to, &data)
 }
 
 #[inline(always)]
@@ -133,7 +130,9 @@ pub fn ibsend(
     comm: i32,
     request: &Cell<i32>,
 ) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.copy("MPI_Ibsend")?;
-    request.set(request::DONE);
-    Ok(())
+    let Outgoing { data, to, comm, scope } = Outgoing::new(buf, count, datatype, dest, tag, comm)?;
+    let mut call = enter("MPI_Ibsend");
+    buffered::send(&mut call, comm, to, &data)?;
+    let id = call.start_complete();
+    request::plain(&mut call, id, scope).map(|handle| request.set(handle))
 }

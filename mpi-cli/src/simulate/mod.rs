@@ -249,7 +249,8 @@ impl Args {
         if let Some(file) = &self.save {
             let file = text(file);
             let lead = if file.starts_with('-') { "./" } else { "" };
-            return shell_words::join(["keel", "replay", &format!("{lead}{file}")]);
+            let words = [format!("{lead}{file}")].into_iter().chain(self.telling.limit_flags());
+            return format!("keel replay {}", shell_words::join(words));
         }
         let flags = [
             ("-n", Some(self.ranks.to_string())),
@@ -260,7 +261,8 @@ impl Args {
             ("--input", self.input.as_ref().map(text)),
         ];
         let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
-        let words = flags.flatten().chain(self.no_shrink.then(|| "--no-shrink".to_owned()));
+        let words = flags.flatten().chain(self.telling.limit_flags());
+        let words = words.chain(self.no_shrink.then(|| "--no-shrink".to_owned()));
         format!("keel sim {}", shell_words::join(words.chain(self.command.iter().cloned())))
     }
 }

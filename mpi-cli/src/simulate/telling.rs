@@ -15,6 +15,8 @@ use mpi_sim::{Findings, Outcome};
 use serde::Serialize;
 
 const NOTICES_SHOWN: usize = 20;
+const USUAL_PATIENCE: &str = "5m";
+const USUAL_TIME_LIMIT: &str = "10m";
 
 /// The flags that the two share.
 #[derive(clap::Args)]
@@ -36,11 +38,11 @@ pub struct Telling {
     coverage: bool,
 
     /// Gives a run up once no rank has got further for this much real time
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = USUAL_PATIENCE, value_parser = humantime::parse_duration)]
     pub patience: Duration,
 
     /// Gives a run up after this much real time, even if its ranks still communicate
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = USUAL_TIME_LIMIT, value_parser = humantime::parse_duration)]
     pub time_limit: Duration,
 }
 
@@ -70,6 +72,19 @@ pub fn explain(failure: &Outcome) -> Report {
 }
 
 impl Telling {
+    /// The words that give a replay these limits on real time.
+    pub fn limit_flags(&self) -> impl Iterator<Item = String> {
+        let limits = [
+            ("--patience", self.patience, USUAL_PATIENCE),
+            ("--time-limit", self.time_limit, USUAL_TIME_LIMIT),
+        ];
+        let words = limits.into_iter().filter_map(|(flag, limit, usual)| {
+            let limit = humantime::format_duration(limit).to_string();
+            (limit != usual).then(|| [flag.to_owned(), limit])
+        });
+        words.flatten()
+    }
+
     pub fn needs_the_simulator(&self) -> bool {
         self.html.is_some() || self.perfetto.is_some() || self.coverage
     }

@@ -95,6 +95,11 @@ impl<F: Fabric> Engine<F> {
         if !self.config().checks {
             return;
         }
+        if self.watch.probed > 0 {
+            let messages = count(self.watch.probed, "message");
+            let report = self.erroneous(format!("never received {messages} that a probe matched"));
+            return self.fail(report.advice("Give each MPI_Message to MPI_Mrecv or MPI_Imrecv."));
+        }
         let held = self.requests.iter().filter(|(_, request)| request.owner == Owner::Application);
         let held: Vec<_> = held.map(|(id, _)| id).collect();
         if held.is_empty() {

@@ -64,6 +64,8 @@ pub(crate) struct Watch {
     pub(super) waiters: Vec<Waiter>,
     pub(super) polling: Polling,
     pub(super) loans: Loans,
+    /// The messages that a matched probe has taken and no receive has.
+    pub probed: u64,
     pub(super) objection: Option<Objection>,
     /// When it is next brought before the detector.
     objection_due: Option<Instant>,
@@ -90,6 +92,7 @@ impl Watch {
             waiters: Vec::new(),
             polling: Polling::default(),
             loans: Loans::default(),
+            probed: 0,
             objection: None,
             objection_due: None,
             has_failed: false,

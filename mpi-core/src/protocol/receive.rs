@@ -158,11 +158,14 @@ impl<F: Fabric> Engine<F> {
     }
 
     pub fn matched_probe(&mut self, pattern: Pattern) -> Option<Message> {
-        self.unexpected.take(pattern).map(|(envelope, arrived)| Message { envelope, arrived })
+        let (envelope, arrived) = self.unexpected.take(pattern)?;
+        self.watch.probed += 1;
+        Some(Message { envelope, arrived })
     }
 
     /// The buffer's memory must stay valid and unused until the receive completes.
     pub fn receive_matched(&mut self, message: Message, buffer: Buffer) -> RequestId {
+        self.watch.probed = self.watch.probed.saturating_sub(1);
         let Envelope { context, source, tag } = message.envelope;
         let pattern = Pattern::new(context, Some(source), Some(tag));
         let receive = Receive { pattern, buffer, signature: 0, wildcard: None, fetch: None };

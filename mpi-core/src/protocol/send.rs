@@ -92,8 +92,7 @@ impl<F: Fabric> Engine<F> {
         let mode = if unbuffered { SendMode::Synchronous } else { mode };
         let mut id = self.start_send(outbound, buffer.clone(), mode, Owner::Application);
         if id == RequestId::DONE {
-            // A request of its own, so that its leak can be seen.
-            id = self.requests.insert(Operation::Complete(Status::default()), Owner::Application);
+            id = self.start_complete();
         } else if let Some(send) = self.requests.send_mut(id) {
             send.unbuffered = unbuffered;
         }

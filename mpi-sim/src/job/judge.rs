@@ -12,7 +12,7 @@ use fabric_trait::fault::{Fault, Span};
 use mpi_core::Counters;
 use mpi_core::diagnosis::{self, Finding, Snapshot};
 use mpi_core::report::{Report, Verdict, count};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// How much longer than a path's deadline no rank may get further, once faults have healed.
 const STANDSTILL: u64 = 80_000_000_000;
@@ -21,6 +21,8 @@ const IDLE_TURNS: (u64, u64) = (4_000_000, 100_000);
 /// How long a job runs on after a deadlock is reported: in time, and in turns.
 const TRIAL: (u64, u64) = (5_000_000_000, 10_000);
 const TURNS_PER_LOOK_AT_REAL_TIME: u64 = 16;
+/// A program that sleeps or works between polls takes minutes over as many as it is allowed.
+const LONG_POLLING: Duration = Duration::from_secs(3);
 const KEELS_FAULT: &str =
     "This is a fault in Keel, not in the program. Please report it with the schedule.";
 
@@ -33,6 +35,7 @@ pub(super) struct Judge {
     moved: (u64, u64),
     /// Since when, in real time, no rank has got further. It is noted at the next look.
     still_since: Option<Instant>,
+    has_told_of_polling: bool,
     /// The time and turn until which a reported deadlock is tried.
     trial: Option<(u64, u64)>,
     /// Why the run failed, as it stood then.
@@ -57,6 +60,7 @@ impl Judge {
             turns: 0,
             moved: (0, 0),
             still_since: None,
+            has_told_of_polling: false,
             trial: None,
             evidence: None,
         }
@@ -142,15 +146,34 @@ impl<R: Ranks> Job<'_, R> {
             return;
         }
         let (patience, time_limit) = (self.ranks.patience(), self.ranks.time_limit());
-        let cause = if judge.still_since.get_or_insert_with(Instant::now).elapsed() > patience {
+        let still = judge.still_since.get_or_insert_with(Instant::now).elapsed();
+        let cause = if still > patience {
             format!("no rank got further in {patience:?} of real time")
         } else if judge.began.elapsed() > time_limit {
             format!("the ranks were still busy after --time-limit, {time_limit:?}")
         } else {
+            if still > LONG_POLLING && !judge.has_told_of_polling {
+                self.tell_of_polling();
+            }
             return;
         };
         self.ledger.inexact = true;
         self.fail_as_stalled(cause);
+    }
+
+    fn tell_of_polling(&mut self) {
+        let polls = (0..).map(Rank).zip(self.actors.iter().map(|actor| actor.futile_polls));
+        let Some((rank, polls @ 1..)) = polls.max_by_key(|it| it.1) else { return };
+        self.judge.has_told_of_polling = true;
+        let (who, polls) = (self.setup.who(rank), count(polls, "time"));
+        let (most, patience) = (self.setup.schedule.polls, self.ranks.patience());
+        let summary = format!(
+            "no rank has got further in {LONG_POLLING:?}, and {who} has polled in vain {polls}"
+        );
+        self.ranks.warn(Report::warning(summary).advice(format!(
+            "The run is stalled after {most} such polls or {patience:?}. \
+             For a verdict sooner, lower --polls or --patience."
+        )));
     }
 
     fn gather_evidence(&mut self) -> &Evidence {

@@ -41,6 +41,9 @@ pub(crate) trait Ranks: Memories {
         None
     }
 
+    /// Tells the user of something while the run goes on.
+    fn warn(&mut self, _warning: Report) {}
+
     /// How much real time may pass while no rank gets further.
     fn patience(&self) -> Duration;
 

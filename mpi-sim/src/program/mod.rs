@@ -14,7 +14,7 @@ use mpi_core::report::{Report, Verdict};
 use process::{Failure, RankProcess, Stage};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 /// How to start each rank of a [`Program`].
@@ -202,6 +202,12 @@ impl Ranks for Processes {
             }
         }
         self.failure.take()
+    }
+
+    /// A search would say the same for each seed.
+    fn warn(&mut self, warning: Report) {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| eprintln!("{warning}"));
     }
 
     fn patience(&self) -> Duration {

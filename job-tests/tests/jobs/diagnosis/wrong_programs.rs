@@ -112,6 +112,8 @@ fn misused_types_buffers_and_requests_are_caught_and_their_twins_pass() {
         "buffers",
         &[
             ("ints_received_as_floats", 2, "mismatch", "send(dest=1, tag=0, 4 MPI_INT"),
+            ("buffered_column_received_as_floats", 2, "mismatch", "tag=0, 1 {4 MPI_INT}"),
+            ("ints_replaced_by_floats", 2, "mismatch", "as the wrong type"),
             ("struct_fields_in_another_order", 2, "mismatch", "5 {MPI_DOUBLE, MPI_INT}"),
             ("small_send_buffer_changed", 2, "erroneous", "changed the buffer of a send"),
             ("large_send_buffer_changed", 2, "erroneous", "changed the buffer of a send"),
@@ -128,6 +130,8 @@ fn misused_types_buffers_and_requests_are_caught_and_their_twins_pass() {
             ("gathered_blocks_overlap", 2, "erroneous", "receive in MPI_Gatherv(4 MPI_INT"),
             ("send_request_leaked", 2, "erroneous", "1 request never completed"),
             ("receive_request_leaked", 2, "erroneous", "1 request never completed"),
+            ("buffered_request_leaked", 2, "erroneous", "1 request never completed"),
+            ("probed_message_never_received", 2, "erroneous", "1 message that a probe matched"),
             ("buffered_message_never_received", 2, "erroneous", "rank 1 never received 1 message"),
             ("last_message_never_received", 2, "erroneous", "rank 0 sent tag 2"),
         ],

@@ -64,6 +64,17 @@ fn a_race_is_found_and_the_command_that_is_printed_fails_the_same_way() {
 }
 
 #[test]
+fn a_race_that_faults_brought_about_shrinks_to_its_match() {
+    let (program, mut faulty) = (compile("examples/wildcard_race.c"), 0);
+    for seed in [30, 37, 41, 101, 108] {
+        let search = |flags| sim(&format!("-n 3 --first-seed {seed} {flags}"), &program).run();
+        faulty += u32::from(!search("--no-shrink").fails().stderr.contains("with 0 faults"));
+        search("").fails().stderr_has("with 0 faults");
+    }
+    assert!(faulty > 0, "none of these seeds has a fault to lose");
+}
+
+#[test]
 fn a_binary_built_for_mpich_runs_and_shows_its_output() {
     if have(&["mpicc.mpich"]) {
         let program = compile_for_mpich("examples/checked_traffic.c");

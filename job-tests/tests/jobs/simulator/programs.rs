@@ -90,6 +90,14 @@ fn ranks_that_communicate_for_ever_do_not_hang_the_simulator() {
 }
 
 #[test]
+fn a_rank_that_sleeps_between_hopeless_polls_is_told_of_before_patience_ends() {
+    let outcome = case("--seed 0 --no-shrink --patience 5s", "poll-and-sleep").run().fails();
+    let outcome = outcome.stderr_has("keel: warning: no rank has got further in 3s");
+    let outcome = outcome.stderr_has("lower --polls").stderr_has("can never succeed");
+    outcome.stderr_has("To replay it: keel sim -n 2 --seed 0 --patience 5s --no-shrink");
+}
+
+#[test]
 fn an_outage_costs_a_polling_rank_few_polls() {
     case("--seeds 100 --fabric verbs --faults outage", "count-polls").run().succeeds();
 }
