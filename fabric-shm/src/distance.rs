@@ -16,6 +16,8 @@ const MOST_EVIDENCE: i8 = 3;
 
 /// What [`Distance::shortest_copied`] is where no distance is measured.
 pub const SHORTEST_COPIED: usize = 48 << 10;
+/// The same for a payload that must cross between the cores whichever way it goes.
+pub const SHORTEST_COPIED_FRESH: usize = 512 << 10;
 
 /// Shorter payloads gain nothing by going round the caches.
 pub const SHORTEST_STREAM: usize = 1 << 10;
@@ -78,7 +80,7 @@ impl Distance {
     }
 }
 
-fn has_core_complexes() -> bool {
+pub fn has_core_complexes() -> bool {
     Processor::here() != Processor::Other
 }
 

@@ -6,8 +6,8 @@ use crate::remote;
 use crate::ring::{INLINE, LINE, Receiver, Sender, is_of_few_lines};
 use crate::segment::{Layout, RingMemory, Segment};
 use fabric_trait::{
-    Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, LinkError, PeerMap,
-    Profile, Rank, Region, RemoteAddress, Transfer, Work, WorkId,
+    Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, Label, LinkError,
+    PeerMap, Profile, Rank, Region, RemoteAddress, Transfer, Work, WorkId,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -300,8 +300,9 @@ impl Fabric for Shm {
             front.copy_from_slice(head);
             distance::copy(payload, rest);
         })?;
-        // A full frame is written by whole lines, which need not be fetched.
-        let gains = !is_of_few_lines(len) && payload.len() < FULL_PAYLOAD;
+        // AMD's processors write a full frame by whole lines, which need not be fetched.
+        let is_whole = payload.len() >= FULL_PAYLOAD && distance::has_core_complexes();
+        let gains = !is_of_few_lines(len) && !is_whole;
         self.claiming = gains.then_some(peer);
         Ok(())
     }
@@ -313,6 +314,14 @@ impl Fabric for Shm {
         let Some(Outlet { ring, distance, .. }) = self.outlets.get_mut(peer) else { return false };
         distance.sample(|| ring.catch_up());
         len < distance.shortest_copied()
+    }
+
+    fn prefers_frames_if_fresh(&mut self, peer: Rank, len: usize) -> bool {
+        if self.is_crowded || distance::has_core_complexes() {
+            self.prefers_frames(peer, len)
+        } else {
+            len < distance::SHORTEST_COPIED_FRESH
+        }
     }
 
     unsafe fn register(
@@ -328,17 +337,24 @@ impl Fabric for Shm {
     fn deregister(&mut self, _handle: u64) {}
 
     unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
-        let Outlet { card, can_copy, .. } = self.outlets.get_mut(peer).ok_or(Full)?;
-        let can_copy = *can_copy
-            .get_or_insert_with(|| remote::holds(card.pid, card.identity_address, card.identity));
-        let result = if can_copy && transfer.remote.key == card.identity {
-            // SAFETY: the caller vouches for the local bytes.
-            unsafe { remote::copy(card.pid, transfer) }
-        } else {
-            Err(LinkError::AccessDenied)
-        };
+        self.outlets.get(peer).ok_or(Full)?;
+        // SAFETY: the caller vouches for the local bytes.
+        let is_done = unsafe { self.transfer_at_once(peer, transfer, work.label) };
+        let result = if is_done { Ok(()) } else { Err(LinkError::AccessDenied) };
         self.completions.push_back((peer, work.id, result));
         Ok(())
+    }
+
+    #[inline]
+    unsafe fn transfer_at_once(&mut self, peer: Rank, transfer: Transfer, _: Label) -> bool {
+        let Some(Outlet { card, can_copy, .. }) = self.outlets.get_mut(peer) else { return false };
+        let can_copy = *can_copy
+            .get_or_insert_with(|| remote::holds(card.pid, card.identity_address, card.identity));
+        can_copy
+            && transfer.len <= remote::MAX_TRANSFER
+            && transfer.remote.key == card.identity
+            // SAFETY: the caller vouches for the local bytes.
+            && unsafe { remote::copy(card.pid, transfer) }.is_ok()
     }
 
     #[inline(always)]

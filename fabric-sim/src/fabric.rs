@@ -4,8 +4,8 @@ use crate::exchange::{Asked, End, Load, Place, Told};
 use crate::packet::Packet;
 use crate::{Hardware, Mailbox, Placement};
 use fabric_trait::{
-    Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, LinkError, Profile,
-    Rank, Region, RemoteAddress, Transfer, Work,
+    Access, Direction, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, Label,
+    LinkError, Profile, Rank, Region, RemoteAddress, Transfer, Work, WorkId,
 };
 use rustc_hash::FxHashMap;
 use std::os::fd::RawFd;
@@ -104,11 +104,19 @@ impl SimFabric {
         }
     }
 
+    fn load_of(&self, Transfer { direction, local, handle, remote, len }: Transfer) -> Load {
+        let start = self.mailbox.lock().regions.get(&handle).map_or(0, |region| region.0);
+        let local = Place { key: handle, offset: (local as usize).wrapping_sub(start) as u64 };
+        let remote = Place { key: remote.key, offset: remote.address };
+        Load::Transfer { direction, local, remote, len }
+    }
+
     #[inline(always)]
     fn submit(&mut self, peer: Rank, work: Work, load: Load) {
         let in_ring = self.profile.lossless && matches!(load, Load::Frame(_));
+        let is_queued = !self.profile.lossless || !in_ring && work.signalled;
         let link = self.link(peer);
-        link.posted = link.posted.wrapping_add(!in_ring as u32);
+        link.posted = link.posted.wrapping_add(is_queued as u32);
         let (end, serial, at) = (link.end, link.posted, self.mailbox.now());
         let mut contents = self.mailbox.lock();
         if in_ring {
@@ -205,17 +213,25 @@ impl Fabric for SimFabric {
     }
 
     unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
-        let Transfer { direction, local, handle, remote, len } = transfer;
+        let len = transfer.len;
         assert!(len <= self.profile.max_transfer, "a transfer of {len} bytes is too long");
         if self.queue_is_full(peer) {
             return Err(Full);
         }
-        let start = self.mailbox.lock().regions.get(&handle).map_or(0, |region| region.0);
-        let local = Place { key: handle, offset: (local as usize).wrapping_sub(start) as u64 };
-        let remote = Place { key: remote.key, offset: remote.address };
-        let work = Work { signalled: true, ..work };
-        self.submit(peer, work, Load::Transfer { direction, local, remote, len });
+        self.submit(peer, Work { signalled: true, ..work }, self.load_of(transfer));
         Ok(())
+    }
+
+    /// A read needs the peer, which has no turn. Torn writes keep the usual way, so both are run.
+    unsafe fn transfer_at_once(&mut self, peer: Rank, transfer: Transfer, label: Label) -> bool {
+        let Hardware { cross_process_reads, transfer_pieces, .. } = self.hardware;
+        let is_sure = self.profile.lossless && cross_process_reads && transfer_pieces == 1;
+        let is_taken = is_sure && transfer.direction == Direction::Write;
+        if is_taken {
+            let work = Work { id: WorkId(0), signalled: false, label };
+            self.submit(peer, work, self.load_of(transfer));
+        }
+        is_taken
     }
 
     fn poll(&mut self) -> Option<Event> {

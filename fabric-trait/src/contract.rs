@@ -1,6 +1,6 @@
 //! The [`Fabric`] trait and the values that cross it.
 
-use crate::{Work, WorkId};
+use crate::{Label, Work, WorkId};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::os::fd::RawFd;
@@ -270,6 +270,11 @@ pub trait Fabric {
         false
     }
 
+    /// The same for a payload that has just been written, and so lies in the sender's cache alone.
+    fn prefers_frames_if_fresh(&mut self, peer: Rank, len: usize) -> bool {
+        self.prefers_frames(peer, len)
+    }
+
     /// Lets transfers use `len` bytes at `start`, with `len` above 0.
     ///
     /// # Safety
@@ -290,6 +295,17 @@ pub trait Fabric {
     /// The local bytes must lie in their region, and nothing else may use them until the
     /// transfer completes or the link is closed.
     unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full>;
+
+    /// A short way for a lossless link with no transfer under way. After `true` there is no
+    /// completion: a read has landed, and a write will have before any later frame. After `false`
+    /// the transfer is still to be started.
+    ///
+    /// # Safety
+    /// The local bytes must lie in their region. Nothing else may use them meanwhile, nor change
+    /// those of a write until the peer has answered a later frame.
+    unsafe fn transfer_at_once(&mut self, _peer: Rank, _transfer: Transfer, _label: Label) -> bool {
+        false
+    }
 
     /// The next thing that happened, if any. A fabric with no card does its work here.
     fn poll(&mut self) -> Option<Event>;

@@ -1,4 +1,5 @@
-/* Pairs of ranks swap a message so long that it is copied across processes on any processor. */
+/* Pairs of ranks pass messages so long that they are copied across processes on any processor:
+ * one from odd to even, of which the sender writes half, and then one each way at once. */
 #include <assert.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -11,6 +12,9 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   for (int at = 0; at < WORDS; at++) out[at] = 2 * at + rank;
+  if (rank % 2) MPI_Send(out, WORDS, MPI_INT, rank ^ 1, 0, MPI_COMM_WORLD);
+  else MPI_Recv(in, WORDS, MPI_INT, rank ^ 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  for (int at = 0; at < WORDS; in[at++] = 0) assert(rank % 2 || in[at] == 2 * at + (rank ^ 1));
   MPI_Sendrecv(out, WORDS, MPI_INT, rank ^ 1, 0, in, WORDS, MPI_INT, rank ^ 1, 0, MPI_COMM_WORLD,
                MPI_STATUS_IGNORE);
   for (int at = 0; at < WORDS; at++) assert(in[at] == 2 * at + (rank ^ 1));

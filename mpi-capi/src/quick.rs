@@ -6,14 +6,31 @@ use crate::constants::{MPI_ANY_SOURCE, MPI_ANY_TAG};
 use crate::error::{Result, Scope};
 use crate::state::process;
 use crate::{communicator, op, request};
-use mpi_core::{Begun, Communicator, Pattern, Received};
+use mpi_core::{Begun, Communicator, Dense, Pattern, Received};
 
 /// How a collective fared, if it was tried.
 pub type Tried = Option<std::result::Result<(), Begun>>;
 
 #[inline(always)]
 pub fn send(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Option<()> {
-    let (comm, data) = (communicator::find(comm)?, buf.dense(count, datatype)?);
+    send_dense(communicator::find(comm)?, buf.dense(count, datatype)?, dest, tag)
+}
+
+#[inline(always)]
+pub fn send_derived(
+    buf: Address,
+    count: i64,
+    datatype: i32,
+    dest: i32,
+    tag: i32,
+    comm: i32,
+) -> Option<()> {
+    let data = buf.gapless(count, datatype)?;
+    send_dense(communicator::find(comm)?, data, dest, tag)
+}
+
+#[inline(always)]
+fn send_dense(comm: &Communicator, data: Dense, dest: i32, tag: i32) -> Option<()> {
     if dest.cast_unsigned() >= comm.remote_size() || tag < 0 {
         return None;
     }
@@ -42,7 +59,24 @@ pub fn recv(
     comm: i32,
 ) -> Option<Received> {
     let pattern = pattern(communicator::find(comm)?, source, tag)?;
-    let data = buf.dense(count, datatype)?;
+    recv_dense(pattern, buf.dense(count, datatype)?)
+}
+
+#[inline(always)]
+pub fn recv_derived(
+    buf: Address,
+    count: i64,
+    datatype: i32,
+    source: i32,
+    tag: i32,
+    comm: i32,
+) -> Option<Received> {
+    let data = buf.gapless(count, datatype)?;
+    recv_dense(pattern(communicator::find(comm)?, source, tag)?, data)
+}
+
+#[inline(always)]
+fn recv_dense(pattern: Pattern, data: Dense) -> Option<Received> {
     process().quickly_spinning(
         #[inline(always)]
         |engine, spin| engine.receive_at_once(pattern, data, spin),

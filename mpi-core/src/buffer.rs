@@ -68,8 +68,7 @@ impl Buffer {
         };
         let plan = &derived.layout.plan;
         let len = count * plan.size;
-        let abuts = count == 1 || derived.layout.extent() == plan.size as isize;
-        let is_contiguous = plan.is_dense() && abuts || len == 0;
+        let is_contiguous = datatype.gapless_offset(count).is_some() || len == 0;
         let start = if is_contiguous { start.wrapping_offset(plan.offset) } else { start };
         Self { start, len, derived: Some(derived.clone()), basic, is_contiguous }
     }

@@ -36,6 +36,8 @@ pub struct Engine<F> {
     pub(crate) windows: Windows,
     /// Peers whose outbox may hold frames.
     pub(crate) backlogged: Vec<Rank>,
+    /// The sends whose buffers are registered for their receivers to read.
+    pub(crate) offers: u32,
     /// Whether a schedule steers or the costly checks are on, so that no short cut may be taken.
     pub(crate) observed: bool,
     /// The receives and probes for any source so far, under a schedule.
@@ -69,6 +71,7 @@ impl<F: Fabric> Engine<F> {
             collectives: Collectives::default(),
             windows: Windows::default(),
             backlogged: Vec::new(),
+            offers: 0,
             wildcards: 0,
             finalize: None,
             complete_parts: VecDeque::new(),
@@ -116,7 +119,9 @@ impl<F: Fabric> Engine<F> {
     pub fn poll(&mut self) -> bool {
         match self.links.poll(&mut self.journal) {
             Polled::Nothing => self.has_chores() && self.do_chores(None),
-            Polled::Frame { from, bytes, slot: Slot::Direct(fabric) } if !self.observed => {
+            Polled::Frame { from, bytes, slot: Slot::Direct(fabric) }
+                if !self.observed && !self.posted.is_empty() =>
+            {
                 let rest = self.drain(fabric, from, bytes);
                 self.handle(rest)
             }

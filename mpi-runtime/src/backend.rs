@@ -2,7 +2,7 @@
 
 use fabric_shm::Shm;
 use fabric_trait::{
-    Access, Endpoint, Event, Fabric, FabricError, Frame, Full, Next, Profile, Rank, Region,
+    Access, Endpoint, Event, Fabric, FabricError, Frame, Full, Label, Next, Profile, Rank, Region,
     ShortFrame, Transfer, Work,
 };
 use std::os::fd::RawFd;
@@ -136,6 +136,10 @@ impl Fabric for Backend {
         each!(self, fabric => fabric.prefers_frames(peer, len))
     }
 
+    fn prefers_frames_if_fresh(&mut self, peer: Rank, len: usize) -> bool {
+        each!(self, fabric => fabric.prefers_frames_if_fresh(peer, len))
+    }
+
     unsafe fn register(
         &mut self,
         start: *mut u8,
@@ -153,6 +157,12 @@ impl Fabric for Backend {
     unsafe fn transfer(&mut self, peer: Rank, transfer: Transfer, work: Work) -> Result<(), Full> {
         // SAFETY: the caller's promise is passed on.
         unsafe { each!(self, fabric => fabric.transfer(peer, transfer, work)) }
+    }
+
+    #[inline]
+    unsafe fn transfer_at_once(&mut self, peer: Rank, transfer: Transfer, label: Label) -> bool {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { each!(self, fabric => fabric.transfer_at_once(peer, transfer, label)) }
     }
 
     #[inline(always)]

@@ -195,6 +195,45 @@ static void generalised_requests_call_back_in_order(void) {
   CHECK(!strcmp(log, "cqqff"));
 }
 
+/* The token goes round, so every rank may use blocking calls. */
+static void pass_on(const void *from, void *to, int count, MPI_Datatype type, MPI_Status *status) {
+  if (rank == 0) MPI_Send(from, count, type, next, 9, WORLD);
+  MPI_Recv(to, count, type, previous, 9, WORLD, status);
+  if (rank != 0) MPI_Send(from, count, type, next, 9, WORLD);
+}
+
+static void derived_types_move_their_own_bytes_with_gaps_or_without(void) {
+  MPI_Datatype shifted, spaced;
+  MPI_Status status;
+  int length = 2, start = 3;
+  MPI_Type_indexed(1, &length, &start, MPI_INT, &shifted);
+  MPI_Type_create_resized(shifted, 0, 5 * sizeof(int), &spaced);
+  MPI_Type_commit(&shifted), MPI_Type_commit(&spaced);
+  for (int count = 0; count <= 3; count++)
+    for (int step = 2; step <= 5; step += 3) {
+      fill(20);
+      pass_on(out, in, count, step == 2 ? shifted : spaced, &status);
+      CHECK(count_of(&status, shifted) == count && status.MPI_SOURCE == previous);
+      for (int i = 0; i < 20; i++) {
+        int is_data = i >= start && (i - start) % step < length && (i - start) / step < count;
+        CHECK(in[i] == (is_data ? previous * LARGE + i : -1));
+      }
+    }
+  MPI_Type_free(&shifted), MPI_Type_free(&spaced);
+}
+
+/* Whether it has been rewritten decides which way it goes. */
+static void a_long_buffer_arrives_as_it_now_is(void) {
+  MPI_Status status;
+  for (int round = 0; round < 6; round++) {
+    fill(LARGE);
+    for (int i = 0; i < LARGE; i++) out[i] += round / 2;
+    pass_on(out, in, LARGE, MPI_INT, &status);
+    for (int i = 0; i < LARGE; i++) in[i] -= round / 2;
+    check_received(&status, 9, LARGE);
+  }
+}
+
 int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(WORLD, &rank);
@@ -204,6 +243,10 @@ int main(int argc, char **argv) {
     every_mode(count);
     exchanges(count);
     a_matched_probe_hides_its_message(count);
+  }
+  if (ranks > 1) {
+    derived_types_move_their_own_bytes_with_gaps_or_without();
+    a_long_buffer_arrives_as_it_now_is();
   }
   nobody_answers_at_once();
   unmatched_operations_are_cancelled();

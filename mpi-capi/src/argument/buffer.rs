@@ -4,7 +4,7 @@ use super::natural;
 use crate::constants::MPI_DATATYPE_NULL;
 use crate::datatype;
 use crate::error::{Result, fail};
-use mpi_core::{Buffer, Datatype, Dense, ErrorClass};
+use mpi_core::{Basic, Buffer, Datatype, Dense, ErrorClass};
 
 /// No object lies below this address, so data that would is a null pointer's.
 const FIRST_PAGE: isize = 4096;
@@ -54,6 +54,17 @@ impl Address {
         }
         // SAFETY: rule 1.
         Some(unsafe { Dense::new(self.0, count as usize * size, basic) })
+    }
+
+    /// The same for a derived datatype whose elements have no gaps, with its type forgotten.
+    #[inline(always)]
+    pub fn gapless(self, count: i64, datatype: i32) -> Option<Dense> {
+        let (datatype, count) = (datatype::find_made(datatype)?, usize::try_from(count).ok()?);
+        let start = self.0.wrapping_offset(datatype.gapless_offset(count)?);
+        let len = count.checked_mul(datatype.size()).filter(|&len| (len as u64) < PLAIN_COUNTS)?;
+        let is_plain = self.is_plain() && start.addr().cast_signed() >= FIRST_PAGE;
+        // SAFETY: rule 1.
+        is_plain.then(|| unsafe { Dense::new(start, len, Basic::Byte) })
     }
 
     /// Whether it is neither null nor `MPI_IN_PLACE`.

@@ -108,6 +108,13 @@ pub fn dense(handle: i32) -> Option<(Basic, usize)> {
     (known == handle).then_some((basic, usize::from((handle >> 8) as u8)))
 }
 
+/// A committed type that the program has made, for the length of this call.
+#[inline(always)]
+pub fn find_made(handle: i32) -> Option<&'static Datatype> {
+    let found = TABLE.is_made(handle).then(|| TABLE.find(handle))??;
+    found.is_committed.load(Relaxed).then_some(&found.core)
+}
+
 /// Any datatype, committed or not.
 #[inline]
 pub fn get(handle: i32) -> Result<Datatype> {

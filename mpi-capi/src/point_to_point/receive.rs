@@ -54,6 +54,9 @@ fn usual_recv(
     comm: i32,
     status: Statuses,
 ) -> Result {
+    if let Some(received) = quick::recv_derived(buf, count, datatype, source, tag, comm) {
+        return status.deliver(received.into());
+    }
     let comm = communicator(comm)?;
     let (from, buffer) = (Source::new(comm, source, tag)?, buf.buffer(count, datatype)?);
     status.deliver(match from.pattern(comm) {

@@ -50,6 +50,9 @@ impl Outgoing {
 pub fn send(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
     #[inline(never)]
     fn usual(buf: Address, count: i64, datatype: i32, dest: i32, tag: i32, comm: i32) -> Result {
+        if quick::send_derived(buf, count, datatype, dest, tag, comm).is_some() {
+            return Ok(());
+        }
         Outgoing::new(buf, count, datatype, dest, tag, comm)?
             .complete("MPI_Send", SendMode::Standard)
     }

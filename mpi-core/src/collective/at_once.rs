@@ -13,6 +13,9 @@ use std::mem::MaybeUninit;
 /// that a plan has for such lengths.
 const SHORT: usize = 2 << 10;
 const _: () = assert!(SHORT < reduce::LONG && SHORT <= star::LONGEST);
+/// On one host, a broadcast needs no plan for as long as it is one frame.
+const LONGEST_BCAST: usize = 16 << 10;
+const _: () = assert!(LONGEST_BCAST < bcast::LONG_SHARE);
 
 /// The sends and receives that a collective has behind it, for [`Engine::resume_collective`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,7 +57,7 @@ impl<F: Fabric> Engine<F> {
         root: u32,
         patience: &mut impl Patience,
     ) -> Result<(), Begun> {
-        if data.len() > SHORT || root >= comm.size() {
+        if data.len() > SHORT && !self.is_one_frame(comm, data.len()) || root >= comm.size() {
             return Err(Begun(0));
         }
         let (root, bytes) = (root as usize, Some(data.len() as u64));
@@ -109,6 +112,12 @@ impl<F: Fabric> Engine<F> {
         let block = |all: Dense| move |rank| all.part(rank * len, len);
         alltoall::with_each(&mut steps, team, block(send), block(receive));
         steps.end(comm, agreement)
+    }
+
+    /// Between hosts such a broadcast may be announced, and is then best met by a posted receive.
+    fn is_one_frame(&self, comm: &Communicator, len: usize) -> bool {
+        let host = |rank| (self.collectives.host_of)(comm.group().member(rank));
+        len <= LONGEST_BCAST && host(0) == host(comm.size() - 1)
     }
 
     #[inline(always)]

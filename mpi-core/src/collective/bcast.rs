@@ -7,7 +7,7 @@ use super::tree::Tree;
 use crate::Buffer;
 
 /// From this many bytes for each rank, the cost of a message is small beside that of its bytes.
-const LONG_SHARE: usize = 64 << 10;
+pub(super) const LONG_SHARE: usize = 64 << 10;
 
 pub(crate) fn bcast(plan: &mut Plan, team: Team, data: &Buffer, root: usize) {
     // The tree sends all the data once for each level, and the other way twice in all.

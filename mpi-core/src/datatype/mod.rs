@@ -130,6 +130,14 @@ impl Datatype {
         end - start
     }
 
+    /// Where the data of `count` elements starts, if the type is derived and they have no gaps.
+    #[inline]
+    pub fn gapless_offset(&self, count: usize) -> Option<isize> {
+        let layout = &self.derived.as_ref()?.layout;
+        let abuts = count == 1 || layout.extent() == layout.plan.size as isize;
+        (layout.plan.is_dense() && abuts).then_some(layout.plan.offset)
+    }
+
     /// Where the data of `count` elements starts and ends, unless that overflows.
     pub fn span(&self, count: usize) -> Option<(isize, isize)> {
         if count == 0 || self.size() == 0 {

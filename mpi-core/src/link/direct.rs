@@ -1,7 +1,7 @@
 //! A peer on a lossless fabric. Frames need no number, so only transfers have state.
 
 use super::transfers::{Ended, Transfers};
-use super::{Channel, Links, Route};
+use super::{Channel, Links, Route, TransferPath};
 use crate::Buffer;
 use crate::journal::Journal;
 use fabric_trait::{Fabric, FabricError, Label, LinkError, Rank, Work, WorkId};
@@ -10,8 +10,8 @@ use std::collections::VecDeque;
 pub(super) struct Direct {
     pub fabric: usize,
     pub transfers: Transfers,
-    /// A transfer was refused, as all later ones would be.
-    pub refused: bool,
+    /// `None` once a transfer has been refused, as all later ones would be.
+    pub path: Option<TransferPath>,
 }
 
 impl<F: Fabric> Links<F> {
@@ -84,7 +84,7 @@ impl Direct {
         match result {
             Ok(()) => self.transfers.confirm(ended),
             Err(error) => {
-                self.refused = true;
+                self.path = None;
                 self.transfers.rewind();
                 self.transfers.refuse_oldest(ended);
                 let error = FabricError::new("copying across processes", error);

@@ -5,9 +5,9 @@ use super::express::LONGEST_STAGED;
 use super::header::HEADER;
 use super::reliable::Reliable;
 use super::replay::Kept;
-use super::{Channel, Job, Links, Route, Shared};
+use super::{Channel, Ended, Job, Links, Route, Shared};
 use crate::journal::{Incident, Journal};
-use fabric_trait::{Fabric, FabricKind, Label, Rank, Work, WorkId};
+use fabric_trait::{Fabric, FabricKind, Label, Profile, Rank, Work, WorkId};
 use smallvec::SmallVec;
 
 const LOCAL_FRAME_SIZE: usize = 16 << 10;
@@ -19,6 +19,14 @@ pub(crate) struct TransferPath {
     pub fabric: usize,
     pub kind: FabricKind,
     pub lossless: bool,
+}
+
+impl TransferPath {
+    #[inline(never)]
+    fn on(at: usize, fabric: &impl Fabric) -> Option<Self> {
+        let Profile { kind, lossless, max_transfer, .. } = fabric.profile();
+        (max_transfer > 0).then_some(Self { fabric: at, kind, lossless })
+    }
 }
 
 impl<F: Fabric> Links<F> {
@@ -41,8 +49,8 @@ impl<F: Fabric> Links<F> {
             Some(fabric) if fabrics[fabric].profile().lossless => {
                 match fabrics[fabric].open(peer) {
                     Ok(_) => {
-                        let direct =
-                            Direct { fabric, transfers: Default::default(), refused: false };
+                        let path = TransferPath::on(fabric, &fabrics[fabric]);
+                        let direct = Direct { fabric, transfers: Default::default(), path };
                         (Route::Direct(direct), fabrics[fabric].profile().frame_size)
                     }
                     Err(error) => no_path(Some(error)),
@@ -116,26 +124,35 @@ impl<F: Fabric> Links<F> {
         }
     }
 
+    #[inline]
     pub fn transfer_path(&self, peer: Rank) -> Option<TransferPath> {
         let fabric = match &self.channels.get(peer)?.route {
-            Route::Direct(direct) if !direct.refused => direct.fabric,
+            Route::Direct(direct) => return direct.path,
             Route::Reliable(peer) => peer.active.as_ref().map_or(peer.paths[0], |link| link.fabric),
             _ => return None,
         };
-        let profile = self.shared.fabrics[fabric].profile();
-        let path = TransferPath { fabric, kind: profile.kind, lossless: profile.lossless };
-        (profile.max_transfer > 0).then_some(path)
+        TransferPath::on(fabric, &self.shared.fabrics[fabric])
     }
 
     /// Starts a job on the fabric that [`Links::transfer_path`] has just given.
     ///
     /// # Safety
     /// The local memory must stay registered, valid and otherwise unused until
-    /// [`Links::next_ended`] returns the job.
+    /// [`Links::next_ended`] returns the job. That of a write must not change until the peer has
+    /// answered a later frame.
+    #[inline]
     pub unsafe fn transfer(&mut self, journal: &mut Journal, peer: Rank, job: Job) {
         if let Some(Channel { route: Route::Direct(direct), .. }) = self.channels.get_mut(peer) {
+            let fabric = &mut self.shared.fabrics[direct.fabric];
+            if direct.transfers.is_empty()
+                // SAFETY: the caller's promise.
+                && unsafe { fabric.transfer_at_once(peer, job.transfer, job.label(0)) }
+            {
+                let (request, len) = (job.request, job.transfer.len);
+                return self.shared.ended.push_back(Ended { request, moved: len, len });
+            }
             direct.transfers.push(job);
-            direct.pump(peer, &mut self.shared.fabrics[direct.fabric]);
+            direct.pump(peer, fabric);
         } else {
             self.with_reliable(journal, peer, |peer, cx| {
                 peer.transfers.push(job);

@@ -17,6 +17,17 @@ pub(crate) struct Job {
     pub transfer: Transfer,
 }
 
+impl Job {
+    #[inline]
+    pub fn label(&self, attempt: u16) -> Label {
+        let step = match self.transfer.direction {
+            Direction::Read => Step::Read,
+            Direction::Write => Step::Write,
+        };
+        Label { message: self.message, step, attempt }
+    }
+}
+
 /// A job has ended, and no part of it is in flight. It was cut short if `moved < len`.
 #[derive(Clone, Copy)]
 pub(crate) struct Ended {
@@ -80,11 +91,7 @@ impl Transfers {
             len: (whole.len - next.posted).min(most),
             ..whole
         };
-        let step = match whole.direction {
-            Direction::Read => Step::Read,
-            Direction::Write => Step::Write,
-        };
-        Some((piece, Label { message: next.job.message, step, attempt: next.attempt }))
+        Some((piece, next.job.label(next.attempt)))
     }
 
     pub fn mark_posted(&mut self, len: usize) {

@@ -9,6 +9,7 @@ mod cancel;
 mod outbox;
 mod receive;
 mod rendezvous;
+mod rewrites;
 mod send;
 mod throttle;
 mod wildcards;
@@ -25,6 +26,7 @@ use crate::{Config, Engine, RequestId};
 use ahead::Ahead;
 use fabric_trait::{Fabric, Rank};
 use outbox::Outbox;
+use rewrites::LastPayload;
 use wire::Piece;
 
 /// What this rank knows of one other.
@@ -41,6 +43,7 @@ pub(crate) struct Peer {
     pub frames_handled: u64,
     pub outbox: Outbox,
     ahead: Ahead,
+    last_payload: LastPayload,
     /// The peer has asked that payloads wait here.
     pub throttled: bool,
     /// This rank has asked that of the peer.
@@ -84,6 +87,7 @@ impl<F: Fabric> Engine<F> {
             frames_handled: 0,
             outbox: Outbox::default(),
             ahead: Ahead::Past,
+            last_payload: LastPayload::default(),
             throttled: false,
             throttling: false,
         };

@@ -45,6 +45,7 @@ impl<F: Fabric> Engine<F> {
     }
 
     /// Sends a frame that is no message, now or as soon as there is room.
+    #[inline(never)]
     pub(super) fn send_piece(&mut self, to: Rank, piece: Piece, step: Step, message: u32) {
         self.send_frame(to, piece, Label { message, step, attempt: 0 }, &[]);
     }
@@ -60,22 +61,32 @@ impl<F: Fabric> Engine<F> {
         self.send_frame(to, Piece { kind: wire::NOTICE, ..Piece::default() }, label, bytes);
     }
 
+    #[inline(always)]
     fn send_frame(&mut self, to: Rank, piece: Piece, label: Label, rest: &[u8]) {
         if self.peer(to).outbox.ordered.is_empty() && self.post_frame(to, &piece, label, rest) {
             self.peer(to).frames_sent += 1;
         } else {
-            self.peer(to).outbox.ordered.push_back(Queued::Frame(Box::new((
-                piece,
-                label,
-                rest.to_vec(),
-            ))));
-            self.list(to);
+            self.queue_frame(to, piece, label, rest);
         }
     }
 
+    #[cold]
+    fn queue_frame(&mut self, to: Rank, piece: Piece, label: Label, rest: &[u8]) {
+        let frame = Box::new((piece, label, rest.to_vec()));
+        self.peer(to).outbox.ordered.push_back(Queued::Frame(frame));
+        self.list(to);
+    }
+
+    #[inline(always)]
     fn post_frame(&mut self, to: Rank, piece: &Piece, label: Label, rest: &[u8]) -> bool {
-        let fill = |frame: &mut [u8]| wire::write(frame, piece).copy_from_slice(rest);
-        self.links.try_send(&mut self.journal, to, wire::PIECE + rest.len(), label, fill)
+        self.links.try_send(
+            &mut self.journal,
+            to,
+            wire::PIECE + rest.len(),
+            label,
+            #[inline(always)]
+            |frame| wire::write(frame, piece).copy_from_slice(rest),
+        )
     }
 
     fn flush_and_list(&mut self, to: Rank) {

@@ -6,6 +6,7 @@
 
 use super::outbox::Stream;
 use super::receive::Arrival;
+use super::rewrites::LastPayload;
 use super::wire::{self, Announcement, Piece};
 use crate::journal::Journal;
 use crate::link::{Ended, Job, Links, TransferPath};
@@ -35,28 +36,32 @@ pub(crate) struct Fetch {
 }
 
 impl Registration {
-    /// Registers the first `len` bytes of a buffer, if a transfer with `peer` would pay.
+    /// Registers the first `len` bytes of a buffer, if a transfer with `peer` would pay. A sender
+    /// gives its `last_payload` and decides, and the receiver follows its offer.
+    #[inline]
     pub fn new<F: Fabric>(
         links: &mut Links<F>,
         journal: &mut Journal,
         peer: Rank,
         buffer: &Buffer,
         len: usize,
-        access: Access,
+        last_payload: Option<&mut LastPayload>,
     ) -> Option<Self> {
         let (path, start) = (links.transfer_path(peer)?, buffer.as_contiguous()?);
         let config = links.config();
         let threshold = if path.lossless { config.copy_threshold } else { config.read_threshold };
-        // The sender decides, and the receiver follows its offer.
-        let is_sender = access == Access::Read;
+        let access = if last_payload.is_some() { Access::Read } else { Access::ReadWrite };
+        let fabric = &mut links.fabrics_mut()[path.fabric];
         if len < threshold.max(1)
-            || is_sender && links.fabrics_mut()[path.fabric].prefers_frames(peer, len)
+            || last_payload
+                .zip(buffer.as_bytes())
+                .is_some_and(|(last, data)| last.prefers_frames(fabric, peer, data.bytes()))
         {
             return None;
         }
         // SAFETY: a buffer's memory is valid until its request completes, and every request ends
         // its registration before it does.
-        match unsafe { links.fabrics_mut()[path.fabric].register(start, len, access) } {
+        match unsafe { fabric.register(start, len, access) } {
             Ok(region) => Some(Self { path, region, start }),
             Err(error) => {
                 journal.transfer_refused(path.kind, error);
@@ -65,6 +70,7 @@ impl Registration {
         }
     }
 
+    #[inline]
     pub fn end<F: Fabric>(registration: Option<Self>, links: &mut Links<F>) {
         if let Some(Self { path, region, .. }) = registration {
             links.fabrics_mut()[path.fabric].deregister(region.handle);
@@ -107,6 +113,9 @@ impl<F: Fabric> Engine<F> {
     ) {
         let (Arrival { from, message, .. }, len) = (arrival, status.len);
         let Some(receive) = self.requests.receive_mut(id) else { return };
+        if let Some(peer) = self.peers.get_mut(from) {
+            peer.last_payload.note_receive(&receive.buffer);
+        }
         let readable = self
             .links
             .transfer_path(from)
@@ -119,7 +128,7 @@ impl<F: Fabric> Engine<F> {
                     from,
                     &receive.buffer,
                     len,
-                    Access::ReadWrite,
+                    None,
                 )
             })
             .flatten();
@@ -137,7 +146,10 @@ impl<F: Fabric> Engine<F> {
             return self.count_fetched(id, carried.len());
         };
         // Only a lossless link is sure to have no late write, so only there may the sender write.
-        let is_split = registration.path.lossless && len >= self.config().split_threshold.max(2);
+        // A rank with a payload of its own on offer is in an exchange, where both cores copy anyway.
+        let is_split = registration.path.lossless
+            && len >= self.config().split_threshold.max(2)
+            && self.offers == 0;
         let own_share = if is_split { len / 2 + HEAD_START.min(len / 16) } else { len };
         if is_split {
             self.pull(wire::PULL, id, own_share, len - own_share, Some(&registration));

@@ -9,7 +9,7 @@ use crate::link::Links;
 use crate::planted::planted;
 use crate::request::{Operation, Owner};
 use crate::{Buffer, Choice, Communicator, Engine, Envelope, Event, RequestId, Status};
-use fabric_trait::{Access, Fabric, Label, Rank, Step};
+use fabric_trait::{Fabric, Label, Rank, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendMode {
@@ -171,7 +171,7 @@ impl<F: Fabric> Engine<F> {
     ) -> RequestId {
         let (to, len) = (outbound.to, buffer.len());
         let peer = self.peer(to);
-        let message = peer.messages_sent;
+        let (message, is_announced) = (peer.messages_sent, len > peer.frame_size);
         peer.messages_sent = message.wrapping_add(1);
         let Envelope { context, tag, .. } = outbound.envelope;
         self.journal.record(Event::Sent { to, message, context, tag, len });
@@ -189,7 +189,12 @@ impl<F: Fabric> Engine<F> {
             copy: None,
         };
         let id = self.requests.insert(Operation::Send(Box::new(send)), owner);
-        self.enqueue(to, Queued::Message(id));
+        // A message that is announced needs no place in the queue if it is first and finds room.
+        if is_announced && self.peer(to).outbox.len() == 0 && self.post_message(to, id) {
+            self.peer(to).frames_sent += 1;
+        } else {
+            self.enqueue(to, Queued::Message(id));
+        }
         id
     }
 
@@ -229,15 +234,20 @@ impl<F: Fabric> Engine<F> {
             return self.post_message(to, copy);
         }
         let Some(send) = self.requests.send_mut(id) else { return true };
-        if len > room && send.copy.is_none() && send.registration.is_none() {
+        if len > room
+            && send.copy.is_none()
+            && send.registration.is_none()
+            && let Some(peer) = self.peers.get_mut(to)
+        {
             send.registration = Registration::new(
                 &mut self.links,
                 &mut self.journal,
                 to,
                 &send.buffer,
                 len,
-                Access::Read,
+                Some(&mut peer.last_payload),
             );
+            self.offers += u32::from(send.registration.is_some());
         }
         let (fabric, remote) = Registration::offer(send.registration.as_ref());
         let announcement = Announcement {
@@ -256,8 +266,13 @@ impl<F: Fabric> Engine<F> {
             None if !throttled => wire::whole_lines(room),
             _ => 0,
         };
-        let payload = (&send.buffer, 0, carried);
-        if !self.links.try_send_payload(&mut self.journal, to, label, &head, payload) {
+        let (links, journal) = (&mut self.links, &mut self.journal);
+        if carried == 0 {
+            let fill = |frame: &mut [u8]| frame.copy_from_slice(&head);
+            send.announced = links.try_send(journal, to, head.len(), label, fill);
+            return send.announced;
+        }
+        if !links.try_send_payload(journal, to, label, &head, (&send.buffer, 0, carried)) {
             return false;
         }
         send.announced = true;
@@ -269,6 +284,7 @@ impl<F: Fabric> Engine<F> {
     pub(super) fn end_send(&mut self, to: Rank, id: RequestId, cancelled: bool) -> Option<()> {
         let send = self.requests.send_mut(id).filter(|send| send.outbound.to == to)?;
         self.budgets.copied -= send.copy.as_ref().map_or(0, |copy| copy.len());
+        self.offers -= u32::from(send.registration.is_some());
         Registration::end(send.registration.take(), &mut self.links);
         self.complete(id, Status { cancelled, ..Status::default() });
         Some(())
