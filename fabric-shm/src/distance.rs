@@ -16,8 +16,6 @@ const MOST_EVIDENCE: i8 = 3;
 
 /// What [`Distance::shortest_copied`] is where no distance is measured.
 pub const SHORTEST_COPIED: usize = 48 << 10;
-/// The same for a payload that must cross between the cores whichever way it goes.
-pub const SHORTEST_COPIED_FRESH: usize = 512 << 10;
 
 /// Shorter payloads gain nothing by going round the caches.
 pub const SHORTEST_STREAM: usize = 1 << 10;
@@ -52,6 +50,11 @@ impl Distance {
         }
     }
 
+    /// The same for a payload that must cross between the cores whichever way it goes.
+    pub fn shortest_copied_if_fresh(&self) -> usize {
+        if self.is_far() { 16 << 20 } else { 512 << 10 }
+    }
+
     /// Whether a payload of at least [`SHORTEST_STREAM`] bytes gains by going round the caches.
     pub fn streams(&self, len: usize) -> bool {
         self.is_far() && (len >= 2 * SHORTEST_STREAM || Processor::here() == Processor::AmdFromZen5)
@@ -80,6 +83,12 @@ impl Distance {
     }
 }
 
+/// The shortest frame whose lines the receiver is to overwrite. Zen 4 takes three to five times as
+/// long to win back a line that the receiver has only read.
+pub fn shortest_overwritten() -> usize {
+    if Processor::is_zen4_here() { 2 << 10 } else { usize::MAX }
+}
+
 pub fn has_core_complexes() -> bool {
     Processor::here() != Processor::Other
 }
@@ -89,14 +98,21 @@ pub fn has_core_complexes() -> bool {
 pub fn copy(from: &[u8], to: &mut [u8]) {
     /// Past this, glibc uses `rep movsb`, which Zen 5 is slow to start.
     const VECTORISED: usize = 2 << 10;
+    /// Zen 4 would write a longer part in lanes, which pays only for reading.
+    const IN_ONE_LANE: usize = 8 << 10;
     let is_brief = (VECTORISED + 1..=3 * VECTORISED).contains(&from.len());
     if is_brief && Processor::here() == Processor::AmdFromZen5 {
-        for (from, to) in from.chunks(VECTORISED).zip(to.chunks_mut(VECTORISED)) {
-            to.copy_from_slice(from);
-        }
+        copy_in_parts(from, to, VECTORISED);
+    } else if from.len() > IN_ONE_LANE && Processor::is_zen4_here() {
+        copy_in_parts(from, to, IN_ONE_LANE);
     } else {
         bytes::copy(from, to);
     }
+}
+
+#[inline]
+fn copy_in_parts(from: &[u8], to: &mut [u8], len: usize) {
+    from.chunks(len).zip(to.chunks_mut(len)).for_each(|(from, to)| bytes::copy(from, to));
 }
 
 /// Writes `head`, of at most a line, and `payload`, of at least two, where the ring has a frame in

@@ -1,5 +1,6 @@
 //! The [`Fabric`] over rings and cross-process copies.
 
+use crate::burst::Burst;
 use crate::distance::{self, Distance, SHORTEST_STREAM};
 use crate::doorbell::Doorbell;
 use crate::remote;
@@ -7,7 +8,7 @@ use crate::ring::{INLINE, LINE, Receiver, Sender, is_of_few_lines};
 use crate::segment::{Layout, RingMemory, Segment};
 use fabric_trait::{
     Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, Label, LinkError,
-    PeerMap, Profile, Rank, Region, RemoteAddress, Transfer, Work, WorkId,
+    PeerMap, Profile, Rank, Region, RemoteAddress, Run, Transfer, Work, WorkId,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -20,7 +21,11 @@ const FRAME_SIZE: usize = FULL_PAYLOAD + 2 * LINE;
 const FULL_PAYLOAD: usize = 16 << 10;
 
 /// Few enough that a frame which comes meanwhile is not kept waiting.
-const LINES_PER_IDLE_POLL: u32 = 8;
+const CLAIMED_PER_IDLE_POLL: u32 = 8;
+const OVERWRITTEN_PER_IDLE_POLL: u32 = 256;
+
+/// On AMD's processors a cell that is asked for ahead crosses once more if no stream follows.
+const FRAMES_BEFORE_STREAM: u32 = 3;
 
 /// What a rank's peers need to reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +70,9 @@ pub struct Shm {
     place: usize,
     card: Card,
     is_crowded: bool,
+    burst: Burst,
+    /// The shortest frame that its receiver is to overwrite, unless it goes round the caches.
+    shortest_overwritten: usize,
 }
 
 impl Shm {
@@ -76,7 +84,8 @@ impl Shm {
         let place =
             place.ok_or_else(|| FabricError::new("placing this rank", "it is not local"))?;
         let layout = Layout::new(neighbours.len(), FRAME_SIZE);
-        let (segment, id) = Segment::create(layout)?;
+        let is_amd = distance::has_core_complexes();
+        let (segment, id) = Segment::create(layout, is_amd)?;
         let identity =
             getrandom::u64().map_err(|cause| FabricError::new("getting entropy", cause))?;
         segment.header().identity.store(identity, Release);
@@ -95,6 +104,8 @@ impl Shm {
             neighbours,
             place,
             is_crowded: false,
+            burst: Burst::new(if is_amd { FRAMES_BEFORE_STREAM } else { 0 }),
+            shortest_overwritten: distance::shortest_overwritten(),
             card: Card { segment: id, identity, pid: std::process::id() as i32, identity_address },
         })
     }
@@ -133,7 +144,8 @@ impl Shm {
 
     #[inline(never)]
     fn claim_ahead(&mut self, peer: Rank) {
-        if !self.outlets.get_mut(peer).is_some_and(|it| it.ring.claim_ahead(LINES_PER_IDLE_POLL)) {
+        if !self.outlets.get_mut(peer).is_some_and(|it| it.ring.claim_ahead(CLAIMED_PER_IDLE_POLL))
+        {
             self.claiming = None;
         }
     }
@@ -145,12 +157,14 @@ impl Shm {
         peer: Rank,
         room: usize,
         len: usize,
+        is_cached: bool,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
         let outlet = self.outlets.get_mut(peer).ok_or(Full)?;
         // SAFETY: reserved bytes are the sender's alone until they are published.
         fill(unsafe { outlet.ring.reserve(room).ok_or(Full)?.as_mut() });
-        Self::publish(&self.doorbell, outlet, len);
+        let overwrite = is_cached && len > INLINE && len >= self.shortest_overwritten;
+        Self::publish(&self.doorbell, &mut self.burst, outlet, len, overwrite);
         Ok(())
     }
 
@@ -165,7 +179,7 @@ impl Shm {
         self.claiming = None;
         let len = head.len() + payload.len();
         let fill = |lines: &mut [u8]| distance::stream(head, payload, lines);
-        self.post_in_place(peer, len.next_multiple_of(LINE), len, fill)
+        self.post_in_place(peer, len.next_multiple_of(LINE), len, false, fill)
     }
 
     /// Packing straight into the ring would take its lines from the receiver one by one.
@@ -186,8 +200,15 @@ impl Shm {
     }
 
     #[inline(always)]
-    fn publish(doorbell: &Doorbell, outlet: &mut Outlet, len: usize) {
-        outlet.ring.publish(len);
+    fn publish(
+        doorbell: &Doorbell,
+        burst: &mut Burst,
+        outlet: &mut Outlet,
+        len: usize,
+        overwrite: bool,
+    ) {
+        outlet.ring.publish_with(len, overwrite);
+        burst.add(&outlet.ring);
         // A full fence here would slow every send. Without one, a frame still in the store buffer
         // as the peer arms can miss its wake-up, which costs it one bounded sleep.
         compiler_fence(SeqCst);
@@ -264,7 +285,7 @@ impl Fabric for Shm {
     #[inline(always)]
     fn post(&mut self, peer: Rank, len: usize, _work: Work) {
         if let Some(outlet) = self.outlets.get_mut(peer) {
-            Self::publish(&self.doorbell, outlet, len);
+            Self::publish(&self.doorbell, &mut self.burst, outlet, len, false);
         }
     }
 
@@ -279,7 +300,7 @@ impl Fabric for Shm {
         if len >= SHORTEST_STREAM && self.streams(peer, len) {
             return self.stream_staged(peer, len, fill);
         }
-        self.post_in_place(peer, len, len, fill)
+        self.post_in_place(peer, len, len, true, fill)
     }
 
     #[inline]
@@ -295,7 +316,7 @@ impl Fabric for Shm {
         if is_long && self.streams(peer, payload.len()) {
             return self.stream(peer, head, payload);
         }
-        self.post_in_place(peer, len, len, |frame| {
+        self.post_in_place(peer, len, len, true, |frame| {
             let (front, rest) = frame.split_at_mut(head.len());
             front.copy_from_slice(head);
             distance::copy(payload, rest);
@@ -317,11 +338,9 @@ impl Fabric for Shm {
     }
 
     fn prefers_frames_if_fresh(&mut self, peer: Rank, len: usize) -> bool {
-        if self.is_crowded || distance::has_core_complexes() {
-            self.prefers_frames(peer, len)
-        } else {
-            len < distance::SHORTEST_COPIED_FRESH
-        }
+        let is_short = |it: &Outlet| len < it.distance.shortest_copied_if_fresh();
+        !self.is_crowded && self.outlets.get(peer).is_some_and(is_short)
+            || self.prefers_frames(peer, len)
     }
 
     unsafe fn register(
@@ -359,6 +378,7 @@ impl Fabric for Shm {
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
+        self.burst.end();
         if let Some((peer, id, result)) = self.completions.pop_front() {
             return Some(Event::Completed { peer, id, result });
         }
@@ -381,12 +401,30 @@ impl Fabric for Shm {
         if let Some(peer) = self.claiming {
             self.claim_ahead(peer);
         }
+        if let Some(inlet) = self.inlets.get_mut(self.current) {
+            inlet.ring.overwrite_behind(OVERWRITTEN_PER_IDLE_POLL);
+        }
         None
     }
 
     #[inline(always)]
     fn poll_again(&mut self) -> Option<Frame> {
         self.inlets.get_mut(self.current)?.ring.peek().map(Frame)
+    }
+
+    #[inline(always)]
+    fn take_run(&mut self, first: Frame, take: impl FnMut(Frame) -> Option<bool>) -> Run {
+        let Some(Inlet { ring, .. }) = self.inlets.get_mut(self.current) else {
+            return Run::Left(first);
+        };
+        Run::of(
+            ring,
+            first,
+            take,
+            Receiver::release,
+            #[inline(always)]
+            |ring| ring.peek().map(Frame),
+        )
     }
 
     #[inline(always)]
@@ -440,6 +478,25 @@ mod tests {
                 assert!(unsafe { got.0.as_ref() } == frame, "{len} bytes");
                 receiver.release();
             }
+        }
+    }
+
+    #[test]
+    fn a_receiver_that_overwrites_never_keeps_the_room_for_a_frame() {
+        // So many ranks have the smallest rings.
+        let ranks: Vec<_> = (0..256).map(Rank).collect();
+        let [mut sender, mut receiver] = [0, 1].map(|me| Shm::create(&ranks, Rank(me)).unwrap());
+        sender.introduce(Rank(1), receiver.card());
+        sender.open(Rank(1)).unwrap();
+        sender.shortest_overwritten = 0;
+        let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8 + 1).collect();
+        for len in (0..=FRAME_SIZE).rev().step_by(61).flat_map(|len| [len, len % 100]) {
+            let fill = |room: &mut [u8]| room.copy_from_slice(&bytes[..len]);
+            sender.post_in_place(Rank(1), len, len, true, fill).unwrap();
+            let Some(Event::Received { frame, .. }) = receiver.poll() else { panic!() };
+            // SAFETY: it is not yet released.
+            assert!(unsafe { frame.0.as_ref() } == &bytes[..len], "{len} bytes");
+            receiver.release();
         }
     }
 }

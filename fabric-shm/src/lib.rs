@@ -2,9 +2,11 @@
 //!
 //! Each rank owns a segment that holds one ring for each sender. Read `ring.rs` first.
 
+mod burst;
 mod distance;
 mod doorbell;
 mod fabric;
+mod order;
 mod remote;
 pub mod ring;
 mod segment;

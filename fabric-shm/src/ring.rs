@@ -18,7 +18,9 @@ pub const INLINE: usize = LINE - WORD;
 
 /// How many cells ahead each end fetches, so that in a stream their crossings overlap.
 const WRITE_AHEAD: u32 = 8;
-const READ_AHEAD: u32 = 4;
+pub(crate) const READ_AHEAD: u32 = 4;
+/// Marks a length in a stamp: see [`Sender::publish_with`].
+const OVERWRITE: usize = 1 << 31;
 /// The lines of a long frame that are asked for as soon as its stamp is seen.
 const FETCHED_AT_ONCE: usize = 20;
 
@@ -43,6 +45,9 @@ pub trait Memory {
     /// Hints that a line is soon needed. A cell may be named by any frame that uses it.
     fn will_write(&self, _line: Place) {}
     fn will_read(&self, _line: Place) {}
+    fn read_ahead(&self) -> u32 {
+        READ_AHEAD
+    }
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]>;
 }
@@ -113,14 +118,29 @@ impl<M: Memory> Sender<M> {
     /// its first line.
     #[inline(always)]
     pub fn publish(&mut self, len: usize) {
+        self.publish_with(len, false);
+    }
+
+    /// With `overwrite`, the receiver is asked to write to each line of a long frame after reading
+    /// it. The lines are then in one cache alone, from which some processors take them far sooner.
+    #[inline(always)]
+    pub fn publish_with(&mut self, len: usize, overwrite: bool) {
         let (cell, frames) = (self.next.cell(&self.memory), self.next.frames.wrapping_add(1));
-        self.memory.store_stamp(cell, u64::from(frames) | (len as u64) << 32, Release);
+        let marked = if overwrite && len > INLINE { len | OVERWRITE } else { len };
+        self.memory.store_stamp(cell, u64::from(frames) | (marked as u64) << 32, Release);
         self.next.frames = frames;
         if len > INLINE {
             self.next.bulk = self.next.long_frame(&self.memory, len).1;
         }
+    }
+
+    /// Asks for the cell of a frame some way into a stream. As one `begins`, for those before too.
+    #[inline(always)]
+    pub fn write_ahead(&self, begins: bool) {
         if self.cells_in_use() + WRITE_AHEAD < self.memory.cells() {
-            self.memory.will_write(Place::Cell(frames.wrapping_add(WRITE_AHEAD)));
+            for ahead in if begins { 0 } else { WRITE_AHEAD }..WRITE_AHEAD + 1 {
+                self.memory.will_write(Place::Cell(self.next.frames.wrapping_add(ahead)));
+            }
         }
     }
 
@@ -177,13 +197,15 @@ impl<M: Memory> Sender<M> {
 pub struct Receiver<M> {
     memory: M,
     next: Position,
-    /// The length of the frame last peeked at.
+    /// The length of the frame last peeked at, with its mark.
     peeked: usize,
+    /// The bulk position that the sender is told. The lines from there on are to be overwritten.
+    given_back: u32,
 }
 
 impl<M: Memory> Receiver<M> {
     pub fn new(memory: M) -> Self {
-        Self { memory, next: Position::default(), peeked: 0 }
+        Self { memory, next: Position::default(), peeked: 0, given_back: 0 }
     }
 
     /// The next frame, which stays where it is until it is released.
@@ -202,10 +224,11 @@ impl<M: Memory> Receiver<M> {
         }
         let len = (stamp >> 32) as usize;
         self.peeked = len;
-        self.memory.will_read(Place::Cell(frames.wrapping_add(READ_AHEAD)));
+        self.memory.will_read(Place::Cell(frames.wrapping_add(self.memory.read_ahead())));
         if len <= INLINE {
             return Some(self.memory.bytes_to_read(Place::Cell(cell), len));
         }
+        let len = len & !OVERWRITE;
         let (place, end) = self.next.long_frame(&self.memory, len);
         // These would otherwise cross only once the header had, and had been matched.
         let start = end.wrapping_sub(len as u32);
@@ -221,12 +244,51 @@ impl<M: Memory> Receiver<M> {
         let frames = self.next.frames.wrapping_add(1);
         self.next.frames = frames;
         if self.peeked > INLINE {
-            self.next.bulk = self.next.long_frame(&self.memory, self.peeked).1;
+            self.next.bulk = self.next.long_frame(&self.memory, self.peeked & !OVERWRITE).1;
+            if self.peeked & OVERWRITE != 0 {
+                // The newest lines are left for when no message waits.
+                return self.overwrite(self.held().saturating_sub(self.memory.bulk_size() / 4));
+            }
+            self.given_back = self.next.bulk;
         } else if frames & ((self.memory.cells() - 1) / 8) != 0 {
             // A sender that waits for room reads the word, and each store would take it back.
             return;
         }
-        self.memory.store_consumed(u64::from(frames) | u64::from(self.next.bulk) << 32, Release);
+        self.tell_position();
+    }
+
+    /// Overwrites up to `lines` of the frames that asked for it. Until then the sender lacks them.
+    #[inline(always)]
+    pub fn overwrite_behind(&mut self, lines: u32) {
+        if self.held() > 0 {
+            self.overwrite(self.held().min(lines * LINE as u32));
+        }
+    }
+
+    #[inline(always)]
+    fn held(&self) -> u32 {
+        self.next.bulk.wrapping_sub(self.given_back)
+    }
+
+    #[inline(never)]
+    fn overwrite(&mut self, mut len: u32) {
+        while len > 0 {
+            let offset = self.given_back & (self.memory.bulk_size() - 1);
+            let part = len.min(self.memory.bulk_size() - offset);
+            let bytes = self.memory.bytes_to_write(Place::Bulk(offset), part as usize);
+            for at in (0..bytes.len()).step_by(LINE) {
+                // SAFETY: the bytes are held, and so are the receiver's.
+                unsafe { bytes.cast::<u8>().add(at).write_volatile(0) };
+            }
+            (self.given_back, len) = (self.given_back.wrapping_add(part), len - part);
+        }
+        self.tell_position();
+    }
+
+    #[inline(always)]
+    fn tell_position(&self) {
+        let position = u64::from(self.next.frames) | u64::from(self.given_back) << 32;
+        self.memory.store_consumed(position, Release);
     }
 }
 

@@ -4,11 +4,12 @@
 //! attach it, and frees it with its last user: so it has no file, however the job ends, and does
 //! not depend on the size of `/dev/shm`. Pages cost memory only once they are used.
 
-use crate::ring::{INLINE, LINE, Memory, Place};
+use crate::order::{self, Order, PITCH};
+use crate::ring::{INLINE, LINE, Memory, Place, READ_AHEAD};
 use fabric_trait::FabricError;
 use std::io;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 const PAGE: usize = 4096;
 /// Processors fetch lines in pairs, so words with different writers lie this far apart.
@@ -35,7 +36,7 @@ impl Layout {
     }
 
     fn ring_size(self) -> usize {
-        (APART + self.cells as usize * LINE + self.bulk_size as usize).next_multiple_of(PAGE)
+        (APART + self.cells as usize * PITCH + self.bulk_size as usize).next_multiple_of(PAGE)
     }
 
     fn size(self) -> usize {
@@ -52,6 +53,8 @@ pub struct Header {
     pub senders: AtomicU32,
     /// A random number that tells this segment, and its owner's memory, from any other.
     pub identity: AtomicU64,
+    /// Whether the cells are scattered. The owner says, since a tool may show a peer another processor.
+    scattered: AtomicBool,
 }
 
 pub struct Segment {
@@ -64,7 +67,7 @@ unsafe impl Send for Segment {}
 
 impl Segment {
     /// Returns the id by which peers attach it.
-    pub fn create(layout: Layout) -> Result<(Self, i32), FabricError> {
+    pub fn create(layout: Layout, is_scattered: bool) -> Result<(Self, i32), FabricError> {
         let flags = libc::IPC_CREAT | libc::SHM_NORESERVE | 0o600;
         // SAFETY: the call takes no pointer.
         let id = unsafe { libc::shmget(libc::IPC_PRIVATE, layout.size(), flags) };
@@ -79,7 +82,9 @@ impl Segment {
         let segment = Self::attach(id, layout);
         // SAFETY: `IPC_RMID` ignores the pointer.
         unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) };
-        Ok((segment?, id))
+        let segment = segment?;
+        segment.header().scattered.store(is_scattered, Ordering::Relaxed);
+        Ok((segment, id))
     }
 
     pub fn attach(id: i32, layout: Layout) -> Result<Self, FabricError> {
@@ -121,11 +126,15 @@ impl Segment {
     pub unsafe fn ring(&self, place: usize) -> RingMemory {
         let Layout { ranks, cells, bulk_size } = self.layout;
         assert!(place < ranks);
+        let is_scattered = self.header().scattered.load(Ordering::Relaxed);
+        let order = order::of(cells, is_scattered);
+        // With more, the receiver overtakes the sender and takes cells that it has yet to write.
+        let read_ahead = if is_scattered { READ_AHEAD / 2 } else { READ_AHEAD };
         // SAFETY: the layout has room for one ring for each rank.
         unsafe {
             let start = self.base.add(self.layout.header_size() + place * self.layout.ring_size());
-            let bulk = start.add(APART + cells as usize * LINE);
-            RingMemory { start, bulk, cells, bulk_size }
+            let bulk = start.add(APART + cells as usize * PITCH);
+            RingMemory { start, bulk, order, cells, bulk_size, read_ahead }
         }
     }
 }
@@ -141,8 +150,10 @@ impl Drop for Segment {
 pub struct RingMemory {
     start: NonNull<u8>,
     bulk: NonNull<u8>,
+    order: &'static Order,
     cells: u32,
     bulk_size: u32,
+    read_ahead: u32,
 }
 
 // SAFETY: as for `Segment`.
@@ -151,8 +162,8 @@ unsafe impl Send for RingMemory {}
 impl RingMemory {
     #[inline(always)]
     fn cell(&self, cell: u32) -> NonNull<u8> {
-        // SAFETY: the mask keeps it among the cells.
-        unsafe { self.start.add(APART + (cell & (self.cells - 1)) as usize * LINE) }
+        // SAFETY: every offset of the order lies among the cells.
+        unsafe { self.start.add(APART + usize::from(self.order[usize::from(cell as u8)])) }
     }
 
     #[inline(always)]
@@ -199,6 +210,11 @@ impl Memory for RingMemory {
     #[inline(always)]
     fn store_consumed(&self, position: u64, order: Ordering) {
         self.word(self.start).store(position, order);
+    }
+
+    #[inline(always)]
+    fn read_ahead(&self) -> u32 {
+        self.read_ahead
     }
 
     #[inline(always)]

@@ -226,7 +226,8 @@ impl Fabric for SimFabric {
     unsafe fn transfer_at_once(&mut self, peer: Rank, transfer: Transfer, label: Label) -> bool {
         let Hardware { cross_process_reads, transfer_pieces, .. } = self.hardware;
         let is_sure = self.profile.lossless && cross_process_reads && transfer_pieces == 1;
-        let is_taken = is_sure && transfer.direction == Direction::Write;
+        let fits = transfer.len <= self.profile.max_transfer;
+        let is_taken = is_sure && fits && transfer.direction == Direction::Write;
         if is_taken {
             let work = Work { id: WorkId(0), signalled: false, label };
             self.submit(peer, work, self.load_of(transfer));

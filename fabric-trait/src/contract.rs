@@ -1,6 +1,6 @@
 //! The [`Fabric`] trait and the values that cross it.
 
-use crate::{Label, Work, WorkId};
+use crate::{Label, Run, Work, WorkId};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::os::fd::RawFd;
@@ -321,6 +321,16 @@ pub trait Fabric {
     #[inline(always)]
     fn poll_again(&mut self) -> Option<Frame> {
         None
+    }
+
+    /// Offers `take` the frame last polled, and then those behind it from the same peer. Each that
+    /// it takes is released, and it answers whether it wants more.
+    #[inline(always)]
+    fn take_run(&mut self, first: Frame, take: impl FnMut(Frame) -> Option<bool>) -> Run
+    where
+        Self: Sized,
+    {
+        Run::of(self, first, take, Self::release, Self::poll_again)
     }
 
     /// Whether the next poll gives back a frame's slot, so that `release` need not be called.

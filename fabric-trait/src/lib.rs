@@ -7,8 +7,10 @@ pub mod conformance;
 mod contract;
 pub mod fault;
 mod peer_map;
+mod run;
 mod work;
 
 pub use contract::*;
 pub use peer_map::PeerMap;
+pub use run::Run;
 pub use work::*;

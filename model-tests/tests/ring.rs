@@ -86,7 +86,7 @@ fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-fn send_and_check(lengths: &'static [usize], weakened: bool) {
+fn send_and_check(lengths: &'static [usize], overwrites: &'static [u8], weakened: bool) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
     model.check(move || {
@@ -102,15 +102,22 @@ fn send_and_check(lengths: &'static [usize], weakened: bool) {
             for (number, &len) in (1..).zip(lengths) {
                 // SAFETY: loom runs one thread at a time, and the slice is gone before it switches.
                 unsafe { until(|| sender.reserve(len)).as_mut() }.fill(number);
-                sender.publish(len);
+                sender.publish_with(len, overwrites.contains(&number));
                 if len > INLINE {
                     sender.claim_ahead(1);
                 }
             }
         });
         for (number, &len) in (1..).zip(lengths) {
+            let frame = until(|| {
+                let frame = receiver.peek();
+                if frame.is_none() {
+                    receiver.overwrite_behind(1);
+                }
+                frame
+            });
             // SAFETY: as above.
-            assert_eq!(unsafe { until(|| receiver.peek()).as_ref() }, vec![number; len]);
+            assert_eq!(unsafe { frame.as_ref() }, vec![number; len]);
             receiver.release();
         }
         sending.join().unwrap();
@@ -120,16 +127,22 @@ fn send_and_check(lengths: &'static [usize], weakened: bool) {
 
 #[test]
 fn short_frames_arrive_whole_and_in_order_as_the_cells_wrap() {
-    send_and_check(&[8, 0, INLINE, 1], false);
+    send_and_check(&[8, 0, INLINE, 1], &[], false);
 }
 
 #[test]
 fn long_frames_arrive_whole_and_in_order_as_the_bulk_wraps() {
-    send_and_check(&[2 * LINE, INLINE + 1, 2 * LINE, LINE + 1], false);
+    send_and_check(&[2 * LINE, INLINE + 1, 2 * LINE, LINE + 1], &[], false);
+}
+
+#[test]
+fn a_receiver_overwrites_no_line_that_it_has_given_back() {
+    send_and_check(&[2 * LINE, LINE, 2 * LINE, 2 * LINE], &[1, 2, 3], false);
+    send_and_check(&[2 * LINE, 8, 2 * LINE, LINE], &[1, 2, 4], false);
 }
 
 #[test]
 #[should_panic(expected = "Causality violation")]
 fn the_model_fails_without_the_ring_s_orderings() {
-    send_and_check(&[8], true);
+    send_and_check(&[8], &[], true);
 }

@@ -2,8 +2,11 @@
 
 use crate::composite::Composite;
 use crate::request::{Operation, Owner};
-use crate::{Choice, Engine, RequestId, Status, Wait};
+use crate::{Choice, Engine, Patience, RequestId, Status, Wait};
 use fabric_trait::Fabric;
+
+/// After so many, a wait goes the usual way, which also looks at the timers.
+const MOST_EVENTS_IN_TURN: u32 = 64;
 
 impl<F: Fabric> Engine<F> {
     pub(crate) fn start_composite(&mut self, composite: Composite) -> RequestId {
@@ -92,6 +95,41 @@ impl<F: Fabric> Engine<F> {
     #[inline(always)]
     pub fn free_if_plain(&mut self, id: RequestId) -> bool {
         id == RequestId::DONE || !self.observed && self.requests.free_if_well(id)
+    }
+
+    /// Waits for the application's requests in turn and frees them, for as long as each is plain
+    /// and the driver is patient. Returns how many it freed.
+    #[inline(always)]
+    pub fn free_in_turn(
+        &mut self,
+        ids: impl Iterator<Item = RequestId>,
+        patience: &mut impl Patience,
+    ) -> usize {
+        let mut events = 0;
+        let is_freed = |&id: &RequestId| {
+            while !self.free_if_plain(id) {
+                if events == MOST_EVENTS_IN_TURN || !self.only_needs_polls(id) {
+                    return false;
+                } else if self.poll_aside() {
+                    events += 1;
+                } else if !patience.lasts() {
+                    return false;
+                }
+            }
+            true
+        };
+        ids.take_while(is_freed).count()
+    }
+
+    #[inline(always)]
+    fn only_needs_polls(&self, id: RequestId) -> bool {
+        let needs_driver = self.observed || self.has_output() || self.has_user_work();
+        !needs_driver && self.is_request(id) && !self.is_complete(id)
+    }
+
+    #[inline(never)]
+    fn poll_aside(&mut self) -> bool {
+        self.poll()
     }
 
     /// Lets a request go on with nobody waiting for it.

@@ -18,7 +18,7 @@ pub struct Config {
     pub read_threshold: usize,
     /// The same on one host, where frames are cheaper and reading costs a system call.
     pub copy_threshold: usize,
-    /// The shortest payload on one host of which sender and receiver each copy half.
+    /// The shortest payload on one host of which each end copies half, outside an exchange.
     pub split_threshold: usize,
     /// The longest single read over the network: what a reconnect may have to repeat.
     pub transfer_chunk: usize,

@@ -8,7 +8,7 @@ use crate::journal::Journal;
 use crate::link::{Links, Polled, Slot};
 use crate::matching::{Posted, Unexpected};
 use crate::planted::planted;
-use crate::protocol::{Arrived, Budgets, Peer};
+use crate::protocol::{Arrived, Budgets, Peer, Rewrites};
 use crate::request::Requests;
 use crate::rma::Windows;
 use crate::{
@@ -38,6 +38,7 @@ pub struct Engine<F> {
     pub(crate) backlogged: Vec<Rank>,
     /// The sends whose buffers are registered for their receivers to read.
     pub(crate) offers: u32,
+    pub(crate) rewrites: Rewrites,
     /// Whether a schedule steers or the costly checks are on, so that no short cut may be taken.
     pub(crate) observed: bool,
     /// The receives and probes for any source so far, under a schedule.
@@ -72,6 +73,7 @@ impl<F: Fabric> Engine<F> {
             windows: Windows::default(),
             backlogged: Vec::new(),
             offers: 0,
+            rewrites: Rewrites::default(),
             wildcards: 0,
             finalize: None,
             complete_parts: VecDeque::new(),

@@ -3,7 +3,7 @@
 use fabric_shm::Shm;
 use fabric_trait::{
     Access, Endpoint, Event, Fabric, FabricError, Frame, Full, Label, Next, Profile, Rank, Region,
-    ShortFrame, Transfer, Work,
+    Run, ShortFrame, Transfer, Work,
 };
 use std::os::fd::RawFd;
 
@@ -188,6 +188,15 @@ impl Fabric for Backend {
             Self::Shm(shm) => shm.poll_again(),
             _ => self.poll_any_again(),
         }
+    }
+
+    #[inline(always)]
+    fn take_run(&mut self, first: Frame, take: impl FnMut(Frame) -> Option<bool>) -> Run {
+        if let Self::Shm(shm) = self {
+            return shm.take_run(first, take);
+        }
+        mpi_core::unlikely();
+        Run::of(self, first, take, Self::release_any, Self::poll_any_again)
     }
 
     fn releases_itself(&self) -> bool {

@@ -5,6 +5,7 @@ use mpi_core::{
 };
 
 use crate::Call;
+use crate::quick::Brief;
 
 impl Call<'_> {
     /// Returns once the buffer may be used again.
@@ -40,6 +41,20 @@ impl Call<'_> {
         }
         let request = self.receive(comm, source, tag, buffer);
         self.wait_aside(request)
+    }
+
+    /// The short way of a wait for all of `ids`. Returns how many of the first are done with.
+    #[inline(always)]
+    pub fn wait_in_turn(&mut self, ids: impl Iterator<Item = mpi_core::RequestId>) -> usize {
+        self.spinning(
+            #[inline(always)]
+            |engine, spin| {
+                let mut brief = Brief(spin);
+                let freed = engine.free_in_turn(ids, &mut brief);
+                brief.count(freed);
+                freed
+            },
+        )
     }
 
     pub fn blocking_collective(&mut self, comm: &Communicator, it: &Collective) -> Result<()> {

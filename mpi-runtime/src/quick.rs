@@ -35,6 +35,23 @@ impl Patience for Spin<'_> {
     }
 }
 
+/// A [`Spin`] that is over once a service is due, for a wait that may see many messages.
+pub(crate) struct Brief<'a, 'b>(pub &'a mut Spin<'b>);
+
+impl Brief<'_, '_> {
+    #[inline(always)]
+    pub fn count(&mut self, messages: usize) {
+        self.0.spent = self.0.spent.saturating_add(messages as u32);
+    }
+}
+
+impl Patience for Brief<'_, '_> {
+    #[inline(always)]
+    fn lasts(&mut self) -> bool {
+        self.0.spent <= self.0.process.pace.polls_per_service && self.0.lasts()
+    }
+}
+
 impl Process {
     #[cold]
     fn yield_if_crowded(&self) -> bool {

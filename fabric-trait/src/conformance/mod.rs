@@ -74,6 +74,7 @@ fn checks() -> Vec<Check> {
         fallible: frames::signalled_sends_complete_in_order,
         one_sided: transfers::a_read_brings_exactly_the_bytes_asked_for,
         one_sided: transfers::a_write_lands_before_the_frame_behind_it,
+        one_sided: transfers::a_transfer_at_once_is_whole_or_not_begun,
         one_sided: transfers::a_transfer_outside_registered_memory_fails,
         keyed: transfers::a_wrong_key_is_refused,
         keyed: transfers::read_only_memory_cannot_be_written,

@@ -40,6 +40,25 @@ pub fn a_write_lands_before_the_frame_behind_it(rig: &mut Rig) {
     assert_eq!(rig.logs[0].completions[0].0.0, 1, "completions keep the order of posting");
 }
 
+pub fn a_transfer_at_once_is_whole_or_not_begun(rig: &mut Rig) {
+    let len = LARGE.min(rig.profile.max_transfer);
+    rig.proved_link(0, 1);
+    for (number, (direction, from)) in
+        [(Direction::Read, 1), (Direction::Write, 0)].into_iter().enumerate()
+    {
+        let source = rig.register(from, pattern(7, len), Access::Read);
+        let target = rig.register(1 - from, vec![0; len], Access::ReadWrite);
+        let (local, remote) = if from == 0 { (&source, &target) } else { (&target, &source) };
+        let transfer = local.transfer(direction, remote.remote(0), len);
+        // SAFETY: the bytes are registered, and the rig keeps them.
+        let is_done = rig.profile.lossless
+            && unsafe { rig.ends[0].transfer_at_once(rank(1), transfer, work(0, false).label) };
+        rig.send(0, 1, b"behind", work(1, false));
+        rig.until("the frame", |rig| rig.logs[1].frames.len() > number);
+        assert!(target.bytes() == if is_done { pattern(7, len) } else { vec![0; len] });
+    }
+}
+
 pub fn a_transfer_outside_registered_memory_fails(rig: &mut Rig) {
     rig.proved_link(0, 1);
     let source = rig.register(1, pattern(3, 64), Access::Read);

@@ -139,16 +139,25 @@ fn all(
 ) -> Result {
     statuses.check(handles.len())?;
     let mut call = enter(name);
-    let is_over = patience.for_all(&mut call, handles)?;
+    let is_plain = patience == Patience::Wait && statuses.is_ignored();
+    let mut freed = if is_plain { wait_in_turn(&mut call, handles) } else { 0 };
+    let is_over = patience.for_all(&mut call, &handles[freed..])?;
     flag.set(is_over.into());
     let mut outcome = Ok(());
     if is_over {
-        let freed = if statuses.is_ignored() { free_plain(&mut call, handles) } else { 0 };
+        freed += if statuses.is_ignored() { free_plain(&mut call, &handles[freed..]) } else { 0 };
         for (index, handle) in handles.iter().enumerate().skip(freed) {
             finish_among(&mut call, handle, index, statuses.at(index), &mut outcome);
         }
     }
     outcome
+}
+
+#[inline(never)]
+fn wait_in_turn(call: &mut Call, handles: &[Cell<i32>]) -> usize {
+    let freed = call.wait_in_turn(handles.iter().map_while(|handle| plain_id(handle.get())));
+    handles[..freed].iter().for_each(|handle| handle.set(MPI_REQUEST_NULL));
+    freed
 }
 
 /// Frees the first requests, for as long as they are plain and ended well. Returns how many.

@@ -4,7 +4,7 @@ use super::express::poll_aside;
 use super::header::{HEADER, Header};
 use super::{Channel, FromNetwork, Links, Route};
 use crate::journal::{Event, Journal};
-use fabric_trait::{Event as FabricEvent, Fabric, Rank};
+use fabric_trait::{Event as FabricEvent, Fabric, Frame, Rank, Run};
 use std::ptr::NonNull;
 
 /// So that one busy fabric starves no other.
@@ -105,15 +105,23 @@ impl<F: Fabric> Links<F> {
         mut take: impl FnMut(&mut Journal, Rank, &[u8]) -> Option<bool>,
     ) -> Polled {
         let fabric = &mut self.shared.fabrics[at];
-        for _ in 0..MOST_DRAINED {
-            // SAFETY: the frame is valid until it is released.
-            let Some(wants_more) = take(journal, from, unsafe { bytes.as_ref() }) else { break };
-            fabric.release();
-            if !wants_more {
-                return Polled::Other(from);
-            } else if let Some(frame) = fabric.poll_again() {
-                bytes = frame.0;
-                continue;
+        let mut left = MOST_DRAINED;
+        loop {
+            let run = fabric.take_run(
+                Frame(bytes),
+                #[inline(always)]
+                |frame| {
+                    left = left.checked_sub(1)?;
+                    // SAFETY: the frame is valid until it is released.
+                    take(journal, from, unsafe { frame.0.as_ref() })
+                },
+            );
+            match run {
+                Run::Left(frame) => {
+                    return Polled::Frame { from, bytes: frame.0, slot: Slot::Direct(at) };
+                }
+                Run::Enough => return Polled::Other(from),
+                Run::Dry => {}
             }
             match poll_aside(fabric) {
                 Some(FabricEvent::Received { peer, frame }) => (from, bytes) = (peer, frame.0),
@@ -121,7 +129,6 @@ impl<F: Fabric> Links<F> {
                 None => return Polled::Other(from),
             }
         }
-        Polled::Frame { from, bytes, slot: Slot::Direct(at) }
     }
 
     #[inline(never)]

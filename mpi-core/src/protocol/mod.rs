@@ -26,7 +26,7 @@ use crate::{Config, Engine, RequestId};
 use ahead::Ahead;
 use fabric_trait::{Fabric, Rank};
 use outbox::Outbox;
-use rewrites::LastPayload;
+pub(crate) use rewrites::Rewrites;
 use wire::Piece;
 
 /// What this rank knows of one other.
@@ -43,7 +43,6 @@ pub(crate) struct Peer {
     pub frames_handled: u64,
     pub outbox: Outbox,
     ahead: Ahead,
-    last_payload: LastPayload,
     /// The peer has asked that payloads wait here.
     pub throttled: bool,
     /// This rank has asked that of the peer.
@@ -87,7 +86,6 @@ impl<F: Fabric> Engine<F> {
             frames_handled: 0,
             outbox: Outbox::default(),
             ahead: Ahead::Past,
-            last_payload: LastPayload::default(),
             throttled: false,
             throttling: false,
         };

@@ -6,7 +6,6 @@
 
 use super::outbox::Stream;
 use super::receive::Arrival;
-use super::rewrites::LastPayload;
 use super::wire::{self, Announcement, Piece};
 use crate::journal::Journal;
 use crate::link::{Ended, Job, Links, TransferPath};
@@ -37,26 +36,21 @@ pub(crate) struct Fetch {
 
 impl Registration {
     /// Registers the first `len` bytes of a buffer, if a transfer with `peer` would pay. A sender
-    /// gives its `last_payload` and decides, and the receiver follows its offer.
+    /// decides by `prefers_frames`, and the receiver follows its offer.
     #[inline]
     pub fn new<F: Fabric>(
         links: &mut Links<F>,
         journal: &mut Journal,
         peer: Rank,
         buffer: &Buffer,
-        len: usize,
-        last_payload: Option<&mut LastPayload>,
+        (len, access): (usize, Access),
+        prefers_frames: impl FnOnce(&mut F) -> bool,
     ) -> Option<Self> {
         let (path, start) = (links.transfer_path(peer)?, buffer.as_contiguous()?);
         let config = links.config();
         let threshold = if path.lossless { config.copy_threshold } else { config.read_threshold };
-        let access = if last_payload.is_some() { Access::Read } else { Access::ReadWrite };
         let fabric = &mut links.fabrics_mut()[path.fabric];
-        if len < threshold.max(1)
-            || last_payload
-                .zip(buffer.as_bytes())
-                .is_some_and(|(last, data)| last.prefers_frames(fabric, peer, data.bytes()))
-        {
+        if len < threshold.max(1) || prefers_frames(fabric) {
             return None;
         }
         // SAFETY: a buffer's memory is valid until its request completes, and every request ends
@@ -113,23 +107,16 @@ impl<F: Fabric> Engine<F> {
     ) {
         let (Arrival { from, message, .. }, len) = (arrival, status.len);
         let Some(receive) = self.requests.receive_mut(id) else { return };
-        if let Some(peer) = self.peers.get_mut(from) {
-            peer.last_payload.note_receive(&receive.buffer);
-        }
+        self.rewrites.note_receive(&receive.buffer);
         let readable = self
             .links
             .transfer_path(from)
             .is_some_and(|path| wire::fabric_code(path.kind) == announcement.fabric);
         let registration = readable
             .then(|| {
-                Registration::new(
-                    &mut self.links,
-                    &mut self.journal,
-                    from,
-                    &receive.buffer,
-                    len,
-                    None,
-                )
+                let (links, journal) = (&mut self.links, &mut self.journal);
+                let wanted = (len, Access::ReadWrite);
+                Registration::new(links, journal, from, &receive.buffer, wanted, |_| false)
             })
             .flatten();
         let send = announcement.send;
@@ -146,7 +133,7 @@ impl<F: Fabric> Engine<F> {
             return self.count_fetched(id, carried.len());
         };
         // Only a lossless link is sure to have no late write, so only there may the sender write.
-        // A rank with a payload of its own on offer is in an exchange, where both cores copy anyway.
+        // A rank that offers a payload too is likely in an exchange, where both cores copy anyway.
         let is_split = registration.path.lossless
             && len >= self.config().split_threshold.max(2)
             && self.offers == 0;

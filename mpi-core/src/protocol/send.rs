@@ -8,8 +8,8 @@ use crate::journal::Journal;
 use crate::link::Links;
 use crate::planted::planted;
 use crate::request::{Operation, Owner};
-use crate::{Buffer, Choice, Communicator, Engine, Envelope, Event, RequestId, Status};
-use fabric_trait::{Fabric, Label, Rank, Step};
+use crate::{Buffer, Choice, Communicator, Dense, Engine, Envelope, Event, RequestId, Status};
+use fabric_trait::{Access, Fabric, Label, Rank, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendMode {
@@ -42,6 +42,8 @@ pub(crate) struct Send {
     /// The bytes that followed the announcement unasked.
     pub(super) ahead: usize,
     pub(super) registration: Option<Registration>,
+    /// The payload is to go in frames. Asked twice, a rewritten one would seem unchanged.
+    pub(super) in_frames: bool,
     /// The receive that the sender is writing a part for, and where that part starts.
     pub(super) writing: (u32, usize),
     /// The payload of a throttled send whose own request is complete; `buffer` points into it.
@@ -185,6 +187,7 @@ impl<F: Fabric> Engine<F> {
             pulled: false,
             ahead: 0,
             registration: None,
+            in_frames: false,
             writing: (0, 0),
             copy: None,
         };
@@ -234,19 +237,16 @@ impl<F: Fabric> Engine<F> {
             return self.post_message(to, copy);
         }
         let Some(send) = self.requests.send_mut(id) else { return true };
-        if len > room
-            && send.copy.is_none()
-            && send.registration.is_none()
-            && let Some(peer) = self.peers.get_mut(to)
-        {
-            send.registration = Registration::new(
-                &mut self.links,
-                &mut self.journal,
-                to,
-                &send.buffer,
-                len,
-                Some(&mut peer.last_payload),
-            );
+        if len > room && send.copy.is_none() && send.registration.is_none() && !send.in_frames {
+            let prefers_frames = |fabric: &mut F| {
+                let prefers = |data: Dense| self.rewrites.prefers_frames(fabric, to, data.bytes());
+                send.in_frames = send.buffer.as_bytes().is_some_and(prefers);
+                send.in_frames
+            };
+            let (links, journal, wanted) =
+                (&mut self.links, &mut self.journal, (len, Access::Read));
+            send.registration =
+                Registration::new(links, journal, to, &send.buffer, wanted, prefers_frames);
             self.offers += u32::from(send.registration.is_some());
         }
         let (fabric, remote) = Registration::offer(send.registration.as_ref());
