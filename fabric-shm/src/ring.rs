@@ -36,7 +36,7 @@ pub enum Place {
 pub trait Memory {
     /// A power of two.
     fn cells(&self) -> u32;
-    /// A power of two, and at least twice the longest frame.
+    /// A power of two: at least twice the longest frame, or three times if frames are overwritten.
     fn bulk_size(&self) -> u32;
     fn load_stamp(&self, cell: u32, order: Ordering) -> u64;
     fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering);
@@ -53,7 +53,7 @@ pub trait Memory {
 }
 
 /// The frames and bulk bytes gone by. Both wrap.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Position {
     frames: u32,
     bulk: u32,
@@ -158,9 +158,9 @@ impl<M: Memory> Sender<M> {
     /// Reads the receiver's position, and returns whether it has moved.
     #[inline]
     pub fn catch_up(&mut self) -> bool {
-        let (before, consumed) = (self.consumed.frames, self.memory.load_consumed(Acquire));
+        let (before, consumed) = (self.consumed, self.memory.load_consumed(Acquire));
         self.consumed = Position { frames: consumed as u32, bulk: (consumed >> 32) as u32 };
-        self.consumed.frames != before
+        self.consumed != before
     }
 
     /// Writes to up to `lines` free lines that coming frames will use. That takes them from the

@@ -24,10 +24,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Rings shrink as ranks grow, so that a rank that hears from all the others pays about 8 MiB.
+    /// Rings shrink as ranks grow, so that a rank that hears from all the others pays about 10 MiB.
     pub fn new(ranks: usize, frame_size: usize) -> Self {
         let share = (8 << 20) / ranks.max(1).next_power_of_two();
-        let bulk_size = share.clamp((2 * frame_size).next_power_of_two(), 256 << 10) as u32;
+        let bulk_size = share.clamp((3 * frame_size).next_power_of_two(), 256 << 10) as u32;
         Self { ranks, cells: bulk_size / 1024, bulk_size }
     }
 
