@@ -86,7 +86,11 @@ impl Distance {
 /// The shortest frame whose lines the receiver is to overwrite. Zen 4 takes three to five times as
 /// long to win back a line that the receiver has only read.
 pub fn shortest_overwritten() -> usize {
-    if Processor::is_zen4_here() { 2 << 10 } else { usize::MAX }
+    #[cfg(target_arch = "x86_64")]
+    if Processor::here() == Processor::AmdBeforeZen5 && is_x86_feature_detected!("avx512f") {
+        return 2 << 10;
+    }
+    usize::MAX
 }
 
 pub fn has_core_complexes() -> bool {
@@ -98,21 +102,14 @@ pub fn has_core_complexes() -> bool {
 pub fn copy(from: &[u8], to: &mut [u8]) {
     /// Past this, glibc uses `rep movsb`, which Zen 5 is slow to start.
     const VECTORISED: usize = 2 << 10;
-    /// Zen 4 would write a longer part in lanes, which pays only for reading.
-    const IN_ONE_LANE: usize = 8 << 10;
     let is_brief = (VECTORISED + 1..=3 * VECTORISED).contains(&from.len());
     if is_brief && Processor::here() == Processor::AmdFromZen5 {
-        copy_in_parts(from, to, VECTORISED);
-    } else if from.len() > IN_ONE_LANE && Processor::is_zen4_here() {
-        copy_in_parts(from, to, IN_ONE_LANE);
+        for (from, to) in from.chunks(VECTORISED).zip(to.chunks_mut(VECTORISED)) {
+            to.copy_from_slice(from);
+        }
     } else {
         bytes::copy(from, to);
     }
-}
-
-#[inline]
-fn copy_in_parts(from: &[u8], to: &mut [u8], len: usize) {
-    from.chunks(len).zip(to.chunks_mut(len)).for_each(|(from, to)| bytes::copy(from, to));
 }
 
 /// Writes `head`, of at most a line, and `payload`, of at least two, where the ring has a frame in

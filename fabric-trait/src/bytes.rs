@@ -8,10 +8,6 @@
 #[cfg(target_arch = "x86_64")]
 const BY_STRING_MOVE: std::ops::Range<usize> = (2 << 10) + 1..1 << 20;
 
-/// Zen 4 fetches ahead only so far in each page, so a frame comes sooner from four places at once.
-#[cfg(target_arch = "x86_64")]
-const BY_LANES: std::ops::Range<usize> = 16 << 10..32 << 10;
-
 /// `memmove`.
 ///
 /// # Safety
@@ -54,15 +50,6 @@ impl Processor {
         }
         Self::Other
     }
-
-    #[inline]
-    pub fn is_zen4_here() -> bool {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx512f") {
-            return Self::here() == Self::AmdBeforeZen5;
-        }
-        false
-    }
 }
 
 /// # Safety
@@ -73,9 +60,7 @@ unsafe fn move_long(from: *const u8, to: *mut u8, len: usize) {
     let is_apart = from.addr().abs_diff(to.addr()) >= len;
     // SAFETY: the caller's promise, and what has just been checked.
     unsafe {
-        if is_apart && BY_LANES.contains(&len) && Processor::is_zen4_here() {
-            copy_by_lanes(from, to, len);
-        } else if is_apart
+        if is_apart
             && Processor::here() == Processor::AmdBeforeZen5
             && is_x86_feature_detected!("avx")
         {
@@ -125,42 +110,6 @@ unsafe fn copy_by_vectors(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// # Safety
-/// As for [`copy_by_vectors`], with `len` at least 320.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx")]
-unsafe fn copy_by_lanes(from: *const u8, to: *mut u8, len: usize) {
-    const STEP: usize = 4 * 64;
-    let start = to.addr().wrapping_neg() % 64;
-    let lane = (len - start) / STEP * 64;
-    let end = start + 4 * lane;
-    // SAFETY: the head, the four lanes and the tail lie within `len`. It is assembly as above.
-    unsafe {
-        from.copy_to_nonoverlapping(to, start);
-        std::arch::asm!(
-            "2:",
-            ".irp place, 0, {lane}, {lane}*2, {third}",
-            "vmovdqu ymm0, [{from} + \\place]",
-            "vmovdqu ymm1, [{from} + \\place + 32]",
-            "vmovdqa [{to} + \\place], ymm0",
-            "vmovdqa [{to} + \\place + 32], ymm1",
-            ".endr",
-            "add {from}, 64",
-            "add {to}, 64",
-            "sub {left}, 64",
-            "jnz 2b",
-            from = inout(reg) from.add(start) => _,
-            to = inout(reg) to.add(start) => _,
-            left = inout(reg) lane => _,
-            lane = in(reg) lane,
-            third = in(reg) 3 * lane,
-            out("ymm0") _, out("ymm1") _,
-            options(nostack),
-        );
-        from.add(end).copy_to_nonoverlapping(to.add(end), len - end);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -188,14 +137,12 @@ mod tests {
             return eprintln!("skipped: the processor has no AVX");
         }
         let from = pattern();
-        for copy in [copy_by_vectors, copy_by_lanes] {
-            for (offset, len) in (0..64).flat_map(|at| (320..900).map(move |len| (at, len))) {
-                let (mut copied, mut expected) = ([0; 1100], [0; 1100]);
-                // SAFETY: both ranges lie in their arrays, and the processor has the extension.
-                unsafe { copy(from[3..].as_ptr(), copied[offset..].as_mut_ptr(), len) };
-                expected[offset..][..len].copy_from_slice(&from[3..][..len]);
-                assert_eq!(copied, expected);
-            }
+        for (offset, len) in (0..64).flat_map(|at| (256..400).map(move |len| (at, len))) {
+            let (mut copied, mut expected) = ([0; 600], [0; 600]);
+            // SAFETY: both ranges lie in their arrays, and the processor has the extension.
+            unsafe { copy_by_vectors(from[3..].as_ptr(), copied[offset..].as_mut_ptr(), len) };
+            expected[offset..][..len].copy_from_slice(&from[3..][..len]);
+            assert_eq!(copied, expected);
         }
     }
 }

@@ -41,3 +41,6 @@ mod window;
 mod constants {
     include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 }
+
+// An empty section, which makes the code a whole number of huge pages: see `build.rs`.
+std::arch::global_asm!(".pushsection .keel_padding, \"axR\"", ".p2align 21", ".popsection");

@@ -7,7 +7,10 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, fork};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
+
+const HUGE_PAGE: usize = 2 << 20;
+static GATHERED: Once = Once::new();
 
 /// Returns, with its first turn, in the process that is to be the rank.
 pub(super) fn await_start(
@@ -29,6 +32,9 @@ pub(super) fn await_start(
         let Ok(order) = wire.receive_with(&mut notices, &mut || Ok(())) else { exit(0) };
         let Order::Start { setup, rank, manner, briefing } = order else { continue };
         let briefing = Briefing { notices, ..briefing };
+        if manner.forks {
+            GATHERED.call_once(gather_code);
+        }
         // SAFETY: the process has one thread, or it would not have been told to fork.
         let child = match manner.forks.then(|| unsafe { fork() }).transpose()? {
             Some(ForkResult::Parent { child }) => child,
@@ -58,5 +64,20 @@ fn minds_its_children() -> bool {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGCHLD, std::ptr::null(), &mut action);
         action.sa_sigaction != libc::SIG_DFL
+    }
+}
+
+/// Asks for Keel's code in huge pages. A copy inherits no mapping of it, and would otherwise take
+/// a fault for every few functions. A kernel may refuse.
+fn gather_code() {
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+        static _etext: u8;
+    }
+    let (start, end) = ((&raw const __ehdr_start).addr(), (&raw const _etext).addr());
+    for page in start.div_ceil(HUGE_PAGE)..end / HUGE_PAGE {
+        let page = std::ptr::without_provenance_mut(page * HUGE_PAGE);
+        // SAFETY: the linker puts both ends in this library, and the advice changes no byte.
+        unsafe { libc::madvise(page, HUGE_PAGE, libc::MADV_COLLAPSE) };
     }
 }
