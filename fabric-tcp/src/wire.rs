@@ -38,9 +38,9 @@ pub mod kind {
     pub const FRAME: u32 = 1;
     /// A [`Place`](super::Place) follows.
     pub const READ: u32 = 2;
-    /// A [`Place`](super::Place) and the bytes follow.
+    /// A [`Place`](super::Place) follows, and then the bytes, at [`BYTES_AT`](super::BYTES_AT).
     pub const WRITE: u32 = 3;
-    /// The bytes of the oldest read follow.
+    /// The bytes of the oldest read follow, at [`BYTES_AT`](super::BYTES_AT).
     pub const ANSWER: u32 = 4;
     /// The oldest write has landed.
     pub const WRITTEN: u32 = 5;
@@ -57,3 +57,6 @@ pub struct Place {
 
 pub const HEADER: usize = size_of::<Header>();
 pub const PLACE: usize = size_of::<Place>();
+/// How far a transfer's bytes lie from the start of its header, which is often that of one of the
+/// kernel's pages. Zen 4 copies thirty times slower to a place 8 bytes further into its page.
+pub const BYTES_AT: usize = 256;

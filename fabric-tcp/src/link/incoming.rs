@@ -2,7 +2,9 @@
 
 use super::{Awaits, Link, Shared, State};
 use crate::regions::Span;
-use crate::wire::{FRAME_SIZE, HEADER, Header, MAX_TRANSFER, PLACE, Place, SEND_QUEUE, kind};
+use crate::wire::{
+    BYTES_AT, FRAME_SIZE, HEADER, Header, MAX_TRANSFER, PLACE, Place, SEND_QUEUE, kind,
+};
 use fabric_trait::{Direction, Frame, LinkError};
 use std::io::{ErrorKind, Read};
 use std::ptr::NonNull;
@@ -19,7 +21,7 @@ enum Step {
 impl Link {
     /// Reads the socket once. Returns whether anything came, for `next_frame` to work through.
     pub fn read(&mut self, shared: &mut Shared) -> bool {
-        let expects_answer = self.posted.iter().any(|it| matches!(it.awaits, Awaits::Answer(_)));
+        let expects_answer = self.expects_answer();
         let State::Open(socket) = &mut self.state else { return false };
         let outcome = if let Some(span) = &mut self.arriving {
             // SAFETY: the span is registered, or lent by a post, and breaking the link drops it.
@@ -72,8 +74,10 @@ impl Link {
         let len = len as usize;
         let body = match kind {
             kind::FRAME if len <= FRAME_SIZE => len.next_multiple_of(8),
-            kind::READ | kind::WRITE if len <= MAX_TRANSFER => PLACE,
-            kind::ANSWER | kind::WRITTEN | kind::REFUSED => 0,
+            kind::READ if len <= MAX_TRANSFER => PLACE,
+            kind::WRITE if len <= MAX_TRANSFER => BYTES_AT - HEADER,
+            kind::ANSWER if self.expects_answer() => BYTES_AT - HEADER,
+            kind::WRITTEN | kind::REFUSED => 0,
             _ => return Err(LinkError::Disconnected),
         };
         let Some(body) = filled.get(HEADER..HEADER + body) else { return Ok(Step::NeedsBytes) };
@@ -83,7 +87,7 @@ impl Link {
             kind::FRAME => step = Step::Frame(Frame(NonNull::from(&body[..len]))),
             kind::READ | kind::WRITE => {
                 let direction = if kind == kind::READ { Direction::Read } else { Direction::Write };
-                self.serve(direction, bytemuck::pod_read_unaligned(body), len, shared)?;
+                self.serve(direction, bytemuck::pod_read_unaligned(&body[..PLACE]), len, shared)?;
             }
             _ => match (kind, self.oldest_transfer()) {
                 (kind::ANSWER, Some(&mut Awaits::Answer(span))) if span.len == len => {
@@ -113,6 +117,7 @@ impl Link {
             (Some(span), Direction::Write) => self.arriving = Some(span),
             (Some(span), Direction::Read) => {
                 self.say(kind::ANSWER, len, shared);
+                self.outbox.copy(&[0; BYTES_AT - HEADER], &mut shared.spares);
                 // SAFETY: it is registered, and deregistering breaks a link that still uses it.
                 unsafe { self.outbox.attach(span) };
             }
@@ -143,6 +148,10 @@ impl Link {
             *awaits = Awaits::Nothing;
         }
         Step::Again
+    }
+
+    fn expects_answer(&self) -> bool {
+        self.posted.iter().any(|it| matches!(it.awaits, Awaits::Answer(_)))
     }
 
     fn oldest_transfer(&mut self) -> Option<&mut Awaits> {

@@ -7,7 +7,7 @@ use crate::buffer::{Buffer, Spares};
 use crate::outbox::Outbox;
 use crate::regions::{Regions, Span};
 use crate::watch::{Source, Watch};
-use crate::wire::{FRAME_SIZE, HEADER, Header, Place, SEND_QUEUE, kind};
+use crate::wire::{BYTES_AT, FRAME_SIZE, HEADER, Header, PLACE, Place, SEND_QUEUE, kind};
 use fabric_trait::{Direction, Event, Full, LinkError, Rank, Transfer, Work, WorkId};
 use socket2::Socket;
 use std::collections::VecDeque;
@@ -128,6 +128,7 @@ impl Link {
         let place = Place { address: remote.address, key: remote.key };
         self.outbox.copy(bytemuck::bytes_of(&place), &mut shared.spares);
         if direction == Direction::Write {
+            self.outbox.copy(&[0; BYTES_AT - HEADER - PLACE], &mut shared.spares);
             // SAFETY: the caller keeps the bytes until the write completes or the link closes.
             unsafe { self.outbox.attach(span) };
         }
