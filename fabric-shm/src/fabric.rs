@@ -163,7 +163,7 @@ impl Shm {
         let outlet = self.outlets.get_mut(peer).ok_or(Full)?;
         // SAFETY: reserved bytes are the sender's alone until they are published.
         fill(unsafe { outlet.ring.reserve(room).ok_or(Full)?.as_mut() });
-        let overwrite = is_cached && len > INLINE && len >= self.shortest_overwritten;
+        let overwrite = is_cached && len >= self.shortest_overwritten;
         Self::publish(&self.doorbell, &mut self.burst, outlet, len, overwrite);
         Ok(())
     }

@@ -23,6 +23,8 @@ pub(crate) const READ_AHEAD: u32 = 4;
 const OVERWRITE: usize = 1 << 31;
 /// The lines of a long frame that are asked for as soon as its stamp is seen.
 const FETCHED_AT_ONCE: usize = 20;
+/// A frame this long is likely one of several.
+const OF_SEVERAL_PAGES: usize = 8 << 10;
 
 /// Where a frame's bytes lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +49,10 @@ pub trait Memory {
     fn will_read(&self, _line: Place) {}
     fn read_ahead(&self) -> u32 {
         READ_AHEAD
+    }
+    /// Whether the pages of a frame are read side by side, so that the first needs no head start.
+    fn reads_by_pages(&self) -> bool {
+        false
     }
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]>;
@@ -230,9 +236,14 @@ impl<M: Memory> Receiver<M> {
         }
         let len = len & !OVERWRITE;
         let (place, end) = self.next.long_frame(&self.memory, len);
+        let mut lines = FETCHED_AT_ONCE;
+        if len >= OF_SEVERAL_PAGES && self.memory.reads_by_pages() {
+            self.memory.will_read(Place::Cell(frames));
+            lines = 2;
+        }
         // These would otherwise cross only once the header had, and had been matched.
         let start = end.wrapping_sub(len as u32);
-        for ahead in (0..len.min(FETCHED_AT_ONCE * LINE) as u32).step_by(LINE) {
+        for ahead in (0..len.min(lines * LINE) as u32).step_by(LINE) {
             let offset = start.wrapping_add(ahead) & (self.memory.bulk_size() - 1);
             self.memory.will_read(Place::Bulk(offset));
         }

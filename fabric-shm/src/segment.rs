@@ -7,6 +7,7 @@
 use crate::order::{self, Order, PITCH};
 use crate::ring::{INLINE, LINE, Memory, Place, READ_AHEAD};
 use fabric_trait::FabricError;
+use fabric_trait::bytes::Processor;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
@@ -215,6 +216,11 @@ impl Memory for RingMemory {
     #[inline(always)]
     fn read_ahead(&self) -> u32 {
         self.read_ahead
+    }
+
+    #[inline(always)]
+    fn reads_by_pages(&self) -> bool {
+        Processor::here() == Processor::AmdBeforeZen5
     }
 
     #[inline(always)]

@@ -8,6 +8,14 @@
 #[cfg(target_arch = "x86_64")]
 const BY_STRING_MOVE: std::ops::Range<usize> = (2 << 10) + 1..1 << 20;
 
+#[cfg(target_arch = "x86_64")]
+const PAGE: usize = 4096;
+#[cfg(target_arch = "x86_64")]
+const LINE: usize = 64;
+/// The frames that lie on several pages, but on no more than the processor reads ahead in.
+#[cfg(target_arch = "x86_64")]
+const BY_PAGES: std::ops::Range<usize> = PAGE + 1..5 * PAGE;
+
 /// `memmove`.
 ///
 /// # Safety
@@ -18,6 +26,21 @@ pub unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
     if BY_STRING_MOVE.contains(&len) {
         // SAFETY: the caller's promise.
         return unsafe { move_long(from, to, len) };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { std::ptr::copy(from, to, len) }
+}
+
+/// As [`move_bytes`], from a frame that is likely in another cache or in none.
+///
+/// # Safety
+/// As for [`move_bytes`].
+#[inline(always)]
+pub unsafe fn move_from_frame(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if BY_STRING_MOVE.contains(&len) {
+        // SAFETY: the caller's promise.
+        return unsafe { move_long_frame(from, to, len) };
     }
     // SAFETY: the caller's promise.
     unsafe { std::ptr::copy(from, to, len) }
@@ -57,18 +80,76 @@ impl Processor {
 #[cfg(target_arch = "x86_64")]
 #[inline(never)]
 unsafe fn move_long(from: *const u8, to: *mut u8, len: usize) {
-    let is_apart = from.addr().abs_diff(to.addr()) >= len;
     // SAFETY: the caller's promise, and what has just been checked.
     unsafe {
-        if is_apart
-            && Processor::here() == Processor::AmdBeforeZen5
-            && is_x86_feature_detected!("avx")
-        {
+        if suits_vectors(from, to, len) {
             copy_by_vectors(from, to, len);
         } else {
             std::ptr::copy(from, to, len);
         }
     }
+}
+
+/// # Safety
+/// As for [`move_long`].
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+unsafe fn move_long_frame(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise, and what has just been checked.
+    unsafe {
+        if BY_PAGES.contains(&len) && suits_vectors(from, to, len) {
+            copy_by_pages(from, to, len);
+        } else {
+            move_long(from, to, len);
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn suits_vectors(from: *const u8, to: *mut u8, len: usize) -> bool {
+    from.addr().abs_diff(to.addr()) >= len
+        && Processor::here() == Processor::AmdBeforeZen5
+        && is_x86_feature_detected!("avx")
+}
+
+/// Takes a line from each page of the source in turn. The processor reads ahead within each page,
+/// and so fetches from all of them at once.
+///
+/// # Safety
+/// As for [`copy_by_vectors`].
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn copy_by_pages(from: *const u8, to: *mut u8, len: usize) {
+    let (start, last) = (to.addr().wrapping_neg() % LINE, len - LINE);
+    // SAFETY: no `at` below is past `last`. It is assembly since the bytes may be uninitialised.
+    let copy_line = |at: usize| unsafe {
+        std::arch::asm!(
+            "vmovdqu ymm0, [{from} + {at}]",
+            "vmovdqu ymm1, [{from} + {at} + 32]",
+            "vmovdqu [{to} + {at}], ymm0",
+            "vmovdqu [{to} + {at} + 32], ymm1",
+            from = in(reg) from,
+            to = in(reg) to,
+            at = in(reg) at,
+            out("ymm0") _, out("ymm1") _,
+            options(nostack, preserves_flags),
+        );
+    };
+    let in_first_page = (from.addr() + start).wrapping_neg() % PAGE;
+    let second_page = start + in_first_page.next_multiple_of(LINE);
+    copy_line(0);
+    for line in (0..PAGE).step_by(LINE) {
+        if start + line < second_page.min(last) {
+            copy_line(start + line);
+        }
+        let mut at = second_page + line;
+        while at < last {
+            copy_line(at);
+            at += PAGE;
+        }
+    }
+    copy_line(last);
 }
 
 /// # Safety
@@ -143,6 +224,28 @@ mod tests {
             unsafe { copy_by_vectors(from[3..].as_ptr(), copied[offset..].as_mut_ptr(), len) };
             expected[offset..][..len].copy_from_slice(&from[3..][..len]);
             assert_eq!(copied, expected);
+        }
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn pages_copy_their_bytes_and_no_others_wherever_the_source_starts() {
+        if !is_x86_feature_detected!("avx") {
+            return eprintln!("skipped: the processor has no AVX");
+        }
+        let bytes = pattern().repeat(3);
+        let page = bytes.as_ptr().align_offset(PAGE);
+        let starts = [0, 1, 63, 64, 65, 2000, PAGE - 65, PAGE - 64, PAGE - 1];
+        let lengths = [256, PAGE + 1, PAGE + 64, 2 * PAGE, 4 * PAGE + 63, BY_PAGES.end - 1];
+        for (start, len) in starts.into_iter().flat_map(|at| lengths.map(|len| (at, len))) {
+            let from = &bytes[page + start..][..len];
+            for offset in 0..LINE {
+                let (mut copied, mut expected) = ([255; 6 * PAGE], [255; 6 * PAGE]);
+                // SAFETY: both ranges lie in their arrays, and the processor has the extension.
+                unsafe { copy_by_pages(from.as_ptr(), copied[offset..].as_mut_ptr(), len) };
+                expected[offset..][..len].copy_from_slice(from);
+                assert!(copied == expected, "{len} bytes from {start} to {offset}");
+            }
         }
     }
 }

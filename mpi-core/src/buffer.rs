@@ -147,6 +147,15 @@ impl Buffer {
         unsafe { self.copy::<false>(span) }
     }
 
+    /// As [`Buffer::unpack`], for bytes that a peer has just written.
+    #[inline]
+    pub(crate) fn unpack_frame(&self, offset: usize, from: &[u8]) {
+        match self.as_bytes() {
+            Some(data) => data.part(offset, from.len()).copy_from_frame(from),
+            None => self.unpack(offset, from),
+        }
+    }
+
     /// The start and end addresses of its first `most` contiguous runs. None is empty.
     pub(crate) fn runs(&self, most: usize) -> SmallVec<[(usize, usize); 1]> {
         let start = self.start.addr();

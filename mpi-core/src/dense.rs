@@ -2,6 +2,7 @@
 
 use crate::Basic;
 use crate::datatype::move_bytes;
+use fabric_trait::bytes::move_from_frame;
 
 /// Elements of a predefined datatype that lie side by side in the user's memory.
 #[derive(Clone, Copy, Debug)]
@@ -61,5 +62,13 @@ impl Dense {
         assert!(from.len() <= self.len);
         // SAFETY: its maker keeps it valid, and it has room.
         unsafe { move_bytes(from.as_ptr(), self.start, from.len()) }
+    }
+
+    /// The same, from bytes that a peer has just written.
+    #[inline(always)]
+    pub(crate) fn copy_from_frame(self, from: &[u8]) {
+        assert!(from.len() <= self.len);
+        // SAFETY: its maker keeps it valid, and it has room.
+        unsafe { move_from_frame(from.as_ptr(), self.start, from.len()) }
     }
 }

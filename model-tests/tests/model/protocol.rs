@@ -114,8 +114,9 @@ fn in_frames_on_one_host(mut scenario: Scenario) -> Scenario {
 }
 
 #[test]
-fn a_payload_that_fits_in_the_frame_sent_ahead_saves_a_round_trip() {
-    let [fits, does_not] = [2 * CARRIED, 2 * CARRIED + 1].map(|len| {
+fn a_payload_that_fits_in_the_frames_sent_ahead_saves_a_round_trip() {
+    let lengths = [3 * CARRIED, 3 * CARRIED + 1, 4 * CARRIED, 4 * CARRIED + 1];
+    let [three, into_fourth, four, into_fifth] = lengths.map(|len| {
         let scenario = Scenario::new("round-trips", 2, move |world| {
             let (mut data, peer) = (vec![0u8; len], 1 - world.rank());
             (0..1000).try_for_each(|turn| match turn % 2 == world.rank() {
@@ -125,17 +126,21 @@ fn a_payload_that_fits_in_the_frame_sent_ahead_saves_a_round_trip() {
         });
         run(&in_frames_on_one_host(scenario)).elapsed
     });
-    assert!(fits < does_not * 3 / 4, "{fits:?} against {does_not:?} of virtual time");
+    let (sent_ahead, pulled) = (into_fourth.abs_diff(three), into_fifth - four);
+    assert!(sent_ahead < pulled / 2, "{sent_ahead:?} against {pulled:?} of virtual time");
 }
 
 #[test]
 fn a_payload_sent_ahead_of_its_pull_arrives_once_whenever_and_however_short_its_receive_is() {
-    let lengths = [CARRIED + 1, 2 * CARRIED - 1, 2 * CARRIED, 2 * CARRIED + 1, 40_000];
+    let [two, three, four] = [2, 3, 4].map(|frames| frames * CARRIED);
+    let lengths = [CARRIED + 1, two - 1, two, two + 1, three, four, four + 1, 40_000];
     let scenario = Scenario::new("sent-ahead", 2, move |world| {
         let data: Vec<u8> = (0..40_000).map(|at| (at % 251) as u8).collect();
         let rooms = |len| lengths.into_iter().chain([CARRIED]).map(move |room| (len, room));
         let cases = lengths.into_iter().flat_map(rooms);
-        for (delay, (len, room)) in cases.flat_map(|case| (0..3).map(move |delay| (delay, case))) {
+        // Each comes after a prompt receive, which earns more frames, and after a late one.
+        let delays = |case| [0, 0, 1, 0, 2, 2, 1].map(|delay| (delay, case));
+        for (delay, (len, room)) in cases.flat_map(delays) {
             world.barrier()?;
             if world.rank() == 0 {
                 world.send(&data[..len], 1, 0)?;

@@ -202,7 +202,7 @@ impl<F: Fabric> Engine<F> {
             && (self.posted.is_empty() || !self.posted_would_take(frame) || planted!(self.config(), ShortWayOvertakes));
         if is_awaited && let Some(peer) = self.peers.get_mut(from) {
             self.journal.record(matched(from, peer.count_message(), &header, payload));
-            awaited.data.copy_from(payload);
+            awaited.data.copy_from_frame(payload);
             return true;
         }
         false
@@ -325,7 +325,7 @@ pub(super) fn deliver_plainly(
     if header.kind != wire::EAGER || header.signature != 0 || payload.len() > data.len() {
         return None;
     }
-    data.copy_from(payload);
+    data.copy_from_frame(payload);
     let complete = Operation::Complete(status_of(header.envelope(), payload.len()));
     // A receive that was still posted owns nothing, which the compiler cannot see.
     std::mem::forget(std::mem::replace(&mut request.operation, complete));

@@ -43,6 +43,8 @@ pub(crate) struct Peer {
     pub frames_handled: u64,
     pub outbox: Outbox,
     ahead: Ahead,
+    /// The peer kept what was last sent ahead to it.
+    kept_ahead: bool,
     /// The peer has asked that payloads wait here.
     pub throttled: bool,
     /// This rank has asked that of the peer.
@@ -86,6 +88,7 @@ impl<F: Fabric> Engine<F> {
             frames_handled: 0,
             outbox: Outbox::default(),
             ahead: Ahead::Past,
+            kept_ahead: false,
             throttled: false,
             throttling: false,
         };

@@ -249,7 +249,7 @@ impl<F: Fabric> Engine<F> {
             Some(announcement) if payload.len() < status.len => {
                 return self.start_fetch(id, arrival, announcement, payload, status);
             }
-            _ => receive.buffer.unpack(0, &payload[..status.len]),
+            _ => receive.buffer.unpack_frame(0, &payload[..status.len]),
         }
         if let Some(announcement) = announcement {
             let finished =

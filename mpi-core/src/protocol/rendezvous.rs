@@ -128,7 +128,7 @@ impl<F: Fabric> Engine<F> {
                 if self.welcome_ahead(from, message, id) { wire::PULL_REST } else { wire::PULL };
             self.pull(kind, id, carried.len(), len - carried.len(), None);
             if let Some(receive) = self.requests.receive_mut(id) {
-                receive.buffer.unpack(0, carried);
+                receive.buffer.unpack_frame(0, carried);
             }
             return self.count_fetched(id, carried.len());
         };
@@ -198,7 +198,11 @@ impl<F: Fabric> Engine<F> {
                 unsafe { self.links.transfer(&mut self.journal, from, job) };
             }
             _ => {
-                let offset = offset + if pull.kind == wire::PULL_REST { send.ahead } else { 0 };
+                let (ahead, is_kept) = (send.ahead, pull.kind == wire::PULL_REST);
+                if ahead > 0 {
+                    self.peer(from).kept_ahead = is_kept;
+                }
+                let offset = offset + if is_kept { ahead } else { 0 };
                 if offset < end {
                     self.start_stream(
                         from,
@@ -224,7 +228,7 @@ impl<F: Fabric> Engine<F> {
             receive.fetch.as_ref().filter(|fetch| fetch.from == from && len <= fetch.missing)?;
         offset.checked_add(len).filter(|&end| end <= fetch.status.len)?;
         if let Some(bytes) = bytes {
-            receive.buffer.unpack(offset, bytes.get(..len)?);
+            receive.buffer.unpack_frame(offset, bytes.get(..len)?);
         }
         self.count_fetched(id, len);
         Some(())
