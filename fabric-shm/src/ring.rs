@@ -40,6 +40,11 @@ pub trait Memory {
     fn cells(&self) -> u32;
     /// A power of two: at least twice the longest frame, or three times if frames are overwritten.
     fn bulk_size(&self) -> u32;
+    /// What the methods below know a frame's cell by.
+    #[inline(always)]
+    fn cell_of(&self, frame: u32) -> u32 {
+        frame & (self.cells() - 1)
+    }
     fn load_stamp(&self, cell: u32, order: Ordering) -> u64;
     fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering);
     fn load_consumed(&self, order: Ordering) -> u64;
@@ -68,7 +73,7 @@ struct Position {
 impl Position {
     #[inline(always)]
     fn cell(&self, memory: &impl Memory) -> u32 {
-        self.frames & (memory.cells() - 1)
+        memory.cell_of(self.frames)
     }
 
     /// Where the next long frame lies, and the bulk position after it. It ends in the last word of a

@@ -193,6 +193,12 @@ impl Memory for RingMemory {
         self.bulk_size
     }
 
+    /// The order repeats with each lap.
+    #[inline(always)]
+    fn cell_of(&self, frame: u32) -> u32 {
+        frame
+    }
+
     #[inline(always)]
     fn load_stamp(&self, cell: u32, order: Ordering) -> u64 {
         self.word(self.cell(cell)).load(order)

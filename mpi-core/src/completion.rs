@@ -39,6 +39,7 @@ impl<F: Fabric> Engine<F> {
     #[inline(always)]
     pub(crate) fn complete(&mut self, id: RequestId, status: Status) {
         let Some(request) = self.requests.get_mut(id) else { return };
+        debug_assert!(!matches!(request.operation, Operation::Free(_)));
         match request.owner {
             Owner::Application => request.operation = Operation::Complete(status),
             owner => self.complete_unseen(id, owner, status),
@@ -61,7 +62,7 @@ impl<F: Fabric> Engine<F> {
     #[inline]
     pub fn is_request(&self, id: RequestId) -> bool {
         self.requests.get(id).is_some_and(|request| {
-            request.owner == Owner::Application && !matches!(request.operation, Operation::Free)
+            request.owner == Owner::Application && !matches!(request.operation, Operation::Free(_))
         })
     }
 
@@ -107,18 +108,27 @@ impl<F: Fabric> Engine<F> {
     ) -> usize {
         let mut events = 0;
         let is_freed = |&id: &RequestId| {
-            while !self.free_if_plain(id) {
-                if events == MOST_EVENTS_IN_TURN || !self.only_needs_polls(id) {
-                    return false;
-                } else if self.poll_aside() {
-                    events += 1;
-                } else if !patience.lasts() {
-                    return false;
-                }
-            }
-            true
+            self.free_if_plain(id) || self.free_when_complete(id, &mut events, patience)
         };
         ids.take_while(is_freed).count()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn free_when_complete(
+        &mut self,
+        id: RequestId,
+        events: &mut u32,
+        patience: &mut impl Patience,
+    ) -> bool {
+        while *events < MOST_EVENTS_IN_TURN && self.only_needs_polls(id) {
+            if self.poll_aside() {
+                *events += 1;
+            } else if !patience.lasts() {
+                return false;
+            }
+        }
+        self.free_if_plain(id)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The commonest kind of buffer, small enough to travel in registers.
 
 use crate::Basic;
-use crate::datatype::move_bytes;
+use crate::datatype::{move_bytes, move_with};
 use fabric_trait::bytes::move_from_frame;
 
 /// Elements of a predefined datatype that lie side by side in the user's memory.
@@ -69,6 +69,6 @@ impl Dense {
     pub(crate) fn copy_from_frame(self, from: &[u8]) {
         assert!(from.len() <= self.len);
         // SAFETY: its maker keeps it valid, and it has room.
-        unsafe { move_from_frame(from.as_ptr(), self.start, from.len()) }
+        unsafe { move_with(move_from_frame, from.as_ptr(), self.start, from.len()) }
     }
 }

@@ -45,7 +45,8 @@ pub(crate) enum Owner {
 }
 
 pub(crate) enum Operation {
-    Free,
+    /// Names the request that is used after this one.
+    Free(RequestId),
     Complete(Status),
     Send(Box<Send>),
     Receive(Receive),
@@ -57,15 +58,18 @@ pub(crate) struct Request {
     pub owner: Owner,
 }
 
+const NONE_FREE: RequestId = RequestId(u32::MAX);
+
 pub(crate) struct Requests {
     all: Vec<Request>,
-    free: Vec<RequestId>,
+    /// The request freed last, or [`NONE_FREE`].
+    free: RequestId,
 }
 
 impl Default for Requests {
     fn default() -> Self {
         let operation = Operation::Complete(Status::default());
-        Self { all: vec![Request { operation, owner: Owner::Application }], free: Vec::new() }
+        Self { all: vec![Request { operation, owner: Owner::Application }], free: NONE_FREE }
     }
 }
 
@@ -82,38 +86,46 @@ impl Requests {
         operation: impl FnOnce() -> Operation,
         owner: Owner,
     ) -> RequestId {
-        let id = match self.free.pop() {
-            Some(id) => id,
-            None => self.grow(),
-        };
-        let request = &mut self.all[id.0 as usize];
+        if self.free == NONE_FREE {
+            self.grow();
+        }
+        self.reuse(operation, owner).expect("only free requests are listed")
+    }
+
+    /// The same, if a request is free.
+    #[inline(always)]
+    pub fn reuse(
+        &mut self,
+        operation: impl FnOnce() -> Operation,
+        owner: Owner,
+    ) -> Option<RequestId> {
+        let request = self.all.get_mut(self.free.0 as usize)?;
+        let Operation::Free(next) = request.operation else { return None };
         request.owner = owner;
         // A free request owns nothing, which the compiler cannot see.
         std::mem::forget(std::mem::replace(&mut request.operation, operation()));
-        id
+        Some(std::mem::replace(&mut self.free, next))
     }
 
     #[cold]
-    fn grow(&mut self) -> RequestId {
-        self.all.push(Request { operation: Operation::Free, owner: Owner::Detached });
-        RequestId(self.all.len() as u32 - 1)
+    fn grow(&mut self) {
+        self.free = RequestId(self.all.len() as u32);
+        self.all.push(Request { operation: Operation::Free(NONE_FREE), owner: Owner::Detached });
     }
 
     #[inline(always)]
     pub fn remove(&mut self, id: RequestId) -> Operation {
-        self.free.push(id);
-        std::mem::replace(&mut self.all[id.0 as usize].operation, Operation::Free)
+        let free = Operation::Free(std::mem::replace(&mut self.free, id));
+        std::mem::replace(&mut self.all[id.0 as usize].operation, free)
     }
 
     /// Frees a request and returns how it ended, if it has.
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<Status> {
-        let operation = &mut self.get_mut(id)?.operation;
-        let Operation::Complete(status) = operation else { return None };
+        let Operation::Complete(status) = &mut self.get_mut(id)?.operation else { return None };
         let status = Status { error: status.error.take(), ..*status };
         // It now owns nothing, which the compiler cannot see.
-        std::mem::forget(std::mem::replace(operation, Operation::Free));
-        self.free.push(id);
+        std::mem::forget(self.remove(id));
         Some(status)
     }
 
@@ -126,8 +138,7 @@ impl Requests {
             return false;
         }
         // It owns nothing, which the compiler cannot see.
-        std::mem::forget(std::mem::replace(operation, Operation::Free));
-        self.free.push(id);
+        std::mem::forget(self.remove(id));
         true
     }
 
@@ -160,6 +171,6 @@ impl Requests {
     /// Every request that has not been freed, but for [`RequestId::DONE`].
     pub fn iter(&self) -> impl Iterator<Item = (RequestId, &Request)> {
         let all = (0..).map(RequestId).zip(&self.all).skip(1);
-        all.filter(|(_, request)| !matches!(request.operation, Operation::Free))
+        all.filter(|(_, request)| !matches!(request.operation, Operation::Free(_)))
     }
 }

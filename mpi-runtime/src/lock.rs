@@ -100,9 +100,19 @@ impl<T> BiasedLock<T> {
         }
         // With nothing to run on a panic, nothing need be kept in memory for that.
         let mut guard = ManuallyDrop::new(self.guard(None));
-        let outcome = work(&mut guard);
+        let Some(outcome) = work(&mut guard) else {
+            self.leave_in_vain();
+            return None;
+        };
         self.leave_by_bias();
-        outcome
+        Some(outcome)
+    }
+
+    /// A way out of its own, so that after a success nothing is kept for another attempt.
+    #[cold]
+    #[inline(never)]
+    fn leave_in_vain(&self) {
+        self.leave_by_bias();
     }
 
     #[inline(always)]

@@ -90,11 +90,20 @@ impl Process {
         self.driven.with_bias_alone(
             #[inline(always)]
             |driven| {
-                let outcome = work(driven);
+                let Some(outcome) = work(driven) else {
+                    self.before_giving_up(driven);
+                    return None;
+                };
                 self.before_letting_go(driven);
-                outcome
+                Some(outcome)
             },
         )
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn before_giving_up(&self, driven: &mut Driven) {
+        self.before_letting_go(driven);
     }
 
     #[inline(always)]

@@ -49,8 +49,11 @@ impl Address {
     #[inline(always)]
     pub fn dense(self, count: i64, datatype: i32) -> Option<Dense> {
         let (basic, size) = datatype::dense(datatype)?;
-        if count.cast_unsigned() >= PLAIN_COUNTS || !(self.is_plain() || count == 0) {
+        if count.cast_unsigned() >= PLAIN_COUNTS {
             return None;
+        } else if !self.is_plain() {
+            mpi_core::unlikely();
+            (count == 0).then_some(())?;
         }
         // SAFETY: rule 1.
         Some(unsafe { Dense::new(self.0, count as usize * size, basic) })

@@ -13,7 +13,7 @@ pub use array::{Darray, Distribution, Order, Subarray};
 pub use basic::Basic;
 pub(crate) use basic::{Family, Scalar};
 pub(crate) use layout::Layout;
-pub(crate) use plan::{Span, move_bytes};
+pub(crate) use plan::{Span, move_bytes, move_with};
 pub use recipe::Recipe;
 
 use crate::{Error, ErrorClass, Result};

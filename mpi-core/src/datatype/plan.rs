@@ -264,6 +264,21 @@ unsafe fn copy_run<const PACK: bool>(spread: *mut u8, packed: *mut u8, len: usiz
 /// `len` bytes must be valid at both places.
 #[inline(always)]
 pub(crate) unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { move_with(fabric_trait::bytes::move_bytes, from, to, len) }
+}
+
+/// The same, with `long` for all but the shortest.
+///
+/// # Safety
+/// As for [`move_bytes`], which must be all that `long` needs.
+#[inline(always)]
+pub(crate) unsafe fn move_with(
+    long: unsafe fn(*const u8, *mut u8, usize),
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+) {
     macro_rules! both_ends {
         ($width:literal) => {{
             type Bytes = std::mem::MaybeUninit<[u8; $width]>;
@@ -277,7 +292,7 @@ pub(crate) unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             8..=16 => both_ends!(8),
-            33.. => fabric_trait::bytes::move_bytes(from, to, len),
+            33.. => long(from, to, len),
             17.. => both_ends!(16),
             4.. => both_ends!(4),
             2.. => both_ends!(2),

@@ -221,7 +221,7 @@ impl<'a, F: Fabric> Describer<'a, F> {
             needs: Vec::new(),
         };
         match &self.engine.requests.get(id)?.operation {
-            State::Free | State::Complete(_) | State::Composite(Composite::Finalize) => None,
+            State::Free(_) | State::Complete(_) | State::Composite(Composite::Finalize) => None,
             State::Send(send) => Some(self.send(send)),
             State::Receive(receive) => Some(self.receive(receive)),
             State::Composite(Composite::Proof(peer)) => {

@@ -4,7 +4,7 @@ use super::express::poll_aside;
 use super::header::{HEADER, Header};
 use super::{Channel, FromNetwork, Links, Route};
 use crate::journal::{Event, Journal};
-use fabric_trait::{Event as FabricEvent, Fabric, Frame, Rank, Run};
+use fabric_trait::{Event as FabricEvent, Fabric, Frame, PeerMap, Rank, Run};
 use std::ptr::NonNull;
 
 /// So that one busy fabric starves no other.
@@ -98,22 +98,26 @@ impl<F: Fabric> Links<F> {
     /// Offers `take` a frame just polled from a lossless fabric, and then those behind it, for as
     /// long as it takes them and answers that it wants more. Returns what is left to handle.
     #[inline(always)]
-    pub fn drain(
+    pub fn drain<P>(
         &mut self,
         journal: &mut Journal,
         (at, mut from, mut bytes): (usize, Rank, NonNull<[u8]>),
-        mut take: impl FnMut(&mut Journal, Rank, &[u8]) -> Option<bool>,
+        peers: &mut PeerMap<P>,
+        mut take: impl FnMut(&mut Journal, (Rank, &mut P), &[u8]) -> Option<bool>,
     ) -> Polled {
         let fabric = &mut self.shared.fabrics[at];
         let mut left = MOST_DRAINED;
         loop {
+            let Some(peer) = peers.get_mut(from) else {
+                return Polled::Frame { from, bytes, slot: Slot::Direct(at) };
+            };
             let run = fabric.take_run(
                 Frame(bytes),
                 #[inline(always)]
                 |frame| {
                     left = left.checked_sub(1)?;
                     // SAFETY: the frame is valid until it is released.
-                    take(journal, from, unsafe { frame.0.as_ref() })
+                    take(journal, (from, peer), unsafe { frame.0.as_ref() })
                 },
             );
             match run {

@@ -38,6 +38,12 @@ impl<T: Copy + Eq + Hash> Posted<T> {
         }
     }
 
+    /// As [`Posted::push`], if that takes no call.
+    #[inline(always)]
+    pub(crate) fn push_if_short(&mut self, pattern: Pattern, value: T) -> bool {
+        self.fresh.push_back_within((pattern, value), LONG)
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.fresh.len() | self.hashed.len() == 0
@@ -86,6 +92,19 @@ impl<T: Copy + Eq + Hash> Posted<T> {
     #[inline(always)]
     pub fn remove_oldest(&mut self) -> Option<T> {
         self.fresh.pop_front().map(|(_, value)| value)
+    }
+
+    /// Offers the oldest receive, if it matches, and removes it if `take` does. None may be hashed.
+    /// Returns whether more wait.
+    #[inline(always)]
+    pub(crate) fn offer_oldest(
+        &mut self,
+        envelope: Envelope,
+        take: impl FnOnce(T) -> Option<()>,
+    ) -> Option<bool> {
+        debug_assert!(!self.has_hashed());
+        let &(_, value) = self.fresh.front().filter(|(pattern, _)| pattern.matches(envelope))?;
+        take(value).map(|()| self.fresh.drop_front())
     }
 
     #[inline(never)]

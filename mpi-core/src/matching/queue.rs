@@ -29,6 +29,13 @@ impl<T: Copy> Queue<T> {
         self.entries.push(entry);
     }
 
+    /// Pushes only if that takes no more memory and the queue holds fewer than `most`.
+    #[inline(always)]
+    pub fn push_back_within(&mut self, entry: T, most: usize) -> bool {
+        let has_room = self.entries.len() != self.entries.capacity() && self.len() < most;
+        has_room.then(|| self.entries.push(entry)).is_some()
+    }
+
     #[inline(always)]
     pub fn front(&self) -> Option<&T> {
         self.entries.get(self.gone)
@@ -37,14 +44,22 @@ impl<T: Copy> Queue<T> {
     #[inline(always)]
     pub fn pop_front(&mut self) -> Option<T> {
         let entry = *self.front()?;
+        self.drop_front();
+        Some(entry)
+    }
+
+    /// There must be one. Returns whether there are more.
+    #[inline(always)]
+    pub fn drop_front(&mut self) -> bool {
         self.gone += 1;
         if self.gone == self.entries.len() {
             self.entries.clear();
             self.gone = 0;
+            return false;
         } else if self.gone == MOST_GONE {
             self.clear_away();
         }
-        Some(entry)
+        true
     }
 
     pub fn remove(&mut self, at: usize) -> T {

@@ -254,15 +254,17 @@ impl<F: Fabric> Engine<F> {
         links.drain(
             journal,
             (fabric, from, first),
+            peers,
             #[inline(always)]
-            |journal, from, frame| {
+            |journal, (from, peer), frame| {
                 let (header, payload) = wire::read::<Header>(frame)?;
-                let id = posted.oldest_if_it_matches(header.envelope())?;
-                let peer = peers.get_mut(from)?;
-                deliver_plainly(requests, id, &header, payload)?;
-                posted.remove_oldest();
+                let has_more = posted.offer_oldest(
+                    header.envelope(),
+                    #[inline(always)]
+                    |id| deliver_plainly(requests, id, &header, payload),
+                )?;
                 journal.record(matched(from, peer.count_message(), &header, payload));
-                Some(!posted.is_empty())
+                Some(has_more)
             },
         )
     }
@@ -274,10 +276,11 @@ impl<F: Fabric> Engine<F> {
         links.drain(
             journal,
             (fabric, from, first),
+            peers,
             #[inline(always)]
-            |journal, from, frame| {
-                let (header, payload) = wire::read::<Header>(frame)?;
-                let peer = peers.get_mut(from).filter(|_| header.kind == wire::EAGER)?;
+            |journal, (from, peer), frame| {
+                let (header, payload) =
+                    wire::read::<Header>(frame).filter(|(it, _)| it.kind == wire::EAGER)?;
                 let id = posted.take_hashed(header.envelope())?;
                 if deliver_plainly(requests, id, &header, payload).is_none() {
                     *already_matched = Some(id);

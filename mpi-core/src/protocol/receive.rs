@@ -7,8 +7,8 @@ use super::wire::{self, Announcement, Header, Piece};
 use crate::diagnosis::{Use, one_is_untyped};
 use crate::request::{Operation, Owner};
 use crate::{
-    Buffer, Communicator, Dense, Engine, Envelope, Error, ErrorClass, Event, Pattern, RequestId,
-    Status,
+    Basic, Buffer, Communicator, Dense, Engine, Envelope, Error, ErrorClass, Event, Pattern,
+    RequestId, Status,
 };
 use fabric_trait::{Fabric, Rank, Step};
 use smallvec::SmallVec;
@@ -22,6 +22,13 @@ pub(crate) struct Receive {
     pub wildcard: Option<u32>,
     /// Set once it has matched a message whose payload is still to come.
     pub fetch: Option<Box<Fetch>>,
+}
+
+impl Receive {
+    #[inline(always)]
+    fn new(pattern: Pattern, signature: u32, buffer: Buffer) -> Self {
+        Self { pattern, buffer, signature, wildcard: None, fetch: None }
+    }
 }
 
 /// Who sent a message, and what came with its envelope.
@@ -91,14 +98,35 @@ impl<F: Fabric> Engine<F> {
         if self.observed {
             return None;
         }
-        Some(self.start_receive(pattern, 0, data, Owner::Application))
+        let receive = || Operation::Receive(Receive::new(pattern, 0, data.into()));
+        // Whatever takes a call comes last, so that little is kept in memory for it.
+        let Some(id) = self.requests.reuse(receive, Owner::Application) else {
+            return Some(self.receive_aside(pattern, data.start, data.len(), data.basic));
+        };
+        if !(self.unexpected.is_empty() && self.posted.push_if_short(pattern, id)) {
+            self.match_or_post_aside(id, pattern);
+        }
+        Some(id)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn receive_aside(
+        &mut self,
+        pattern: Pattern,
+        start: *mut u8,
+        len: usize,
+        basic: Basic,
+    ) -> RequestId {
+        // SAFETY: these are the parts of one, which travel in registers.
+        let data = unsafe { Dense::new(start, len, basic) };
+        self.start_receive(pattern, 0, data.into(), Owner::Application)
     }
 
     #[cold]
     fn receive_observed(&mut self, asked: Pattern, buffer: Buffer) -> RequestId {
         let (pattern, wildcard) = self.steer(asked);
-        let receive =
-            Receive { pattern, buffer: buffer.clone(), signature: 0, wildcard, fetch: None };
+        let receive = Receive { wildcard, ..Receive::new(pattern, 0, buffer.clone()) };
         let id = self.requests.insert(Operation::Receive(receive), Owner::Application);
         let of = Use {
             receives: true,
@@ -119,18 +147,26 @@ impl<F: Fabric> Engine<F> {
         &mut self,
         pattern: Pattern,
         signature: u32,
-        buffer: impl Into<Buffer>,
+        buffer: Buffer,
         owner: Owner,
     ) -> RequestId {
-        let receive = || {
-            let buffer = buffer.into();
-            Operation::Receive(Receive { pattern, buffer, signature, wildcard: None, fetch: None })
-        };
+        let receive = || Operation::Receive(Receive::new(pattern, signature, buffer));
         let id = self.requests.insert_with(receive, owner);
+        self.match_or_post(id, pattern);
+        id
+    }
+
+    #[inline(always)]
+    fn match_or_post(&mut self, id: RequestId, pattern: Pattern) {
         if self.unexpected.is_empty() || !self.match_unexpected(id, pattern) {
             self.posted.push(pattern, id);
         }
-        id
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn match_or_post_aside(&mut self, id: RequestId, pattern: Pattern) {
+        self.match_or_post(id, pattern);
     }
 
     #[inline(never)]
@@ -168,7 +204,7 @@ impl<F: Fabric> Engine<F> {
         self.watch.probed = self.watch.probed.saturating_sub(1);
         let Envelope { context, source, tag } = message.envelope;
         let pattern = Pattern::new(context, Some(source), Some(tag));
-        let receive = Receive { pattern, buffer, signature: 0, wildcard: None, fetch: None };
+        let receive = Receive::new(pattern, 0, buffer);
         let id = self.requests.insert(Operation::Receive(receive), Owner::Application);
         self.deliver_arrived(id, message.envelope, &message.arrived);
         id
