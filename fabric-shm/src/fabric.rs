@@ -482,6 +482,30 @@ mod tests {
     }
 
     #[test]
+    fn a_run_releases_the_frames_that_are_taken_and_no_other() {
+        let ranks = [Rank(0), Rank(1)];
+        let [mut sender, mut receiver] = ranks.map(|me| Shm::create(&ranks, me).unwrap());
+        sender.introduce(Rank(1), receiver.card());
+        sender.open(Rank(1)).unwrap();
+        for len in [1, 200, 3, 4, 5000, 6] {
+            sender.post_in_place(Rank(1), len, len, true, |room| room.fill(0)).unwrap();
+        }
+        let mut offered = Vec::new();
+        let mut run = |answer: fn(usize) -> Option<bool>| {
+            let Some(Event::Received { frame, .. }) = receiver.poll() else { panic!() };
+            receiver.take_run(frame, |frame| {
+                offered.push(frame.0.len());
+                answer(frame.0.len())
+            })
+        };
+        assert!(matches!(run(|len| Some(len != 200)), Run::Enough));
+        assert!(matches!(run(|len| (len != 4).then_some(true)), Run::Left(it) if it.0.len() == 4));
+        assert!(matches!(run(|_| Some(true)), Run::Dry));
+        assert_eq!(offered, [1, 200, 3, 4, 4, 5000, 6]);
+        assert!(receiver.poll().is_none());
+    }
+
+    #[test]
     fn a_receiver_that_overwrites_never_keeps_the_room_for_a_frame() {
         // So many ranks have the smallest rings.
         let ranks: Vec<_> = (0..256).map(Rank).collect();

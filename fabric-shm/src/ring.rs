@@ -11,6 +11,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 
 pub const LINE: usize = 64;
+pub(crate) const PAGE: usize = 4096;
 /// Every frame is aligned to this.
 pub(crate) const WORD: usize = size_of::<u64>();
 /// The longest frame that fits in its cell.
@@ -23,8 +24,7 @@ pub(crate) const READ_AHEAD: u32 = 4;
 const OVERWRITE: usize = 1 << 31;
 /// The lines of a long frame that are asked for as soon as its stamp is seen.
 const FETCHED_AT_ONCE: usize = 20;
-/// A frame this long is likely one of several.
-const OF_SEVERAL_PAGES: usize = 8 << 10;
+const FETCHED_PER_PAGE: usize = 4;
 
 /// Where a frame's bytes lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub trait Memory {
     fn read_ahead(&self) -> u32 {
         READ_AHEAD
     }
-    /// Whether the pages of a frame are read side by side, so that the first needs no head start.
+    /// Whether the pages of a frame are read side by side, and so are all needed at once.
     fn reads_by_pages(&self) -> bool {
         false
     }
@@ -241,18 +241,36 @@ impl<M: Memory> Receiver<M> {
         }
         let len = len & !OVERWRITE;
         let (place, end) = self.next.long_frame(&self.memory, len);
-        let mut lines = FETCHED_AT_ONCE;
-        if len >= OF_SEVERAL_PAGES && self.memory.reads_by_pages() {
-            self.memory.will_read(Place::Cell(frames));
-            lines = 2;
-        }
         // These would otherwise cross only once the header had, and had been matched.
         let start = end.wrapping_sub(len as u32);
-        for ahead in (0..len.min(lines * LINE) as u32).step_by(LINE) {
+        if len >= 2 * PAGE && self.memory.reads_by_pages() {
+            self.expect_pages(start, len);
+        } else {
+            self.expect_bytes(start, len.min(FETCHED_AT_ONCE * LINE));
+        }
+        Some(self.memory.bytes_to_read(place, len))
+    }
+
+    #[inline(always)]
+    fn expect_bytes(&self, start: u32, len: usize) {
+        for ahead in (0..len as u32).step_by(LINE) {
             let offset = start.wrapping_add(ahead) & (self.memory.bulk_size() - 1);
             self.memory.will_read(Place::Bulk(offset));
         }
-        Some(self.memory.bytes_to_read(place, len))
+    }
+
+    /// Asks for the start of a frame on each of its pages, and for the cell of the next, which
+    /// is likely there.
+    #[inline(never)]
+    fn expect_pages(&self, start: u32, len: usize) {
+        self.memory.will_read(Place::Cell(self.next.frames.wrapping_add(1)));
+        let later_pages = (PAGE - start as usize % PAGE..len).step_by(PAGE);
+        for at in std::iter::once(0).chain(later_pages) {
+            self.expect_bytes(
+                start.wrapping_add(at as u32),
+                (len - at).min(FETCHED_PER_PAGE * LINE),
+            );
+        }
     }
 
     #[inline(always)]

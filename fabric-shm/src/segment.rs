@@ -5,14 +5,13 @@
 //! not depend on the size of `/dev/shm`. Pages cost memory only once they are used.
 
 use crate::order::{self, Order, PITCH};
-use crate::ring::{INLINE, LINE, Memory, Place, READ_AHEAD};
+use crate::ring::{INLINE, LINE, Memory, PAGE, Place, READ_AHEAD};
 use fabric_trait::FabricError;
 use fabric_trait::bytes::Processor;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-const PAGE: usize = 4096;
 /// Processors fetch lines in pairs, so words with different writers lie this far apart.
 const APART: usize = 2 * LINE;
 
@@ -36,8 +35,12 @@ impl Layout {
         (APART + self.ranks * size_of::<u32>()).next_multiple_of(PAGE)
     }
 
+    fn bulk_offset(self) -> usize {
+        (APART + self.cells as usize * PITCH).next_multiple_of(PAGE)
+    }
+
     fn ring_size(self) -> usize {
-        (APART + self.cells as usize * PITCH + self.bulk_size as usize).next_multiple_of(PAGE)
+        self.bulk_offset() + self.bulk_size as usize
     }
 
     fn size(self) -> usize {
@@ -134,7 +137,7 @@ impl Segment {
         // SAFETY: the layout has room for one ring for each rank.
         unsafe {
             let start = self.base.add(self.layout.header_size() + place * self.layout.ring_size());
-            let bulk = start.add(APART + cells as usize * PITCH);
+            let bulk = start.add(self.layout.bulk_offset());
             RingMemory { start, bulk, order, cells, bulk_size, read_ahead }
         }
     }

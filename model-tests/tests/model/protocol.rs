@@ -131,6 +131,23 @@ fn a_payload_that_fits_in_the_frames_sent_ahead_saves_a_round_trip() {
 }
 
 #[test]
+fn a_send_in_frames_on_one_host_is_over_before_its_receive() {
+    let scenario = Scenario::new("no-finished", 2, |world| {
+        let mut data = vec![0u8; 400_000];
+        if world.rank() == 0 {
+            world.send(&data, 1, 0)?;
+            return world.send(&[world.time().as_secs_f64()], 1, 1);
+        }
+        world.receive(&mut data, 0, 0)?;
+        let (received, mut sent) = (world.time().as_secs_f64(), [0.0]);
+        world.receive(&mut sent, 0, 1)?;
+        assert!(sent[0] < received, "sent at {sent:?} and received at {received}");
+        Ok(())
+    });
+    run(&in_frames_on_one_host(scenario));
+}
+
+#[test]
 fn a_payload_sent_ahead_of_its_pull_arrives_once_whenever_and_however_short_its_receive_is() {
     let [two, three, four] = [2, 3, 4].map(|frames| frames * CARRIED);
     let lengths = [CARRIED + 1, two - 1, two, two + 1, three, four, four + 1, 40_000];
@@ -143,7 +160,9 @@ fn a_payload_sent_ahead_of_its_pull_arrives_once_whenever_and_however_short_its_
         for (delay, (len, room)) in cases.flat_map(delays) {
             world.barrier()?;
             if world.rank() == 0 {
-                world.send(&data[..len], 1, 0)?;
+                let mut sent = data[..len].to_vec();
+                world.send(&sent, 1, 0)?;
+                std::hint::black_box(&mut sent).fill(0);
                 continue;
             }
             // The receive comes before the announcement, just after it, or after all that follows.

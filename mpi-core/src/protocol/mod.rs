@@ -112,7 +112,7 @@ impl<F: Fabric> Engine<F> {
     fn on_other_frame(&mut self, from: Rank, bytes: &[u8]) {
         self.peer(from).frames_handled += 1;
         let understood = wire::read::<Piece>(bytes).and_then(|(piece, rest)| match piece.kind {
-            wire::PULL | wire::PULL_REST => self.on_pull(from, &piece),
+            wire::PULL | wire::PULL_ALL | wire::PULL_REST => self.on_pull(from, &piece),
             wire::AHEAD => self.on_ahead(from, piece, rest),
             wire::DATA => self.on_data(from, &piece, Some(rest)),
             wire::WRITTEN => self.on_data(from, &piece, None),

@@ -17,6 +17,8 @@ pub(super) struct Stream {
     pub receive: u32,
     pub offset: usize,
     pub end: usize,
+    /// The send is complete with the last frame.
+    pub ends_send: bool,
 }
 
 #[derive(Default)]
@@ -145,12 +147,10 @@ impl<F: Fabric> Engine<F> {
     }
 
     fn post_streams(&mut self, to: Rank) -> u64 {
-        let Some(peer) = self.peers.get_mut(to).filter(|peer| peer.outbox.ordered.is_empty())
-        else {
-            return 0;
-        };
         let mut frames = 0;
         while frames < BURST
+            && let Some(peer) = self.peers.get_mut(to)
+            && peer.outbox.ordered.is_empty()
             && let Some(stream) = peer.outbox.streams.front_mut()
         {
             if let Some(send) = self.requests.send_mut(stream.send) {
@@ -174,7 +174,9 @@ impl<F: Fabric> Engine<F> {
                     continue;
                 }
             }
-            peer.outbox.streams.pop_front();
+            if let Some(Stream { send, ends_send: true, .. }) = peer.outbox.streams.pop_front() {
+                self.end_send(to, send, false);
+            }
         }
         frames
     }

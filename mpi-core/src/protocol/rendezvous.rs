@@ -2,7 +2,8 @@
 //!
 //! The receiver reads it from the sender's memory where it can. On one host it has the sender
 //! write the second half meanwhile, so that both cores copy. Whatever cannot be read or written
-//! is pulled in frames. The sender's buffer is its own again only at `FINISHED`.
+//! is pulled in frames. The sender's buffer is its own again at `FINISHED`, or on one host once
+//! the whole payload has left in frames.
 
 use super::outbox::Stream;
 use super::receive::Arrival;
@@ -29,6 +30,7 @@ pub(crate) struct Fetch {
     pub from: Rank,
     message: u32,
     send: u32,
+    sender_waits: bool,
     missing: usize,
     registration: Option<Registration>,
     status: Status,
@@ -119,13 +121,19 @@ impl<F: Fabric> Engine<F> {
                 Registration::new(links, journal, from, &receive.buffer, wanted, |_| false)
             })
             .flatten();
-        let send = announcement.send;
-        receive.fetch =
-            Some(Box::new(Fetch { from, message, send, missing: len, registration, status }));
+        let (send, sender_waits) =
+            (announcement.send, registration.is_some() || !self.links.is_direct(from));
+        let fetch = Fetch { from, message, send, sender_waits, missing: len, registration, status };
+        receive.fetch = Some(Box::new(fetch));
         let Some(registration) = registration else {
             // The sender goes on while what it has sent so far is unpacked.
-            let kind =
-                if self.welcome_ahead(from, message, id) { wire::PULL_REST } else { wire::PULL };
+            let kind = if sender_waits {
+                wire::PULL
+            } else if self.welcome_ahead(from, message, id) {
+                wire::PULL_REST
+            } else {
+                wire::PULL_ALL
+            };
             self.pull(kind, id, carried.len(), len - carried.len(), None);
             if let Some(receive) = self.requests.receive_mut(id) {
                 receive.buffer.unpack_frame(0, carried);
@@ -203,11 +211,12 @@ impl<F: Fabric> Engine<F> {
                     self.peer(from).kept_ahead = is_kept;
                 }
                 let offset = offset + if is_kept { ahead } else { 0 };
+                let ends_send = pull.kind != wire::PULL;
                 if offset < end {
-                    self.start_stream(
-                        from,
-                        Stream { send: id, receive: pull.receive, offset, end },
-                    );
+                    let stream = Stream { send: id, receive: pull.receive, offset, end, ends_send };
+                    self.start_stream(from, stream);
+                } else if ends_send {
+                    self.end_send(from, id, false)?;
                 }
             }
         }
@@ -245,10 +254,8 @@ impl<F: Fabric> Engine<F> {
                 self.send_piece(to, written, Step::Finished, message);
             }
             if moved < len {
-                self.start_stream(
-                    to,
-                    Stream { send: id, receive, offset: offset + moved, end: offset + len },
-                );
+                let (offset, end) = (offset + moved, offset + len);
+                self.start_stream(to, Stream { send: id, receive, offset, end, ends_send: false });
             }
         } else {
             if moved < len {
@@ -267,7 +274,7 @@ impl<F: Fabric> Engine<F> {
             let finished = Piece { kind: wire::FINISHED, send: fetch.send, ..Piece::default() };
             let status = std::mem::take(&mut fetch.status);
             let was_read = registration.is_some_and(|it| !it.path.lossless);
-            if !(planted!(self.config(), EarlyRelease) && was_read) {
+            if fetch.sender_waits && !(planted!(self.config(), EarlyRelease) && was_read) {
                 self.send_piece(from, finished, Step::Finished, message);
             }
             Registration::end(registration, &mut self.links);

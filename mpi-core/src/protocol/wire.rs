@@ -25,8 +25,11 @@ pub const THROTTLE: u32 = 9;
 pub const NOTICE: u32 = 10;
 /// Part of the payload that was announced last, sent before it is pulled.
 pub const AHEAD: u32 = 11;
-/// As `PULL`, less what was sent ahead.
+/// As `PULL_ALL`, less what was sent ahead.
 pub const PULL_REST: u32 = 12;
+/// On one host: asks for all that is missing, in frames. The send is complete with the last of
+/// them, and no `FINISHED` follows.
+pub const PULL_ALL: u32 = 13;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
