@@ -186,7 +186,7 @@ impl<F: Fabric> Engine<F> {
             } else if let Some((parent, status)) = self.complete_parts.pop_front() {
                 self.on_part_complete(parent, status);
             } else {
-                return self.advance_finalize() | any;
+                return self.advance_finalize(peer.is_none()) | any;
             }
             any = true;
         }
@@ -297,7 +297,8 @@ impl<F: Fabric> Engine<F> {
         id
     }
 
-    fn advance_finalize(&mut self) -> bool {
+    /// It ends only when idle, since a ring may hold the messages of receives that were freed.
+    fn advance_finalize(&mut self, is_idle: bool) -> bool {
         let Some(id) = self.finalize else { return false };
         if !self.barrier.is_entered()
             && self.backlogged.is_empty()
@@ -305,8 +306,9 @@ impl<F: Fabric> Engine<F> {
             && !self.check_for_strays()
         {
             self.barrier.enter();
-        } else if (self.barrier.is_over()
-            || planted!(self.config(), NoLastBarrier) && self.barrier.is_entered())
+        } else if is_idle
+            && (self.barrier.is_over()
+                || planted!(self.config(), NoLastBarrier) && self.barrier.is_entered())
             && !self.check_for_strays()
         {
             self.finalize = None;

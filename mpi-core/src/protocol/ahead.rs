@@ -7,7 +7,7 @@ use super::wire::{self, Piece};
 use crate::{Engine, RequestId};
 use fabric_trait::{Fabric, Label, Rank, Step};
 
-/// The frames sent ahead to a peer that kept the last ones. Any other gets one.
+/// The frames sent ahead once a peer has said that it keeps them. Otherwise it gets one.
 const MOST_AHEAD: usize = 3;
 
 /// What becomes of the frames that may follow a peer's last announcement.
@@ -29,7 +29,7 @@ impl<F: Fabric> Engine<F> {
         if !self.links.is_direct(to) {
             return;
         }
-        let frames = if peer.kept_ahead { MOST_AHEAD } else { 1 };
+        let frames = if std::mem::take(&mut peer.kept_ahead) { MOST_AHEAD } else { 1 };
         let label = Label { message: send.message, step: Step::Data, attempt: 0 };
         for offset in (carried..send.buffer.len()).step_by(carried).take(frames) {
             let len = carried.min(send.buffer.len() - offset);

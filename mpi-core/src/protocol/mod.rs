@@ -43,7 +43,7 @@ pub(crate) struct Peer {
     pub frames_handled: u64,
     pub outbox: Outbox,
     ahead: Ahead,
-    /// The peer kept what was last sent ahead to it.
+    /// Since the last announcement, the peer has said that it keeps what was sent ahead.
     kept_ahead: bool,
     /// The peer has asked that payloads wait here.
     pub throttled: bool,

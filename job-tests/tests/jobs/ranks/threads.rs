@@ -37,6 +37,13 @@ fn a_transfer_advances_while_either_side_computes() {
 }
 
 #[test]
+fn freed_receives_get_their_messages_before_finalize_returns() {
+    let mut job = launch("-n 2");
+    job.arg(compile("job-tests/programs/progress.c")).arg("freed-receives");
+    job.run().succeeds().stdout_has("100 arrived\n");
+}
+
+#[test]
 fn fork_and_system_are_safe_during_a_transfer() {
     passes("job-tests/programs/progress.c", "children");
 }
