@@ -38,15 +38,15 @@ impl Distance {
 
     /// The shortest payload for which a copy across processes beats two through the ring.
     ///
-    /// Within a complex of Zen 5 the ring is twice as quick at any length, since the kernel pins
-    /// each page that it copies. The longest still go that way, which takes less of the sender.
+    /// Within a complex of Zen 3 or 5 the ring is quicker at any length, since the kernel pins each
+    /// page that it copies. The longest still go that way, which takes less of the sender.
     pub fn shortest_copied(&self) -> usize {
-        match Processor::here() {
-            Processor::AmdFromZen5 if !self.is_far() => 8 << 20,
-            Processor::AmdBeforeZen5 if !self.is_far() => 512 << 10,
-            Processor::AmdFromZen5 => 128 << 10,
-            Processor::AmdBeforeZen5 => 256 << 10,
-            Processor::Other => SHORTEST_COPIED,
+        match (has_core_complexes(), bytes::is_zen4(), self.is_far()) {
+            (false, ..) => SHORTEST_COPIED,
+            (true, true, false) => 512 << 10,
+            (true, true, true) => 256 << 10,
+            (true, false, false) => 8 << 20,
+            (true, false, true) => 128 << 10,
         }
     }
 
@@ -86,11 +86,12 @@ impl Distance {
 /// The shortest frame whose lines the receiver is to overwrite. Zen 4 takes three to five times as
 /// long to win back a line that the receiver has only read.
 pub fn shortest_overwritten() -> usize {
-    #[cfg(target_arch = "x86_64")]
-    if Processor::here() == Processor::AmdBeforeZen5 && is_x86_feature_detected!("avx512f") {
-        return 2 << 10;
-    }
-    usize::MAX
+    if bytes::is_zen4() { 2 << 10 } else { usize::MAX }
+}
+
+/// Before Zen 4, a line is soonest won back once it has left the receiver's L2, of 512 KiB.
+pub fn needs_long_rings() -> bool {
+    Processor::here() == Processor::AmdBeforeZen5 && !bytes::is_zen4()
 }
 
 pub fn has_core_complexes() -> bool {

@@ -5,7 +5,7 @@ use crate::distance::{self, Distance, SHORTEST_STREAM};
 use crate::doorbell::Doorbell;
 use crate::remote;
 use crate::ring::{INLINE, LINE, Receiver, Sender, is_of_few_lines};
-use crate::segment::{Layout, RingMemory, Segment};
+use crate::segment::{Layout, RingMemory, Segment, Shape};
 use fabric_trait::{
     Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, Label, LinkError,
     PeerMap, Profile, Rank, Region, RemoteAddress, Run, Transfer, Work, WorkId,
@@ -85,7 +85,8 @@ impl Shm {
             place.ok_or_else(|| FabricError::new("placing this rank", "it is not local"))?;
         let layout = Layout::new(neighbours.len(), FRAME_SIZE);
         let is_amd = distance::has_core_complexes();
-        let (segment, id) = Segment::create(layout, is_amd)?;
+        let shape = Shape { is_scattered: is_amd, is_long: distance::needs_long_rings() };
+        let (segment, id) = Segment::create(layout, shape)?;
         let identity =
             getrandom::u64().map_err(|cause| FabricError::new("getting entropy", cause))?;
         segment.header().identity.store(identity, Release);

@@ -6,8 +6,7 @@
 
 use crate::order::{self, Order, PITCH};
 use crate::ring::{INLINE, LINE, Memory, PAGE, Place, READ_AHEAD};
-use fabric_trait::FabricError;
-use fabric_trait::bytes::Processor;
+use fabric_trait::{FabricError, bytes};
 use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
@@ -21,6 +20,15 @@ pub struct Layout {
     ranks: usize,
     cells: u32,
     bulk_size: u32,
+    /// The bulk bytes of a long ring, which every ring has room for.
+    long_bulk_size: u32,
+}
+
+/// How the rings in a segment suit its owner's processor.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub is_scattered: bool,
+    pub is_long: bool,
 }
 
 impl Layout {
@@ -28,7 +36,8 @@ impl Layout {
     pub fn new(ranks: usize, frame_size: usize) -> Self {
         let share = (8 << 20) / ranks.max(1).next_power_of_two();
         let bulk_size = share.clamp((3 * frame_size).next_power_of_two(), 256 << 10) as u32;
-        Self { ranks, cells: bulk_size / 1024, bulk_size }
+        let long_bulk_size = bulk_size.max((share / 2).min(512 << 10) as u32);
+        Self { ranks, cells: bulk_size / 1024, bulk_size, long_bulk_size }
     }
 
     fn header_size(self) -> usize {
@@ -40,7 +49,7 @@ impl Layout {
     }
 
     fn ring_size(self) -> usize {
-        self.bulk_offset() + self.bulk_size as usize
+        self.bulk_offset() + self.long_bulk_size as usize
     }
 
     fn size(self) -> usize {
@@ -57,8 +66,9 @@ pub struct Header {
     pub senders: AtomicU32,
     /// A random number that tells this segment, and its owner's memory, from any other.
     pub identity: AtomicU64,
-    /// Whether the cells are scattered. The owner says, since a tool may show a peer another processor.
+    /// The [`Shape`]. The owner says, since a tool may show a peer another processor.
     scattered: AtomicBool,
+    long: AtomicBool,
 }
 
 pub struct Segment {
@@ -71,7 +81,7 @@ unsafe impl Send for Segment {}
 
 impl Segment {
     /// Returns the id by which peers attach it.
-    pub fn create(layout: Layout, is_scattered: bool) -> Result<(Self, i32), FabricError> {
+    pub fn create(layout: Layout, shape: Shape) -> Result<(Self, i32), FabricError> {
         let flags = libc::IPC_CREAT | libc::SHM_NORESERVE | 0o600;
         // SAFETY: the call takes no pointer.
         let id = unsafe { libc::shmget(libc::IPC_PRIVATE, layout.size(), flags) };
@@ -87,7 +97,8 @@ impl Segment {
         // SAFETY: `IPC_RMID` ignores the pointer.
         unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) };
         let segment = segment?;
-        segment.header().scattered.store(is_scattered, Ordering::Relaxed);
+        segment.header().scattered.store(shape.is_scattered, Ordering::Relaxed);
+        segment.header().long.store(shape.is_long, Ordering::Relaxed);
         Ok((segment, id))
     }
 
@@ -128,8 +139,10 @@ impl Segment {
     /// # Safety
     /// The ring must not be used once the segment is dropped.
     pub unsafe fn ring(&self, place: usize) -> RingMemory {
-        let Layout { ranks, cells, bulk_size } = self.layout;
+        let Layout { ranks, cells, bulk_size, long_bulk_size } = self.layout;
         assert!(place < ranks);
+        let is_long = self.header().long.load(Ordering::Relaxed);
+        let bulk_size = if is_long { long_bulk_size } else { bulk_size };
         let is_scattered = self.header().scattered.load(Ordering::Relaxed);
         let order = order::of(cells, is_scattered);
         // With more, the receiver overtakes the sender and takes cells that it has yet to write.
@@ -229,7 +242,7 @@ impl Memory for RingMemory {
 
     #[inline(always)]
     fn reads_by_pages(&self) -> bool {
-        Processor::here() == Processor::AmdBeforeZen5
+        bytes::is_zen4()
     }
 
     #[inline(always)]
@@ -269,6 +282,29 @@ fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
             asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
         } else {
             asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_takes_the_owners_shape_and_no_ring_reaches_the_next() {
+        let expected = [(2, 256, 512), (8, 256, 512), (9, 256, 256), (64, 128, 128), (500, 64, 64)];
+        for (ranks, short, long) in expected {
+            for (is_long, kib) in [(false, short), (true, long)] {
+                let layout = Layout::new(ranks, 16_512);
+                let (_own, id) =
+                    Segment::create(layout, Shape { is_scattered: true, is_long }).unwrap();
+                let peer = Segment::attach(id, layout).unwrap();
+                // SAFETY: the rings are not used.
+                let [first, second] = [0, 1].map(|place| unsafe { peer.ring(place) });
+                assert_eq!(first.bulk_size(), kib << 10, "{ranks} ranks");
+                let end = first.address(Place::Bulk(first.bulk_size()));
+                assert!(end <= second.start.as_ptr());
+            }
         }
     }
 }

@@ -75,6 +75,16 @@ impl Processor {
     }
 }
 
+/// Of [`Processor::AmdBeforeZen5`], only Zen 4 has AVX-512. Its caches behave unlike the others'.
+#[inline]
+pub fn is_zen4() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") {
+        return Processor::here() == Processor::AmdBeforeZen5;
+    }
+    false
+}
+
 /// # Safety
 /// As for [`move_bytes`], with `len` in [`BY_STRING_MOVE`].
 #[cfg(target_arch = "x86_64")]
@@ -97,7 +107,7 @@ unsafe fn move_long(from: *const u8, to: *mut u8, len: usize) {
 unsafe fn move_long_frame(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise, and what has just been checked.
     unsafe {
-        if BY_PAGES.contains(&len) && suits_vectors(from, to, len) {
+        if BY_PAGES.contains(&len) && is_zen4() && suits_vectors(from, to, len) {
             copy_by_pages(from, to, len);
         } else {
             move_long(from, to, len);
@@ -113,8 +123,8 @@ fn suits_vectors(from: *const u8, to: *mut u8, len: usize) -> bool {
         && is_x86_feature_detected!("avx")
 }
 
-/// Takes a line from each page of the source in turn. The processor reads ahead within each page,
-/// and so fetches from all of them at once.
+/// Takes a line from each page of the source in turn. Zen 4 reads ahead within each page, and so
+/// fetches from all of them at once. Zen 3 is a fifth slower this way.
 ///
 /// # Safety
 /// As for [`copy_by_vectors`].
