@@ -89,8 +89,7 @@ pub fn shortest_overwritten() -> usize {
     if bytes::is_zen4() { 2 << 10 } else { usize::MAX }
 }
 
-/// Before Zen 4, a line is soonest won back once it has left the receiver's L2, of 512 KiB.
-pub fn needs_long_rings() -> bool {
+pub fn is_before_zen4() -> bool {
     Processor::here() == Processor::AmdBeforeZen5 && !bytes::is_zen4()
 }
 

@@ -25,6 +25,8 @@ const OVERWRITE: usize = 1 << 31;
 /// The lines of a long frame that are asked for as soon as its stamp is seen.
 const FETCHED_AT_ONCE: usize = 20;
 const FETCHED_PER_PAGE: usize = 4;
+/// More would push the program's own bytes out of the cache.
+const MOST_CLAIMED: u32 = 64 << 10;
 
 /// Where a frame's bytes lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +59,10 @@ pub trait Memory {
     }
     /// Whether the pages of a frame are read side by side, and so are all needed at once.
     fn reads_by_pages(&self) -> bool {
+        false
+    }
+    /// Whether a hint is enough to claim a line. Unlike a store, it holds up no later store.
+    fn claims_by_hint(&self) -> bool {
         false
     }
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
@@ -174,23 +180,28 @@ impl<M: Memory> Sender<M> {
         self.consumed != before
     }
 
-    /// Writes to up to `lines` free lines that coming frames will use. That takes them from the
-    /// receiver's cache now, while no message waits. Returns whether there are more to claim.
+    /// Takes up to `lines` free lines, which coming frames will use, from the receiver's cache
+    /// while no message waits. Returns whether there are more to claim.
     pub fn claim_ahead(&mut self, lines: u32) -> bool {
         let (size, next) = (self.memory.bulk_size(), self.next.bulk);
-        let ahead = Some(self.claimed.wrapping_sub(next)).filter(|&ahead| ahead <= size / 4);
+        let most = MOST_CLAIMED.min(size / 4);
+        let ahead = Some(self.claimed.wrapping_sub(next)).filter(|&ahead| ahead <= most);
         let start = ahead.unwrap_or(0);
-        let end = (start + lines * LINE as u32).min(size / 4);
+        let end = (start + lines * LINE as u32).min(most);
         if !self.has_bulk_until(next.wrapping_add(end)) {
             return false;
         }
         for at in (start..end).step_by(LINE) {
             let place = Place::Bulk(next.wrapping_add(at) & (size - 1));
-            // SAFETY: the byte is free, as just checked, and so is the sender's.
-            unsafe { self.memory.bytes_to_write(place, 1).cast::<u8>().write_volatile(0) };
+            if self.memory.claims_by_hint() {
+                self.memory.will_write(place);
+            } else {
+                // SAFETY: the byte is free, as just checked, and so is the sender's.
+                unsafe { self.memory.bytes_to_write(place, 1).cast::<u8>().write_volatile(0) };
+            }
         }
         self.claimed = next.wrapping_add(end);
-        end < size / 4
+        end < most
     }
 
     #[inline(always)]

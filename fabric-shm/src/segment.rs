@@ -4,6 +4,7 @@
 //! attach it, and frees it with its last user: so it has no file, however the job ends, and does
 //! not depend on the size of `/dev/shm`. Pages cost memory only once they are used.
 
+use crate::distance::is_before_zen4;
 use crate::order::{self, Order, PITCH};
 use crate::ring::{INLINE, LINE, Memory, PAGE, Place, READ_AHEAD};
 use fabric_trait::{FabricError, bytes};
@@ -28,6 +29,7 @@ pub struct Layout {
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub is_scattered: bool,
+    /// Before Zen 4, a line is soonest won back once it has left the receiver's L2, of 512 KiB.
     pub is_long: bool,
 }
 
@@ -243,6 +245,11 @@ impl Memory for RingMemory {
     #[inline(always)]
     fn reads_by_pages(&self) -> bool {
         bytes::is_zen4()
+    }
+
+    #[inline(always)]
+    fn claims_by_hint(&self) -> bool {
+        is_before_zen4()
     }
 
     #[inline(always)]
