@@ -46,6 +46,18 @@ pub unsafe fn move_from_frame(from: *const u8, to: *mut u8, len: usize) {
     unsafe { std::ptr::copy(from, to, len) }
 }
 
+/// As [`move_bytes`], where both ends are likely in this core's caches.
+///
+/// # Safety
+/// As for [`move_bytes`].
+#[inline(always)]
+pub unsafe fn move_cached(from: *const u8, to: *mut u8, len: usize) {
+    // Once the two fill the L1, `rep movsb` gains by writing whole lines without fetching them.
+    let is_by_lines = len >= 16 << 10 && (from.addr() ^ to.addr()).is_multiple_of(64);
+    // SAFETY: the caller's promise.
+    unsafe { if is_by_lines { std::ptr::copy(from, to, len) } else { move_bytes(from, to, len) } }
+}
+
 /// Copies between slices of one length.
 #[inline(always)]
 pub fn copy(from: &[u8], to: &mut [u8]) {

@@ -2,9 +2,10 @@
 //! `None`, having done nothing, unless all is plainly right.
 
 use super::window::WindowId;
-use crate::datatype::move_bytes;
+use crate::datatype::move_with;
 use crate::{Dense, Engine};
 use fabric_trait::Fabric;
+use fabric_trait::bytes::move_cached;
 use std::sync::atomic::{Ordering, fence};
 
 /// A program may loop on a flush until another rank's order has been served here. So after this
@@ -22,7 +23,7 @@ impl<F: Fabric> Engine<F> {
     ) -> Option<()> {
         let place = self.mapped(id, rank, displacement, data.len())?;
         // SAFETY: the window holds the place, and the data's maker keeps it valid.
-        unsafe { move_bytes(data.start, place, data.len()) };
+        unsafe { move_with(move_cached, data.start, place, data.len()) };
         Some(())
     }
 
@@ -36,7 +37,7 @@ impl<F: Fabric> Engine<F> {
     ) -> Option<()> {
         let place = self.mapped(id, rank, displacement, data.len())?;
         // SAFETY: as for a put.
-        unsafe { move_bytes(place, data.start, data.len()) };
+        unsafe { move_with(move_cached, place, data.start, data.len()) };
         Some(())
     }
 
