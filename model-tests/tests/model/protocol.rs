@@ -181,3 +181,68 @@ fn a_payload_sent_ahead_of_its_pull_arrives_once_whenever_and_however_short_its_
     });
     run(&in_frames_on_one_host(scenario));
 }
+
+#[test]
+fn a_peer_that_dropped_the_frames_sent_ahead_is_sent_only_one_next_time() {
+    let scenario = Scenario::new("fewer-ahead", 2, |world| {
+        let (mut data, mut took) = ([0u8; 4 * CARRIED], [std::time::Duration::ZERO; 2]);
+        for is_late in [false, true].repeat(200) {
+            if world.rank() == 0 {
+                for _ in 0..2 {
+                    world.barrier()?;
+                    world.send(&data, 1, 0)?;
+                }
+                continue;
+            }
+            world.barrier()?;
+            if is_late {
+                world.probe(0, 0)?;
+                (0..20).try_for_each(|_| world.try_probe(0, 1).map(drop))?;
+            }
+            world.receive(&mut data, 0, 0)?;
+            world.barrier()?;
+            let began = world.time();
+            world.receive(&mut data, 0, 0)?;
+            took[usize::from(is_late)] += world.time() - began;
+        }
+        assert!(world.rank() == 0 || took[1] > took[0] * 5 / 4, "{took:?} of virtual time");
+        Ok(())
+    });
+    run(&in_frames_on_one_host(scenario));
+}
+
+#[test]
+fn a_cancel_that_crosses_a_pull_leaves_the_message_whole_and_the_next_send_alone() {
+    let scenario = Scenario::new("cancel-crosses-pull", 2, |world| {
+        let data: Vec<u8> = (0..40_000).map(|at| (at % 251) as u8).collect();
+        let mut outcomes = [0; 2];
+        let cases = |len| (0..8).flat_map(move |polls| [(len, polls, false), (len, polls, true)]);
+        for (len, polls, probes) in [2 * CARRIED, 4 * CARRIED, 40_000].into_iter().flat_map(cases) {
+            world.barrier()?;
+            if world.rank() == 0 {
+                let cancelled = world.scope(|scope| {
+                    let request = world.start_send(scope, &data[..len], 1, 0)?;
+                    (0..polls).try_for_each(|_| world.try_probe(1, 9).map(drop))?;
+                    request.cancel();
+                    Ok(request.wait()?.cancelled)
+                })?;
+                outcomes[usize::from(cancelled)] += 1;
+                // This one takes the first's place among the requests.
+                world.send(&data[1..len], 1, u32::from(!cancelled))?;
+                continue;
+            }
+            if probes {
+                (0..4).try_for_each(|_| world.try_probe(0, 9).map(drop))?;
+            }
+            let mut got = vec![255; len];
+            if world.receive(&mut got, 0, 0).map(|_| got[0])? == 0 {
+                assert!(got == data[..len]);
+                world.receive(&mut got, 0, 1)?;
+            }
+            assert!(got[..len - 1] == data[1..len]);
+        }
+        assert!(world.rank() == 1 || outcomes.iter().all(|&count| count > 0), "{outcomes:?}");
+        Ok(())
+    });
+    run(&in_frames_on_one_host(scenario));
+}
