@@ -89,21 +89,6 @@ static void with_children(void) {
   if (fork() == 0) close(1), close(2), pause();
 }
 
-/* The receiver is stopped in MPI_Finalize, and wakes to find its messages and its leave to go. */
-static int freed_receives(void) {
-  enum { MESSAGES = 100 };
-  MPI_Request request;
-  if (rank == 0) usleep(200000), kill(pids[1], SIGSTOP);
-  while (rank == 0 && !is_stopped(pids[1])) usleep(1000);
-  for (int at = 0; at < MESSAGES; at++)
-    if (rank == 0) MPI_Send("x", 1, MPI_CHAR, 1, 0, MPI_COMM_WORLD);
-    else MPI_Irecv(&large[at], 1, MPI_CHAR, 0, 0, MPI_COMM_WORLD, &request), MPI_Request_free(&request);
-  if (rank == 0 && fork() == 0) usleep(200000), kill(pids[1], SIGCONT), _exit(0);
-  MPI_Finalize();
-  if (rank == 1) printf("%zu arrived\n", strlen(large));
-  return 0;
-}
-
 int main(int argc, char **argv) {
   int pid = getpid();
   signal(SIGUSR1, on_signal);
@@ -115,7 +100,6 @@ int main(int argc, char **argv) {
   else if (!strcmp(argv[1], "receiver-computes")) while_computing(1);
   else if (!strcmp(argv[1], "stopped-receiver")) stopped_receiver();
   else if (!strcmp(argv[1], "children")) with_children();
-  else if (!strcmp(argv[1], "freed-receives")) return freed_receives();
   else return 2;
   MPI_Finalize();
   if (rank == 0) puts("ok");

@@ -8,7 +8,7 @@ use crate::journal::Journal;
 use crate::link::{Links, Polled, Slot};
 use crate::matching::{Posted, Unexpected};
 use crate::planted::planted;
-use crate::protocol::{Arrived, Budgets, Peer, Rewrites};
+use crate::protocol::{Arrived, Budgets, Partings, Peer, Rewrites};
 use crate::request::Requests;
 use crate::rma::Windows;
 use crate::{
@@ -38,6 +38,7 @@ pub struct Engine<F> {
     pub(crate) backlogged: Vec<Rank>,
     /// The sends whose buffers are registered for their receivers to read.
     pub(crate) offers: u32,
+    pub(crate) partings: Partings,
     pub(crate) rewrites: Rewrites,
     /// Whether a schedule steers or the costly checks are on, so that no short cut may be taken.
     pub(crate) observed: bool,
@@ -73,6 +74,7 @@ impl<F: Fabric> Engine<F> {
             windows: Windows::default(),
             backlogged: Vec::new(),
             offers: 0,
+            partings: Partings::default(),
             rewrites: Rewrites::default(),
             wildcards: 0,
             finalize: None,
@@ -186,7 +188,7 @@ impl<F: Fabric> Engine<F> {
             } else if let Some((parent, status)) = self.complete_parts.pop_front() {
                 self.on_part_complete(parent, status);
             } else {
-                return self.advance_finalize(peer.is_none()) | any;
+                return self.advance_finalize() | any;
             }
             any = true;
         }
@@ -288,27 +290,30 @@ impl<F: Fabric> Engine<F> {
         id
     }
 
-    /// Completes once every rank has called this and has had all of its frames acknowledged.
+    /// Completes once every rank has called this and has had all of its frames taken.
     pub fn start_finalize(&mut self) -> RequestId {
         self.check_for_leaks();
         let id = self.start_composite(Composite::Finalize);
         self.finalize = Some(id);
+        self.take_leave();
         self.links.leave(&mut self.journal);
         id
     }
 
-    /// It ends only when idle, since a ring may hold the messages of receives that were freed.
-    fn advance_finalize(&mut self, is_idle: bool) -> bool {
+    fn advance_finalize(&mut self) -> bool {
         let Some(id) = self.finalize else { return false };
+        if self.answer_partings() {
+            return true;
+        }
         if !self.barrier.is_entered()
             && self.backlogged.is_empty()
             && self.links.is_flushed()
             && !self.check_for_strays()
+            && self.partings.are_answered()
         {
             self.barrier.enter();
-        } else if is_idle
-            && (self.barrier.is_over()
-                || planted!(self.config(), NoLastBarrier) && self.barrier.is_entered())
+        } else if (self.barrier.is_over()
+            || planted!(self.config(), NoLastBarrier) && self.barrier.is_entered())
             && !self.check_for_strays()
         {
             self.finalize = None;

@@ -4,6 +4,7 @@ mod breadth;
 mod detector;
 mod field;
 mod floods;
+mod freed;
 mod generated;
 mod heap;
 mod network;

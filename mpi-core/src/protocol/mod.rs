@@ -7,6 +7,7 @@ mod ahead;
 mod at_once;
 mod cancel;
 mod outbox;
+mod parting;
 mod receive;
 mod rendezvous;
 mod rewrites;
@@ -16,6 +17,7 @@ mod wildcards;
 mod wire;
 
 pub use at_once::{Patience, Received};
+pub(crate) use parting::Partings;
 pub use receive::Message;
 pub(crate) use receive::{Arrival, Arrived, Receive};
 pub use send::SendMode;
@@ -130,6 +132,11 @@ impl<F: Fabric> Engine<F> {
                 self.on_notice(from, rest);
                 Some(())
             }
+            wire::PARTING => {
+                self.on_parting(from);
+                Some(())
+            }
+            wire::PARTED => self.on_parted(from),
             _ => None,
         });
         if understood.is_none() {

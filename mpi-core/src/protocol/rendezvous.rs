@@ -125,6 +125,7 @@ impl<F: Fabric> Engine<F> {
             (announcement.send, registration.is_some() || !self.links.is_direct(from));
         let fetch = Fetch { from, message, send, sender_waits, missing: len, registration, status };
         receive.fetch = Some(Box::new(fetch));
+        self.partings.fetches += 1;
         let Some(registration) = registration else {
             // The sender goes on while what it has sent so far is unpacked.
             let kind = if sender_waits {
@@ -278,6 +279,7 @@ impl<F: Fabric> Engine<F> {
                 self.send_piece(from, finished, Step::Finished, message);
             }
             Registration::end(registration, &mut self.links);
+            self.partings.fetches -= 1;
             self.complete(id, status);
         }
     }

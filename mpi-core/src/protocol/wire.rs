@@ -30,6 +30,9 @@ pub const PULL_REST: u32 = 12;
 /// On one host: asks for all that is missing, in frames. The send is complete with the last of
 /// them, and no `FINISHED` follows.
 pub const PULL_ALL: u32 = 13;
+/// The sender is in `MPI_Finalize`, and stays until `PARTED` says that it is no longer needed.
+pub const PARTING: u32 = 14;
+pub const PARTED: u32 = 15;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

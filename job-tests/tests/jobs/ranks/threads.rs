@@ -38,8 +38,8 @@ fn a_transfer_advances_while_either_side_computes() {
 
 #[test]
 fn freed_receives_get_their_messages_before_finalize_returns() {
-    let mut job = launch("-n 2");
-    job.arg(compile("job-tests/programs/progress.c")).arg("freed-receives");
+    let mut job = launch("-n 3");
+    job.arg(compile("job-tests/programs/freed.c"));
     job.run().succeeds().stdout_has("100 arrived\n");
 }
 
