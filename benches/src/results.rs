@@ -82,7 +82,7 @@ impl Samples {
 
     pub fn add(&mut self, library: usize, job: &Job, taken: &[Sample]) {
         for (row, &sample) in job.rows.iter().zip(taken) {
-            for (_, samples) in self.rows.iter_mut().filter(|(it, _)| it.label == row.label) {
+            for (_, samples) in self.rows.iter_mut().filter(|(it, _)| it == row) {
                 samples[library].push(sample);
             }
         }
@@ -151,9 +151,14 @@ impl fmt::Display for Results {
                 None => writeln!(f, " | | {target:.2} |")?,
             }
         }
-        let logarithms: Vec<_> = self.lines.iter().filter_map(Line::ratio).map(f64::ln).collect();
-        let mean = (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp();
-        write!(f, "\nGeometric mean of the ratios: {mean:.2}")
+        let headlines = self.lines.iter().filter(|line| line.row.is_headline());
+        let logarithms: Vec<_> = headlines.filter_map(Line::ratio).map(f64::ln).collect();
+        if !logarithms.is_empty() {
+            let rows = logarithms.len();
+            let mean = (logarithms.iter().sum::<f64>() / rows as f64).exp();
+            write!(f, "\nGeometric mean of the headline ratios ({rows} of them): {mean:.2}")?;
+        }
+        Ok(())
     }
 }
 
@@ -172,6 +177,17 @@ mod tests {
         let samples = Samples { libraries: Vec::new(), rows: vec![(row, vec![keel, peer])] };
         let ratios: Vec<_> = samples.by_placement().iter().map(|it| it.lines[0].ratio()).collect();
         assert_eq!(ratios, [Some(0.5), Some(0.75)]);
+    }
+
+    #[test]
+    fn the_mean_is_of_the_headline_rows_alone() {
+        let line = |target, time| Line {
+            row: Row { label: "latency".into(), argument: None, target },
+            times: vec![vec![time], vec![1.0]],
+        };
+        let lines = vec![line(0.7, 0.25), line(0.95, 1.0), line(1.05, 9.0)];
+        let table = Results { libraries: Vec::new(), crossing: None, lines }.to_string();
+        assert!(table.ends_with("(2 of them): 0.50"), "{table}");
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub enum Set {
     Breadth,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Row {
     pub label: String,
     /// For `measure.c`. With none, the whole job is timed.
@@ -54,6 +54,12 @@ fn level(kinds: &[&str], sizes: &[usize]) -> Vec<Row> {
     kinds.iter().flat_map(|kind| sizes.iter().map(|&bytes| row(kind, bytes, LEVEL))).collect()
 }
 
+impl Row {
+    pub fn is_headline(&self) -> bool {
+        self.target < LEVEL
+    }
+}
+
 impl Job {
     fn pair(rows: Vec<Row>) -> Self {
         Self { ranks: 2, threads: false, tcp: false, rows }
@@ -81,7 +87,7 @@ impl Set {
                 row("match", 8, 0.80),
             ])],
             Self::Sizes => {
-                let sizes: Vec<_> = (0..=13).map(|power| 1 << (2 * power)).collect();
+                let sizes: Vec<_> = (0..=26).map(|power| 1 << power).collect();
                 vec![Job::pair(level(&["latency", "fresh"], &sizes))]
             }
             Self::Breadth => {

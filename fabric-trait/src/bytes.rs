@@ -234,6 +234,19 @@ mod tests {
     }
 
     #[test]
+    fn a_cached_move_is_right_on_each_side_of_its_bounds() {
+        let ends = [(0, 20_032), (0, 20_008), (64, 0), (0, 64), (3, 20_035)];
+        for ((from, to), len) in ends.into_iter().flat_map(|it| [(it, 16_383), (it, 16_384)]) {
+            let (mut moved, mut expected) = (pattern().repeat(4), pattern().repeat(4));
+            let start = moved.as_mut_ptr();
+            // SAFETY: both ranges lie in the vector.
+            unsafe { move_cached(start.add(from), start.add(to), len) };
+            expected.copy_within(from..from + len, to);
+            assert!(moved == expected, "{len} bytes from {from} to {to}");
+        }
+    }
+
+    #[test]
     #[cfg(target_arch = "x86_64")]
     fn vectors_copy_their_bytes_and_no_others_at_every_alignment() {
         if !is_x86_feature_detected!("avx") {

@@ -1,4 +1,4 @@
-/* Runs a command as a container would that forbids cross-process copies and membarrier. */
+/* Runs a command as a container would that forbids cross-process copies, membarrier and userfaultfd. */
 #include <assert.h>
 #include <errno.h>
 #include <linux/filter.h>
@@ -16,6 +16,7 @@ int main(int argc, char **argv) {
       DENY(SYS_process_vm_readv),
       DENY(SYS_process_vm_writev),
       DENY(SYS_membarrier),
+      DENY(SYS_userfaultfd),
       BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
   };
   struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};

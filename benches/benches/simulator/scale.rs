@@ -12,6 +12,7 @@ const RANKS_ON_A_HOST: u32 = 16;
 const MESSAGE_BYTES: usize = 1024;
 const ROUNDS: u32 = 4;
 const PEERS: (u32, u32) = (2, 18);
+const MOST_KIB_FOR_A_PEER: f64 = 16.0;
 
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static HEAP: AtomicIsize = AtomicIsize::new(0);
@@ -106,5 +107,6 @@ pub fn measure() {
             "{ranks} ranks: {few:.1} KiB a rank with {} peers, {many:.1} with {}: {each:.1} a peer",
             PEERS.0, PEERS.1
         );
+        assert!(each <= MOST_KIB_FOR_A_PEER);
     }
 }

@@ -77,6 +77,9 @@ pub struct Link {
     pub capacity: u32,
 }
 
+// This is most of what a peer costs here, beside the provider's queue pair.
+const _: () = assert!(size_of::<Link>() <= 2 << 10);
+
 impl AsMut<Lane> for Link {
     #[inline]
     fn as_mut(&mut self) -> &mut Lane {

@@ -13,8 +13,12 @@ use std::{env, fs};
 
 /// Set inside the lab, to the folder of compiled programs.
 const INSIDE: &str = "JOB_TESTS_INSIDE_LAB";
-const PROGRAMS: [&str; 3] =
-    ["examples/checked_traffic.c", "examples/threads_large.c", "job-tests/programs/steady.c"];
+const PROGRAMS: [&str; 4] = [
+    "job-tests/programs/confined.c",
+    "examples/checked_traffic.c",
+    "examples/threads_large.c",
+    "job-tests/programs/steady.c",
+];
 const SECONDS_PER_TEST: usize = 800;
 const MARK: &str = "@lab ";
 

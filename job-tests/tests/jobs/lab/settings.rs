@@ -1,8 +1,9 @@
 //! What the RDMA settings do to the device, and what `keel doctor` makes of the lab.
 
-use super::boot::in_lab;
+use super::boot::{in_lab, program};
 use super::job::{Fault, HOSTS, Steady, counted, job, shell, shown};
 use job_tests::{Outcome, Run, keel};
+use std::process::Command;
 
 #[test]
 #[ignore = "long"]
@@ -96,5 +97,19 @@ fn the_doctor_names_a_card_whose_library_cannot_be_loaded() {
         std::fs::write(folder.path().join("libibverbs.so.1"), "").unwrap();
         let outcome = keel().arg("doctor").env("LD_LIBRARY_PATH", folder.path()).run();
         outcome.fails().stdout_has("rxe0").stdout_has("install libibverbs");
+    });
+}
+
+#[test]
+fn without_userfaultfd_the_doctor_says_so_and_long_messages_still_arrive() {
+    in_lab(|| {
+        let mut doctor = Command::new(program("confined"));
+        let outcome = doctor.arg(keel().get_program()).arg("doctor").run().succeeds();
+        outcome.stdout_has("registered for each large message").stdout_has("userfaultfd");
+
+        let mut confined = job("--fabric verbs -n 2", "confined", "");
+        confined.arg(program("steady")).args(["send", "300000", "2"]);
+        let outcome = shown(confined.run()).succeeds().stdout_has("ok\n");
+        assert_eq!(counted(&outcome, "transfers_refused"), 0);
     });
 }
