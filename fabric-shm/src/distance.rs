@@ -89,10 +89,6 @@ pub fn shortest_overwritten() -> usize {
     if bytes::is_zen4() { 2 << 10 } else { usize::MAX }
 }
 
-pub fn is_before_zen4() -> bool {
-    Processor::here() == Processor::AmdBeforeZen5 && !bytes::is_zen4()
-}
-
 pub fn has_core_complexes() -> bool {
     Processor::here() != Processor::Other
 }

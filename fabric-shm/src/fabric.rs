@@ -85,7 +85,7 @@ impl Shm {
             place.ok_or_else(|| FabricError::new("placing this rank", "it is not local"))?;
         let layout = Layout::new(neighbours.len(), FRAME_SIZE);
         let is_amd = distance::has_core_complexes();
-        let shape = Shape { is_scattered: is_amd, is_long: distance::is_before_zen4() };
+        let shape = Shape { is_scattered: is_amd, is_long: fabric_trait::bytes::is_before_zen4() };
         let (segment, id) = Segment::create(layout, shape)?;
         let identity =
             getrandom::u64().map_err(|cause| FabricError::new("getting entropy", cause))?;

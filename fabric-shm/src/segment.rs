@@ -4,7 +4,6 @@
 //! attach it, and frees it with its last user: so it has no file, however the job ends, and does
 //! not depend on the size of `/dev/shm`. Pages cost memory only once they are used.
 
-use crate::distance::is_before_zen4;
 use crate::order::{self, Order, PITCH};
 use crate::ring::{INLINE, LINE, Memory, PAGE, Place, READ_AHEAD};
 use fabric_trait::{FabricError, bytes};
@@ -147,8 +146,9 @@ impl Segment {
         let bulk_size = if is_long { long_bulk_size } else { bulk_size };
         let is_scattered = self.header().scattered.load(Ordering::Relaxed);
         let order = order::of(cells, is_scattered);
-        // With more, the receiver overtakes the sender and takes cells that it has yet to write.
-        let read_ahead = if is_scattered { READ_AHEAD / 2 } else { READ_AHEAD };
+        // With more, Zen 4's receiver overtakes the sender and takes cells that it has yet to write.
+        let read_ahead =
+            if is_scattered && !bytes::is_before_zen4() { READ_AHEAD / 2 } else { READ_AHEAD };
         // SAFETY: the layout has room for one ring for each rank.
         unsafe {
             let start = self.base.add(self.layout.header_size() + place * self.layout.ring_size());
@@ -249,7 +249,7 @@ impl Memory for RingMemory {
 
     #[inline(always)]
     fn claims_by_hint(&self) -> bool {
-        is_before_zen4()
+        bytes::is_before_zen4()
     }
 
     #[inline(always)]

@@ -97,6 +97,11 @@ pub fn is_zen4() -> bool {
     false
 }
 
+#[inline]
+pub fn is_before_zen4() -> bool {
+    Processor::here() == Processor::AmdBeforeZen5 && !is_zen4()
+}
+
 /// # Safety
 /// As for [`move_bytes`], with `len` in [`BY_STRING_MOVE`].
 #[cfg(target_arch = "x86_64")]

@@ -29,9 +29,24 @@ impl Patience for Spin<'_> {
             self.spent += u32::from(yields) * POLLS_PER_YIELD;
             return yields;
         }
+        if !self.process.polls_slowly {
+            self.pause();
+        } else if self.spent == 1 {
+            // In an exchange, the peer's message is already on its way.
+            self.spent += 1;
+        } else {
+            self.pause();
+            self.pause();
+        }
+        true
+    }
+}
+
+impl Spin<'_> {
+    #[inline(always)]
+    fn pause(&mut self) {
         self.spent += 1;
         std::hint::spin_loop();
-        true
     }
 }
 
