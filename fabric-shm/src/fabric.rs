@@ -6,6 +6,7 @@ use crate::doorbell::Doorbell;
 use crate::remote;
 use crate::ring::{INLINE, LINE, Receiver, Sender, is_of_few_lines};
 use crate::segment::{Layout, RingMemory, Segment, Shape};
+use fabric_trait::bytes::is_before_zen4;
 use fabric_trait::{
     Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, Label, LinkError,
     PeerMap, Profile, Rank, Region, RemoteAddress, Run, Transfer, Work, WorkId,
@@ -22,6 +23,7 @@ const FULL_PAYLOAD: usize = 16 << 10;
 
 /// Few enough that a frame which comes meanwhile is not kept waiting.
 const CLAIMED_PER_IDLE_POLL: u32 = 8;
+const HINTED_PER_IDLE_POLL: u32 = 32;
 const OVERWRITTEN_PER_IDLE_POLL: u32 = 256;
 
 /// On AMD's processors a cell that is asked for ahead crosses once more if no stream follows.
@@ -85,7 +87,7 @@ impl Shm {
             place.ok_or_else(|| FabricError::new("placing this rank", "it is not local"))?;
         let layout = Layout::new(neighbours.len(), FRAME_SIZE);
         let is_amd = distance::has_core_complexes();
-        let shape = Shape { is_scattered: is_amd, is_long: fabric_trait::bytes::is_before_zen4() };
+        let shape = Shape { is_scattered: is_amd, is_long: is_before_zen4() };
         let (segment, id) = Segment::create(layout, shape)?;
         let identity =
             getrandom::u64().map_err(|cause| FabricError::new("getting entropy", cause))?;
@@ -145,8 +147,8 @@ impl Shm {
 
     #[inline(never)]
     fn claim_ahead(&mut self, peer: Rank) {
-        if !self.outlets.get_mut(peer).is_some_and(|it| it.ring.claim_ahead(CLAIMED_PER_IDLE_POLL))
-        {
+        let lines = if is_before_zen4() { HINTED_PER_IDLE_POLL } else { CLAIMED_PER_IDLE_POLL };
+        if !self.outlets.get_mut(peer).is_some_and(|it| it.ring.claim_ahead(lines)) {
             self.claiming = None;
         }
     }

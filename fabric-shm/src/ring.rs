@@ -23,7 +23,7 @@ pub(crate) const READ_AHEAD: u32 = 4;
 /// Marks a length in a stamp: see [`Sender::publish_with`].
 const OVERWRITE: usize = 1 << 31;
 /// The lines of a long frame that are asked for as soon as its stamp is seen.
-const FETCHED_AT_ONCE: usize = 20;
+pub(crate) const FETCHED_AT_ONCE: usize = 20;
 const FETCHED_PER_PAGE: usize = 4;
 /// More would push the program's own bytes out of the cache.
 const MOST_CLAIMED: u32 = 64 << 10;
@@ -56,6 +56,9 @@ pub trait Memory {
     fn will_read(&self, _line: Place) {}
     fn read_ahead(&self) -> u32 {
         READ_AHEAD
+    }
+    fn fetched_at_once(&self) -> usize {
+        FETCHED_AT_ONCE
     }
     /// Whether the pages of a frame are read side by side, and so are all needed at once.
     fn reads_by_pages(&self) -> bool {
@@ -257,7 +260,7 @@ impl<M: Memory> Receiver<M> {
         if len >= 2 * PAGE && self.memory.reads_by_pages() {
             self.expect_pages(start, len);
         } else {
-            self.expect_bytes(start, len.min(FETCHED_AT_ONCE * LINE));
+            self.expect_bytes(start, len.min(self.memory.fetched_at_once() * LINE));
         }
         Some(self.memory.bytes_to_read(place, len))
     }

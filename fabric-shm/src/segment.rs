@@ -5,7 +5,7 @@
 //! not depend on the size of `/dev/shm`. Pages cost memory only once they are used.
 
 use crate::order::{self, Order, PITCH};
-use crate::ring::{INLINE, LINE, Memory, PAGE, Place, READ_AHEAD};
+use crate::ring::{FETCHED_AT_ONCE, INLINE, LINE, Memory, PAGE, Place, READ_AHEAD};
 use fabric_trait::{FabricError, bytes};
 use std::io;
 use std::ptr::NonNull;
@@ -240,6 +240,12 @@ impl Memory for RingMemory {
     #[inline(always)]
     fn read_ahead(&self) -> u32 {
         self.read_ahead
+    }
+
+    /// Before Zen 4, asking for more delays the first.
+    #[inline(always)]
+    fn fetched_at_once(&self) -> usize {
+        if bytes::is_before_zen4() { 8 } else { FETCHED_AT_ONCE }
     }
 
     #[inline(always)]
