@@ -462,13 +462,19 @@ impl Fabric for Shm {
 mod tests {
     use super::*;
 
+    /// Ranks 0 and 1 of so many on a host, with a link from the first to the second.
+    fn linked_among(ranks: u32) -> [Shm; 2] {
+        let ranks: Vec<_> = (0..ranks).map(Rank).collect();
+        let [mut sender, receiver] = [0, 1].map(|me| Shm::create(&ranks, Rank(me)).unwrap());
+        sender.introduce(Rank(1), receiver.card());
+        sender.open(Rank(1)).unwrap();
+        [sender, receiver]
+    }
+
     /// Whether frames are streamed depends on the cores, so the contract's suite may never do it.
     #[test]
     fn streamed_frames_arrive_whole_at_any_length_and_across_the_rings_end() {
-        let ranks = [Rank(0), Rank(1)];
-        let [mut sender, mut receiver] = ranks.map(|me| Shm::create(&ranks, me).unwrap());
-        sender.introduce(Rank(1), receiver.card());
-        sender.open(Rank(1)).unwrap();
+        let [mut sender, mut receiver] = linked_among(2);
         let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8).collect();
         for len in (SHORTEST_STREAM..=FRAME_SIZE).rev().step_by(61) {
             let frame = &bytes[FRAME_SIZE - len..];
@@ -486,10 +492,7 @@ mod tests {
 
     #[test]
     fn a_run_releases_the_frames_that_are_taken_and_no_other() {
-        let ranks = [Rank(0), Rank(1)];
-        let [mut sender, mut receiver] = ranks.map(|me| Shm::create(&ranks, me).unwrap());
-        sender.introduce(Rank(1), receiver.card());
-        sender.open(Rank(1)).unwrap();
+        let [mut sender, mut receiver] = linked_among(2);
         for len in [1, 200, 3, 4, 5000, 6] {
             sender.post_in_place(Rank(1), len, len, true, |room| room.fill(0)).unwrap();
         }
@@ -511,10 +514,7 @@ mod tests {
     #[test]
     fn a_receiver_that_overwrites_never_keeps_the_room_for_a_frame() {
         // So many ranks have the smallest rings.
-        let ranks: Vec<_> = (0..256).map(Rank).collect();
-        let [mut sender, mut receiver] = [0, 1].map(|me| Shm::create(&ranks, Rank(me)).unwrap());
-        sender.introduce(Rank(1), receiver.card());
-        sender.open(Rank(1)).unwrap();
+        let [mut sender, mut receiver] = linked_among(256);
         sender.shortest_overwritten = 0;
         let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8 + 1).collect();
         for len in (0..=FRAME_SIZE).rev().step_by(61).flat_map(|len| [len, len % 100]) {
