@@ -1,11 +1,16 @@
 //! The [`Fabric`] over rings and cross-process copies.
 
+mod post;
+#[cfg(test)]
+mod tests;
+
 use crate::burst::Burst;
-use crate::distance::{self, Distance, SHORTEST_STREAM};
+use crate::distance::{self, Distance};
 use crate::doorbell::Doorbell;
+use crate::memory::RingMemory;
 use crate::remote;
-use crate::ring::{INLINE, LINE, Receiver, Sender, is_of_few_lines};
-use crate::segment::{Layout, RingMemory, Segment, Shape};
+use crate::ring::{INLINE, LINE, Receiver, Sender};
+use crate::segment::{Layout, Segment, Shape};
 use fabric_trait::bytes::is_before_zen4;
 use fabric_trait::{
     Access, Endpoint, Event, Fabric, FabricError, FabricKind, Frame, Full, Label, LinkError,
@@ -15,15 +20,13 @@ use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{compiler_fence, fence};
+use std::sync::atomic::fence;
 
 /// 16 KiB of payload, and two lines for the engine's headers.
 const FRAME_SIZE: usize = FULL_PAYLOAD + 2 * LINE;
 const FULL_PAYLOAD: usize = 16 << 10;
 
 /// Few enough that a frame which comes meanwhile is not kept waiting.
-const CLAIMED_PER_IDLE_POLL: u32 = 8;
-const HINTED_PER_IDLE_POLL: u32 = 32;
 const OVERWRITTEN_PER_IDLE_POLL: u32 = 256;
 
 /// On AMD's processors a cell that is asked for ahead crosses once more if no stream follows.
@@ -46,6 +49,8 @@ struct Outlet {
     /// Whether the peer's memory can be copied, once that has been tried.
     can_copy: Option<bool>,
     distance: Distance,
+    /// The inlet from the same peer, once the two share blocks.
+    back: Option<usize>,
 }
 
 struct Inlet {
@@ -80,14 +85,17 @@ pub struct Shm {
 impl Shm {
     /// `local_ranks` are the ranks on this host, `me` among them.
     pub fn create(local_ranks: &[Rank], me: Rank) -> Result<Self, FabricError> {
+        let is_scattered = distance::has_core_complexes();
+        Self::with_shape(local_ranks, me, Shape { is_scattered, is_long: is_before_zen4() })
+    }
+
+    fn with_shape(local_ranks: &[Rank], me: Rank, shape: Shape) -> Result<Self, FabricError> {
         let mut neighbours: Vec<_> = local_ranks.iter().map(|&rank| (rank, None)).collect();
         neighbours.sort_by_key(|&(rank, _)| rank);
         let place = neighbours.iter().position(|&(rank, _)| rank == me);
         let place =
             place.ok_or_else(|| FabricError::new("placing this rank", "it is not local"))?;
         let layout = Layout::new(neighbours.len(), FRAME_SIZE);
-        let is_amd = distance::has_core_complexes();
-        let shape = Shape { is_scattered: is_amd, is_long: is_before_zen4() };
         let (segment, id) = Segment::create(layout, shape)?;
         let identity =
             getrandom::u64().map_err(|cause| FabricError::new("getting entropy", cause))?;
@@ -107,7 +115,7 @@ impl Shm {
             neighbours,
             place,
             is_crowded: false,
-            burst: Burst::new(if is_amd { FRAMES_BEFORE_STREAM } else { 0 }),
+            burst: Burst::new(if shape.is_scattered { FRAMES_BEFORE_STREAM } else { 0 }),
             shortest_overwritten: distance::shortest_overwritten(),
             card: Card { segment: id, identity, pid: std::process::id() as i32, identity_address },
         })
@@ -142,88 +150,29 @@ impl Shm {
             // SAFETY: inlets and the segment are dropped together.
             let ring = Receiver::new(unsafe { self.segment.ring(place) });
             self.inlets.push(Inlet { ring, from });
+            self.deal_blocks(from);
         }
+    }
+
+    /// Takes this rank's half of the blocks that it shares with `peer`, once both rings are open.
+    /// No block comes before that, since the first answers a frame that came through the ring.
+    fn deal_blocks(&mut self, peer: Rank) {
+        let (Some(theirs), mine) = (self.place_of(peer), self.place) else { return };
+        let Some(outlet) = self.outlets.get_mut(peer) else { return };
+        let Some(back) = self.inlets.iter().position(|it| it.from == peer) else { return };
+        let home = if mine < theirs { &outlet.segment } else { &self.segment };
+        // SAFETY: inlets, outlets and the segment are dropped together.
+        let blocks = unsafe { home.blocks(mine.min(theirs)) };
+        let (ring, count) = (&mut self.inlets[back].ring, blocks.count());
+        ring.memory_mut().share(blocks);
+        ring.deal(if mine < theirs { 0..count / 2 } else { count / 2..count });
+        outlet.back = (count > 0).then_some(back);
     }
 
     #[inline(never)]
     fn claim_ahead(&mut self, peer: Rank) {
-        let lines = if is_before_zen4() { HINTED_PER_IDLE_POLL } else { CLAIMED_PER_IDLE_POLL };
-        if !self.outlets.get_mut(peer).is_some_and(|it| it.ring.claim_ahead(lines)) {
+        if !self.outlets.get_mut(peer).is_some_and(|it| it.ring.claim_a_little()) {
             self.claiming = None;
-        }
-    }
-
-    /// `fill` is given `room` bytes, of which the frame is the last `len`.
-    #[inline(always)]
-    fn post_in_place(
-        &mut self,
-        peer: Rank,
-        room: usize,
-        len: usize,
-        is_cached: bool,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<(), Full> {
-        let outlet = self.outlets.get_mut(peer).ok_or(Full)?;
-        // SAFETY: reserved bytes are the sender's alone until they are published.
-        fill(unsafe { outlet.ring.reserve(room).ok_or(Full)?.as_mut() });
-        let overwrite = is_cached && len >= self.shortest_overwritten;
-        Self::publish(&self.doorbell, &mut self.burst, outlet, len, overwrite);
-        Ok(())
-    }
-
-    /// Whether a long payload should go round the caches.
-    fn streams(&mut self, peer: Rank, len: usize) -> bool {
-        let Some(Outlet { ring, distance, .. }) = self.outlets.get_mut(peer) else { return false };
-        distance.sample(|| ring.catch_up());
-        distance.streams(len)
-    }
-
-    fn stream(&mut self, peer: Rank, head: &[u8], payload: &[u8]) -> Result<(), Full> {
-        self.claiming = None;
-        let len = head.len() + payload.len();
-        let fill = |lines: &mut [u8]| distance::stream(head, payload, lines);
-        self.post_in_place(peer, len.next_multiple_of(LINE), len, false, fill)
-    }
-
-    /// Packing straight into the ring would take its lines from the receiver one by one.
-    #[inline(never)]
-    fn stream_staged(
-        &mut self,
-        peer: Rank,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<(), Full> {
-        self.reserve(peer, len)?;
-        let mut staged = std::mem::take(&mut self.staged);
-        staged.resize(FRAME_SIZE, 0);
-        fill(&mut staged[..len]);
-        let posted = self.stream(peer, &[], &staged[..len]);
-        self.staged = staged;
-        posted
-    }
-
-    #[inline(always)]
-    fn publish(
-        doorbell: &Doorbell,
-        burst: &mut Burst,
-        outlet: &mut Outlet,
-        len: usize,
-        overwrite: bool,
-    ) {
-        outlet.ring.publish_with(len, overwrite);
-        burst.add(&outlet.ring);
-        // A full fence here would slow every send. Without one, a frame still in the store buffer
-        // as the peer arms can miss its wake-up, which costs it one bounded sleep.
-        compiler_fence(SeqCst);
-        if outlet.segment.header().sleeping.load(Relaxed) != 0 {
-            Self::wake(doorbell, outlet);
-        }
-    }
-
-    #[cold]
-    fn wake(doorbell: &Doorbell, outlet: &Outlet) {
-        if outlet.segment.header().sleeping.swap(0, Relaxed) != 0 {
-            doorbell.ring(outlet.card.identity);
         }
     }
 }
@@ -265,8 +214,9 @@ impl Fabric for Shm {
             .store(self.place as u32 + 1, Release);
         // SAFETY: the outlet holds both, and drops them together.
         let ring = Sender::new(unsafe { segment.ring(self.place) });
-        let distance = Distance::default();
-        self.outlets.insert(peer, Outlet { ring, segment, card, can_copy: None, distance });
+        let (can_copy, distance, back) = (None, Distance::default(), None);
+        self.outlets.insert(peer, Outlet { ring, segment, card, can_copy, distance, back });
+        self.deal_blocks(peer);
         Ok(Endpoint::default())
     }
 
@@ -300,10 +250,7 @@ impl Fabric for Shm {
         _work: Work,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        if len >= SHORTEST_STREAM && self.streams(peer, len) {
-            return self.stream_staged(peer, len, fill);
-        }
-        self.post_in_place(peer, len, len, true, fill)
+        self.post_filled(peer, len, fill)
     }
 
     #[inline]
@@ -314,21 +261,7 @@ impl Fabric for Shm {
         payload: &[u8],
         _work: Work,
     ) -> Result<(), Full> {
-        let len = head.len() + payload.len();
-        let is_long = payload.len() >= SHORTEST_STREAM && head.len() <= LINE;
-        if is_long && self.streams(peer, payload.len()) {
-            return self.stream(peer, head, payload);
-        }
-        self.post_in_place(peer, len, len, true, |frame| {
-            let (front, rest) = frame.split_at_mut(head.len());
-            front.copy_from_slice(head);
-            distance::copy(payload, rest);
-        })?;
-        // AMD's processors write a full frame by whole lines, which need not be fetched.
-        let is_whole = payload.len() >= FULL_PAYLOAD && distance::has_core_complexes();
-        let gains = !is_of_few_lines(len) && !is_whole;
-        self.claiming = gains.then_some(peer);
-        Ok(())
+        self.post_parts(peer, head, payload)
     }
 
     fn prefers_frames(&mut self, peer: Rank, len: usize) -> bool {
@@ -455,75 +388,5 @@ impl Fabric for Shm {
 
     fn describe(&self) -> String {
         format!("shared memory among {} ranks", self.neighbours.len())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Ranks 0 and 1 of so many on a host, with a link from the first to the second.
-    fn linked_among(ranks: u32) -> [Shm; 2] {
-        let ranks: Vec<_> = (0..ranks).map(Rank).collect();
-        let [mut sender, receiver] = [0, 1].map(|me| Shm::create(&ranks, Rank(me)).unwrap());
-        sender.introduce(Rank(1), receiver.card());
-        sender.open(Rank(1)).unwrap();
-        [sender, receiver]
-    }
-
-    /// Whether frames are streamed depends on the cores, so the contract's suite may never do it.
-    #[test]
-    fn streamed_frames_arrive_whole_at_any_length_and_across_the_rings_end() {
-        let [mut sender, mut receiver] = linked_among(2);
-        let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8).collect();
-        for len in (SHORTEST_STREAM..=FRAME_SIZE).rev().step_by(61) {
-            let frame = &bytes[FRAME_SIZE - len..];
-            let (head, payload) = frame.split_at(len % LINE);
-            sender.stream(Rank(1), head, payload).unwrap();
-            sender.stream_staged(Rank(1), len, |room| room.copy_from_slice(frame)).unwrap();
-            for _ in 0..2 {
-                let Some(Event::Received { frame: got, .. }) = receiver.poll() else { panic!() };
-                // SAFETY: it is not yet released.
-                assert!(unsafe { got.0.as_ref() } == frame, "{len} bytes");
-                receiver.release();
-            }
-        }
-    }
-
-    #[test]
-    fn a_run_releases_the_frames_that_are_taken_and_no_other() {
-        let [mut sender, mut receiver] = linked_among(2);
-        for len in [1, 200, 3, 4, 5000, 6] {
-            sender.post_in_place(Rank(1), len, len, true, |room| room.fill(0)).unwrap();
-        }
-        let mut offered = Vec::new();
-        let mut run = |answer: fn(usize) -> Option<bool>| {
-            let Some(Event::Received { frame, .. }) = receiver.poll() else { panic!() };
-            receiver.take_run(frame, |frame| {
-                offered.push(frame.0.len());
-                answer(frame.0.len())
-            })
-        };
-        assert!(matches!(run(|len| Some(len != 200)), Run::Enough));
-        assert!(matches!(run(|len| (len != 4).then_some(true)), Run::Left(it) if it.0.len() == 4));
-        assert!(matches!(run(|_| Some(true)), Run::Dry));
-        assert_eq!(offered, [1, 200, 3, 4, 4, 5000, 6]);
-        assert!(receiver.poll().is_none());
-    }
-
-    #[test]
-    fn a_receiver_that_overwrites_never_keeps_the_room_for_a_frame() {
-        // So many ranks have the smallest rings.
-        let [mut sender, mut receiver] = linked_among(256);
-        sender.shortest_overwritten = 0;
-        let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8 + 1).collect();
-        for len in (0..=FRAME_SIZE).rev().step_by(61).flat_map(|len| [len, len % 100]) {
-            let fill = |room: &mut [u8]| room.copy_from_slice(&bytes[..len]);
-            sender.post_in_place(Rank(1), len, len, true, fill).unwrap();
-            let Some(Event::Received { frame, .. }) = receiver.poll() else { panic!() };
-            // SAFETY: it is not yet released.
-            assert!(unsafe { frame.0.as_ref() } == &bytes[..len], "{len} bytes");
-            receiver.release();
-        }
     }
 }

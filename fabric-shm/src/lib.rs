@@ -2,10 +2,12 @@
 //!
 //! Each rank owns a segment that holds one ring for each sender. Read `ring.rs` first.
 
+mod blocks;
 mod burst;
 mod distance;
 mod doorbell;
 mod fabric;
+mod memory;
 mod order;
 mod remote;
 pub mod ring;

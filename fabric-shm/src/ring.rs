@@ -3,10 +3,13 @@
 //! Every frame takes one cell, a cache line that holds its stamp and, if it is short, its bytes:
 //! so a small message costs one line crossing between cores. A longer frame's bytes lie in a
 //! second ring beside the cells. Both ends work out the same place there, so no offset travels.
-//! The sender reads the receiver's position only when the ring seems full.
+//! The sender reads the receiver's position only when the ring seems full. Where long frames go
+//! both ways, they may lie in blocks instead (`blocks.rs`).
 //!
 //! The ring is generic over its [`Memory`], so that loom checks this very code.
 
+use crate::blocks::Hand;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 
@@ -22,6 +25,9 @@ const WRITE_AHEAD: u32 = 8;
 pub(crate) const READ_AHEAD: u32 = 4;
 /// Marks a length in a stamp: see [`Sender::publish_with`].
 const OVERWRITE: usize = 1 << 31;
+/// Above a length in a stamp stands the number of the frame's block plus 1, if it is in one.
+const BLOCK_SHIFT: u32 = 24;
+const LENGTH: usize = (1 << BLOCK_SHIFT) - 1;
 /// The lines of a long frame that are asked for as soon as its stamp is seen.
 pub(crate) const FETCHED_AT_ONCE: usize = 20;
 const FETCHED_PER_PAGE: usize = 4;
@@ -70,6 +76,11 @@ pub trait Memory {
     }
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]>;
+    /// Where a frame lies in one of the blocks that the rings of both directions share.
+    fn block(&self, _number: u8, _len: usize) -> NonNull<[u8]> {
+        unreachable!("no block of this memory was dealt")
+    }
+    fn will_read_block(&self, _number: u8, _len: usize) {}
 }
 
 /// The frames and bulk bytes gone by. Both wrap.
@@ -104,6 +115,18 @@ impl Position {
     }
 }
 
+/// A block that has been reserved for a frame.
+pub struct Block {
+    number: u8,
+    bytes: NonNull<[u8]>,
+}
+
+impl Block {
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        self.bytes
+    }
+}
+
 pub struct Sender<M> {
     memory: M,
     next: Position,
@@ -121,8 +144,7 @@ impl<M: Memory> Sender<M> {
     /// Room for the next frame, which is the sender's to write until it is published.
     #[inline(always)]
     pub fn reserve(&mut self, len: usize) -> Option<NonNull<[u8]>> {
-        let has_cell = |it: &Self| it.cells_in_use() < it.memory.cells();
-        if !(has_cell(self) || self.catch_up() && has_cell(self)) {
+        if !self.has_cell() {
             return None;
         }
         if len <= INLINE {
@@ -145,13 +167,31 @@ impl<M: Memory> Sender<M> {
     /// it. The lines are then in one cache alone, from which some processors take them far sooner.
     #[inline(always)]
     pub fn publish_with(&mut self, len: usize, overwrite: bool) {
-        let (cell, frames) = (self.next.cell(&self.memory), self.next.frames.wrapping_add(1));
-        let marked = if overwrite && len > INLINE { len | OVERWRITE } else { len };
-        self.memory.store_stamp(cell, u64::from(frames) | (marked as u64) << 32, Release);
-        self.next.frames = frames;
+        self.stamp(if overwrite && len > INLINE { len | OVERWRITE } else { len });
         if len > INLINE {
             self.next.bulk = self.next.long_frame(&self.memory, len).1;
         }
+    }
+
+    /// A block for the next frame, a long one, if `back`, the ring from the same peer, holds one
+    /// that fits. It is the sender's to write until it is published.
+    #[inline(always)]
+    pub fn reserve_block(&mut self, back: &mut Receiver<M>, len: usize) -> Option<Block> {
+        let number = if self.has_cell() { back.hand.take(len)? } else { return None };
+        Some(Block { number, bytes: back.memory.block(number, len) })
+    }
+
+    /// Sends the frame, and with it gives the block to the peer.
+    #[inline(always)]
+    pub fn publish_block(&mut self, Block { number, bytes }: Block) {
+        self.stamp(bytes.len() | (usize::from(number) + 1) << BLOCK_SHIFT);
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self, marked_len: usize) {
+        let (cell, frames) = (self.next.cell(&self.memory), self.next.frames.wrapping_add(1));
+        self.memory.store_stamp(cell, u64::from(frames) | (marked_len as u64) << 32, Release);
+        self.next.frames = frames;
     }
 
     /// Asks for the cell of a frame some way into a stream. As one `begins`, for those before too.
@@ -181,6 +221,11 @@ impl<M: Memory> Sender<M> {
         let (before, consumed) = (self.consumed, self.memory.load_consumed(Acquire));
         self.consumed = Position { frames: consumed as u32, bulk: (consumed >> 32) as u32 };
         self.consumed != before
+    }
+
+    /// As [`Sender::claim_ahead`], for so few lines that a frame which comes is not kept waiting.
+    pub(crate) fn claim_a_little(&mut self) -> bool {
+        self.claim_ahead(if self.memory.claims_by_hint() { 32 } else { 8 })
     }
 
     /// Takes up to `lines` free lines, which coming frames will use, from the receiver's cache
@@ -213,6 +258,12 @@ impl<M: Memory> Sender<M> {
     }
 
     #[inline(always)]
+    fn has_cell(&mut self) -> bool {
+        let has_cell = |it: &Self| it.cells_in_use() < it.memory.cells();
+        has_cell(self) || self.catch_up() && has_cell(self)
+    }
+
+    #[inline(always)]
     fn has_bulk_until(&mut self, end: u32) -> bool {
         let fits = |it: &Self| end.wrapping_sub(it.consumed.bulk) <= it.memory.bulk_size();
         fits(self) || self.catch_up() && fits(self)
@@ -226,11 +277,21 @@ pub struct Receiver<M> {
     peeked: usize,
     /// The bulk position that the sender is told. The lines from there on are to be overwritten.
     given_back: u32,
+    hand: Hand,
 }
 
 impl<M: Memory> Receiver<M> {
     pub fn new(memory: M) -> Self {
-        Self { memory, next: Position::default(), peeked: 0, given_back: 0 }
+        Self { memory, next: Position::default(), peeked: 0, given_back: 0, hand: Hand::default() }
+    }
+
+    /// Gives this end blocks, below 127, that the other does not get.
+    pub fn deal(&mut self, numbers: Range<u8>) {
+        numbers.for_each(|number| self.hand.keep(number, 0));
+    }
+
+    pub(crate) fn memory_mut(&mut self) -> &mut M {
+        &mut self.memory
     }
 
     /// The next frame, which stays where it is until it is released.
@@ -253,7 +314,15 @@ impl<M: Memory> Receiver<M> {
         if len <= INLINE {
             return Some(self.memory.bytes_to_read(Place::Cell(cell), len));
         }
-        let len = len & !OVERWRITE;
+        let (block, len) = (block_of(len), len & LENGTH);
+        if let Some(number) = block {
+            self.memory.will_read_block(number, len);
+            if len >= 2 * PAGE {
+                // More of a long message is likely there.
+                self.memory.will_read(Place::Cell(frames));
+            }
+            return Some(self.memory.block(number, len));
+        }
         let (place, end) = self.next.long_frame(&self.memory, len);
         // These would otherwise cross only once the header had, and had been matched.
         let start = end.wrapping_sub(len as u32);
@@ -292,7 +361,13 @@ impl<M: Memory> Receiver<M> {
         let frames = self.next.frames.wrapping_add(1);
         self.next.frames = frames;
         if self.peeked > INLINE {
-            self.next.bulk = self.next.long_frame(&self.memory, self.peeked & !OVERWRITE).1;
+            let len = self.peeked & LENGTH;
+            if let Some(number) = block_of(self.peeked) {
+                self.hand.keep(number, len);
+                return self.tell_position();
+            }
+            self.hand.note_ring_frame(len);
+            self.next.bulk = self.next.long_frame(&self.memory, len).1;
             if self.peeked & OVERWRITE != 0 {
                 // The newest lines are left for when no message waits.
                 return self.overwrite(self.held().saturating_sub(self.memory.bulk_size() / 4));
@@ -338,6 +413,11 @@ impl<M: Memory> Receiver<M> {
         let position = u64::from(self.next.frames) | u64::from(self.given_back) << 32;
         self.memory.store_consumed(position, Release);
     }
+}
+
+#[inline(always)]
+fn block_of(marked_len: usize) -> Option<u8> {
+    (((marked_len & !OVERWRITE) >> BLOCK_SHIFT) as u8).checked_sub(1)
 }
 
 #[inline(always)]

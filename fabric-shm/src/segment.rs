@@ -4,15 +4,16 @@
 //! attach it, and frees it with its last user: so it has no file, however the job ends, and does
 //! not depend on the size of `/dev/shm`. Pages cost memory only once they are used.
 
-use crate::order::{self, Order, PITCH};
-use crate::ring::{FETCHED_AT_ONCE, INLINE, LINE, Memory, PAGE, Place, READ_AHEAD};
-use fabric_trait::{FabricError, bytes};
+use crate::memory::{APART, Blocks, RingMemory};
+use crate::order::PITCH;
+use crate::ring::PAGE;
+use fabric_trait::FabricError;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-/// Processors fetch lines in pairs, so words with different writers lie this far apart.
-const APART: usize = 2 * LINE;
+/// With more, a block leaves the cache before it is used again.
+const MOST_BLOCKS: usize = 32;
 
 /// The same for all ranks of a host, since it depends only on their number.
 #[derive(Clone, Copy)]
@@ -22,6 +23,9 @@ pub struct Layout {
     bulk_size: u32,
     /// The bulk bytes of a long ring, which every ring has room for.
     long_bulk_size: u32,
+    /// The blocks of a pair of ranks, which lie behind the ring from the lower to the higher.
+    blocks: u8,
+    block_size: usize,
 }
 
 /// How the rings in a segment suit its owner's processor.
@@ -29,16 +33,20 @@ pub struct Layout {
 pub struct Shape {
     pub is_scattered: bool,
     /// Before Zen 4, a line is soonest won back once it has left the receiver's L2, of 512 KiB.
+    /// Such rings also have blocks.
     pub is_long: bool,
 }
 
 impl Layout {
-    /// Rings shrink as ranks grow, so that a rank that hears from all the others pays about 10 MiB.
+    /// Rings shrink as ranks grow, so that a rank that hears from all the others pays about 10 MiB,
+    /// and half as much again for blocks.
     pub fn new(ranks: usize, frame_size: usize) -> Self {
         let share = (8 << 20) / ranks.max(1).next_power_of_two();
         let bulk_size = share.clamp((3 * frame_size).next_power_of_two(), 256 << 10) as u32;
         let long_bulk_size = bulk_size.max((share / 2).min(512 << 10) as u32);
-        Self { ranks, cells: bulk_size / 1024, bulk_size, long_bulk_size }
+        let block_size = frame_size.next_multiple_of(APART);
+        let blocks = (long_bulk_size as usize).div_ceil(block_size).min(MOST_BLOCKS) as u8;
+        Self { ranks, cells: bulk_size / 1024, bulk_size, long_bulk_size, blocks, block_size }
     }
 
     fn header_size(self) -> usize {
@@ -49,8 +57,17 @@ impl Layout {
         (APART + self.cells as usize * PITCH).next_multiple_of(PAGE)
     }
 
-    fn ring_size(self) -> usize {
+    fn blocks_offset(self) -> usize {
         self.bulk_offset() + self.long_bulk_size as usize
+    }
+
+    fn ring_size(self) -> usize {
+        (self.blocks_offset() + usize::from(self.blocks) * self.block_size).next_multiple_of(PAGE)
+    }
+
+    fn ring_offset(self, place: usize) -> usize {
+        assert!(place < self.ranks);
+        self.header_size() + place * self.ring_size()
     }
 
     fn size(self) -> usize {
@@ -140,21 +157,27 @@ impl Segment {
     /// # Safety
     /// The ring must not be used once the segment is dropped.
     pub unsafe fn ring(&self, place: usize) -> RingMemory {
-        let Layout { ranks, cells, bulk_size, long_bulk_size } = self.layout;
-        assert!(place < ranks);
+        let Layout { cells, bulk_size, long_bulk_size, .. } = self.layout;
         let is_long = self.header().long.load(Ordering::Relaxed);
         let bulk_size = if is_long { long_bulk_size } else { bulk_size };
         let is_scattered = self.header().scattered.load(Ordering::Relaxed);
-        let order = order::of(cells, is_scattered);
-        // With more, Zen 4's receiver overtakes the sender and takes cells that it has yet to write.
-        let read_ahead =
-            if is_scattered && !bytes::is_before_zen4() { READ_AHEAD / 2 } else { READ_AHEAD };
-        // SAFETY: the layout has room for one ring for each rank.
+        // SAFETY: the layout has room for one ring for each rank, and the caller's promise.
         unsafe {
-            let start = self.base.add(self.layout.header_size() + place * self.layout.ring_size());
+            let start = self.base.add(self.layout.ring_offset(place));
             let bulk = start.add(self.layout.bulk_offset());
-            RingMemory { start, bulk, order, cells, bulk_size, read_ahead }
+            RingMemory::new((start, cells), (bulk, bulk_size), is_scattered)
         }
+    }
+
+    /// The blocks that the owner shares with the rank at `place`, which is not above its own.
+    ///
+    /// # Safety
+    /// As for [`Segment::ring`].
+    pub unsafe fn blocks(&self, place: usize) -> Blocks {
+        let count = if self.header().long.load(Ordering::Relaxed) { self.layout.blocks } else { 0 };
+        let offset = self.layout.ring_offset(place) + self.layout.blocks_offset();
+        // SAFETY: each ring has room for the blocks, and the caller's promise.
+        unsafe { Blocks::new(self.base.add(offset), count, self.layout.block_size) }
     }
 }
 
@@ -165,158 +188,33 @@ impl Drop for Segment {
     }
 }
 
-/// The receiver's position, then the cells, then the bulk bytes.
-pub struct RingMemory {
-    start: NonNull<u8>,
-    bulk: NonNull<u8>,
-    order: &'static Order,
-    cells: u32,
-    bulk_size: u32,
-    read_ahead: u32,
-}
-
-// SAFETY: as for `Segment`.
-unsafe impl Send for RingMemory {}
-
-impl RingMemory {
-    #[inline(always)]
-    fn cell(&self, cell: u32) -> NonNull<u8> {
-        // SAFETY: every offset of the order lies among the cells.
-        unsafe { self.start.add(APART + usize::from(self.order[usize::from(cell as u8)])) }
-    }
-
-    #[inline(always)]
-    fn address(&self, line: Place) -> *const u8 {
-        match line {
-            Place::Cell(cell) => self.cell(cell).as_ptr(),
-            Place::Bulk(offset) => self.bulk.as_ptr().wrapping_add(offset as usize),
-        }
-    }
-
-    #[inline(always)]
-    fn word(&self, at: NonNull<u8>) -> &AtomicU64 {
-        // SAFETY: stamps and the position are aligned, mapped, and only ever used as atomics.
-        unsafe { at.cast().as_ref() }
-    }
-}
-
-impl Memory for RingMemory {
-    #[inline(always)]
-    fn cells(&self) -> u32 {
-        self.cells
-    }
-
-    #[inline(always)]
-    fn bulk_size(&self) -> u32 {
-        self.bulk_size
-    }
-
-    /// The order repeats with each lap.
-    #[inline(always)]
-    fn cell_of(&self, frame: u32) -> u32 {
-        frame
-    }
-
-    #[inline(always)]
-    fn load_stamp(&self, cell: u32, order: Ordering) -> u64 {
-        self.word(self.cell(cell)).load(order)
-    }
-
-    #[inline(always)]
-    fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering) {
-        self.word(self.cell(cell)).store(stamp, order);
-    }
-
-    #[inline(always)]
-    fn load_consumed(&self, order: Ordering) -> u64 {
-        self.word(self.start).load(order)
-    }
-
-    #[inline(always)]
-    fn store_consumed(&self, position: u64, order: Ordering) {
-        self.word(self.start).store(position, order);
-    }
-
-    #[inline(always)]
-    fn read_ahead(&self) -> u32 {
-        self.read_ahead
-    }
-
-    /// Before Zen 4, asking for more delays the first.
-    #[inline(always)]
-    fn fetched_at_once(&self) -> usize {
-        if bytes::is_before_zen4() { 8 } else { FETCHED_AT_ONCE }
-    }
-
-    #[inline(always)]
-    fn reads_by_pages(&self) -> bool {
-        bytes::is_zen4()
-    }
-
-    #[inline(always)]
-    fn claims_by_hint(&self) -> bool {
-        bytes::is_before_zen4()
-    }
-
-    #[inline(always)]
-    fn will_write(&self, line: Place) {
-        prefetch::<true>(self.address(line));
-    }
-
-    #[inline(always)]
-    fn will_read(&self, line: Place) {
-        prefetch::<false>(self.address(line));
-    }
-
-    #[inline(always)]
-    fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]> {
-        let (start, offset, room) = match place {
-            Place::Cell(cell) => (self.cell(cell), LINE - INLINE, LINE),
-            Place::Bulk(offset) => (self.bulk, offset as usize, self.bulk_size as usize),
-        };
-        assert!(offset + len <= room, "a frame is longer than its ring");
-        // SAFETY: the bytes lie in the cell or the bulk, as just checked.
-        NonNull::slice_from_raw_parts(unsafe { start.add(offset) }, len)
-    }
-
-    #[inline(always)]
-    fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]> {
-        self.bytes_to_write(place, len)
-    }
-}
-
-#[inline(always)]
-fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: both are hints, which change nothing that a program can see and never fault.
-    unsafe {
-        use std::arch::asm;
-        if TO_WRITE {
-            asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
-        } else {
-            asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ring::{Memory, Place};
 
     #[test]
-    fn a_peer_takes_the_owners_shape_and_no_ring_reaches_the_next() {
+    fn a_peer_takes_the_owners_shape_and_no_ring_or_block_reaches_the_next() {
+        const FRAME: usize = 16_512;
         let expected = [(2, 256, 512), (8, 256, 512), (9, 256, 256), (64, 128, 128), (500, 64, 64)];
         for (ranks, short, long) in expected {
-            for (is_long, kib) in [(false, short), (true, long)] {
-                let layout = Layout::new(ranks, 16_512);
+            for (is_long, kib, blocks) in [(false, short, 0), (true, long, long / 16)] {
+                let layout = Layout::new(ranks, FRAME);
                 let (_own, id) =
                     Segment::create(layout, Shape { is_scattered: true, is_long }).unwrap();
                 let peer = Segment::attach(id, layout).unwrap();
-                // SAFETY: the rings are not used.
-                let [first, second] = [0, 1].map(|place| unsafe { peer.ring(place) });
-                assert_eq!(first.bulk_size(), kib << 10, "{ranks} ranks");
-                let end = first.address(Place::Bulk(first.bulk_size()));
-                assert!(end <= second.start.as_ptr());
+                // SAFETY: they are dropped before the segment.
+                let (mut ring, shared) = unsafe { (peer.ring(0), peer.blocks(0)) };
+                assert_eq!((ring.bulk_size(), shared.count()), (kib << 10, blocks as u8));
+                ring.share(shared);
+                let bulk = ring.bytes_to_read(Place::Bulk(0), ring.bulk_size() as usize);
+                let blocks = (0..shared.count()).map(|number| ring.block(number, FRAME));
+                let mut end = 0;
+                for part in std::iter::once(bulk).chain(blocks) {
+                    assert!(end <= part.addr().get());
+                    end = part.addr().get() + part.len();
+                }
+                assert!(end <= peer.base.addr().get() + layout.ring_offset(1), "{ranks} ranks");
             }
         }
     }

@@ -124,10 +124,14 @@ unsafe fn move_long(from: *const u8, to: *mut u8, len: usize) {
 unsafe fn move_long_frame(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise, and what has just been checked.
     unsafe {
-        if BY_PAGES.contains(&len) && is_zen4() && suits_vectors(from, to, len) {
+        if !suits_vectors(from, to, len) {
+            std::ptr::copy(from, to, len);
+        } else if is_zen4() && BY_PAGES.contains(&len) {
             copy_by_pages(from, to, len);
+        } else if !is_zen4() && len >= 2 * PAGE {
+            copy_by_halves(from, to, len);
         } else {
-            move_long(from, to, len);
+            copy_by_vectors(from, to, len);
         }
     }
 }
@@ -177,6 +181,49 @@ unsafe fn copy_by_pages(from: *const u8, to: *mut u8, len: usize) {
         }
     }
     copy_line(last);
+}
+
+/// Takes lines from the two halves of the source in turn. Zen 3 reads ahead in both, and so has
+/// more lines on their way from another core at once.
+///
+/// # Safety
+/// As for [`copy_by_vectors`].
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn copy_by_halves(from: *const u8, to: *mut u8, len: usize) {
+    let start = to.addr().wrapping_neg() % LINE;
+    let half = (len - start) / (2 * LINE) * LINE;
+    // SAFETY: the head, the halves and the tail lie within `len`. The loop is assembly for the
+    // same reasons as in `copy_by_vectors`.
+    unsafe {
+        if start > 0 {
+            from.copy_to_nonoverlapping(to, LINE);
+        }
+        std::arch::asm!(
+            "2:",
+            "vmovdqu ymm0, [{from}]",
+            "vmovdqu ymm1, [{from} + 32]",
+            "vmovdqu ymm2, [{from} + {half}]",
+            "vmovdqu ymm3, [{from} + {half} + 32]",
+            "vmovdqa [{to}], ymm0",
+            "vmovdqa [{to} + 32], ymm1",
+            "vmovdqa [{to} + {half}], ymm2",
+            "vmovdqa [{to} + {half} + 32], ymm3",
+            "add {from}, 64",
+            "add {to}, 64",
+            "cmp {to}, {end}",
+            "jne 2b",
+            from = inout(reg) from.add(start) => _,
+            to = inout(reg) to.add(start) => _,
+            half = in(reg) half,
+            end = in(reg) to.add(start + half),
+            out("ymm0") _, out("ymm1") _, out("ymm2") _, out("ymm3") _,
+            options(nostack),
+        );
+        if start + 2 * half < len {
+            from.add(len - 2 * LINE).copy_to_nonoverlapping(to.add(len - 2 * LINE), 2 * LINE);
+        }
+    }
 }
 
 /// # Safety
@@ -258,12 +305,14 @@ mod tests {
             return eprintln!("skipped: the processor has no AVX");
         }
         let from = pattern();
-        for (offset, len) in (0..64).flat_map(|at| (256..400).map(move |len| (at, len))) {
-            let (mut copied, mut expected) = ([0; 600], [0; 600]);
-            // SAFETY: both ranges lie in their arrays, and the processor has the extension.
-            unsafe { copy_by_vectors(from[3..].as_ptr(), copied[offset..].as_mut_ptr(), len) };
-            expected[offset..][..len].copy_from_slice(&from[3..][..len]);
-            assert_eq!(copied, expected);
+        for copy in [copy_by_vectors, copy_by_halves] {
+            for (offset, len) in (0..64).flat_map(|at| (256..400).map(move |len| (at, len))) {
+                let (mut copied, mut expected) = ([0; 600], [0; 600]);
+                // SAFETY: both ranges lie in their arrays, and the processor has the extension.
+                unsafe { copy(from[3..].as_ptr(), copied[offset..].as_mut_ptr(), len) };
+                expected[offset..][..len].copy_from_slice(&from[3..][..len]);
+                assert_eq!(copied, expected);
+            }
         }
     }
 

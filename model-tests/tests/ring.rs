@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 
 const CELLS: usize = 2;
 const BULK_LINES: usize = 4;
+const BLOCK: usize = 2 * LINE;
 
 /// The bytes are plain memory. Each line has a cell of loom's beside it, which is touched when
 /// the line is handed out, so that loom fails the test if two uses of a line are not ordered.
@@ -19,10 +20,30 @@ struct Shared {
     weakened: bool,
 }
 
+/// The one block of two rings.
+struct Block {
+    witness: loom::cell::UnsafeCell<()>,
+    bytes: std::cell::UnsafeCell<[u8; BLOCK]>,
+}
+
 #[derive(Clone)]
-struct Model(Arc<Shared>);
+struct Model(Arc<Shared>, std::rc::Rc<Block>);
 
 impl Model {
+    fn pair(weakened: bool) -> [Self; 2] {
+        let block = std::rc::Rc::new(Block { witness: Default::default(), bytes: [0; _].into() });
+        [(); 2].map(|()| {
+            let shared = Shared {
+                stamps: Default::default(),
+                consumed: AtomicU64::new(0),
+                witnesses: Default::default(),
+                bytes: [0; _].into(),
+                weakened,
+            };
+            Self(Arc::new(shared), block.clone())
+        })
+    }
+
     fn order(&self, order: Ordering) -> Ordering {
         if self.0.weakened { Ordering::Relaxed } else { order }
     }
@@ -75,6 +96,12 @@ impl Memory for Model {
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]> {
         self.bytes(place, len, |witness| witness.with(|_| ()))
     }
+
+    fn block(&self, number: u8, len: usize) -> NonNull<[u8]> {
+        assert!(number == 0 && len <= BLOCK);
+        self.1.witness.with_mut(|_| ());
+        NonNull::slice_from_raw_parts(NonNull::new(self.1.bytes.get().cast()).unwrap(), len)
+    }
 }
 
 fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
@@ -90,13 +117,7 @@ fn send_and_check(lengths: &'static [usize], overwrites: &'static [u8], weakened
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
     model.check(move || {
-        let memory = Model(Arc::new(Shared {
-            stamps: Default::default(),
-            consumed: AtomicU64::new(0),
-            witnesses: Default::default(),
-            bytes: [0; _].into(),
-            weakened,
-        }));
+        let [memory, _] = Model::pair(weakened);
         let (mut sender, mut receiver) = (Sender::new(memory.clone()), Receiver::new(memory));
         let sending = loom::thread::spawn(move || {
             for (number, &len) in (1..).zip(lengths) {
@@ -122,6 +143,46 @@ fn send_and_check(lengths: &'static [usize], overwrites: &'static [u8], weakened
         }
         sending.join().unwrap();
         assert!(receiver.peek().is_none());
+    });
+}
+
+/// Sends frame `number` in the block if this end holds it, and returns whether it did.
+fn send(sender: &mut Sender<Model>, back: &mut Receiver<Model>, number: u8) -> bool {
+    let Some(block) = sender.reserve_block(back, BLOCK) else {
+        // SAFETY: loom runs one thread at a time, and the slice is gone before it switches.
+        unsafe { until(|| sender.reserve(BLOCK)).as_mut() }.fill(number);
+        sender.publish(BLOCK);
+        return false;
+    };
+    // SAFETY: as above.
+    unsafe { block.bytes().as_mut() }.fill(number);
+    sender.publish_block(block);
+    true
+}
+
+/// In each round both ends send, and then receive. Returns the rounds that this end had the block.
+fn exchange(mut sender: Sender<Model>, mut receiver: Receiver<Model>) -> Vec<u8> {
+    let mut rounds = vec![1, 2, 3];
+    rounds.retain(|&round| {
+        let had_block = send(&mut sender, &mut receiver, round);
+        // SAFETY: as in `send`.
+        assert_eq!(unsafe { until(|| receiver.peek()).as_ref() }, [round; BLOCK]);
+        receiver.release();
+        had_block
+    });
+    rounds
+}
+
+#[test]
+fn a_block_is_used_by_one_end_at_a_time_as_it_goes_there_and_back() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(|| {
+        let [there, back] = Model::pair(false);
+        let (sender, mut receiver) = (Sender::new(there.clone()), Receiver::new(back.clone()));
+        receiver.deal(0..1);
+        let other = loom::thread::spawn(|| exchange(Sender::new(back), Receiver::new(there)));
+        assert_eq!([exchange(sender, receiver), other.join().unwrap()], [[2], [3]]);
     });
 }
 

@@ -1,0 +1,167 @@
+//! The ways for a frame to reach a peer: in the ring, in a block, or round the caches.
+
+use super::{FRAME_SIZE, FULL_PAYLOAD, Outlet, Shm};
+use crate::burst::Burst;
+use crate::distance::{self, SHORTEST_STREAM};
+use crate::doorbell::Doorbell;
+use crate::ring::{Block, LINE, PAGE, is_of_few_lines};
+use fabric_trait::{Fabric, Full, Rank};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
+
+/// A shorter frame comes sooner through the ring, whose next lines are asked for at each poll.
+const SHORTEST_IN_BLOCK: usize = 2 * LINE + 1;
+
+impl Shm {
+    #[inline(always)]
+    pub(super) fn post_filled(
+        &mut self,
+        peer: Rank,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        if let Some(block) = self.reserve_block(peer, len) {
+            return self.post_in_block(peer, block, fill);
+        }
+        if len >= SHORTEST_STREAM && self.streams(peer, len) {
+            return self.stream_staged(peer, len, fill);
+        }
+        self.post_in_place(peer, len, len, true, fill)
+    }
+
+    #[inline]
+    pub(super) fn post_parts(
+        &mut self,
+        peer: Rank,
+        head: &[u8],
+        payload: &[u8],
+    ) -> Result<(), Full> {
+        let len = head.len() + payload.len();
+        let fill = |frame: &mut [u8]| {
+            let (front, rest) = frame.split_at_mut(head.len());
+            front.copy_from_slice(head);
+            distance::copy(payload, rest);
+        };
+        if let Some(block) = self.reserve_block(peer, len) {
+            return self.post_in_block(peer, block, fill);
+        }
+        let is_long = payload.len() >= SHORTEST_STREAM && head.len() <= LINE;
+        if is_long && self.streams(peer, payload.len()) {
+            return self.stream(peer, head, payload);
+        }
+        self.post_in_place(peer, len, len, true, fill)?;
+        // AMD's processors write a full frame by whole lines, which need not be fetched.
+        let is_whole = payload.len() >= FULL_PAYLOAD && distance::has_core_complexes();
+        let gains = !is_of_few_lines(len) && !is_whole;
+        self.claiming = gains.then_some(peer);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn reserve_block(&mut self, peer: Rank, len: usize) -> Option<Block> {
+        if len < SHORTEST_IN_BLOCK {
+            return None;
+        }
+        let outlet = self.outlets.get_mut(peer)?;
+        outlet.ring.reserve_block(&mut self.inlets.get_mut(outlet.back?)?.ring, len)
+    }
+
+    #[inline(always)]
+    fn post_in_block(
+        &mut self,
+        peer: Rank,
+        block: Block,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let (outlet, mut bytes) = (self.outlets.get_mut(peer).ok_or(Full)?, block.bytes());
+        // SAFETY: a block is the sender's alone until it is published.
+        fill(unsafe { bytes.as_mut() });
+        outlet.ring.publish_block(block);
+        if bytes.len() >= 2 * PAGE {
+            // These come too slowly for cells to be worth asking for ahead.
+            self.burst.end();
+        }
+        Self::after_publishing(&self.doorbell, &mut self.burst, outlet);
+        self.claiming = None;
+        Ok(())
+    }
+
+    /// `fill` is given `room` bytes, of which the frame is the last `len`.
+    #[inline(always)]
+    pub(super) fn post_in_place(
+        &mut self,
+        peer: Rank,
+        room: usize,
+        len: usize,
+        is_cached: bool,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let outlet = self.outlets.get_mut(peer).ok_or(Full)?;
+        // SAFETY: reserved bytes are the sender's alone until they are published.
+        fill(unsafe { outlet.ring.reserve(room).ok_or(Full)?.as_mut() });
+        let overwrite = is_cached && len >= self.shortest_overwritten;
+        Self::publish(&self.doorbell, &mut self.burst, outlet, len, overwrite);
+        Ok(())
+    }
+
+    /// Whether a long payload should go round the caches.
+    fn streams(&mut self, peer: Rank, len: usize) -> bool {
+        let Some(Outlet { ring, distance, .. }) = self.outlets.get_mut(peer) else { return false };
+        distance.sample(|| ring.catch_up());
+        distance.streams(len)
+    }
+
+    pub(super) fn stream(&mut self, peer: Rank, head: &[u8], payload: &[u8]) -> Result<(), Full> {
+        self.claiming = None;
+        let len = head.len() + payload.len();
+        let fill = |lines: &mut [u8]| distance::stream(head, payload, lines);
+        self.post_in_place(peer, len.next_multiple_of(LINE), len, false, fill)
+    }
+
+    /// Packing straight into the ring would take its lines from the receiver one by one.
+    #[inline(never)]
+    pub(super) fn stream_staged(
+        &mut self,
+        peer: Rank,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        self.reserve(peer, len)?;
+        let mut staged = std::mem::take(&mut self.staged);
+        staged.resize(FRAME_SIZE, 0);
+        fill(&mut staged[..len]);
+        let posted = self.stream(peer, &[], &staged[..len]);
+        self.staged = staged;
+        posted
+    }
+
+    #[inline(always)]
+    pub(super) fn publish(
+        doorbell: &Doorbell,
+        burst: &mut Burst,
+        outlet: &mut Outlet,
+        len: usize,
+        overwrite: bool,
+    ) {
+        outlet.ring.publish_with(len, overwrite);
+        Self::after_publishing(doorbell, burst, outlet);
+    }
+
+    #[inline(always)]
+    fn after_publishing(doorbell: &Doorbell, burst: &mut Burst, outlet: &Outlet) {
+        burst.add(&outlet.ring);
+        // A full fence here would slow every send. Without one, a frame still in the store buffer
+        // as the peer arms can miss its wake-up, which costs it one bounded sleep.
+        compiler_fence(SeqCst);
+        if outlet.segment.header().sleeping.load(Relaxed) != 0 {
+            Self::wake(doorbell, outlet);
+        }
+    }
+
+    #[cold]
+    fn wake(doorbell: &Doorbell, outlet: &Outlet) {
+        if outlet.segment.header().sleeping.swap(0, Relaxed) != 0 {
+            doorbell.ring(outlet.card.identity);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+use super::*;
+use crate::distance::SHORTEST_STREAM;
+
+/// Ranks 0 and 1 of so many on a host, with a link from the first to the second.
+fn linked_among(ranks: u32) -> [Shm; 2] {
+    let ranks: Vec<_> = (0..ranks).map(Rank).collect();
+    let [mut sender, receiver] = [0, 1].map(|me| Shm::create(&ranks, Rank(me)).unwrap());
+    sender.introduce(Rank(1), receiver.card());
+    sender.open(Rank(1)).unwrap();
+    [sender, receiver]
+}
+
+/// Whether frames are streamed depends on the cores, so the contract's suite may never do it.
+#[test]
+fn streamed_frames_arrive_whole_at_any_length_and_across_the_rings_end() {
+    let [mut sender, mut receiver] = linked_among(2);
+    let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8).collect();
+    for len in (SHORTEST_STREAM..=FRAME_SIZE).rev().step_by(61) {
+        let frame = &bytes[FRAME_SIZE - len..];
+        let (head, payload) = frame.split_at(len % LINE);
+        sender.stream(Rank(1), head, payload).unwrap();
+        sender.stream_staged(Rank(1), len, |room| room.copy_from_slice(frame)).unwrap();
+        for _ in 0..2 {
+            let Some(Event::Received { frame: got, .. }) = receiver.poll() else { panic!() };
+            // SAFETY: it is not yet released.
+            assert!(unsafe { got.0.as_ref() } == frame, "{len} bytes");
+            receiver.release();
+        }
+    }
+}
+
+#[test]
+fn a_run_releases_the_frames_that_are_taken_and_no_other() {
+    let [mut sender, mut receiver] = linked_among(2);
+    for len in [1, 200, 3, 4, 5000, 6] {
+        sender.post_in_place(Rank(1), len, len, true, |room| room.fill(0)).unwrap();
+    }
+    let mut offered = Vec::new();
+    let mut run = |answer: fn(usize) -> Option<bool>| {
+        let Some(Event::Received { frame, .. }) = receiver.poll() else { panic!() };
+        receiver.take_run(frame, |frame| {
+            offered.push(frame.0.len());
+            answer(frame.0.len())
+        })
+    };
+    assert!(matches!(run(|len| Some(len != 200)), Run::Enough));
+    assert!(matches!(run(|len| (len != 4).then_some(true)), Run::Left(it) if it.0.len() == 4));
+    assert!(matches!(run(|_| Some(true)), Run::Dry));
+    assert_eq!(offered, [1, 200, 3, 4, 4, 5000, 6]);
+    assert!(receiver.poll().is_none());
+}
+
+#[test]
+fn a_receiver_that_overwrites_never_keeps_the_room_for_a_frame() {
+    // So many ranks have the smallest rings.
+    let [mut sender, mut receiver] = linked_among(256);
+    sender.shortest_overwritten = 0;
+    let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8 + 1).collect();
+    for len in (0..=FRAME_SIZE).rev().step_by(61).flat_map(|len| [len, len % 100]) {
+        let fill = |room: &mut [u8]| room.copy_from_slice(&bytes[..len]);
+        sender.post_in_place(Rank(1), len, len, true, fill).unwrap();
+        let Some(Event::Received { frame, .. }) = receiver.poll() else { panic!() };
+        // SAFETY: it is not yet released.
+        assert!(unsafe { frame.0.as_ref() } == &bytes[..len], "{len} bytes");
+        receiver.release();
+    }
+}
+
+/// Ranks 0 and 1, linked both ways, with blocks whatever the processor.
+fn sharing_blocks(ranks: u32) -> [Shm; 2] {
+    let ranks: Vec<_> = (0..ranks).map(Rank).collect();
+    let shape = Shape { is_scattered: true, is_long: true };
+    let mut ends = [0, 1].map(|me| Shm::with_shape(&ranks, Rank(me), shape).unwrap());
+    for (me, peer) in [(0, 1), (1, 0)] {
+        let card = ends[peer].card();
+        ends[me].introduce(Rank(peer as u32), card);
+        ends[me].open(Rank(peer as u32)).unwrap();
+    }
+    ends
+}
+
+fn numbered(number: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|at| ((number + at) % 251) as u8).collect()
+}
+
+/// Checks the next frame, and returns where it lay in its segment.
+fn receive(ends: &mut [Shm; 2], me: usize, expected: &[u8]) -> (usize, usize) {
+    let Some(Event::Received { frame, .. }) = ends[me].poll() else { panic!("no frame") };
+    // SAFETY: it is not yet released.
+    assert!(unsafe { frame.0.as_ref() } == expected, "{} bytes", expected.len());
+    ends[me].release();
+    let peers = &ends[me].outlets.get(Rank(1 - me as u32)).unwrap().segment;
+    [(me, &ends[me].segment), (1 - me, peers)]
+        .map(|(owner, segment)| {
+            (owner, frame.0.addr().get().wrapping_sub(std::ptr::from_ref(segment.header()).addr()))
+        })
+        .into_iter()
+        .min_by_key(|&(_, offset)| offset)
+        .unwrap()
+}
+
+#[test]
+fn an_answer_goes_back_in_the_lines_that_the_question_came_in() {
+    let mut ends = sharing_blocks(2);
+    let places = [0, 1, 2, 3, 4].map(|number| {
+        let (from, to, frame) = (number % 2, 1 - number % 2, numbered(number, 5000));
+        ends[from].post_parts(Rank(to as u32), &frame[..24], &frame[24..]).unwrap();
+        receive(&mut ends, to, &frame)
+    });
+    assert_ne!(places[0], places[1]);
+    assert_eq!(places[1..], [places[1]; 4]);
+}
+
+#[test]
+fn frames_stay_whole_and_in_order_as_blocks_change_hands_and_run_out() {
+    for ranks in [2, 256] {
+        let (mut ends, mut flying) = (sharing_blocks(ranks), [VecDeque::new(), VecDeque::new()]);
+        let (mut state, mut abroad, mut refused) = (1_u64, 0, 0);
+        let mut below = |bound: usize| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (state >> 33) as usize % bound
+        };
+        for number in 0..1500 {
+            let (me, sends, count) = (below(2), below(2) == 0, 1 << below(6));
+            let len = [8, 100, 200, 5000, FRAME_SIZE][below(5)] - below(9);
+            for frame in (0..count).map(|at| numbered(number + at, len)) {
+                if !sends {
+                    let Some(expected): Option<Vec<u8>> = flying[me].pop_front() else { break };
+                    abroad += usize::from(receive(&mut ends, me, &expected).0 != me);
+                    continue;
+                }
+                let fill = |room: &mut [u8]| room.copy_from_slice(&frame);
+                match ends[me].post_filled(Rank(1 - me as u32), len, fill) {
+                    Ok(()) => flying[1 - me].push_back(frame),
+                    Err(Full) => refused += 1,
+                }
+            }
+        }
+        assert!(abroad > 50 && refused > 50, "{abroad} in the peer's segment, {refused} refused");
+    }
+}

@@ -1,0 +1,209 @@
+//! A ring's [`Memory`] in a segment, with the hints that suit this processor.
+
+use crate::order::{self, Order};
+use crate::ring::{FETCHED_AT_ONCE, INLINE, LINE, Memory, PAGE, Place, READ_AHEAD, WORD};
+use fabric_trait::bytes;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Processors fetch lines in pairs, so words with different writers lie this far apart.
+pub const APART: usize = 2 * LINE;
+
+#[derive(Clone, Copy)]
+pub struct Blocks {
+    start: NonNull<u8>,
+    count: u8,
+    size: usize,
+}
+
+impl Blocks {
+    const NONE: Self = Self { start: NonNull::dangling(), count: 0, size: 0 };
+
+    /// # Safety
+    /// `count` times `size` bytes must stay mapped at `start` for as long as this is used.
+    pub unsafe fn new(start: NonNull<u8>, count: u8, size: usize) -> Self {
+        Self { start, count, size }
+    }
+
+    pub fn count(&self) -> u8 {
+        self.count
+    }
+}
+
+/// The receiver's position, then the cells, then the bulk bytes.
+pub struct RingMemory {
+    start: NonNull<u8>,
+    bulk: NonNull<u8>,
+    order: &'static Order,
+    cells: u32,
+    bulk_size: u32,
+    read_ahead: u32,
+    is_before_zen4: bool,
+    is_zen4: bool,
+    blocks: Blocks,
+}
+
+// SAFETY: the mapping belongs to the process, not to a thread.
+unsafe impl Send for RingMemory {}
+
+impl RingMemory {
+    /// # Safety
+    /// The position, so many cells and so many bulk bytes must stay mapped for as long as this is
+    /// used.
+    pub unsafe fn new(
+        (start, cells): (NonNull<u8>, u32),
+        (bulk, bulk_size): (NonNull<u8>, u32),
+        is_scattered: bool,
+    ) -> Self {
+        let (is_before_zen4, is_zen4) = (bytes::is_before_zen4(), bytes::is_zen4());
+        // With more, Zen 4's receiver overtakes the sender and takes cells that it has yet to write.
+        let read_ahead = if is_scattered && !is_before_zen4 { READ_AHEAD / 2 } else { READ_AHEAD };
+        let (order, blocks) = (order::of(cells, is_scattered), Blocks::NONE);
+        Self { start, bulk, order, cells, bulk_size, read_ahead, is_before_zen4, is_zen4, blocks }
+    }
+
+    pub fn share(&mut self, blocks: Blocks) {
+        self.blocks = blocks;
+    }
+
+    #[inline(always)]
+    fn cell(&self, cell: u32) -> NonNull<u8> {
+        // SAFETY: every offset of the order lies among the cells.
+        unsafe { self.start.add(APART + usize::from(self.order[usize::from(cell as u8)])) }
+    }
+
+    #[inline(always)]
+    fn address(&self, line: Place) -> *const u8 {
+        match line {
+            Place::Cell(cell) => self.cell(cell).as_ptr(),
+            Place::Bulk(offset) => self.bulk.as_ptr().wrapping_add(offset as usize),
+        }
+    }
+
+    #[inline(always)]
+    fn word(&self, at: NonNull<u8>) -> &AtomicU64 {
+        // SAFETY: stamps and the position are aligned, mapped, and only ever used as atomics.
+        unsafe { at.cast().as_ref() }
+    }
+}
+
+impl Memory for RingMemory {
+    #[inline(always)]
+    fn cells(&self) -> u32 {
+        self.cells
+    }
+
+    #[inline(always)]
+    fn bulk_size(&self) -> u32 {
+        self.bulk_size
+    }
+
+    /// The order repeats with each lap.
+    #[inline(always)]
+    fn cell_of(&self, frame: u32) -> u32 {
+        frame
+    }
+
+    #[inline(always)]
+    fn load_stamp(&self, cell: u32, order: Ordering) -> u64 {
+        self.word(self.cell(cell)).load(order)
+    }
+
+    #[inline(always)]
+    fn store_stamp(&self, cell: u32, stamp: u64, order: Ordering) {
+        self.word(self.cell(cell)).store(stamp, order);
+    }
+
+    #[inline(always)]
+    fn load_consumed(&self, order: Ordering) -> u64 {
+        self.word(self.start).load(order)
+    }
+
+    #[inline(always)]
+    fn store_consumed(&self, position: u64, order: Ordering) {
+        self.word(self.start).store(position, order);
+    }
+
+    #[inline(always)]
+    fn read_ahead(&self) -> u32 {
+        self.read_ahead
+    }
+
+    /// Before Zen 4, asking for more delays the first.
+    #[inline(always)]
+    fn fetched_at_once(&self) -> usize {
+        if self.is_before_zen4 { 8 } else { FETCHED_AT_ONCE }
+    }
+
+    #[inline(always)]
+    fn reads_by_pages(&self) -> bool {
+        self.is_zen4
+    }
+
+    #[inline(always)]
+    fn claims_by_hint(&self) -> bool {
+        self.is_before_zen4
+    }
+
+    #[inline(always)]
+    fn will_write(&self, line: Place) {
+        prefetch::<true>(self.address(line));
+    }
+
+    #[inline(always)]
+    fn will_read(&self, line: Place) {
+        prefetch::<false>(self.address(line));
+    }
+
+    #[inline(always)]
+    fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]> {
+        let (start, offset, room) = match place {
+            Place::Cell(cell) => (self.cell(cell), LINE - INLINE, LINE),
+            Place::Bulk(offset) => (self.bulk, offset as usize, self.bulk_size as usize),
+        };
+        assert!(offset + len <= room, "a frame is longer than its ring");
+        // SAFETY: the bytes lie in the cell or the bulk, as just checked.
+        NonNull::slice_from_raw_parts(unsafe { start.add(offset) }, len)
+    }
+
+    #[inline(always)]
+    fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]> {
+        self.bytes_to_write(place, len)
+    }
+
+    /// As in the bulk, a frame ends in the last word of a line.
+    #[inline(always)]
+    fn block(&self, number: u8, len: usize) -> NonNull<[u8]> {
+        let (Blocks { start, count, size }, end) = (self.blocks, len.next_multiple_of(LINE));
+        assert!(number < count && end <= size, "a frame lies in no block");
+        let offset = usize::from(number) * size + end - len.next_multiple_of(WORD);
+        // SAFETY: the bytes lie in a block, as just checked.
+        NonNull::slice_from_raw_parts(unsafe { start.add(offset) }, len)
+    }
+
+    /// The halves of a long frame are read side by side.
+    #[inline(always)]
+    fn will_read_block(&self, number: u8, len: usize) {
+        let start = self.block(number, len).cast::<u8>().as_ptr();
+        for at in (0..len.min(self.fetched_at_once() * LINE)).step_by(LINE) {
+            prefetch::<false>(start.wrapping_add(at));
+            if len >= 2 * PAGE {
+                prefetch::<false>(start.wrapping_add(at + len / 2));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: both are hints, which change nothing that a program can see and never fault.
+    unsafe {
+        use std::arch::asm;
+        if TO_WRITE {
+            asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        } else {
+            asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
