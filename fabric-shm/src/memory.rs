@@ -68,14 +68,14 @@ impl RingMemory {
 
     #[inline(always)]
     fn cell(&self, cell: u32) -> NonNull<u8> {
-        // SAFETY: every offset of the order lies among the cells.
-        unsafe { self.start.add(APART + usize::from(self.order[usize::from(cell as u8)])) }
+        // SAFETY: a ring names cells by `cell_of`, and every offset of the order lies among them.
+        unsafe { self.start.add(APART + cell as usize) }
     }
 
     #[inline(always)]
     fn address(&self, line: Place) -> *const u8 {
         match line {
-            Place::Cell(cell) => self.cell(cell).as_ptr(),
+            Place::Cell(frame) => self.cell(self.cell_of(frame)).as_ptr(),
             Place::Bulk(offset) => self.bulk.as_ptr().wrapping_add(offset as usize),
         }
     }
@@ -98,10 +98,10 @@ impl Memory for RingMemory {
         self.bulk_size
     }
 
-    /// The order repeats with each lap.
+    /// A cell is known by its offset. The order repeats with each lap.
     #[inline(always)]
     fn cell_of(&self, frame: u32) -> u32 {
-        frame
+        self.order[usize::from(frame as u8)].into()
     }
 
     #[inline(always)]

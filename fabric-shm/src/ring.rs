@@ -91,11 +91,6 @@ struct Position {
 }
 
 impl Position {
-    #[inline(always)]
-    fn cell(&self, memory: &impl Memory) -> u32 {
-        memory.cell_of(self.frames)
-    }
-
     /// Where the next long frame lies, and the bulk position after it. It ends in the last word of a
     /// line, so that a payload of whole lines is aligned whatever its header.
     #[inline(always)]
@@ -130,6 +125,8 @@ impl Block {
 pub struct Sender<M> {
     memory: M,
     next: Position,
+    /// The next frame's cell. It is found beforehand, since later loads wait for a store's address.
+    cell: u32,
     /// The receiver's position when it was last read.
     consumed: Position,
     /// The bulk position up to which lines have been claimed.
@@ -138,7 +135,8 @@ pub struct Sender<M> {
 
 impl<M: Memory> Sender<M> {
     pub fn new(memory: M) -> Self {
-        Self { memory, next: Position::default(), consumed: Position::default(), claimed: 0 }
+        let start = Position::default();
+        Self { cell: memory.cell_of(0), memory, next: start, consumed: start, claimed: 0 }
     }
 
     /// Room for the next frame, which is the sender's to write until it is published.
@@ -148,9 +146,7 @@ impl<M: Memory> Sender<M> {
             return None;
         }
         if len <= INLINE {
-            return Some(
-                self.memory.bytes_to_write(Place::Cell(self.next.cell(&self.memory)), len),
-            );
+            return Some(self.memory.bytes_to_write(Place::Cell(self.cell), len));
         }
         let (place, end) = self.next.long_frame(&self.memory, len);
         self.has_bulk_until(end).then(|| self.memory.bytes_to_write(place, len))
@@ -189,9 +185,10 @@ impl<M: Memory> Sender<M> {
 
     #[inline(always)]
     fn stamp(&mut self, marked_len: usize) {
-        let (cell, frames) = (self.next.cell(&self.memory), self.next.frames.wrapping_add(1));
-        self.memory.store_stamp(cell, u64::from(frames) | (marked_len as u64) << 32, Release);
-        self.next.frames = frames;
+        let frames = self.next.frames.wrapping_add(1);
+        let next_cell = self.memory.cell_of(frames);
+        self.memory.store_stamp(self.cell, u64::from(frames) | (marked_len as u64) << 32, Release);
+        (self.next.frames, self.cell) = (frames, next_cell);
     }
 
     /// Asks for the cell of a frame some way into a stream. As one `begins`, for those before too.
@@ -273,6 +270,7 @@ impl<M: Memory> Sender<M> {
 pub struct Receiver<M> {
     memory: M,
     next: Position,
+    cell: u32,
     /// The length of the frame last peeked at, with its mark.
     peeked: usize,
     /// The bulk position that the sender is told. The lines from there on are to be overwritten.
@@ -282,7 +280,8 @@ pub struct Receiver<M> {
 
 impl<M: Memory> Receiver<M> {
     pub fn new(memory: M) -> Self {
-        Self { memory, next: Position::default(), peeked: 0, given_back: 0, hand: Hand::default() }
+        let (next, cell) = (Position::default(), memory.cell_of(0));
+        Self { memory, next, cell, peeked: 0, given_back: 0, hand: Hand::default() }
     }
 
     /// Gives this end blocks, below 127, that the other does not get.
@@ -303,7 +302,7 @@ impl<M: Memory> Receiver<M> {
                 self.memory.will_read(line);
             }
         }
-        let (cell, frames) = (self.next.cell(&self.memory), self.next.frames.wrapping_add(1));
+        let (cell, frames) = (self.cell, self.next.frames.wrapping_add(1));
         let stamp = self.memory.load_stamp(cell, Acquire);
         if stamp as u32 != frames {
             return None;
@@ -359,7 +358,7 @@ impl<M: Memory> Receiver<M> {
     #[inline(always)]
     pub fn release(&mut self) {
         let frames = self.next.frames.wrapping_add(1);
-        self.next.frames = frames;
+        (self.next.frames, self.cell) = (frames, self.memory.cell_of(frames));
         if self.peeked > INLINE {
             let len = self.peeked & LENGTH;
             if let Some(number) = block_of(self.peeked) {

@@ -81,6 +81,11 @@ impl<F: Fabric> Links<F> {
         match self.channels.get_mut(to) {
             Some(Channel { route: Route::Direct(direct), .. }) => {
                 let work = Work { id: WorkId(0), signalled: false, label };
+                // A branch is predicted, whereas an index would hold up each load that follows.
+                if direct.fabric == 0 {
+                    return self.shared.fabrics[0].post_with(to, len, work, fill).is_ok();
+                }
+                crate::unlikely();
                 return self.shared.fabrics[direct.fabric].post_with(to, len, work, fill).is_ok();
             }
             Some(Channel { route: Route::Reliable(peer), watched, .. })
