@@ -52,6 +52,11 @@ pub trait Host: Send + Sync {
         false
     }
 
+    /// Whether the short ways are to pause twice between polls, and count each poll twice.
+    fn polls_slowly(&self) -> bool {
+        false
+    }
+
     fn take_turn(&self, turn: Turn);
 
     fn yield_now(&self);

@@ -32,7 +32,6 @@ pub struct Process {
     pub(crate) host: Box<dyn Host>,
     pub(crate) pace: Pace,
     pub(crate) runs_alone: bool,
-    /// Before Zen 4, a short message comes sooner if its cell is polled half as often.
     pub(crate) polls_slowly: bool,
     /// Application threads in a wait that has outlasted its spin. Written only with the lock.
     pub(crate) lingerers: AtomicU32,
@@ -57,7 +56,7 @@ impl Process {
         let (rank, size, pace) = (engine.config().rank, engine.config().size, host.pace());
         let driven = Driven { engine, polls_until_service: 0, sleepers: 0, must_wake: false };
         let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
-        let (runs_alone, polls_slowly) = (host.runs_alone(), fabric_trait::bytes::is_before_zen4());
+        let (runs_alone, polls_slowly) = (host.runs_alone(), host.polls_slowly());
         Arc::new(Self { runs_alone, polls_slowly, driven, host, pace, lingerers, rank, size })
     }
 

@@ -40,6 +40,7 @@ pub(crate) struct RealHost {
     mailroom: Arc<Mailroom>,
     wake_fds: Vec<RawFd>,
     pace: Pace,
+    polls_slowly: bool,
     born: std::time::Instant,
     yield_again_at: AtomicU64,
     /// How many more yields the last slow one is remembered for.
@@ -74,6 +75,8 @@ impl RealHost {
             mailroom,
             wake_fds,
             pace,
+            // Before Zen 4, a short message comes sooner if its cell is polled half as often.
+            polls_slowly: !only_tcp && fabric_trait::bytes::is_before_zen4(),
             born,
             yield_again_at: AtomicU64::new(0),
             suspicion: AtomicU32::new(0),
@@ -85,6 +88,10 @@ impl RealHost {
 impl Host for RealHost {
     fn pace(&self) -> Pace {
         self.pace
+    }
+
+    fn polls_slowly(&self) -> bool {
+        self.polls_slowly
     }
 
     fn now(&self) -> Instant {
