@@ -73,7 +73,12 @@ fn main() -> Result<()> {
     }
     progress.finish_and_clear();
 
-    for (number, results) in (1..).zip(samples.by_placement()) {
+    let tables = samples.by_placement();
+    ensure!(
+        !tables.is_empty(),
+        "the cores moved, and no row has every library's time in one placement: raise --repeats"
+    );
+    for (number, results) in (1..).zip(tables) {
         let picture = folder.join(format!("ratios-{number}.svg"));
         plot::draw(&results, &picture)?;
         println!("{results}\nPlot: {}\n", picture.display());

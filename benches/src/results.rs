@@ -96,13 +96,15 @@ impl Samples {
     /// severalfold. Only like is compared with like, so there may be a table for each.
     pub fn by_placement(&self) -> Vec<Results> {
         let crossings = sorted(self.crossings());
-        match quantile(&crossings, 0.05).zip(quantile(&crossings, 0.95)) {
+        let mut tables = match quantile(&crossings, 0.05).zip(quantile(&crossings, 0.95)) {
             Some((near, far)) if far > APART * near => {
                 let between = (near * far).sqrt();
                 vec![self.within(0.0..between), self.within(between..f64::INFINITY)]
             }
             _ => vec![self.within(0.0..f64::INFINITY)],
-        }
+        };
+        tables.retain(|table| !table.lines.is_empty());
+        tables
     }
 
     /// Leaves out a row for which some library ran only in another placement.
@@ -177,6 +179,15 @@ mod tests {
         let samples = Samples { libraries: Vec::new(), rows: vec![(row, vec![keel, peer])] };
         let ratios: Vec<_> = samples.by_placement().iter().map(|it| it.lines[0].ratio()).collect();
         assert_eq!(ratios, [Some(0.5), Some(0.75)]);
+    }
+
+    #[test]
+    fn a_placement_that_some_library_never_ran_in_has_no_table() {
+        let row = Row { label: "latency".into(), argument: None, target: 0.7 };
+        let [near, far] = [0.05, 0.2].map(|it| Sample { time: it, crossing: Some(it) });
+        let rows = vec![(row, vec![vec![near, near, far], vec![far, far]])];
+        let tables = Samples { libraries: Vec::new(), rows }.by_placement();
+        assert_eq!(tables.iter().map(|it| it.crossing).collect::<Vec<_>>(), [Some(0.2)]);
     }
 
     #[test]

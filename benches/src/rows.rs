@@ -88,7 +88,9 @@ impl Set {
             ])],
             Self::Sizes => {
                 let sizes: Vec<_> = (0..=26).map(|power| 1 << power).collect();
-                vec![Job::pair(level(&["latency", "fresh"], &sizes))]
+                // A hypervisor tends to move the cores of a long job apart.
+                let rows = level(&["latency", "fresh"], &sizes);
+                rows.chunks(6).map(|rows| Job::pair(rows.to_vec())).collect()
             }
             Self::Breadth => {
                 let (kinds, sizes) =
