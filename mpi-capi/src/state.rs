@@ -1,6 +1,7 @@
 //! This process's place in its job.
 
-use mpi_runtime::{Call, Process};
+use mpi_runtime::{Call, Engine, Process};
+use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -36,6 +37,24 @@ pub fn process() -> &'static Process {
 #[inline(always)]
 pub fn enter(name: &'static str) -> Call<'static> {
     process().enter(name)
+}
+
+/// A value that whoever holds the engine may use, with no lock of its own.
+pub struct WithEngine<T>(UnsafeCell<T>);
+
+// SAFETY: it is reached only by the thread that holds the engine.
+unsafe impl<T: Send> Sync for WithEngine<T> {}
+
+impl<T> WithEngine<T> {
+    pub const fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub fn get<'a>(&'static self, _held: &'a mut Engine) -> &'a mut T {
+        // SAFETY: the process has one engine, and its one holder is borrowed for as long as this is.
+        unsafe { &mut *self.0.get() }
+    }
 }
 
 /// Never hold one across a wait or a callback.

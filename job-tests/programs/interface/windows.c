@@ -110,6 +110,23 @@ static void a_rank_that_watches_its_own_window_serves_the_others(int by_request)
   MPI_Win_free(&win);
 }
 
+static void each_put_finds_its_own_window_until_that_is_freed(void) {
+  MPI_Win wins[2];
+  int *memory[2];
+  for (int at = 0; at < 2; at++) {
+    MPI_Win_allocate(sizeof(int), sizeof(int), MPI_INFO_NULL, WORLD, &memory[at], &wins[at]);
+    MPI_Win_lock_all(0, wins[at]);
+  }
+  for (int value = 0; value < 4; value++) {
+    MPI_Put(&value, 1, MPI_INT, rank, 0, 1, MPI_INT, wins[value % 2]);
+    MPI_Win_flush(rank, wins[value % 2]);
+  }
+  CHECK(*memory[0] == 2 && *memory[1] == 3);
+  MPI_Win stale = wins[1];
+  for (int at = 0; at < 2; at++) MPI_Win_unlock_all(wins[at]), MPI_Win_free(&wins[at]);
+  FAILS(MPI_ERR_WIN, "freed", MPI_Put(&one, 1, MPI_INT, rank, 0, 1, MPI_INT, stale));
+}
+
 static void wrong_accesses(void) {
   MPI_Win win;
   int memory[4], got[2], peer = (rank + 1) % size;
@@ -159,6 +176,7 @@ int main(int argc, char **argv) {
   if (argc > 1) a_passive_target_needs_no_call();
   if (argc > 1) a_rank_that_watches_its_own_window_serves_the_others(0);
   a_rank_that_watches_its_own_window_serves_the_others(1);
+  each_put_finds_its_own_window_until_that_is_freed();
   wrong_accesses();
   return finish();
 }

@@ -13,33 +13,24 @@ pub use special::{exchange, persistent};
 use crate::constants::MPI_REQUEST_NULL;
 use crate::error::{Failure, Result, Scope, fail};
 use crate::handle::{LIMIT, Table};
+use crate::state::WithEngine;
 use crate::status::Statuses;
 use mpi_core::RequestId;
 use mpi_runtime::{Call, Engine};
 use special::Special;
-use std::cell::{Cell, UnsafeCell};
+use std::cell::Cell;
 
 const PLAIN: i32 = i32::MIN | MPI_REQUEST_NULL;
 /// Stands for every send that was complete as it started.
 pub const DONE: i32 = PLAIN | RequestId::DONE.0 as i32;
 
 /// Who hears if a plain request fails, by its number.
-struct Scopes(UnsafeCell<Vec<Scope>>);
-
-// SAFETY: it is reached only by the thread that holds the engine.
-unsafe impl Sync for Scopes {}
-
-#[inline(always)]
-fn scopes(_held: &mut Engine) -> &mut Vec<Scope> {
-    static SCOPES: Scopes = Scopes(UnsafeCell::new(Vec::new()));
-    // SAFETY: the process has one engine, and its one holder is borrowed for as long as this is.
-    unsafe { &mut *SCOPES.0.get() }
-}
+static SCOPES: WithEngine<Vec<Scope>> = WithEngine::new(Vec::new());
 
 /// The handle for an operation that has just started.
 #[inline(always)]
 pub fn plain(call: &mut Engine, id: RequestId, scope: Scope) -> Result<i32> {
-    match scopes(call).get_mut(id.0 as usize) {
+    match SCOPES.get(call).get_mut(id.0 as usize) {
         Some(place) => *place = scope,
         None => add_scope(call, id, scope)?,
     }
@@ -53,7 +44,7 @@ fn add_scope(call: &mut Engine, id: RequestId, scope: Scope) -> Result {
         call.detach(id);
         return fail!(NoMem, "at most {LIMIT} requests can exist at once");
     }
-    scopes(call).resize(id.0 as usize + 1, scope);
+    SCOPES.get(call).resize(id.0 as usize + 1, scope);
     Ok(())
 }
 
@@ -116,7 +107,7 @@ impl Request {
 
 #[cold]
 fn blame(call: &mut Call, id: RequestId, failure: Failure) -> Failure {
-    failure.within(scopes(call).get(id.0 as usize).copied().unwrap_or(Scope::Process))
+    failure.within(SCOPES.get(call).get(id.0 as usize).copied().unwrap_or(Scope::Process))
 }
 
 #[cold]

@@ -1,6 +1,6 @@
 //! Making, describing and freeing windows.
 
-use super::{TABLE, Win, id_of};
+use super::{LAST_FOUND, TABLE, Win, id_of};
 use crate::argument::{Address, IntegerOut, TextOut, natural};
 use crate::constants::*;
 use crate::error::{Result, fail};
@@ -139,8 +139,10 @@ pub fn win_free(win: &Cell<i32>) -> Result {
     // Only now, since a callback may free the window's memory.
     object.attributes.clear(handle)?;
     let object = TABLE.remove(handle)?;
+    let mut call = enter("MPI_Win_free");
+    *LAST_FOUND.get(&mut call) = None;
     // SAFETY: every rank has left it, and its handle is gone.
-    unsafe { enter("MPI_Win_free").release_window(&object.core) };
+    unsafe { call.release_window(&object.core) };
     win.set(MPI_WIN_NULL);
     Ok(())
 }

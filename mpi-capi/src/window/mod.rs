@@ -9,12 +9,14 @@ use crate::constants::MPI_WIN_NULL;
 use crate::error::{Handling, Result};
 use crate::handle::{Object, Table};
 use crate::hints::Hints;
-use crate::state::process;
+use crate::state::{WithEngine, process};
 use mpi_core::{ErrorClass, WindowId};
 use mpi_runtime::{Engine, Window};
 use std::sync::Mutex;
 
 pub static TABLE: Table<Win> = Table::new();
+/// The window that a short way last found, which saves four loads in a row.
+static LAST_FOUND: WithEngine<Option<(i32, WindowId)>> = WithEngine::new(None);
 
 pub struct Win {
     pub core: Window,
@@ -38,10 +40,18 @@ impl Object for Win {
 /// Tries one of the engine's short ways. `None` leaves the call, and any error, to its usual way.
 #[inline(always)]
 fn quickly(win: i32, work: impl FnOnce(&mut Engine, WindowId) -> Option<()>) -> Option<()> {
-    let id = TABLE.find(win)?.core.id;
     process().quickly(
         #[inline(always)]
-        |engine| work(engine, id),
+        |engine| {
+            let id = match LAST_FOUND.get(engine) {
+                &mut Some((handle, id)) if handle == win => id,
+                last => {
+                    mpi_core::unlikely();
+                    last.insert((win, TABLE.find(win)?.core.id)).1
+                }
+            };
+            work(engine, id)
+        },
     )
 }
 
