@@ -68,6 +68,7 @@ impl RingMemory {
 
     #[inline(always)]
     fn cell(&self, cell: u32) -> NonNull<u8> {
+        debug_assert!(self.order.contains(&(cell as u16)), "a frame's number is no cell");
         // SAFETY: a ring names cells by `cell_of`, and every offset of the order lies among them.
         unsafe { self.start.add(APART + cell as usize) }
     }

@@ -25,9 +25,10 @@ const WRITE_AHEAD: u32 = 8;
 pub(crate) const READ_AHEAD: u32 = 4;
 /// Marks a length in a stamp: see [`Sender::publish_with`].
 const OVERWRITE: usize = 1 << 31;
-/// Above a length in a stamp stands the number of the frame's block plus 1, if it is in one.
-const BLOCK_SHIFT: u32 = 24;
-const LENGTH: usize = (1 << BLOCK_SHIFT) - 1;
+/// Marks a frame in a block, whose number lies between this and its length. No frame that is
+/// overwritten is long enough to look so.
+const IN_BLOCK: usize = 3 << 30;
+const BLOCK_SHIFT: u32 = 22;
 /// The lines of a long frame that are asked for as soon as its stamp is seen.
 pub(crate) const FETCHED_AT_ONCE: usize = 20;
 const FETCHED_PER_PAGE: usize = 4;
@@ -76,7 +77,7 @@ pub trait Memory {
     }
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]>;
-    /// Where a frame lies in one of the blocks that the rings of both directions share.
+    /// Where a frame, under 4 MiB, lies in one of the blocks that the rings of both directions share.
     fn block(&self, _number: u8, _len: usize) -> NonNull<[u8]> {
         unreachable!("no block of this memory was dealt")
     }
@@ -180,7 +181,7 @@ impl<M: Memory> Sender<M> {
     /// Sends the frame, and with it gives the block to the peer.
     #[inline(always)]
     pub fn publish_block(&mut self, Block { number, bytes }: Block) {
-        self.stamp(bytes.len() | (usize::from(number) + 1) << BLOCK_SHIFT);
+        self.stamp(IN_BLOCK | usize::from(number) << BLOCK_SHIFT | bytes.len());
     }
 
     #[inline(always)]
@@ -284,7 +285,7 @@ impl<M: Memory> Receiver<M> {
         Self { memory, next, cell, peeked: 0, given_back: 0, hand: Hand::default() }
     }
 
-    /// Gives this end blocks, below 127, that the other does not get.
+    /// Gives this end blocks that the other does not get.
     pub fn deal(&mut self, numbers: Range<u8>) {
         numbers.for_each(|number| self.hand.keep(number, 0));
     }
@@ -313,8 +314,7 @@ impl<M: Memory> Receiver<M> {
         if len <= INLINE {
             return Some(self.memory.bytes_to_read(Place::Cell(cell), len));
         }
-        let (block, len) = (block_of(len), len & LENGTH);
-        if let Some(number) = block {
+        if let Some((number, len)) = block_of(len) {
             self.memory.will_read_block(number, len);
             if len >= 2 * PAGE {
                 // More of a long message is likely there.
@@ -322,6 +322,7 @@ impl<M: Memory> Receiver<M> {
             }
             return Some(self.memory.block(number, len));
         }
+        let len = len & !OVERWRITE;
         let (place, end) = self.next.long_frame(&self.memory, len);
         // These would otherwise cross only once the header had, and had been matched.
         let start = end.wrapping_sub(len as u32);
@@ -360,11 +361,11 @@ impl<M: Memory> Receiver<M> {
         let frames = self.next.frames.wrapping_add(1);
         (self.next.frames, self.cell) = (frames, self.memory.cell_of(frames));
         if self.peeked > INLINE {
-            let len = self.peeked & LENGTH;
-            if let Some(number) = block_of(self.peeked) {
+            if let Some((number, len)) = block_of(self.peeked) {
                 self.hand.keep(number, len);
                 return self.tell_position();
             }
+            let len = self.peeked & !OVERWRITE;
             self.hand.note_ring_frame(len);
             self.next.bulk = self.next.long_frame(&self.memory, len).1;
             if self.peeked & OVERWRITE != 0 {
@@ -414,9 +415,11 @@ impl<M: Memory> Receiver<M> {
     }
 }
 
+/// The number of a frame's block, and the frame's length.
 #[inline(always)]
-fn block_of(marked_len: usize) -> Option<u8> {
-    (((marked_len & !OVERWRITE) >> BLOCK_SHIFT) as u8).checked_sub(1)
+fn block_of(marked_len: usize) -> Option<(u8, usize)> {
+    let unmarked = marked_len.checked_sub(IN_BLOCK)?;
+    Some(((unmarked >> BLOCK_SHIFT) as u8, unmarked % (1 << BLOCK_SHIFT)))
 }
 
 #[inline(always)]

@@ -82,7 +82,6 @@ impl Shm {
             self.burst.end();
         }
         Self::after_publishing(&self.doorbell, &mut self.burst, outlet);
-        self.claiming = None;
         Ok(())
     }
 

@@ -66,15 +66,14 @@ fn a_receiver_that_overwrites_never_keeps_the_room_for_a_frame() {
     }
 }
 
-/// Ranks 0 and 1, linked both ways, with blocks whatever the processor.
-fn sharing_blocks(ranks: u32) -> [Shm; 2] {
+/// Ranks 0 and 1, with the given shapes whatever the processor.
+fn introduced(ranks: u32, are_long: [bool; 2]) -> [Shm; 2] {
     let ranks: Vec<_> = (0..ranks).map(Rank).collect();
-    let shape = Shape { is_scattered: true, is_long: true };
-    let mut ends = [0, 1].map(|me| Shm::with_shape(&ranks, Rank(me), shape).unwrap());
+    let shape = |me: u32| Shape { is_scattered: true, is_long: are_long[me as usize] };
+    let mut ends = [0, 1].map(|me| Shm::with_shape(&ranks, Rank(me), shape(me)).unwrap());
     for (me, peer) in [(0, 1), (1, 0)] {
         let card = ends[peer].card();
         ends[me].introduce(Rank(peer as u32), card);
-        ends[me].open(Rank(peer as u32)).unwrap();
     }
     ends
 }
@@ -83,38 +82,48 @@ fn numbered(number: usize, len: usize) -> Vec<u8> {
     (0..len).map(|at| ((number + at) % 251) as u8).collect()
 }
 
-/// Checks the next frame, and returns where it lay in its segment.
+/// Checks the next frame, and returns whose segment it lay in, and where.
 fn receive(ends: &mut [Shm; 2], me: usize, expected: &[u8]) -> (usize, usize) {
     let Some(Event::Received { frame, .. }) = ends[me].poll() else { panic!("no frame") };
     // SAFETY: it is not yet released.
     assert!(unsafe { frame.0.as_ref() } == expected, "{} bytes", expected.len());
     ends[me].release();
-    let peers = &ends[me].outlets.get(Rank(1 - me as u32)).unwrap().segment;
-    [(me, &ends[me].segment), (1 - me, peers)]
-        .map(|(owner, segment)| {
-            (owner, frame.0.addr().get().wrapping_sub(std::ptr::from_ref(segment.header()).addr()))
-        })
-        .into_iter()
-        .min_by_key(|&(_, offset)| offset)
-        .unwrap()
+    let offset_in = |segment: &Segment| {
+        frame.0.addr().get().wrapping_sub(std::ptr::from_ref(segment.header()).addr())
+    };
+    let own = offset_in(&ends[me].segment);
+    match ends[me].outlets.get(Rank(1 - me as u32)).map(|it| offset_in(&it.segment)) {
+        Some(peers) if peers < own => (1 - me, peers),
+        _ => (me, own),
+    }
 }
 
 #[test]
-fn an_answer_goes_back_in_the_lines_that_the_question_came_in() {
-    let mut ends = sharing_blocks(2);
-    let places = [0, 1, 2, 3, 4].map(|number| {
-        let (from, to, frame) = (number % 2, 1 - number % 2, numbered(number, 5000));
-        ends[from].post_parts(Rank(to as u32), &frame[..24], &frame[24..]).unwrap();
-        receive(&mut ends, to, &frame)
-    });
-    assert_ne!(places[0], places[1]);
-    assert_eq!(places[1..], [places[1]; 4]);
+fn an_answer_goes_back_in_its_questions_lines_if_the_higher_rank_has_blocks() {
+    let shapes = [[true, true], [false, true], [true, false], [false, false]];
+    for (are_long, first) in shapes.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
+        let mut ends = introduced(2, are_long);
+        let places = [0, 1, 2, 3, 4].map(|number| {
+            let (from, to) = ((first + number) % 2, (first + number + 1) % 2);
+            // One rank opens its link before it has heard from the other, and one after.
+            ends[from].open(Rank(to as u32)).unwrap();
+            let frame = numbered(number, 5000);
+            ends[from].post_parts(Rank(to as u32), &frame[..24], &frame[24..]).unwrap();
+            receive(&mut ends, to, &frame)
+        });
+        assert_ne!(places[0], places[1]);
+        assert_eq!(places[1..] == [places[1]; 4], are_long[1], "{are_long:?}, from {first}");
+    }
 }
 
 #[test]
 fn frames_stay_whole_and_in_order_as_blocks_change_hands_and_run_out() {
     for ranks in [2, 256] {
-        let (mut ends, mut flying) = (sharing_blocks(ranks), [VecDeque::new(), VecDeque::new()]);
+        let (mut ends, mut flying) =
+            (introduced(ranks, [true; 2]), [VecDeque::new(), VecDeque::new()]);
+        for me in 0..2 {
+            ends[me].open(Rank(1 - me as u32)).unwrap();
+        }
         let (mut state, mut abroad, mut refused) = (1_u64, 0, 0);
         let mut below = |bound: usize| {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

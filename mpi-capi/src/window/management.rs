@@ -138,11 +138,13 @@ pub fn win_free(win: &Cell<i32>) -> Result {
     enter("MPI_Win_free").leave_window(&object.core)?;
     // Only now, since a callback may free the window's memory.
     object.attributes.clear(handle)?;
-    let object = TABLE.remove(handle)?;
+    // With the engine held, no thread finds this window under its handle once that is used again.
     let mut call = enter("MPI_Win_free");
     *LAST_FOUND.get(&mut call) = None;
+    let object = TABLE.remove(handle)?;
     // SAFETY: every rank has left it, and its handle is gone.
     unsafe { call.release_window(&object.core) };
+    drop(call);
     win.set(MPI_WIN_NULL);
     Ok(())
 }
