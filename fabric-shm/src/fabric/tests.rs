@@ -121,8 +121,8 @@ fn frames_stay_whole_and_in_order_as_blocks_change_hands_and_run_out() {
     for ranks in [2, 256] {
         let (mut ends, mut flying) =
             (introduced(ranks, [true; 2]), [VecDeque::new(), VecDeque::new()]);
-        for me in 0..2 {
-            ends[me].open(Rank(1 - me as u32)).unwrap();
+        for (end, peer) in ends.iter_mut().zip([1, 0]) {
+            end.open(Rank(peer)).unwrap();
         }
         let (mut state, mut abroad, mut refused) = (1_u64, 0, 0);
         let mut below = |bound: usize| {
