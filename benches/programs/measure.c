@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { WINDOW = 64, POSTED = 4096, BATCHES = 7, PAGE = 4096, CROSSINGS = 400 };
+enum { WINDOW = 64, POSTED = 4096, BATCHES = 7, PAGE = 4096, CROSSINGS = 400, FINALIZE_SECONDS = 20 };
 static const double BATCH_SECONDS = 0.008;
 #define WORLD MPI_COMM_WORLD
 
@@ -208,6 +208,8 @@ int main(int argc, char **argv) {
     if (!kind) fprintf(stderr, "measure: no such row: %s\n", argv[argument]), MPI_Abort(WORLD, 2);
     measure(argv[argument], kind);
   }
+  /* Some libraries hang here, and their times are still good. */
+  alarm(FINALIZE_SECONDS);
   MPI_Finalize();
   return 0;
 }

@@ -1,7 +1,7 @@
 //! Finds or installs each MPI, builds the program against it, and launches it.
 
 use crate::rows::Job;
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
@@ -96,8 +96,8 @@ impl Library {
         Ok(())
     }
 
-    /// Returns what the program printed.
-    pub fn run(&self, job: &Job, hosts: &[String]) -> Result<String> {
+    /// Returns what the program printed, and how it ended.
+    pub fn run(&self, job: &Job, hosts: &[String]) -> Result<(String, Result<()>)> {
         let shell = Shell::new()?;
         let (Self { mpiexec, program, .. }, ranks) = (self, job.ranks.to_string());
         let (flags, variables) = self.launch_options(job, hosts);
@@ -111,8 +111,9 @@ impl Library {
         let output = launch.envs(variables).quiet().ignore_status().output()?;
         let errors = String::from_utf8_lossy(&output.stderr);
         let cause = errors.lines().last().unwrap_or_default();
-        ensure!(output.status.success(), "{} failed with {}: {cause}", self.name, output.status);
-        Ok(String::from_utf8(output.stdout)?)
+        let failure = || anyhow!("{} failed with {}: {cause}", self.name, output.status);
+        let ended = output.status.success().then_some(()).ok_or_else(failure);
+        Ok((String::from_utf8(output.stdout)?, ended))
     }
 
     /// Ranks are bound to cores where they fit. TCP on one host stays on loopback.
@@ -166,5 +167,24 @@ impl Library {
             );
         }
         (flags, variables)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_launcher_is_told_to_put_half_of_the_ranks_on_each_host() {
+        let job = Job { ranks: 8, threads: false, tcp: false, rows: Vec::new() };
+        let dialects =
+            [(Dialect::Keel, "-hosts"), (Dialect::Hydra, "-hosts"), (Dialect::OpenMpi, "--host")];
+        for (dialect, flag) in dialects {
+            let (name, mpiexec, program) = Default::default();
+            let library = Library { name, dialect, mpiexec, program };
+            let (flags, variables) = library.launch_options(&job, &["a".into(), "b".into()]);
+            assert_eq!(flags[flags.len() - 2..], [flag, "a:4,b:4"]);
+            assert_eq!(variables, [], "nothing may keep a library on loopback");
+        }
     }
 }

@@ -8,12 +8,12 @@ mod plot;
 mod results;
 mod rows;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 use indicatif::ProgressBar;
 use libraries::Library;
 use results::{Sample, Samples};
-use rows::{Job, Set};
+use rows::{Job, Row, Set};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -62,8 +62,10 @@ fn main() -> Result<()> {
         for job in &jobs {
             // A different library goes first each time, so that none always follows the same one.
             for at in (0..libraries.len()).map(|turn| (turn + repeat) % libraries.len()) {
-                match run(&libraries[at], job, &args.hosts) {
-                    Ok(taken) => samples.add(at, job, &taken),
+                let (taken, ended) = run(&libraries[at], job, &args.hosts)?;
+                samples.add(at, job, &taken);
+                match ended {
+                    Ok(()) => {}
                     Err(error) if at == 0 => return Err(error),
                     Err(error) => progress.suspend(|| eprintln!("{error:#}")),
                 }
@@ -90,18 +92,26 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// One sample for each of the job's rows.
-fn run(library: &Library, job: &Job, hosts: &[String]) -> Result<Vec<Sample>> {
+/// A sample for each of the job's first rows, and the reason if that is not all or the job failed.
+fn run(library: &Library, job: &Job, hosts: &[String]) -> Result<(Vec<Sample>, Result<()>)> {
     let began = Instant::now();
-    let output = library.run(job, hosts)?;
+    let (output, mut ended) = library.run(job, hosts)?;
     let whole_job = Sample { time: began.elapsed().as_secs_f64() * 1e6, crossing: None };
-    let sample_of = |argument: &str| {
-        let figures = output
-            .lines()
-            .find_map(|line| line.strip_prefix(argument)?.strip_prefix(' ')?.split_once(' '));
-        let (time, crossing) =
-            figures.with_context(|| format!("{} printed no time for {argument}", library.name))?;
-        Ok(Sample { time: time.parse()?, crossing: Some(crossing.parse()?).filter(|&it| it > 0.0) })
+    let sample_of = |row: &Row| match &row.argument {
+        Some(argument) => printed_sample(&output, argument),
+        None => ended.is_ok().then_some(whole_job),
     };
-    job.rows.iter().map(|row| row.argument.as_deref().map_or(Ok(whole_job), sample_of)).collect()
+    let taken: Vec<_> = job.rows.iter().map_while(sample_of).collect();
+    if let Some(row) = job.rows.get(taken.len()) {
+        ended = ended.and(Err(anyhow!("{} printed no time for {}", library.name, row.label)));
+    }
+    Ok((taken, ended))
+}
+
+fn printed_sample(output: &str, argument: &str) -> Option<Sample> {
+    let (time, crossing) = output
+        .lines()
+        .find_map(|line| line.strip_prefix(argument)?.strip_prefix(' ')?.split_once(' '))?;
+    let crossing = Some(crossing.parse().ok()?).filter(|&it| it > 0.0);
+    Some(Sample { time: time.parse().ok()?, crossing })
 }
