@@ -1,5 +1,6 @@
 use super::*;
 use crate::distance::SHORTEST_STREAM;
+use rand::{Rng, SeedableRng};
 
 /// Ranks 0 and 1 of so many on a host, with a link from the first to the second.
 fn linked_among(ranks: u32) -> [Shm; 2] {
@@ -10,21 +11,31 @@ fn linked_among(ranks: u32) -> [Shm; 2] {
     [sender, receiver]
 }
 
+fn numbered(number: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|at| ((number + at) % 251) as u8).collect()
+}
+
+/// Checks and releases the next frame, and returns its address.
+fn take_frame(end: &mut Shm, expected: &[u8]) -> usize {
+    let Some(Event::Received { frame, .. }) = end.poll() else { panic!("no frame") };
+    // SAFETY: it is not yet released.
+    assert!(unsafe { frame.0.as_ref() } == expected, "{} bytes", expected.len());
+    end.release();
+    frame.0.addr().get()
+}
+
 /// Whether frames are streamed depends on the cores, so the contract's suite may never do it.
 #[test]
 fn streamed_frames_arrive_whole_at_any_length_and_across_the_rings_end() {
     let [mut sender, mut receiver] = linked_among(2);
-    let bytes: Vec<u8> = (0..FRAME_SIZE).map(|at| (at % 251) as u8).collect();
+    let bytes = numbered(0, FRAME_SIZE);
     for len in (SHORTEST_STREAM..=FRAME_SIZE).rev().step_by(61) {
         let frame = &bytes[FRAME_SIZE - len..];
         let (head, payload) = frame.split_at(len % LINE);
         sender.stream(Rank(1), head, payload).unwrap();
         sender.stream_staged(Rank(1), len, |room| room.copy_from_slice(frame)).unwrap();
         for _ in 0..2 {
-            let Some(Event::Received { frame: got, .. }) = receiver.poll() else { panic!() };
-            // SAFETY: it is not yet released.
-            assert!(unsafe { got.0.as_ref() } == frame, "{len} bytes");
-            receiver.release();
+            take_frame(&mut receiver, frame);
         }
     }
 }
@@ -59,10 +70,7 @@ fn a_receiver_that_overwrites_never_keeps_the_room_for_a_frame() {
     for len in (0..=FRAME_SIZE).rev().step_by(61).flat_map(|len| [len, len % 100]) {
         let fill = |room: &mut [u8]| room.copy_from_slice(&bytes[..len]);
         sender.post_in_place(Rank(1), len, len, true, fill).unwrap();
-        let Some(Event::Received { frame, .. }) = receiver.poll() else { panic!() };
-        // SAFETY: it is not yet released.
-        assert!(unsafe { frame.0.as_ref() } == &bytes[..len], "{len} bytes");
-        receiver.release();
+        take_frame(&mut receiver, &bytes[..len]);
     }
 }
 
@@ -78,19 +86,11 @@ fn introduced(ranks: u32, are_long: [bool; 2]) -> [Shm; 2] {
     ends
 }
 
-fn numbered(number: usize, len: usize) -> Vec<u8> {
-    (0..len).map(|at| ((number + at) % 251) as u8).collect()
-}
-
 /// Checks the next frame, and returns whose segment it lay in, and where.
 fn receive(ends: &mut [Shm; 2], me: usize, expected: &[u8]) -> (usize, usize) {
-    let Some(Event::Received { frame, .. }) = ends[me].poll() else { panic!("no frame") };
-    // SAFETY: it is not yet released.
-    assert!(unsafe { frame.0.as_ref() } == expected, "{} bytes", expected.len());
-    ends[me].release();
-    let offset_in = |segment: &Segment| {
-        frame.0.addr().get().wrapping_sub(std::ptr::from_ref(segment.header()).addr())
-    };
+    let address = take_frame(&mut ends[me], expected);
+    let offset_in =
+        |segment: &Segment| address.wrapping_sub(std::ptr::from_ref(segment.header()).addr());
     let own = offset_in(&ends[me].segment);
     match ends[me].outlets.get(Rank(1 - me as u32)).map(|it| offset_in(&it.segment)) {
         Some(peers) if peers < own => (1 - me, peers),
@@ -124,11 +124,8 @@ fn frames_stay_whole_and_in_order_as_blocks_change_hands_and_run_out() {
         for (end, peer) in ends.iter_mut().zip([1, 0]) {
             end.open(Rank(peer)).unwrap();
         }
-        let (mut state, mut abroad, mut refused) = (1_u64, 0, 0);
-        let mut below = |bound: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (state >> 33) as usize % bound
-        };
+        let (mut rng, mut abroad, mut refused) = (rand_chacha::ChaCha8Rng::seed_from_u64(1), 0, 0);
+        let mut below = |bound: usize| rng.random_range(0..bound);
         for number in 0..1500 {
             let (me, sends, count) = (below(2), below(2) == 0, 1 << below(6));
             let len = [8, 100, 200, 5000, FRAME_SIZE][below(5)] - below(9);
