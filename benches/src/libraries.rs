@@ -113,7 +113,7 @@ impl Library {
         let cause = errors.lines().last().unwrap_or_default();
         let failure = || anyhow!("{} failed with {}: {cause}", self.name, output.status);
         let ended = output.status.success().then_some(()).ok_or_else(failure);
-        Ok((String::from_utf8(output.stdout)?, ended))
+        Ok((String::from_utf8_lossy(&output.stdout).into_owned(), ended))
     }
 
     /// Ranks are bound to cores where they fit. TCP on one host stays on loopback.
