@@ -1,7 +1,7 @@
 //! `libmpi.so.12`: MPI for C and Fortran, with the MPICH ABI. Its job is handles and argument
 //! checks; `mpi-runtime` and `mpi-sim` do the rest.
 //!
-//! `table/functions.txt` names the module of each function, and the entry points are generated
+//! `table/functions` names the module of each function, and the entry points are generated
 //! from it. Only `abi/` knows MPICH's values and layouts. Read `point_to_point/send.rs` first, then
 //! `argument/` and `handle.rs`.
 //!

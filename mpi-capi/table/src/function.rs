@@ -1,4 +1,4 @@
-//! Reads `functions.txt`, and derives the forms that it only marks.
+//! Reads `functions/`, and derives the forms that it only marks.
 
 use crate::kind::{Binding, Parameter};
 
@@ -108,6 +108,11 @@ impl Function {
 
 /// Every function, in the table's order.
 pub fn functions() -> Vec<Function> {
-    let rows = crate::rows(include_str!("../functions.txt"));
+    let rows = crate::rows(concat!(
+        include_str!("../functions/general.txt"),
+        include_str!("../functions/processes.txt"),
+        include_str!("../functions/files.txt"),
+        include_str!("../functions/tools.txt"),
+    ));
     rows.iter().map(Function::parse).flat_map(Function::with_other_forms).collect()
 }

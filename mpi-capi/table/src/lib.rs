@@ -1,7 +1,7 @@
 //! The one table that Keel's C and Fortran interfaces are made from: `mpi.h`, `mpif.h`, the `mpi`
 //! module, the exported symbols and the list in the manual.
 //!
-//! It uses nothing else. Read `functions.txt` first, then `kind.rs`.
+//! It uses nothing else. Read `functions/general.txt` first, then `kind.rs`.
 
 mod c_header;
 mod constant;

@@ -3,7 +3,7 @@
 use crate::kind::Binding;
 use crate::{Function, functions};
 
-const MARKER: &str = "<!-- The rest is generated from mpi-capi/table/functions.txt. -->\n\n";
+const MARKER: &str = "<!-- The rest is generated from mpi-capi/table/functions. -->\n\n";
 
 /// Two Markdown tables: what is built, and what only names itself in an error.
 fn function_list() -> String {
