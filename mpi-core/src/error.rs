@@ -46,6 +46,19 @@ pub enum ErrorClass {
     RmaShared,
     RmaFlavor,
     ValueTooLarge,
+    Access,
+    Amode,
+    BadFile,
+    Conversion,
+    DupDatarep,
+    FileExists,
+    FileInUse,
+    File,
+    Io,
+    NoSpace,
+    NoSuchFile,
+    Quota,
+    ReadOnly,
 }
 
 /// Why a call failed: the class for programs, and the cause for people.

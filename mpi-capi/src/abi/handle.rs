@@ -59,6 +59,7 @@ macro_rules! handles {
 handles! {
     CommHandle MPI_COMM_NULL,
     ErrhandlerHandle MPI_ERRHANDLER_NULL,
+    FileHandle MPI_FILE_NULL,
     GroupHandle MPI_GROUP_NULL,
     InfoHandle MPI_INFO_NULL,
     KeyHandle MPI_KEYVAL_INVALID,

@@ -4,11 +4,14 @@
 //! for equality only. This module converts, and checks nothing.
 
 mod exports;
+#[allow(dead_code, reason = "until the functions on files are built")]
+mod file;
 pub mod fortran;
 mod handle;
 mod status;
 
 pub use constants::*;
+pub use file::*;
 pub use handle::*;
 pub use status::{RawStatus, STATUS_IGNORE};
 

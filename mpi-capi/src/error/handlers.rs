@@ -61,9 +61,14 @@ impl Handler {
 
     /// Returns the code, which the handler may have changed.
     pub fn call(&self, mut scope: Scope, mut code: i32) -> i32 {
+        let mut pointer;
         let object = match &mut scope {
             Scope::Comm(comm) => (&raw mut *comm).cast(),
             Scope::Win(win) => (&raw mut *win).cast(),
+            Scope::File(file) => {
+                pointer = FilePointer::from(*file);
+                (&raw mut pointer).cast()
+            }
             Scope::Process => return code,
         };
         if let Some(user) = TABLE.find(self.0) {

@@ -40,6 +40,7 @@ struct Facts {
 pub enum Scope {
     Comm(CommHandle),
     Win(WinHandle),
+    File(FileHandle),
     Process,
 }
 
@@ -114,6 +115,7 @@ impl Scope {
         let own = match self {
             Self::Comm(handle) => of_comm(handle),
             Self::Win(handle) => window::TABLE.find(handle).map(|it| (it.handling.get(), self)),
+            Self::File(_) => None,
             Self::Process => None,
         };
         own.or_else(|| of_comm(MPI_COMM_SELF).filter(|(handler, _)| !handler.is_fatal()))

@@ -14,6 +14,7 @@ fn rust_type(kind: &str) -> String {
     match CONVERTED.iter().find(|(_, handle)| *handle == kind) {
         Some((name, _)) => format!("{name}Handle"),
         None if matches!(kind, "key" | "keyval") => "KeyHandle".to_owned(),
+        None if kind == "File" => "FileHandle".to_owned(),
         None => "i32".to_owned(),
     }
 }
@@ -67,7 +68,7 @@ pub fn rust_exports(fortran: bool) -> String {
     source
 }
 
-/// Binaries built for MPICH 5 call these as functions. No file can be opened, so each is null.
+/// Binaries built for MPICH 5 call these as functions.
 fn conversions(prefix: &str) -> String {
     let export = |name: &str, rest: &str| {
         format!("#[unsafe(no_mangle)]\nextern \"C\" fn {prefix}_{name}{rest}\n")
@@ -75,8 +76,7 @@ fn conversions(prefix: &str) -> String {
     let integers = CONVERTED.iter().flat_map(|(name, _)| {
         ["c2f", "f2c"].map(|way| export(name, &format!("_{way}(it: i32) -> i32 {{ it }}")))
     });
-    let files = ["_c2f(_: usize) -> i32 { 0 }", "_f2c(_: i32) -> usize { 0 }"];
-    integers.chain(files.map(|rest| export("File", rest))).collect()
+    integers.collect()
 }
 
 /// The profiling name has the body, and the `MPI_` name jumps to it, so a tool can replace either.
@@ -181,6 +181,17 @@ fn body(function: &Function, binding: Binding) -> String {
 
 /// The object whose error handler hears of a failure.
 fn scope(function: &Function, binding: Binding) -> String {
+    // A call on files that has none falls to `MPI_FILE_NULL` (MPI 5.0, section 15.7).
+    match function.parameters.iter().find(|parameter| parameter.kind == "File") {
+        Some(Parameter { name, direction: Direction::In, .. }) if binding != Binding::Fortran => {
+            return format!("Scope::File({name}.into())");
+        }
+        Some(Parameter { name, direction: Direction::In | Direction::InOut, .. }) => {
+            return format!("Scope::File({name}.as_ref().map_or(Handle::NULL, |&it| it.into()))");
+        }
+        _ if function.module.starts_with("file::") => return "Scope::File(Handle::NULL)".into(),
+        _ => {}
+    }
     let owner = function.parameters.iter().find(|parameter| {
         matches!(parameter.kind, "Comm" | "Win") && parameter.direction != Direction::Out
     });
@@ -212,10 +223,14 @@ fn lowest_address(parameter: &Parameter) -> usize {
 fn raw_type(parameter: &Parameter, binding: Binding) -> String {
     let wide = parameter.is_wide(binding) == Some(true);
     let by_value = parameter.is_input() && !parameter.is_array && binding != Binding::Fortran;
-    let value = if wide { "i64".to_owned() } else { rust_type(parameter.kind) };
+    let value = match parameter.kind {
+        "File" if binding != Binding::Fortran => "FilePointer".to_owned(),
+        _ if wide => "i64".to_owned(),
+        kind => rust_type(kind),
+    };
     match parameter.kind {
         _ if parameter.is_callback() => "Callback",
-        "buffer" | "string" | "word" | "oldword" | "File" | "argc" | "argv" | "envv" => "*mut u8",
+        "buffer" | "string" | "word" | "oldword" | "argc" | "argv" | "envv" => "*mut u8",
         "pointer" | "cpointer" => "*mut usize",
         "Status" | "FortranStatus" => "*mut RawStatus",
         "weights" | "ranges" => "*mut i32",
@@ -259,6 +274,9 @@ fn argument(parameter: &Parameter, binding: Binding) -> String {
         ("cpointer", _) if fortran => "&Cell::new(0)".to_owned(),
         ("weights", _) => format!("Weights::new({}, {name:?})", translated("weights")),
         ("ranges", _) => array,
+        ("File", _) if input => format!("FileHandle::from({value})"),
+        ("File", _) if fortran => format!("FileOut::Fortran(cell({name}))"),
+        ("File", _) => format!("FileOut::C(cell({name}))"),
         ("index", _) => format!("Indices::new({array}, {})", i32::from(fortran)),
         ("Status", _) if direction == Direction::Out => {
             format!("Statuses::new({})", translated("status"))

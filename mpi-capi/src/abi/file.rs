@@ -1,0 +1,73 @@
+//! `MPI_File` is a pointer in C and an integer in Fortran. The pointer holds the integer's bits.
+
+use super::{FileHandle, Handle};
+use crate::argument::Untyped;
+use std::cell::Cell;
+
+/// A file's handle as C has it. Its first four bytes are Fortran's, so an error handler of either
+/// language can be given its address.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct FilePointer(usize);
+
+impl From<FilePointer> for FileHandle {
+    fn from(pointer: FilePointer) -> Self {
+        Self(u32::try_from(pointer.0).map_or(-1, u32::cast_signed))
+    }
+}
+
+impl From<FileHandle> for FilePointer {
+    fn from(handle: FileHandle) -> Self {
+        Self(handle.0.cast_unsigned() as usize)
+    }
+}
+
+/// The program's variable for a file's handle.
+#[derive(Clone, Copy)]
+pub enum FileOut<'a> {
+    C(&'a Cell<FilePointer>),
+    Fortran(&'a Cell<FileHandle>),
+}
+
+impl FileOut<'_> {
+    pub fn get(self) -> FileHandle {
+        match self {
+            Self::C(cell) => cell.get().into(),
+            Self::Fortran(cell) => cell.get(),
+        }
+    }
+
+    pub fn set(self, handle: FileHandle) {
+        match self {
+            Self::C(cell) => cell.set(handle.into()),
+            Self::Fortran(cell) => cell.set(handle),
+        }
+    }
+}
+
+macro_rules! conversions {
+    ($($to_integer:ident $to_pointer:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $to_integer(file: FilePointer) -> i32 {
+            FileHandle::from(file).to_fortran()
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn $to_pointer(file: FileHandle) -> FilePointer {
+            file.into()
+        }
+    )*};
+}
+
+conversions! {
+    MPI_File_c2f MPI_File_f2c PMPI_File_c2f PMPI_File_f2c
+    MPI_File_toint MPI_File_fromint PMPI_File_toint PMPI_File_fromint
+}
+
+/// Fortran's `MPI_CONVERSION_FN_NULL`. Only its address matters.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn mpi_conversion_fn_null_() {}
+
+pub fn is_null_conversion(function: Untyped) -> bool {
+    std::ptr::fn_addr_eq(function, mpi_conversion_fn_null_ as Untyped)
+}
