@@ -2,7 +2,7 @@
 
 use crate::job::Job;
 use crate::{Error, Result};
-use mpi_core::{Communicator as Members, Counters, Pending};
+use mpi_core::{Communicator as Members, Counters, Group, Pending};
 use mpi_runtime::Call;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -103,10 +103,14 @@ impl<'job> Communicator<'job> {
     /// `MPI_Comm_create`: the listed ranks, in that order. Every rank must call it, and those
     /// that are not listed get none.
     pub fn subset(&self, ranks: &[u32]) -> Result<Option<Self>> {
+        let group = self.group_of(ranks)?;
+        self.make("MPI_Comm_create", &|call| call.collectives().create(&self.members, &group))
+    }
+
+    pub(crate) fn group_of(&self, ranks: &[u32]) -> Result<Group> {
         let ranks = ranks.iter().map(|&rank| Ok(self.check_rank(rank)? as i32));
         let group = self.members.group().include(&ranks.collect::<Result<Vec<_>>>()?);
-        let group = group.map_err(Error::from_engine)?;
-        self.make("MPI_Comm_create", &|call| call.collectives().create(&self.members, &group))
+        group.map_err(Error::from_engine)
     }
 
     pub(crate) fn make(&self, name: &'static str, start: Maker<'_>) -> Result<Option<Self>> {

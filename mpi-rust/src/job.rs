@@ -1,11 +1,12 @@
 //! One rank's life, from start-up to finalize, and the rules that keep its buffers valid.
 //!
-//! The engine keeps raw pointers to buffers until their requests complete. Three rules make that
+//! The engine keeps raw pointers to buffers until their requests complete. Four rules make that
 //! sound, and each `unsafe` block cites them:
 //!
 //! 1. A blocking call waits for its requests before it returns.
 //! 2. A scope waits for its requests before it returns, whatever became of their handles.
 //! 3. Nothing unwinds past a request that is under way: the job is ended first.
+//! 4. An epoch of a window completes its accesses before it returns, or the job is ended.
 
 use crate::element::Slice;
 use crate::{Communicator, Error, Result, Shape};
@@ -123,7 +124,7 @@ impl Job {
 
     /// Rule 3.
     #[inline(always)]
-    fn guard<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn guard<T>(&self, work: impl FnOnce() -> T) -> T {
         catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| self.on_panic(panic))
     }
 
@@ -150,12 +151,14 @@ impl Job {
     /// engine writes it.
     #[inline]
     pub unsafe fn buffer(&self, slice: Slice) -> Result<Buffer> {
-        let datatype = match slice.shape.as_number() {
-            Some(basic) => Datatype::basic(basic),
-            None => self.derived(slice.shape)?,
-        };
+        let datatype = self.datatype(slice.shape)?;
         // SAFETY: `Element` promises that the shape fits the memory, and the caller the rest.
         Ok(unsafe { Buffer::typed(slice.start, slice.count, &datatype) })
+    }
+
+    #[inline]
+    pub fn datatype(&self, shape: &'static Shape) -> Result<Datatype> {
+        shape.as_number().map_or_else(|| self.derived(shape), |basic| Ok(Datatype::basic(basic)))
     }
 
     fn derived(&self, shape: &'static Shape) -> Result<Datatype> {

@@ -56,12 +56,15 @@ mod error;
 mod job;
 mod messages;
 mod op;
+mod persistent;
 mod request;
 mod scope;
+mod section;
 mod simulation;
 mod status;
 mod threads;
 mod topology;
+mod window;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust.md")]
@@ -76,7 +79,10 @@ pub use messages::{ANY, MAX_TAG};
 pub use mpi_core::Counters;
 pub use mpi_core::report::Verdict;
 pub use op::Op;
+pub use persistent::Persistent;
 pub use request::Request;
 pub use scope::Scope;
+pub use section::Section;
 pub use simulation::{Failure, Simulation, Summary, subject};
 pub use status::Status;
+pub use window::{Epoch, Window};

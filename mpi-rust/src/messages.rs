@@ -124,24 +124,23 @@ impl Communicator<'_> {
         // SAFETY: the job keeps the copy until the send is complete.
         let Outgoing { dest, tag, buffer } = unsafe { self.outgoing(data, dest, tag) }?;
         self.job.call("MPI_Bsend", |call| {
-            let send = call.p2p.send(&self.members, dest, tag, &buffer, SendMode::Standard);
+            let send = call.start_send(&self.members, dest, tag, &buffer, SendMode::Standard);
             self.job.keep(call, send, copy);
         });
         Ok(())
     }
 
     fn receive_slice(&self, buffer: Slice, wanted: Wanted) -> Result<Status> {
-        let (source, tag) = self.check_wanted(wanted)?;
         // SAFETY: rules 1 and 3 in `job.rs`.
-        let buffer = unsafe { self.job.buffer(buffer) }?;
-        let members = &self.members;
-        Status::from_engine(self.job.call("MPI_Recv", |call| {
-            call.blocking_receive(
-                mpi_core::Pattern::new(members.context(), source, tag),
-                &buffer,
-                |ended| ended,
-            )
-        }))
+        self.receive_into(&unsafe { self.job.buffer(buffer) }?, wanted)
+    }
+
+    #[inline]
+    pub(crate) fn receive_into(&self, room: &Buffer, wanted: Wanted) -> Result<Status> {
+        let pattern = self.pattern(wanted)?;
+        Status::from_engine(
+            self.job.call("MPI_Recv", |call| call.blocking_receive(pattern, room, |ended| ended)),
+        )
     }
 
     fn receive_sized(
@@ -175,15 +174,23 @@ impl Communicator<'_> {
         source: Option<u32>,
         tag: u32,
     ) -> Result<Status> {
-        let (source, _) = self.check_wanted((source, None))?;
         // SAFETY: rules 1 and 3 in `job.rs`.
-        let (out, buffer) = unsafe { (self.outgoing(data, dest, tag)?, self.job.buffer(buffer)?) };
+        let buffers = unsafe { [self.job.buffer(data)?, self.job.buffer(buffer)?] };
+        self.exchange_buffers(buffers, dest, source, tag)
+    }
+
+    pub(crate) fn exchange_buffers(
+        &self,
+        [data, room]: [Buffer; 2],
+        dest: u32,
+        source: Option<u32>,
+        tag: u32,
+    ) -> Result<Status> {
+        let pattern = self.pattern((source, Some(tag)))?;
+        let (dest, tag) = (self.check_rank(dest)?, check_tag(tag)?);
         Status::from_engine(self.job.call("MPI_Sendrecv", |call| {
-            let receive = call.p2p.receive(
-                mpi_core::Pattern::new(self.members.context(), source, Some(out.tag)),
-                &buffer,
-            );
-            let send = call.p2p.send(&self.members, dest, out.tag, &out.buffer, SendMode::Standard);
+            let receive = call.p2p.receive(pattern, &room);
+            let send = call.start_send(&self.members, dest, tag, &data, SendMode::Standard);
             call.wait(Wait::All(&[receive, send]));
             call.wait_for(send);
             call.wait_for(receive)
@@ -208,18 +215,13 @@ impl Communicator<'_> {
     }
 
     #[inline]
-    pub(crate) fn check_wanted(&self, (source, tag): Wanted) -> Result<(Option<u32>, Option<i32>)> {
+    pub(crate) fn pattern(&self, (source, tag): Wanted) -> Result<Pattern> {
         let source = source.map(|source| self.check_rank(source)).transpose()?;
-        Ok((source, tag.map(check_tag).transpose()?))
-    }
-
-    fn pattern(&self, wanted: Wanted) -> Result<Pattern> {
-        let (source, tag) = self.check_wanted(wanted)?;
-        Ok(Pattern::new(self.members.context(), source, tag))
+        Ok(Pattern::new(self.members.context(), source, tag.map(check_tag).transpose()?))
     }
 }
 
 #[inline]
-fn check_tag(tag: u32) -> Result<i32> {
+pub(crate) fn check_tag(tag: u32) -> Result<i32> {
     tag.try_into().map_err(|_| Error::TagTooLarge { tag })
 }

@@ -12,7 +12,7 @@ use std::ptr::{NonNull, slice_from_raw_parts_mut};
 pub struct Request<'scope, T = ()> {
     ticket: Ticket<'scope>,
     buffer: *mut [T],
-    loan: PhantomData<&'scope mut [T]>,
+    borrow: PhantomData<&'scope mut [T]>,
 }
 
 /// One open entry in a ledger. Whoever takes the request from the engine closes the entry.
@@ -25,7 +25,7 @@ pub(crate) struct Ticket<'scope> {
 impl<'scope> Request<'scope> {
     pub(crate) fn plain(ticket: Ticket<'scope>) -> Self {
         let buffer = slice_from_raw_parts_mut(NonNull::dangling().as_ptr(), 0);
-        Self { ticket, buffer, loan: PhantomData }
+        Self { ticket, buffer, borrow: PhantomData }
     }
 }
 
@@ -34,7 +34,7 @@ impl<'scope, T> Request<'scope, T> {
     /// `buffer` must come from a `&'scope mut [T]` that only the ticket's operation uses.
     pub(crate) unsafe fn holding(ticket: Ticket<'scope>, buffer: Slice) -> Self {
         let buffer = slice_from_raw_parts_mut(buffer.start.cast(), buffer.count);
-        Self { ticket, buffer, loan: PhantomData }
+        Self { ticket, buffer, borrow: PhantomData }
     }
 
     /// `MPI_Wait`.
@@ -73,13 +73,13 @@ impl<'scope, T> Request<'scope, T> {
 }
 
 impl Ticket<'_> {
-    fn wait(self) -> Result<Status> {
+    pub fn wait(self) -> Result<Status> {
         let status = self.ledger.job.call("MPI_Wait", |call| call.wait_for(self.id));
         self.ledger.open.borrow_mut().remove(self.entry);
         Status::from_engine(status)
     }
 
-    fn test(&self) -> bool {
+    pub fn test(&self) -> bool {
         self.ledger.job.call("MPI_Test", |call| call.test(Wait::All(&[self.id])))
     }
 

@@ -133,14 +133,10 @@ impl Communicator<'_> {
         buffer: Slice,
         wanted: Wanted,
     ) -> Result<Ticket<'scope>> {
-        let (source, tag) = self.check_wanted(wanted)?;
+        let pattern = self.pattern(wanted)?;
         // SAFETY: rules 2 and 3 in `job.rs`.
         let buffer = unsafe { self.job.buffer(buffer) }?;
-        self.start(ledger, "MPI_Irecv", |call| {
-            Ok(call
-                .p2p
-                .receive(mpi_core::Pattern::new(self.members.context(), source, tag), &buffer))
-        })
+        self.start(ledger, "MPI_Irecv", |call| Ok(call.p2p.receive(pattern, &buffer)))
     }
 
     pub(crate) fn start<'scope>(

@@ -3,7 +3,9 @@
 mod collectives;
 mod elements;
 mod messages;
+mod sections;
 mod simulation;
+mod windows;
 
 use keel::{Communicator, Result, Simulation};
 
