@@ -81,6 +81,32 @@ fn collectives_agree_with_the_model_on_many_hosts_of_unequal_size() {
 }
 
 #[test]
+fn a_long_reduce_scatter_across_hosts_gives_each_rank_its_uneven_share() {
+    let draw = |seed| {
+        let mut schedule = Schedule::draw(seed, 7, &FaultList::none());
+        schedule.placement =
+            (0..7).map(|rank| if seed % 2 == 0 { rank / 3 } else { rank % 3 }).collect();
+        schedule
+    };
+    let rank = |oracle: Oracle, process: &Process| {
+        let (known, datatype) = (Known::world(process), &Basic::Uint64.into());
+        let mut counts: Vec<_> =
+            (0..7).map(|rank| oracle.pick(rank, &[0, 1, 3000, 8000])).collect();
+        counts[oracle.below("longest", 7)] = 20_000;
+        let (me, len) = (known.me() as usize, counts.iter().sum());
+        let (first, own) = (counts[..me].iter().sum::<usize>(), counts[me]);
+        let mut data: Vec<_> = (0..len).map(|at| (at << me) as u64).collect();
+        // SAFETY: the data outlives the collective.
+        let receive = unsafe { Buffer::typed(data.as_mut_ptr().cast(), len, datatype) };
+        let sum =
+            Collective::ReduceScatter { send: None, receive, counts, op: Operation::Sum.into() };
+        process.enter("a reduction").blocking_collective(&known.comm, &sum).unwrap();
+        assert!((0..own).all(|at| data[at] == 127 * (first + at) as u64));
+    };
+    mpi_sim::Search::new(0..12).check("shares", draw, || super::Drawn(&rank));
+}
+
+#[test]
 fn long_reductions_across_hosts_cut_no_pair_in_two() {
     const EACH: usize = 12_000;
     let mut schedule = Schedule::calm(4);
