@@ -183,6 +183,18 @@ fn real_ssh_failures_are_named() {
 }
 
 #[test]
+fn a_silent_host_is_named_long_before_the_deadline_and_may_come_back() {
+    let Some(cluster) = Cluster::with_ssh() else { return };
+    let job = cluster.shell("n0", r#"mpiexec -hosts n0,n1 "$1" gate"#).arg(fate_program()).start();
+    job.wait_for("started");
+    cluster.shell("n1", "ip link set cable down").run().succeeds();
+    job.wait_for("keel: warning: the host of rank 1 on n1 has not answered rank 0 on n0");
+    cluster.shell("n1", "ip link set cable up").run().succeeds();
+    let status = || cluster.shell("n0", "keel status").run().succeeds();
+    assert!(eventually(|| !status().stdout.contains("answer")), "{}", status());
+}
+
+#[test]
 fn a_pulled_cable_is_reported_and_both_sides_clean_up() {
     let Some(cluster) = Cluster::with_ssh() else { return };
     let line =

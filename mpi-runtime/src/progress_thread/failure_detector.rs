@@ -24,6 +24,7 @@ const DEATH_GRACE: Duration = Duration::from_secs(1);
 const FAREWELL_GRACE: Duration = Duration::from_secs(10);
 /// How long a rank may wait in MPI while it lacks a descriptor for a peer.
 const SHORTAGE_GRACE: Duration = Duration::from_secs(10);
+/// TCP takes 4 s to fail, so a dead host is named within 10 s.
 const WARN_OF_NO_ANSWER_AFTER: Duration = Duration::from_secs(5);
 const CHECK_THE_WAY: &str =
     "Check for a firewall between the hosts, or set KEEL_CONTROL_INTERFACE.";
@@ -200,8 +201,8 @@ impl FailureDetector {
         let time = now - *peer.failing_since.get_or_insert(now);
         let is_fresh = tried_at.is_some_and(|at| at >= self.clock.resumed_at());
         let is_over = time >= self.path_deadline && is_fresh;
-        let warns = (refused || !ever_reached) && time >= WARN_OF_NO_ANSWER_AFTER;
-        if !is_over && (!warns || std::mem::replace(&mut peer.warned, true)) {
+        let is_early = time < WARN_OF_NO_ANSWER_AFTER;
+        if !is_over && (is_early || std::mem::replace(&mut peer.warned, true)) {
             return;
         }
         let (who, peer, seconds) = (self.uplink.who(), self.name(peer.rank), time.as_secs());
