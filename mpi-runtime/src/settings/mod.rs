@@ -80,6 +80,7 @@ impl Settings {
             envelope_budget: (self.unexpected_limit / LIMIT_PER_ENVELOPE).max(FEWEST_ENVELOPES),
             send_budget: self.send_copy_limit,
             rdma_rings: self.rdma_rings,
+            relay_radix: self.relay_radix,
             copy_threshold: self.tuning().cma_from,
             stall_warning: self.stall_warning,
             path_deadline: self.path_deadline,

@@ -115,7 +115,10 @@ settings! {
         "The most peers that a rank has an RC queue pair for. It reaches the rest by datagrams. \
          `auto` is its share of the HCA's queue pairs, which is also the limit."
 
-"KEEL_MTU" = "auto", mtu: Option<u32> = or_auto(mtu),
+        "KEEL_RELAY_RADIX" = "16", relay_radix: u32 = number(2..=65535),
+        "In a job of more ranks than its square, links are set up through relays. A rank then calls \
+         fewer than this many others for each digit of the job's size in this base."
+        "KEEL_MTU" = "auto", mtu: Option<u32> = or_auto(mtu),
         "The largest RDMA packet. `auto` is the port's, lowered if a path drops large packets."
         "KEEL_REGISTRATION_CACHE" = "on", registration_cache: bool = switch,
         "Whether a buffer stays registered with the HCA between messages, where that is safe."

@@ -120,3 +120,15 @@ fn puts_and_gets_go_by_rdma_and_atomics_count_once_through_an_outage() {
         assert!(counted(&outcome, "direct_accesses") >= 4 && counted(&outcome, "reconnects") > 0);
     });
 }
+
+#[test]
+#[ignore = "long"]
+fn links_are_made_through_relays_and_made_again_after_an_outage() {
+    in_lab(|| {
+        let steady = Steady::start(&format!("{HASTY} KEEL_RELAY_RADIX=2 -ppn 3"), 20_000);
+        Fault::lasts("roce", 2);
+        steady.goes_on();
+        let outcome = steady.finish().stderr_lacks("TCP");
+        assert!(counted(&outcome, "relayed") > 0 && counted(&outcome, "reconnects") > 0);
+    });
+}

@@ -1,12 +1,13 @@
 //! Rings and striping on the device.
 
 use super::boot::in_lab;
-use super::job::{job, shell, shown};
+use super::job::{Steady, counted, job, shell, shown};
 use fabric_trait::conformance;
 use fabric_verbs::{Settings, Verbs};
 use job_tests::{Run, eventually};
 use mpi_core::{Config, Striped};
 use std::fs;
+use std::process::Command;
 
 #[test]
 fn a_busy_pair_uses_rings_on_a_card_that_promises_no_order_only_if_forced() {
@@ -71,5 +72,38 @@ fn two_ports_conform_and_a_peer_with_one_port_is_served() {
         conformance::run(|| (0..conformance::RANKS).map(|_| striped()).collect());
         let outcome = shown(job("--fabric verbs -n 2", "steady", "bsend 300000 3").run());
         outcome.succeeds().stdout_has("ok").stderr_has("second port rxe1").stderr_lacks("warning");
+    });
+}
+
+#[test]
+#[ignore = "long"]
+fn a_link_whose_port_goes_down_goes_on_through_the_other() {
+    in_lab(|| {
+        let _second = SecondPort::add();
+        let steady = Steady::start("KEEL_ACK_TIMEOUT=14 --launcher fork -n 2", 300_000);
+        shell("ip link set eth0 down").succeeds();
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            steady.0.wait_for("going on through another port");
+            steady.goes_on();
+            steady.finish()
+        }));
+        shell("ip link set eth0 up").succeeds();
+        let outcome = outcome.unwrap().stderr_lacks("falling back");
+        assert_eq!([counted(&outcome, "port_changes"), counted(&outcome, "fallbacks")], [1, 0]);
+    });
+}
+
+/// Soft-RoCE has no bonds, so the job is shown a sysfs in which its interface is one.
+#[test]
+#[ignore = "long"]
+fn large_messages_are_shared_between_the_members_of_a_bond() {
+    in_lab(|| {
+        let job = job("--launcher fork --fabric verbs -n 2", "steady", "send 300000 3");
+        let script = "mount -t tmpfs none /sys/class/net && mkdir -p /sys/class/net/eth0/bonding &&
+            echo 2 >/sys/class/net/eth0/bonding/ad_num_ports && exec \"$@\"";
+        let mut bonded = Command::new("unshare");
+        bonded.args(["-m", "sh", "-c", script, "sh"]).arg(job.get_program()).args(job.get_args());
+        let outcome = shown(bonded.env("KEEL_VERBOSE", "on").run());
+        outcome.succeeds().stdout_has("ok").stderr_has("second port rxe0").stderr_lacks("warning");
     });
 }
