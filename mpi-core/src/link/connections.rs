@@ -93,8 +93,7 @@ impl Reliable {
         let Some(epoch) = self.active.as_ref().map(|link| link.epoch) else { return };
         self.retire_active(cx);
         // It is said only once, and a relay may be stopped.
-        self.is_called_directly = true;
-        self.tell(cx, SetupMessage::Closed { epoch });
+        self.tell_by(cx, SetupMessage::Closed { epoch }, true);
         cx.journal.counters.idle_closes += 1;
     }
 
@@ -110,6 +109,7 @@ impl Reliable {
         {
             self.close(cx, link);
         }
+        self.is_called_directly = false;
         self.pump(cx);
     }
 }

@@ -72,7 +72,7 @@ impl Reliable {
 
     pub fn give_up_active<F: Fabric>(&mut self, cx: &mut Cx<F>, cause: Cause) {
         let Some(fabric) = self.retire_active(cx) else { return };
-        let kind = cx.shared.fabrics[fabric].profile().kind;
+        let kind = cx.shared.kind(fabric);
         cx.journal.record(Event::LinkDown { peer: self.peer, fabric: kind, cause });
         let failed_before = self.outage.is_some();
         self.note_failure(cx, fabric, cause);
@@ -148,8 +148,8 @@ impl Reliable {
     ) -> &mut Outage {
         let (now, config) = (cx.shared.now, &cx.shared.config);
         let during_startup = self.proof.is_some();
-        let kind = |fabric: usize| cx.shared.fabrics[fabric].profile().kind;
-        let is_last_resort = Some(kind(fabric)) == self.paths.last().copied().map(kind);
+        let kind = cx.shared.kind(fabric);
+        let is_last_resort = self.paths.last().is_some_and(|&last| cx.shared.kind(last) == kind);
         let outage = self.outage.get_or_insert_with(|| {
             let (began, described_at, last_failure) = (now, now, now);
             Box::new(Outage {
@@ -188,7 +188,7 @@ impl Reliable {
                 small_packets_pass: outage.small_only > 0,
                 last_heard: outage.heard_at.map(|at| now - at),
                 described: now - outage.described_at,
-                fallback: Some(kind(fabric)).filter(|&it| it != kind(outage.fabric)),
+                fallback: Some(kind).filter(|&it| it != cx.shared.kind(outage.fabric)),
             });
         }
         outage
@@ -204,7 +204,7 @@ impl Reliable {
 
     /// The way and MTU for the leader's next offer.
     pub fn next_attempt<F: Fabric>(&self, cx: &Cx<F>) -> (Way, u32) {
-        let (config, ways) = (&cx.shared.config, self.ways(&cx.shared.fabrics));
+        let (config, ways) = (&cx.shared.config, self.ways(cx.shared));
         let Some(outage) = &self.outage else {
             let trusted = ways.iter().find(|way| !cx.shared.usage[way.fabric].is_suspect());
             return (trusted.copied().filter(|_| !self.was_linked).unwrap_or(self.way), self.mtu);
@@ -260,7 +260,7 @@ impl Reliable {
         }
         self.transfers.keep_for(link.datagrams.is_none().then_some(self.way), &mut cx.shared.ended);
         self.watchdog.adopt(&link, profile, &cx.shared.config);
-        self.active = Some(link);
+        (self.active, self.is_called_directly) = (Some(link), false);
         if returned && self.leads(cx) {
             self.tell_of_return(cx, profile.kind);
         }
@@ -280,15 +280,14 @@ impl Reliable {
 
     /// A busy link that fell back tries the preferred fabric now and then, beside itself.
     pub fn try_to_return<F: Fabric>(&mut self, cx: &mut Cx<F>) {
-        let kind = |fabric: usize| cx.shared.fabrics[fabric].profile().kind;
         if let Some(link) = self.active.as_ref().filter(|link| link.fabric != self.paths[0])
-            && kind(link.fabric) != kind(self.paths[0])
+            && cx.shared.kind(link.fabric) != cx.shared.kind(self.paths[0])
             && matches!(self.setup, Setup::Idle)
             && cx.shared.now >= self.return_at
             && !cx.shared.leaving
             && self.leads(cx)
         {
-            let mut ways = self.ways(&cx.shared.fabrics);
+            let mut ways = self.ways(cx.shared);
             ways.retain(|way| way.fabric != link.fabric);
             self.offer(cx, self.after_last_offered(&ways), u32::MAX, false);
         }

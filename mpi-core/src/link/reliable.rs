@@ -137,7 +137,8 @@ pub(super) struct Reliable {
     /// As the peer last said: its ports, and whether it has room for a connection.
     pub far_ports: u8,
     pub peer_may_connect: bool,
-    /// Set-up messages take no relay, since one of them has gone unanswered.
+    /// Until a link is made, set-up messages take no relay: one has gone unanswered, start-up
+    /// waits for the link, or the peer has called directly.
     pub is_called_directly: bool,
     /// The last tick at which it was in use.
     pub used_at: Instant,

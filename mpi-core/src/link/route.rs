@@ -50,17 +50,23 @@ impl TransferPath {
     }
 }
 
+impl<F: Fabric> Shared<F> {
+    pub fn kind(&self, fabric: usize) -> FabricKind {
+        self.fabrics[fabric].profile().kind
+    }
+}
+
 impl Reliable {
     /// The ways to the peer, best first. Ports of one number are the likelier to share a network.
-    pub fn ways<F: Fabric>(&self, fabrics: &[F]) -> SmallVec<[Way; 5]> {
-        let kind = |fabric: usize| fabrics[fabric].profile().kind;
+    pub fn ways<F: Fabric>(&self, shared: &Shared<F>) -> SmallVec<[Way; 5]> {
+        let is_preferred = |fabric| shared.kind(fabric) == shared.kind(self.paths[0]);
         let mut ways = SmallVec::<[Way; 5]>::new();
         for &fabric in &self.paths {
-            let far_ports = if kind(fabric) == kind(self.paths[0]) { self.far_ports } else { 1 };
+            let far_ports = if is_preferred(fabric) { self.far_ports } else { 1 };
             ways.extend((0..far_ports).map(|far_port| Way { fabric, far_port }));
         }
-        let is_crossed = |way: &Way| fabrics[way.fabric].profile().port != way.far_port;
-        ways.sort_by_key(|way| (kind(way.fabric) != kind(self.paths[0]), is_crossed(way)));
+        let is_crossed = |way: &Way| shared.fabrics[way.fabric].profile().port != way.far_port;
+        ways.sort_by_key(|way| (!is_preferred(way.fabric), is_crossed(way)));
         ways
     }
 }

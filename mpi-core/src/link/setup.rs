@@ -340,9 +340,8 @@ impl Reliable {
             return self.refuse(cx, FabricError::new(action, "this rank does not have it"));
         };
         // Only an offer of a better kind of fabric leaves the leader's present link standing.
-        let is_worse = |link: &Link| {
-            link.fabric > fabric && cx.shared.fabrics[link.fabric].profile().kind != terms.fabric
-        };
+        let is_worse =
+            |link: &Link| link.fabric > fabric && cx.shared.kind(link.fabric) != terms.fabric;
         if terms.is_promotion {
             self.retire_active(cx);
         } else if !self.active.as_ref().is_some_and(is_worse) {
@@ -438,7 +437,10 @@ impl Reliable {
 
     /// In an outage it takes no relay, since a report says whether TCP between the two passes.
     pub fn tell<F>(&self, cx: &mut Cx<F>, message: SetupMessage) {
-        let is_direct = self.is_called_directly || self.outage.is_some();
+        self.tell_by(cx, message, self.is_called_directly || self.outage.is_some());
+    }
+
+    pub fn tell_by<F>(&self, cx: &mut Cx<F>, message: SetupMessage, is_direct: bool) {
         cx.shared.outbox.push_back((self.peer, message, is_direct));
         cx.journal.note_output();
     }

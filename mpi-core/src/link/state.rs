@@ -32,7 +32,7 @@ impl<F: Fabric> Links<F> {
                 (fabric, trouble, Some(peer.retransmit.credits()), &peer.transfers)
             }
         };
-        let fabric = self.shared.fabrics[fabric].profile().kind;
+        let fabric = self.shared.kind(fabric);
         Some(LinkState { fabric, trouble, credits, has_transfers: !transfers.is_empty() })
     }
 }
