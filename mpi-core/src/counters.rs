@@ -34,9 +34,9 @@ counters! {
     reconnects,
     fallbacks,
     returns,
-/// Links that went on through another port.
-port_changes,
-mtu_reductions,
+    /// Links that went on through another port.
+    port_changes,
+    mtu_reductions,
     frames_resent,
     duplicates_dropped,
     stale_dropped,
@@ -53,16 +53,16 @@ mtu_reductions,
     /// Frames that went to a peer's RDMA ring, and rings that came back.
     ring_writes,
     rings_recalled,
-/// Links on datagrams, and the times that one lost some and was asked for them again.
-datagram_links,
-resend_requests,
-/// Busy peers that got a connection, connections closed for them, and offers that found none.
-promotions,
-idle_closes,
-offers_declined,
-/// Set-up messages passed on for other ranks.
-relayed,
-/// Puts and gets that went by RDMA, and memory for them that could not be registered.
-direct_accesses,
-registrations_refused,
+    /// Links on datagrams, and the times that one lost some and was asked for them again.
+    datagram_links,
+    resend_requests,
+    /// Busy peers that got a connection, connections closed for them, and offers that found none.
+    promotions,
+    idle_closes,
+    offers_declined,
+    /// Set-up messages passed on for other ranks.
+    relayed,
+    /// Puts and gets that went by RDMA, and memory for them that could not be registered.
+    direct_accesses,
+    registrations_refused,
 }

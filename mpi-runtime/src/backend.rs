@@ -30,19 +30,6 @@ macro_rules! each {
     };
 }
 
-/// Out of line, so that the fast paths stay small.
-impl Backend {
-    #[inline(never)]
-    fn poll_any(&mut self) -> Option<Event> {
-        each!(self, fabric => fabric.poll())
-    }
-
-    #[inline(never)]
-    fn release_any(&mut self) {
-        each!(self, fabric => fabric.release());
-    }
-}
-
 // SAFETY: each call goes to one fabric.
 unsafe impl Fabric for Backend {
     #[inline]
@@ -115,7 +102,7 @@ unsafe impl Fabric for Backend {
             Self::Shm(shm) => shm.poll(),
             #[cfg(feature = "verbs")]
             Self::Verbs(verbs) => verbs.poll(),
-            _ => self.poll_any(),
+            _ => out_of_line(move || each!(self, fabric => fabric.poll())),
         }
     }
 
@@ -125,7 +112,7 @@ unsafe impl Fabric for Backend {
             Self::Shm(shm) => shm.release(),
             #[cfg(feature = "verbs")]
             Self::Verbs(verbs) => verbs.release(),
-            _ => self.release_any(),
+            _ => out_of_line(move || each!(self, fabric => fabric.release())),
         }
     }
 

@@ -6,6 +6,7 @@ use fabric_trait::fault::{Effect, Fault};
 use fabric_trait::{Label, Rank, Step};
 use keel::{Communicator, Op, Verdict};
 use mpi_sim::{Outcome, Record, Schedule, Subject};
+use procfs_core::FromRead;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use std::cell::Cell;
@@ -66,10 +67,10 @@ fn random_rounds(ranks: u32) -> Vec<Vec<[u32; 2]>> {
 
 /// The most memory that this process has held since the last call, in KiB.
 fn take_peak() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").expect("this is Linux");
+    let status =
+        procfs_core::process::Status::from_file("/proc/self/status").expect("this is Linux");
     std::fs::write("/proc/self/clear_refs", "5").expect("the peak can be reset");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    line.and_then(|it| it.trim().parse().ok()).expect("the kernel tells the peak")
+    status.vmhwm.expect("the kernel tells the peak")
 }
 
 pub fn measure(machine: &Machine, most: u32, table: &mut Table) {

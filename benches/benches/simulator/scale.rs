@@ -1,5 +1,6 @@
 //! Large jobs: their time and memory, what each peer adds to a rank, and start-up's messages.
 
+use procfs_core::{FromRead, process::Status};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
@@ -75,9 +76,8 @@ fn heap_of_a_rank(ranks: u32, peers: u32) -> f64 {
 }
 
 fn peak_resident() -> String {
-    let status = std::fs::read_to_string("/proc/self/status").expect("this is Linux");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    line.expect("the kernel tells the peak").trim().to_owned()
+    let status = Status::from_file("/proc/self/status").expect("this is Linux");
+    format!("{} kB", status.vmhwm.expect("the kernel tells the peak"))
 }
 
 pub fn measure() {

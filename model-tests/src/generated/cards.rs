@@ -1,6 +1,6 @@
 //! Machines for generated programs, with limits so low that a few ranks reach them.
 
-use fabric_sim::{Hardware, LinkLayer, Machine, mix};
+use fabric_sim::{LinkLayer, Machine, mix};
 use mpi_sim::{MACHINES, Schedule};
 
 pub(super) fn put_on_a_machine(mut schedule: Schedule) -> Schedule {
@@ -21,9 +21,6 @@ pub(super) fn put_on_a_machine(mut schedule: Schedule) -> Schedule {
         userfaultfd: pick(&[0, 1, 1]) == 1,
         ..usual
     };
-    let Hardware { connections, slow_to_fail, transfer_pieces, .. } = schedule.hardware;
-    schedule.hardware =
-        Hardware { connections, slow_to_fail, transfer_pieces, ..machine.hardware() };
-    (schedule.paths.verbs, schedule.machine) = (true, Some(machine));
+    schedule.put_on(machine);
     schedule
 }

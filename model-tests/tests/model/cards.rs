@@ -38,10 +38,8 @@ fn ends(machine: &Machine, settings: &Settings) -> (Rig, Result<Vec<Modelled>, O
 
 /// The scenario with its own hosts, faults and settings.
 fn on(machine: Machine, mut scenario: Scenario) -> Scenario {
-    let schedule = &mut scenario.schedule;
-    schedule.hardware =
-        fabric_sim::Hardware { connections: schedule.hardware.connections, ..machine.hardware() };
-    (schedule.machine, schedule.is_timed) = (Some(machine), true);
+    scenario.schedule.put_on(machine);
+    scenario.schedule.is_timed = true;
     scenario
 }
 

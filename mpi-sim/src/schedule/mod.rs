@@ -121,6 +121,14 @@ impl Schedule {
         }
     }
 
+    /// Moves the job to `machine`. What the seed has drawn for the fabric's own ways stays.
+    pub fn put_on(&mut self, machine: Machine) {
+        let Hardware { connections, slow_to_fail, transfer_pieces, .. } = self.hardware;
+        self.hardware =
+            Hardware { connections, slow_to_fail, transfer_pieces, ..machine.hardware() };
+        (self.paths.verbs, self.machine) = (true, Some(machine));
+    }
+
     /// The calm schedule for the same job, on the same machine if there is one.
     pub(crate) fn calmed(&self) -> Self {
         match &self.machine {
