@@ -27,6 +27,8 @@ const LIBRARIES: [&str; 7] = [
     "libmpichfort.so.12",
 ];
 
+const MODULES: [&str; 2] = ["mpi.mod", "mpi_f08.mod"];
+
 #[derive(clap::Args)]
 pub struct Build {
     /// The Cargo profile. `dev` builds sooner and runs slower.
@@ -95,18 +97,22 @@ fn headers(shell: &Shell, include: &Path) -> anyhow::Result<()> {
             replace(&include.join(name), |draft| fs::write(draft, text))?;
         }
     }
-    let (source, module) = (include.join("mpi.f90"), include.join("mpi.mod"));
+    let source = include.join("mpi.f90");
     let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    if modified(&source) <= modified(&module) {
+    if MODULES.iter().all(|name| modified(&source) <= modified(&include.join(name))) {
         return Ok(());
     }
     if cmd!(shell, "gfortran --version").quiet().output().is_err() {
-        eprintln!("gfortran is missing, so Fortran gets `mpif.h` but not `use mpi`");
+        eprintln!("gfortran is missing, so Fortran gets `mpif.h` but no modules");
         return Ok(());
     }
-    // gfortran leaves a module with unchanged contents alone, and it would look old for ever.
-    shell.remove_path(&module)?;
-    Ok(cmd!(shell, "gfortran -fsyntax-only -I {include} -J {include} {source}").run()?)
+    // The source has other modules too, which these two take in.
+    let (folder, source) = (shell.create_temp_dir()?, shell.current_dir().join(source));
+    {
+        let _inside = shell.push_dir(folder.path());
+        cmd!(shell, "gfortran -fsyntax-only {source}").run()?;
+    }
+    MODULES.iter().try_for_each(|name| copy(&folder.path().join(name), &include.join(name)))
 }
 
 /// Replaces `to` in one step, so that running jobs keep the old file. Skips an unchanged file.

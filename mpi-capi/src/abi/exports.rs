@@ -2,6 +2,8 @@
 
 #![allow(non_snake_case, unused, clippy::all, clippy::undocumented_unsafe_blocks)]
 
+use super::fortran::aliases;
+use super::fortran::sections::{self, Argument, Signature, Use};
 use super::*;
 use crate::argument::*;
 use crate::error::{Scope, missing, not_running, raise, unsupported};
@@ -12,6 +14,8 @@ use crate::{communicator::Comm, datatype::Type, window::Win};
 use mpi_core::{Access, SendMode::*};
 use mpi_runtime::WindowMemory;
 use std::cell::Cell;
+use std::hint::black_box;
+use std::ptr::null_mut;
 
 include!(concat!(env!("OUT_DIR"), "/c.rs"));
 include!(concat!(env!("OUT_DIR"), "/fortran.rs"));

@@ -1,7 +1,6 @@
 //! `MPI_File` is a pointer in C and an integer in Fortran. The pointer holds the integer's bits.
 
 use super::{FileHandle, Handle};
-use crate::argument::Untyped;
 use std::cell::Cell;
 
 /// A file's handle as C has it. Its first four bytes are Fortran's, so an error handler of either
@@ -62,12 +61,4 @@ macro_rules! conversions {
 conversions! {
     MPI_File_c2f MPI_File_f2c PMPI_File_c2f PMPI_File_f2c
     MPI_File_toint MPI_File_fromint PMPI_File_toint PMPI_File_fromint
-}
-
-/// Fortran's `MPI_CONVERSION_FN_NULL`. Only its address matters.
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn mpi_conversion_fn_null_() {}
-
-pub fn is_null_conversion(function: Untyped) -> bool {
-    std::ptr::fn_addr_eq(function, mpi_conversion_fn_null_ as Untyped)
 }

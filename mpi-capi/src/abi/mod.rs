@@ -12,6 +12,8 @@ mod status;
 
 pub use constants::*;
 pub use file::*;
+#[allow(unused_imports, reason = "until the functions on files are built")]
+pub use fortran::is_null_conversion;
 pub use handle::*;
 pub use status::{RawStatus, STATUS_IGNORE};
 

@@ -57,15 +57,14 @@ impl Integers {
     }
 }
 
-/// Where to store places in a list, which Fortran counts from 1.
+/// Where to store places in a list.
 pub struct Indices {
     array: Array<i32>,
-    first: i32,
 }
 
 impl Indices {
-    pub fn new(array: Array<i32>, first: i32) -> Self {
-        Self { array, first }
+    pub fn new(array: Array<i32>) -> Self {
+        Self { array }
     }
 
     pub fn check(&self, len: usize) -> Result {
@@ -73,7 +72,7 @@ impl Indices {
     }
 
     pub fn set(&self, at: usize, index: usize) -> Result {
-        self.array.cells(at + 1).map(|cells| cells[at].set(index as i32 + self.first))
+        self.array.cells(at + 1).map(|cells| cells[at].set(index as i32))
     }
 
     /// Stores the one result of `MPI_Waitany`, which may be that there is none.

@@ -6,8 +6,12 @@ pub mod packing;
 pub mod precision;
 pub mod properties;
 mod retained;
+mod section;
+mod staged;
 
-pub use retained::Retained;
+pub use retained::{Retained, Temporary};
+pub use section::Section;
+pub use staged::Staged;
 
 use crate::abi::*;
 use crate::argument::Width;

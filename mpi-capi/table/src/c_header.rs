@@ -1,6 +1,5 @@
 //! Makes `mpi.h`.
 
-use crate::kind::Binding;
 use crate::{Constant, Function, constants, functions};
 
 /// The handles that are integers: their name in `MPI_Comm_c2f` and its kin, and their type.
@@ -76,5 +75,5 @@ fn declarations(function: &Function) -> String {
         let name = function.symbol(binding);
         format!("{value} {name}({list});\n{value} P{name}({list});\n")
     };
-    function.bindings().into_iter().filter(|b| *b != Binding::Fortran).map(declaration).collect()
+    function.bindings().into_iter().map(declaration).collect()
 }

@@ -4,7 +4,6 @@
 //! `argument` module, calls the one implementation, and hands any error to the right handler.
 
 use crate::c_header::CONVERTED;
-use crate::fortran::{SIZED_IN_MPICH, SIZED_TYPES};
 use crate::function::Form;
 use crate::kind::{Binding, Direction, Parameter};
 use crate::{Constant, Function, constants, functions};
@@ -42,30 +41,15 @@ pub fn rust_constants() -> String {
     )
 }
 
-/// The entry points of C, or those of Fortran.
-pub fn rust_exports(fortran: bool) -> String {
+/// The entry points of C.
+pub fn rust_exports() -> String {
     let mut source = String::new();
     for function in functions() {
         for binding in function.bindings() {
-            if fortran == (binding == Binding::Fortran) {
-                source += &entry_points(&function, binding);
-            }
+            source += &entry_points(&function, binding);
         }
     }
-    let own = SIZED_TYPES.map(|(name, kind, bytes)| (format!("mpi_sizeof_{name}{kind}_"), bytes));
-    let of_mpich = SIZED_IN_MPICH.into_iter().flat_map(|(name, bytes)| {
-        ["", "v"].map(|array| (format!("__mpi_sizeofs_MOD_mpi_sizeof_{name}{array}"), bytes))
-    });
-    for (symbol, bytes) in own.into_iter().chain(of_mpich).filter(|_| fortran) {
-        source += &format!(
-            "#[unsafe(no_mangle)]\nextern \"C\" fn {symbol}(_: *const u8, \
-             size: &Cell<i32>, ierror: &Cell<i32>) {{ size.set({bytes}); ierror.set(0) }}\n"
-        );
-    }
-    if !fortran {
-        source += &(conversions("MPI") + &conversions("PMPI"));
-    }
-    source
+    source + &conversions("MPI") + &conversions("PMPI")
 }
 
 /// Binaries built for MPICH 5 call these as functions.
@@ -81,38 +65,26 @@ fn conversions(prefix: &str) -> String {
 
 /// The profiling name has the body, and the `MPI_` name jumps to it, so a tool can replace either.
 fn entry_points(function: &Function, binding: Binding) -> String {
-    let fortran = binding == Binding::Fortran;
-    let passed = function.parameters.iter().filter(|p| !(fortran && p.is_command_line()));
-    let mut raw: Vec<_> =
-        passed.clone().map(|p| (p.name.to_owned(), raw_type(p, binding))).collect();
-    let has_ierror = fortran && function.returns.is_none() && function.name != "MPI_Pcontrol";
-    if has_ierror {
-        raw.push(("ierror".to_owned(), "*mut i32".to_owned()));
-    }
-    let strings = passed.filter(|parameter| fortran && parameter.kind == "string");
-    raw.extend(strings.map(|parameter| (format!("{}_length", parameter.name), "usize".into())));
-
-    let mut body = body(function, binding);
-    let mut value = match function.returns {
+    let body = body(function, binding);
+    let value = match function.returns {
         Some("double") => "f64",
         Some(_) => "i64",
         None => "i32",
     };
-    if has_ierror {
-        (body, value) = (format!("*ierror = {body};"), "()");
-    }
-    let names = raw.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
-    let list: String = raw.iter().map(|(name, raw)| format!("{name}: {raw}, ")).collect();
-    let (name, prefix) = (function.symbol(binding), if fortran { 'p' } else { 'P' });
+    let parameters = function.parameters.iter();
+    let names = parameters.clone().map(|it| it.name).collect::<Vec<_>>().join(", ");
+    let list: String =
+        parameters.map(|it| format!("{}: {}, ", it.name, raw_type(it, binding))).collect();
+    let name = function.symbol(binding);
     format!(
         "#[unsafe(no_mangle)]\n#[inline(never)]\n\
-         unsafe extern \"C-unwind\" fn {prefix}{name}({list}) -> {value} {{ unsafe {{ {body} }} }}\n\
+         unsafe extern \"C-unwind\" fn P{name}({list}) -> {value} {{ unsafe {{ {body} }} }}\n\
          #[unsafe(no_mangle)]\n\
-         unsafe extern \"C-unwind\" fn {name}({list}) -> {value} {{ unsafe {{ {prefix}{name}({names}) }} }}\n"
+         unsafe extern \"C-unwind\" fn {name}({list}) -> {value} {{ unsafe {{ P{name}({names}) }} }}\n"
     )
 }
 
-fn body(function: &Function, binding: Binding) -> String {
+pub(crate) fn body(function: &Function, binding: Binding) -> String {
     let name = match binding {
         Binding::Large => format!("{:?}", function.symbol(binding)),
         _ => format!("{:?}", function.name),
@@ -215,12 +187,12 @@ fn lowest_address(parameter: &Parameter) -> usize {
         "buffer" | "weights" => 0,
         "Status" if parameter.direction != Direction::Out => 2,
         "string" if !parameter.is_input() => 0,
-        "string" | "FortranStatus" => 1,
+        "string" | "FortranStatus" | "F08Status" => 1,
         _ => usize::from(!parameter.is_input()),
     }
 }
 
-fn raw_type(parameter: &Parameter, binding: Binding) -> String {
+pub(crate) fn raw_type(parameter: &Parameter, binding: Binding) -> String {
     let wide = parameter.is_wide(binding) == Some(true);
     let by_value = parameter.is_input() && !parameter.is_array && binding != Binding::Fortran;
     let value = match parameter.kind {
@@ -232,12 +204,19 @@ fn raw_type(parameter: &Parameter, binding: Binding) -> String {
         _ if parameter.is_callback() => "Callback",
         "buffer" | "string" | "word" | "oldword" | "argc" | "argv" | "envv" => "*mut u8",
         "pointer" | "cpointer" => "*mut usize",
-        "Status" | "FortranStatus" => "*mut RawStatus",
+        "Status" | "FortranStatus" | "F08Status" => "*mut RawStatus",
         "weights" | "ranges" => "*mut i32",
         _ if by_value => return value,
         _ => return format!("*mut {value}"),
     }
     .to_owned()
+}
+
+/// The bytes of a string that Fortran passes. Names keep the blanks at their start.
+pub(crate) fn fortran_text(name: &str) -> String {
+    let text = format!("fortran::text({name}, {name}_length)");
+    let is_name = name.ends_with("_name") || name == "string";
+    if is_name { text } else { format!("fortran::stripped({text})") }
 }
 
 /// The expression that the implementation receives.
@@ -247,10 +226,6 @@ fn argument(parameter: &Parameter, binding: Binding) -> String {
     let input = parameter.is_input();
     let width = parameter.is_wide(binding).map(|wide| if wide { "Wide" } else { "Narrow" });
     let value = if fortran { format!("*{name}") } else { name.to_owned() };
-    let translated = |what: &str| match fortran {
-        true => format!("fortran::{what}({name})"),
-        false => name.to_owned(),
-    };
     let word = match (fortran, kind) {
         (false, _) => "Language::C",
         (true, "word") => "Language::Fortran",
@@ -259,29 +234,20 @@ fn argument(parameter: &Parameter, binding: Binding) -> String {
     let array = format!("Array::new({name}, {name:?})");
     match (kind, width) {
         _ if parameter.is_callback() => name.to_owned(),
-        ("buffer", _) => format!("Address::new({})", translated("buffer")),
-        ("string", _) => match (input, fortran) {
-            (true, false) => format!("c_text({name})"),
-            (true, true) if name.ends_with("_name") || name == "string" => {
-                format!("fortran::text({name}, {name}_length)")
-            }
-            (true, true) => format!("fortran::stripped(fortran::text({name}, {name}_length))"),
-            (false, false) => format!("TextOut::new({name}, None)"),
-            (false, true) => format!("TextOut::new({name}, Some({name}_length))"),
-        },
+        ("buffer", _) if fortran => format!("Address::new(fortran::buffer({name}))"),
+        ("buffer", _) => format!("Address::new({name})"),
+        ("string", _) if fortran => fortran_text(name),
+        ("string", _) if input => format!("c_text({name})"),
+        ("string", _) => format!("TextOut::new({name}, None)"),
         ("word" | "oldword", _) if input => format!("Word::new({name}, {word})"),
         ("word" | "oldword", _) => format!("WordOut::new({name}, {word})"),
-        ("cpointer", _) if fortran => "&Cell::new(0)".to_owned(),
-        ("weights", _) => format!("Weights::new({}, {name:?})", translated("weights")),
+        ("weights", _) => format!("Weights::new({name}, {name:?})"),
         ("ranges", _) => array,
         ("File", _) if input => format!("FileHandle::from({value})"),
-        ("File", _) if fortran => format!("FileOut::Fortran(cell({name}))"),
         ("File", _) => format!("FileOut::C(cell({name}))"),
-        ("index", _) => format!("Indices::new({array}, {})", i32::from(fortran)),
-        ("Status", _) if direction == Direction::Out => {
-            format!("Statuses::new({})", translated("status"))
-        }
-        ("Status" | "FortranStatus", _) => format!("cell({name})"),
+        ("index", _) => format!("Indices::new({array})"),
+        ("Status", _) if direction == Direction::Out => format!("Statuses::new({name})"),
+        ("Status" | "FortranStatus" | "F08Status", _) => format!("cell({name})"),
         (_, Some(width)) if is_array && direction != Direction::Out => {
             format!("Integers::{width}({array})")
         }

@@ -49,20 +49,14 @@ impl Function {
         self.marks.contains(&mark)
     }
 
+    /// Those of C.
     pub(crate) fn bindings(&self) -> Vec<Binding> {
         let large = !self.is("small") && self.parameters.iter().any(Parameter::widens);
-        [(Binding::C, true), (Binding::Large, large), (Binding::Fortran, !self.is("c-only"))]
-            .into_iter()
-            .filter_map(|(binding, exists)| exists.then_some(binding))
-            .collect()
+        [Binding::C].into_iter().chain(large.then_some(Binding::Large)).collect()
     }
 
     pub(crate) fn symbol(&self, binding: Binding) -> String {
-        match binding {
-            Binding::C => self.name.clone(),
-            Binding::Large => format!("{}_c", self.name),
-            Binding::Fortran => format!("{}_", self.name.to_lowercase()),
-        }
+        if binding == Binding::Large { format!("{}_c", self.name) } else { self.name.clone() }
     }
 
     fn parse(row: &crate::Row) -> Self {
@@ -110,6 +104,7 @@ impl Function {
 pub fn functions() -> Vec<Function> {
     let rows = crate::rows(concat!(
         include_str!("../functions/general.txt"),
+        include_str!("../functions/fortran.txt"),
         include_str!("../functions/processes.txt"),
         include_str!("../functions/files.txt"),
         include_str!("../functions/tools.txt"),

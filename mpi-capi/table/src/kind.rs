@@ -20,6 +20,7 @@ pub(crate) enum Binding {
     C,
     /// C, with the name that ends in `_c`.
     Large,
+    /// Only for the few calls that Fortran does not make through C.
     Fortran,
 }
 
@@ -92,6 +93,7 @@ impl Parameter {
             "envc" => return format!("int {name}"),
             "envv" => return format!("char *{name}[]"),
             "FortranStatus" => return format!("{constant}MPI_Fint *{name}"),
+            "F08Status" => return format!("{constant}MPI_F08_status *{name}"),
             // Not as an array even if it is one, or GCC warns of MPI_STATUSES_IGNORE.
             "Status" => return format!("{constant}MPI_Status *{name}"),
             kind if self.is_callback() => return format!("MPI_{kind} *{name}"),
@@ -108,25 +110,5 @@ impl Parameter {
             (false, true) => format!("{element} {name}"),
             (false, false) => format!("{element} *{name}"),
         }
-    }
-
-    /// The lines that declare it in an interface block.
-    pub fn fortran_declaration(&self) -> Vec<String> {
-        let name = self.name;
-        let shape = if self.is_array { "(*)" } else { "" };
-        let unchecked = format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}");
-        vec![match self.kind {
-            "buffer" | "pointer" | "cpointer" | "weights" => {
-                return vec![unchecked, format!("type(*) :: {name}(*)")];
-            }
-            "string" => format!("character(len=*) :: {name}"),
-            "Status" | "ranges" => format!("integer :: {name}(*)"),
-            "bool" => format!("logical :: {name}{shape}"),
-            _ if self.is_callback() => format!("external :: {name}"),
-            kind if kind == "word" || self.is_wide(Binding::Fortran) == Some(true) => {
-                format!("integer(kind=8) :: {name}{shape}")
-            }
-            _ => format!("integer :: {name}{shape}"),
-        }]
     }
 }

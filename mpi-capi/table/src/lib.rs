@@ -1,5 +1,5 @@
-//! The one table that Keel's C and Fortran interfaces are made from: `mpi.h`, `mpif.h`, the `mpi`
-//! module, the exported symbols and the list in the manual.
+//! The one table that Keel's C and Fortran interfaces are made from: `mpi.h`, `mpif.h`, the
+//! modules, the exported symbols and the list in the manual.
 //!
 //! It uses nothing else. Read `functions/general.txt` first, then `kind.rs`.
 
@@ -15,6 +15,7 @@ mod layering;
 mod manual;
 
 pub use exports::{rust_constants, rust_exports};
+pub use fortran::{rust_fortran, rust_fortran_types};
 
 use constant::{Constant, constants};
 use function::{Function, functions};
@@ -24,7 +25,7 @@ pub fn include_files() -> Vec<(&'static str, String)> {
     vec![
         ("mpi.h", c_header::header()),
         ("mpif.h", fortran::header()),
-        ("mpi.f90", fortran::module()),
+        ("mpi.f90", fortran::modules()),
     ]
 }
 

@@ -6,6 +6,7 @@ mod basic;
 mod buffer;
 mod external;
 mod layout;
+mod pieces;
 mod plan;
 mod recipe;
 mod signature;

@@ -1,31 +1,12 @@
-//! Fortran and Python.
+//! Python.
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 
-use job_tests::{Run, compile, compile_with, have, keel, repository, skip, target, tool};
+use job_tests::{Run, compile_with, have, keel, repository, skip, target, tool};
 
 use super::{job, passes, source};
-
-const FORTRAN: [&str; 2] = ["header.f", "module.f90"];
-
-#[test]
-fn fortran_works_with_the_header_and_with_the_module() {
-    if have(&["gfortran"]) {
-        FORTRAN.iter().for_each(|name| passes(&mut job(3, "shm", &compile(source(name)))));
-    }
-}
-
-#[test]
-fn fortran_built_for_mpich_runs_unchanged() {
-    if have(&["gfortran", "mpifort.mpich"]) {
-        for name in FORTRAN {
-            let program = compile_with(Command::new("mpifort.mpich"), source(name), &[]);
-            job(3, "shm", &program).run().succeeds().stdout_has("ok\n").stderr_lacks("keel:");
-        }
-    }
-}
 
 /// An interpreter that has PyPI's wheel of mpi4py.
 pub fn python_with_mpi4py() -> Option<PathBuf> {

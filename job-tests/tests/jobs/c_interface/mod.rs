@@ -3,6 +3,7 @@
 mod arguments;
 mod breadth;
 mod edges;
+mod fortran;
 mod languages;
 mod requests;
 

@@ -1,0 +1,68 @@
+//! The predefined callbacks, under the names of `mpif.h` and those of MPICH's `mpi_f08`.
+
+use super::aliases;
+use crate::argument::Untyped;
+use std::cell::Cell;
+
+type Unused = *const u8;
+type Integer<'a> = &'a Cell<i32>;
+
+/// `T` is the integer that holds an attribute.
+extern "C" fn copy<T: Copy, const COPIES: bool>(
+    _object: Unused,
+    _key: Unused,
+    _extra: Unused,
+    old: &Cell<T>,
+    new: &Cell<T>,
+    flag: Integer,
+    ierror: Integer,
+) {
+    if COPIES {
+        new.set(old.get());
+    }
+    flag.set(COPIES.into());
+    ierror.set(0);
+}
+
+extern "C" fn delete(_object: Unused, _key: Unused, _: Unused, _extra: Unused, ierror: Integer) {
+    ierror.set(0);
+}
+
+aliases!(copy::<i32, true>: mpi_dup_fn_);
+aliases!(copy::<isize, true>:
+    mpi_comm_dup_fn_ __mpi_f08_callbacks_MOD_mpi_comm_dup_fn
+    mpi_type_dup_fn_ __mpi_f08_callbacks_MOD_mpi_type_dup_fn
+    mpi_win_dup_fn_ __mpi_f08_callbacks_MOD_mpi_win_dup_fn
+);
+aliases!(copy::<i32, false>: mpi_null_copy_fn_
+    mpi_comm_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_comm_null_copy_fn
+    mpi_type_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_copy_fn
+    mpi_win_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_copy_fn
+);
+aliases!(delete: mpi_null_delete_fn_
+    mpi_comm_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_comm_null_delete_fn
+    mpi_type_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_delete_fn
+    mpi_win_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_delete_fn
+);
+
+extern "C" fn nothing() {}
+
+// The compiler cannot see into it, which is all that it is for (MPI 4.1, section 19.1.7).
+aliases!(nothing: mpi_f_sync_reg_ pmpi_f_sync_reg_ mpi_f_sync_reg_f08ts_ pmpir_f_sync_reg_f08ts_);
+
+// Only their addresses matter.
+aliases!(nothing:
+    mpi_conversion_fn_null_ __mpi_f08_callbacks_MOD_mpi_conversion_fn_null
+    mpi_conversion_fn_null_c_ __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c
+);
+
+/// Whether it is `MPI_CONVERSION_FN_NULL`.
+pub fn is_null_conversion(function: Untyped) -> bool {
+    let null: [Untyped; 4] = [
+        mpi_conversion_fn_null_,
+        mpi_conversion_fn_null_c_,
+        __mpi_f08_callbacks_MOD_mpi_conversion_fn_null,
+        __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c,
+    ];
+    null.iter().any(|&null| std::ptr::fn_addr_eq(function, null))
+}

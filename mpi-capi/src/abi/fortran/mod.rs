@@ -1,0 +1,56 @@
+//! What Fortran's entry points need to turn its arguments into C's.
+
+mod addresses;
+mod callbacks;
+mod descriptor;
+pub mod sections;
+mod strings;
+mod types;
+
+pub use addresses::*;
+pub use callbacks::is_null_conversion;
+pub use descriptor::{Gnu, Iso};
+pub use strings::*;
+
+use super::MPI_UNDEFINED;
+
+/// `mpi_f08` passes null if the program leaves `ierror` out.
+///
+/// # Safety
+/// Rule 1 must hold for it.
+#[inline(always)]
+pub unsafe fn finish(ierror: *mut i32, code: i32) {
+    if !ierror.is_null() {
+        // SAFETY: as the caller promised.
+        unsafe { *ierror = code }
+    }
+}
+
+/// Turns C's places in a list into Fortran's.
+///
+/// # Safety
+/// There must be `len` of them, unless that is `MPI_UNDEFINED`.
+#[inline(always)]
+pub unsafe fn count_from_one(indices: *mut i32, len: i32) {
+    for at in 0..len {
+        // SAFETY: as the caller promised.
+        let index = unsafe { &mut *indices.add(at as usize) };
+        *index += i32::from(*index != MPI_UNDEFINED);
+    }
+}
+
+/// `aliases!(function: a b)` exports each name as a jump to the function. A Fortran procedure has
+/// up to six names, and this costs the compiler far less than a function for each.
+macro_rules! aliases {
+    ($function:path: $($name:ident)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub(in crate::abi) unsafe extern "C-unwind" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("jmp {}", sym $function);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!("b {}", sym $function);
+        }
+    )*};
+}
+pub(super) use aliases;
