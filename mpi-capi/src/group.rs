@@ -8,25 +8,45 @@ use crate::state::process;
 use mpi_core::{Comparison, ErrorClass, Group};
 use std::cell::Cell;
 
-static TABLE: Table<Group> = Table::new();
+static TABLE: Table<Members> = Table::new();
 
-impl Object for Group {
+struct Members {
+    group: Group,
+    /// The one that it derives from, if any.
+    session: SessionHandle,
+}
+
+impl Object for Members {
     type Handle = GroupHandle;
     const NOUN: &str = "group";
     const CLASS: ErrorClass = ErrorClass::Group;
 
     fn predefined() -> Vec<(Self::Handle, Self)> {
-        vec![(MPI_GROUP_EMPTY, Self::empty())]
+        vec![(MPI_GROUP_EMPTY, Self { group: Group::empty(), session: MPI_SESSION_NULL })]
     }
 }
 
 pub fn get(group: GroupHandle) -> Result<&'static Group> {
-    TABLE.get(group)
+    Ok(&TABLE.get(group)?.group)
+}
+
+pub fn session_of(group: GroupHandle) -> SessionHandle {
+    TABLE.find(group).map_or(MPI_SESSION_NULL, |members| members.session)
 }
 
 /// Gives the program a handle for `group`.
 pub fn give(group: Group, handle: &Cell<GroupHandle>) -> Result {
-    handle.set(if group.size() == 0 { MPI_GROUP_EMPTY } else { TABLE.insert(group)? });
+    give_in(MPI_SESSION_NULL, group, handle)
+}
+
+/// The same for one that derives from a session.
+pub fn give_in(session: SessionHandle, group: Group, handle: &Cell<GroupHandle>) -> Result {
+    let is_empty = group.size() == 0;
+    handle.set(if is_empty {
+        MPI_GROUP_EMPTY
+    } else {
+        TABLE.insert(Members { group, session })?
+    });
     Ok(())
 }
 
@@ -80,15 +100,16 @@ pub fn group_compare(one: GroupHandle, other: GroupHandle, result: &Cell<i32>) -
 }
 
 pub fn group_union(one: GroupHandle, other: GroupHandle, new: &Cell<GroupHandle>) -> Result {
-    give(get(one)?.union(get(other)?), new)
+    let first = if one == MPI_GROUP_EMPTY { other } else { one };
+    give_in(session_of(first), get(one)?.union(get(other)?), new)
 }
 
 pub fn group_intersection(one: GroupHandle, other: GroupHandle, new: &Cell<GroupHandle>) -> Result {
-    give(get(one)?.intersection(get(other)?), new)
+    give_in(session_of(one), get(one)?.intersection(get(other)?), new)
 }
 
 pub fn group_difference(one: GroupHandle, other: GroupHandle, new: &Cell<GroupHandle>) -> Result {
-    give(get(one)?.difference(get(other)?), new)
+    give_in(session_of(one), get(one)?.difference(get(other)?), new)
 }
 
 pub fn group_incl(
@@ -97,7 +118,7 @@ pub fn group_incl(
     ranks: Array<i32>,
     new: &Cell<GroupHandle>,
 ) -> Result {
-    give(get(group)?.include(&listed(n, ranks)?)?, new)
+    give_in(session_of(group), get(group)?.include(&listed(n, ranks)?)?, new)
 }
 
 pub fn group_excl(
@@ -106,7 +127,7 @@ pub fn group_excl(
     ranks: Array<i32>,
     new: &Cell<GroupHandle>,
 ) -> Result {
-    give(get(group)?.exclude(&listed(n, ranks)?)?, new)
+    give_in(session_of(group), get(group)?.exclude(&listed(n, ranks)?)?, new)
 }
 
 pub fn group_range_incl(
@@ -115,7 +136,7 @@ pub fn group_range_incl(
     ranges: Array<i32>,
     new: &Cell<GroupHandle>,
 ) -> Result {
-    give(get(group)?.include_ranges(&triples(n, ranges)?)?, new)
+    give_in(session_of(group), get(group)?.include_ranges(&triples(n, ranges)?)?, new)
 }
 
 pub fn group_range_excl(
@@ -124,7 +145,7 @@ pub fn group_range_excl(
     ranges: Array<i32>,
     new: &Cell<GroupHandle>,
 ) -> Result {
-    give(get(group)?.exclude_ranges(&triples(n, ranges)?)?, new)
+    give_in(session_of(group), get(group)?.exclude_ranges(&triples(n, ranges)?)?, new)
 }
 
 pub fn group_free(group: &Cell<GroupHandle>) -> Result {

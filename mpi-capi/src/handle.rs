@@ -22,6 +22,12 @@ pub trait Object: Send + Sync + Sized + 'static {
     fn predefined() -> Vec<(Self::Handle, Self)> {
         Vec::new()
     }
+
+    /// Why the predefined ones cannot be used now, if they cannot.
+    #[inline(always)]
+    fn predefined_are_barred() -> Option<&'static str> {
+        None
+    }
 }
 
 type Chunk<T> = Box<[AtomicPtr<T>]>;
@@ -56,6 +62,7 @@ impl<T: Object> Table<T> {
 
     #[inline(always)]
     fn find_predefined(&self, handle: T::Handle) -> Option<&Arc<T>> {
+        T::predefined_are_barred().is_none().then_some(())?;
         self.predefined.iter().find(|(at, _)| *at == handle).map(|(_, object)| object)
     }
 
@@ -141,6 +148,8 @@ impl<T: Object> Table<T> {
             format!("the {noun} is {}", T::Handle::NULL_NAME)
         } else if handle.slot().is_some() {
             format!("the {noun} {handle} has been freed, or was never made")
+        } else if let Some(reason) = T::predefined_are_barred() {
+            reason.to_owned()
         } else {
             format!("{handle} is not the handle of any {noun}")
         };

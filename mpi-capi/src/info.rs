@@ -2,7 +2,7 @@
 
 use crate::abi::*;
 use crate::argument::{TextOut, natural};
-use crate::error::{Result, fail};
+use crate::error::{Result, fail, handlers};
 use crate::handle::{Object, Table};
 use crate::state::process;
 use mpi_core::ErrorClass;
@@ -35,6 +35,7 @@ fn environment() -> Pairs {
         ("command", words.next()),
         ("argv", words.reduce(|line, word| [line, word].join(&b' '))),
         ("arch", Some(std::env::consts::ARCH.into())),
+        ("mpi_initial_errhandler", Some(handlers::initial().1.into())),
         ("wdir", std::env::current_dir().ok().map(|path| path.into_os_string().into_vec())),
     ];
     let known = pairs.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
@@ -42,10 +43,11 @@ fn environment() -> Pairs {
 }
 
 /// Adds to `MPI_INFO_ENV` what only `MPI_Init` can know.
-pub fn complete_environment() -> Result {
+pub fn complete_environment(thread_level: &str) -> Result {
     let mut pairs = TABLE.get(MPI_INFO_ENV)?.0.held();
     put(&mut pairs, b"maxprocs", process().size().to_string().as_bytes());
     put(&mut pairs, b"host", &crate::environment::host_name());
+    put(&mut pairs, b"thread_level", thread_level.as_bytes());
     Ok(())
 }
 
@@ -57,6 +59,10 @@ pub fn hints(info: InfoHandle) -> Result<Pairs> {
 /// A new info object for the program.
 pub fn create(pairs: Pairs) -> Result<InfoHandle> {
     TABLE.insert(Info(Mutex::new(pairs)))
+}
+
+pub fn value<'a>(pairs: &'a Pairs, key: &str) -> Option<&'a [u8]> {
+    pairs.iter().find(|(known, _)| known == key.as_bytes()).map(|(_, value)| &value[..])
 }
 
 /// Changes the value of `key`, or adds it.
@@ -142,14 +148,17 @@ pub fn info_get_string(
     flag: &Cell<i32>,
 ) -> Result {
     natural(room.get(), ErrorClass::Arg, "buflen")?;
-    if let Some(found) = find(info, key, flag)? {
-        // Only in C does the length count a terminator.
-        let terminator = i32::from(!value.is_fortran());
-        if room.get() > 0 {
-            value.set(&found, room.get().saturating_add(1 - terminator))?;
-        }
-        room.set(found.len() as i32 + terminator);
+    find(info, key, flag)?.map_or(Ok(()), |found| give_string(&found, room, value))
+}
+
+/// Stores as much of `text` as there is `room` for, and then in `room` what all of it needs.
+pub fn give_string(text: &[u8], room: &Cell<i32>, place: TextOut) -> Result {
+    // Only in C does the length count a terminator.
+    let terminator = i32::from(!place.is_fortran());
+    if natural(room.get(), ErrorClass::Arg, "the string's length")? > 0 {
+        place.set(text, room.get().saturating_add(1 - terminator))?;
     }
+    room.set(text.len() as i32 + terminator);
     Ok(())
 }
 

@@ -35,8 +35,11 @@ mod loading;
 mod op;
 mod point_to_point;
 mod request;
+mod session;
+mod standard_abi;
 mod state;
 mod status;
+mod tools;
 mod window;
 
 // An empty section, which makes the code a whole number of huge pages: see `build.rs`.

@@ -2,28 +2,60 @@
 
 use mpi_runtime::{Call, Engine, Process};
 use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 
 static PROCESS: OnceLock<Arc<Process>> = OnceLock::new();
 static RUNNING: AtomicBool = AtomicBool::new(false);
+static HAS_LEFT: AtomicBool = AtomicBool::new(false);
+static WORLD: AtomicU8 = AtomicU8::new(World::Unstarted as u8);
 
-/// Whether `MPI_Init` has returned and `MPI_Finalize` has not.
+/// How far `MPI_Init` and `MPI_Finalize` have come. Sessions do without them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum World {
+    Unstarted,
+    Running,
+    Ended,
+}
+
+/// Whether there is a session, or `MPI_Init` has returned and `MPI_Finalize` has not.
 #[inline(always)]
 pub fn is_running() -> bool {
     RUNNING.load(Ordering::Acquire)
 }
 
-pub fn begin(process: Arc<Process>) {
-    PROCESS.get_or_init(|| process);
-    RUNNING.store(true, Ordering::Release);
+pub fn set_running(is_running: bool) {
+    RUNNING.store(is_running, Ordering::Release);
 }
 
-pub fn end() {
-    RUNNING.store(false, Ordering::Release);
+#[inline(always)]
+pub fn world() -> World {
+    match WORLD.load(Ordering::Acquire) {
+        stage if stage == World::Running as u8 => World::Running,
+        stage if stage == World::Ended as u8 => World::Ended,
+        _ => World::Unstarted,
+    }
 }
 
-/// The process, from `MPI_Init` on and even after `MPI_Finalize`.
+pub fn set_world(world: World) {
+    WORLD.store(world as u8, Ordering::Release);
+}
+
+/// Joins the job, unless that has been done. A second thread waits for the first.
+pub fn begin(join: impl FnOnce() -> Arc<Process>) {
+    PROCESS.get_or_init(join);
+}
+
+pub fn note_left() {
+    HAS_LEFT.store(true, Ordering::Release);
+}
+
+/// Whether the engine runs, as it also does between sessions.
+pub fn is_in_job() -> bool {
+    started().is_some() && !HAS_LEFT.load(Ordering::Acquire)
+}
+
+/// The process, from when it joins its job and even after it leaves.
 pub fn started() -> Option<&'static Process> {
     PROCESS.get().map(|process| &**process)
 }

@@ -124,3 +124,37 @@ pub fn convert<A: Copy, B: From<A>>(from: &Cell<A>, to: &Cell<B>) -> Result {
     to.set(from.get().into());
     Ok(())
 }
+
+pub fn status_get_source(status: &Cell<RawStatus>, source: &Cell<i32>) -> Result {
+    source.set(status.get().source);
+    Ok(())
+}
+
+pub fn status_get_tag(status: &Cell<RawStatus>, tag: &Cell<i32>) -> Result {
+    tag.set(status.get().tag);
+    Ok(())
+}
+
+pub fn status_get_error(status: &Cell<RawStatus>, error: &Cell<i32>) -> Result {
+    error.set(status.get().error);
+    Ok(())
+}
+
+fn change(status: &Cell<RawStatus>, change: impl FnOnce(&mut RawStatus)) -> Result {
+    let mut changed = status.get();
+    change(&mut changed);
+    status.set(changed);
+    Ok(())
+}
+
+pub fn status_set_source(status: &Cell<RawStatus>, source: i32) -> Result {
+    change(status, |it| it.source = source)
+}
+
+pub fn status_set_tag(status: &Cell<RawStatus>, tag: i32) -> Result {
+    change(status, |it| it.tag = tag)
+}
+
+pub fn status_set_error(status: &Cell<RawStatus>, error: i32) -> Result {
+    change(status, |it| it.error = error)
+}

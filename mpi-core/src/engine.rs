@@ -79,6 +79,11 @@ impl<F: Fabric> Engine<F> {
         self.p2p.journal_mut().surroundings = Some(surroundings);
     }
 
+    /// The program may call MPI from many threads at once from now on.
+    pub fn allow_threads(&mut self) {
+        self.p2p.journal_mut().surroundings.iter_mut().for_each(|around| around.allow_threads());
+    }
+
     /// Names the program's call that holds the engine from now on.
     #[inline(always)]
     pub fn name_call(&mut self, name: &'static str) {
@@ -144,6 +149,10 @@ impl<F: Fabric> Engine<F> {
                     self.rma().on_issued_part(key, &status)
                 }
                 Upcall::PartComplete(Parent::Service(key), _) => self.rma().on_service_part(key),
+                Upcall::PartComplete(Parent::Partitions(key), _) => {
+                    self.p2p.on_partitions_moved(key)
+                }
+                Upcall::Partitioned(from, bytes) => self.p2p.on_partitioned_notice(from, &bytes),
                 Upcall::ActiveMessage(from, bytes) => self.rma().on_active_message(from, &bytes),
             }
         }

@@ -10,6 +10,9 @@ use std::collections::VecDeque;
 
 const FAN_OUT: u32 = 16;
 
+/// The name of the call in which a process finalizes if it may start sessions until it exits.
+pub const EXIT: &str = "exit";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FinalizeMessage {
     /// The sender and all ranks below it have had everything acknowledged.

@@ -88,6 +88,7 @@ pub(crate) struct Journal {
     pub call: &'static str,
     incidents: VecDeque<Incident>,
     has_output: bool,
+    is_always_noted: bool,
     recent: [Option<Event>; RECENT],
     recorded: usize,
 }
@@ -117,6 +118,10 @@ impl Journal {
         self.has_output = true;
     }
 
+    pub fn keep_output_noted(&mut self) {
+        (self.has_output, self.is_always_noted) = (true, true);
+    }
+
     #[inline(always)]
     pub fn has_output(&self) -> bool {
         self.has_output
@@ -124,7 +129,7 @@ impl Journal {
 
     /// Incidents are the last output that the driver takes.
     pub fn next_incident(&mut self) -> Option<Incident> {
-        self.has_output = !self.incidents.is_empty();
+        self.has_output = !self.incidents.is_empty() || self.is_always_noted;
         self.incidents.pop_front()
     }
 

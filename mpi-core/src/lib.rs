@@ -44,13 +44,14 @@ pub use datatype::{
 pub use engine::{Engine, Output};
 pub use error::{Error, ErrorClass, Result};
 pub use event::{Cause, Event};
-pub use finalize::FinalizeMessage;
+pub use finalize::{EXIT, FinalizeMessage};
 pub use group::{Comparison, Group};
 pub use journal::{Incident, Path};
 pub use link::Striped;
 pub use matching::{Envelope, Pattern};
 pub use op::{Op, Operation, UserFunction, in_default_float_mode};
 pub use p2p::{Message, P2p, Received, RequestId, SendMode, SpinBudget, Status, Wait};
+pub use p2p::{PartitionedId, Traffic};
 pub use peers::Peers;
 #[doc(hidden)]
 pub use planted::Bug;

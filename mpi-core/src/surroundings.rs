@@ -19,4 +19,7 @@ pub trait Surroundings: Send {
     /// How many threads could be inside MPI at once, if that is known: 1 unless the thread level
     /// is `MPI_THREAD_MULTIPLE`. A rank is blocked only if that many wait.
     fn threads(&self) -> Option<u32>;
+
+    /// The thread level is `MPI_THREAD_MULTIPLE` from now on.
+    fn allow_threads(&mut self);
 }

@@ -1,6 +1,7 @@
 //! The blocking calls, for every language. Each tries to do without a request, and then waits.
 
 use mpi_core::{Buffer, Collective, Communicator, Pattern, RequestId, Result, SendMode, Status};
+use mpi_core::{PartitionedId, Wait};
 
 use crate::Call;
 use std::time::Duration;
@@ -83,6 +84,23 @@ impl Call<'_> {
             self.pause(PAUSE_OVER_BUDGET);
         }
         self.p2p.detach(request);
+    }
+
+    /// Makes progress, and says whether a partition of the receive in `round` is whole.
+    pub fn has_arrived(
+        &mut self,
+        receive: PartitionedId,
+        round: Option<RequestId>,
+        partition: u32,
+    ) -> Result<bool> {
+        if let (false, Some(round)) = (self.p2p.has_arrived(receive, partition)?, round) {
+            self.test(Wait::All(&[round]));
+        }
+        let has_arrived = self.p2p.has_arrived(receive, partition)?;
+        if has_arrived {
+            self.diagnosis().note_fruitful();
+        }
+        Ok(has_arrived)
     }
 
     #[inline(never)]

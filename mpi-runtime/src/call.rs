@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use mpi_core::{Choice, Instant, Pattern, RequestId, Status, Wait};
+use mpi_core::{Choice, Event, Instant, Pattern, RequestId, Status, Wait};
 
 use crate::process::{Driven, EVENTS_PER_POLL};
 use crate::sleepers::{self, Sleepers, Waiter};
@@ -343,6 +343,14 @@ impl<'a> Call<'a> {
         });
     }
 
+    /// Tells `hear` of every event from now on, on any thread and with the engine held. `deliver`
+    /// runs as each of the program's calls ends, and may call MPI.
+    pub fn listen(&mut self, hear: impl FnMut(&Event) + Send + 'static, deliver: fn()) {
+        if self.process.after_call.set(deliver).is_ok() {
+            self.p2p.listen(hear);
+        }
+    }
+
     #[inline(always)]
     fn send_any_output(&mut self) {
         if self.has_output() {
@@ -405,9 +413,13 @@ fn are_complete(mut rest: &[RequestId]) -> impl FnMut(&mut Engine) -> bool {
 impl Drop for Call<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.process.before_letting_go(&mut self.driven);
-        // SAFETY: the guard is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.driven) };
+        // SAFETY: the field is not used again.
+        let mut driven = unsafe { ManuallyDrop::take(&mut self.driven) };
+        if driven.engine.has_output() {
+            fabric_trait::hint::unlikely();
+            return self.process.let_go_with_output(driven);
+        }
+        self.process.wake_sleepers(&mut driven);
     }
 }
 

@@ -12,9 +12,10 @@ use crate::uplink::Uplink;
 static WATCHED: OnceLock<Arc<Uplink>> = OnceLock::new();
 static STATUS: AtomicI32 = AtomicI32::new(0);
 
-/// This runs after all of the program's own exit handlers, any of which may still finalize.
+/// This runs after all of the program's own exit handlers, any of which may still finalize. The
+/// number puts it after the library's other destructors too.
 #[used]
-#[unsafe(link_section = ".fini_array")]
+#[unsafe(link_section = ".fini_array.00101")]
 static AT_THE_VERY_END: extern "C" fn() = report;
 
 unsafe extern "C" {

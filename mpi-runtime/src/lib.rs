@@ -53,7 +53,7 @@ pub use call::{Call, FEW_REQUESTS};
 pub use host::{Host, Inbound, Pace, Turn};
 pub use lock::{BiasedLock, Guard, REENTERED};
 pub use process::{Engine, Process, Progress};
-pub use settings::{FabricChoice, Setting, Settings};
+pub use settings::{FabricChoice, InitialErrhandler, Setting, Settings};
 pub use startup::{LAUNCHER_KEEPS_DEADLINE, Parts, ThreadLevel};
 pub use surroundings::ThisProcess;
 pub use tsan::{Mutex, MutexGuard};

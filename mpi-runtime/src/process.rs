@@ -1,8 +1,8 @@
 //! A rank's engine behind its lock, and what the progress thread may do with it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fabric_trait::Rank;
@@ -10,7 +10,7 @@ use mpi_core::diagnosis::Snapshot;
 use mpi_core::{Instant, Output};
 
 use crate::sleepers::Sleepers;
-use crate::{Backend, BiasedLock, Call, Host, Inbound, Pace, Turn};
+use crate::{Backend, BiasedLock, Call, Guard, Host, Inbound, Pace, Turn};
 
 pub type Engine = mpi_core::Engine<Backend>;
 
@@ -30,6 +30,8 @@ pub struct Process {
     pub(crate) pace: Pace,
     /// Application threads in a wait that has outlasted its spin. Written only with the lock.
     pub(crate) lingerers: AtomicU32,
+    /// Runs without the engine as each call ends, once a tool listens.
+    pub(crate) after_call: OnceLock<fn()>,
     rank: Rank,
     size: u32,
 }
@@ -53,7 +55,7 @@ impl Process {
         let (rank, size, pace) = (engine.p2p.config().rank, engine.p2p.config().size, host.pace());
         let driven = Driven { engine, polls_until_service: 0, sleepers: Sleepers::default() };
         let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
-        Arc::new(Self { driven, host, pace, lingerers, rank, size })
+        Arc::new(Self { driven, host, pace, lingerers, after_call: OnceLock::new(), rank, size })
     }
 
     pub fn rank(&self) -> Rank {
@@ -80,12 +82,22 @@ impl Process {
         Call::new(self, name)
     }
 
+    /// For a look at an engine that has finalized, and that no schedule runs any more.
+    pub fn enter_after_leaving(&self, name: &'static str) -> Call<'_> {
+        Call::new(self, name)
+    }
+
     /// Waits until every rank has called this. In a child that a rank forked it does nothing.
     pub fn finalize(&self) {
+        self.finalize_in("MPI_Finalize");
+    }
+
+    /// The same for a call with another name.
+    pub fn finalize_in(&self, name: &'static str) {
         if self.host.is_forked() {
             return;
         }
-        let mut call = self.enter("MPI_Finalize");
+        let mut call = self.enter(name);
         self.host.on_finalize_begun();
         let request = call.start_finalize();
         call.wait_for(request);
@@ -132,13 +144,12 @@ impl Process {
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn before_letting_go(&self, driven: &mut Driven) {
-        if driven.engine.has_output() {
-            fabric_trait::hint::unlikely();
-            self.send_output(&mut driven.engine);
-        }
-        self.wake_sleepers(driven);
+    #[inline(never)]
+    pub(crate) fn let_go_with_output(&self, mut driven: Guard<'_, Driven>) {
+        self.send_output(&mut driven.engine);
+        self.wake_sleepers(&mut driven);
+        drop(driven);
+        self.after_call.get().into_iter().for_each(|deliver| deliver());
     }
 
     #[inline(always)]

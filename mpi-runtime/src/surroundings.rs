@@ -98,6 +98,10 @@ impl Surroundings for ThisProcess {
     fn threads(&self) -> Option<u32> {
         if self.thread_multiple { program_threads() } else { Some(1) }
     }
+
+    fn allow_threads(&mut self) {
+        self.thread_multiple = true;
+    }
 }
 
 /// The kernel's count holds at one instant, whereas a listing may miss threads that come and go.

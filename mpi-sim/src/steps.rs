@@ -57,8 +57,15 @@ impl Sampler {
 
 /// How often a program makes such a call depends on timing.
 pub(crate) fn polls(call: &str) -> bool {
-    const POLLS: &[&str] =
-        &["MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test"];
+    const POLLS: &[&str] = &[
+        "MPI_Test",
+        "MPI_Iprobe",
+        "MPI_Improbe",
+        "MPI_Request_get_status",
+        "MPI_Win_test",
+        "MPI_Parrived",
+        "MPI_T_",
+    ];
     POLLS.iter().any(|start| call.starts_with(start)) || call == "MPI_Waitsome"
 }
 

@@ -19,6 +19,7 @@ int main(int argc, char **argv) {
   MPI_Comm comm;
   MPI_Group group;
   MPI_Info info;
+  MPI_Session session;
   MPI_Win window;
   long exposed[8];
   MPI_Init(&argc, &argv);
@@ -30,10 +31,12 @@ int main(int argc, char **argv) {
   MPI_Info_set(info, "k", "v");
   MPI_Win_create(exposed, sizeof exposed, 1, info, comm, &window);
   MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+  MPI_Session_init(info, MPI_ERRORS_RETURN, &session);
   MPI_Win_lock_all(0, window);
 #include "wrong_calls.h"
   CHECK(misses == 0);
   MPI_Win_unlock_all(window);
   MPI_Win_free(&window);
+  MPI_Session_finalize(&session);
   return finish();
 }

@@ -10,7 +10,7 @@ use crate::error::{Scope, missing, not_running, raise, unsupported};
 use crate::request::Completion;
 use crate::state::is_running;
 use crate::status::Statuses;
-use crate::{communicator::Comm, datatype::Type, window::Win};
+use crate::{communicator::Comm, datatype::Type, session::Session, window::Win};
 use mpi_core::{Access, SendMode::*};
 use mpi_runtime::WindowMemory;
 use std::cell::Cell;

@@ -66,6 +66,7 @@ handles! {
     MessageHandle MPI_MESSAGE_NULL,
     OpHandle MPI_OP_NULL,
     RequestHandle MPI_REQUEST_NULL,
+    SessionHandle MPI_SESSION_NULL,
     TypeHandle MPI_DATATYPE_NULL,
     WinHandle MPI_WIN_NULL,
 }

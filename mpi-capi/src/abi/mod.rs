@@ -9,6 +9,7 @@ mod file;
 pub mod fortran;
 mod handle;
 mod status;
+mod tools;
 
 pub use constants::*;
 pub use file::*;
@@ -16,6 +17,7 @@ pub use file::*;
 pub use fortran::is_null_conversion;
 pub use handle::*;
 pub use status::{RawStatus, STATUS_IGNORE};
+pub use tools::*;
 
 #[allow(dead_code, reason = "the table has every constant of the ABI")]
 mod constants {
@@ -26,6 +28,9 @@ mod constants {
 }
 
 pub const IN_PLACE: *mut u8 = std::ptr::without_provenance_mut(usize::MAX);
+
+/// `MPI_BUFFER_AUTOMATIC`.
+pub const AUTOMATIC: *mut u8 = std::ptr::without_provenance_mut(usize::MAX - 1);
 
 /// Whether a buffer is neither `MPI_BOTTOM` nor `MPI_IN_PLACE`.
 #[inline(always)]

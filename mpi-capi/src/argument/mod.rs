@@ -3,11 +3,13 @@
 
 mod array;
 mod buffer;
+mod place;
 mod text;
 mod word;
 
 pub use array::{Array, Indices, Integers, Weights};
 pub use buffer::{Address, Blocks, Data};
+pub use place::Place;
 pub use text::{TextOut, c_text};
 pub use word::{Language, Word, WordOut};
 

@@ -1,15 +1,13 @@
 //! Making and freeing communicators.
 
-use super::{Comm, TABLE, get, make};
+use super::{TABLE, get, make};
 use crate::abi::*;
-use crate::error::handlers::comm_set_errhandler;
-use crate::error::{Result, Scope, fail};
+use crate::error::{Result, Scope};
+use crate::point_to_point::attached;
 use crate::state::enter;
 use crate::{group, info, request};
-use mpi_core::{Collective, Communicator, Pending, RequestId};
-use mpi_runtime::Call;
+use mpi_core::{Collective, RequestId};
 use std::cell::Cell;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// Starts the copy, and gives it a handle with the attributes that their callbacks choose.
 fn start_duplicate(
@@ -22,7 +20,7 @@ fn start_duplicate(
     info::hints(info)?;
     new.set(MPI_COMM_NULL);
     let (core, id) = enter(name).collectives().duplicate(&old.core);
-    let handle = TABLE.insert(Comm::new(core, old.handling.clone()))?;
+    let handle = TABLE.insert(old.child(core))?;
     let copy = TABLE.get(handle)?;
     let filled =
         copy.hints.update(info).and_then(|()| old.attributes.copy_to(comm, &copy.attributes));
@@ -95,28 +93,6 @@ pub fn comm_split(comm: CommHandle, colour: i32, key: i32, new: &Cell<CommHandle
     })
 }
 
-pub fn comm_split_type(
-    comm: CommHandle,
-    split_type: i32,
-    key: i32,
-    info: InfoHandle,
-    new: &Cell<CommHandle>,
-) -> Result {
-    make("MPI_Comm_split_type", comm, new, |call, comm| {
-        let hints = info::hints(info)?;
-        // The host is the only hardware that Keel tells apart.
-        let takes_part = match split_type {
-            MPI_COMM_TYPE_SHARED => true,
-            MPI_COMM_TYPE_HW_GUIDED => hints.iter().any(|(key, value)| {
-                key == b"mpi_hw_resource_type" && value == b"mpi_shared_memory"
-            }),
-            MPI_COMM_TYPE_HW_UNGUIDED | MPI_UNDEFINED => false,
-            _ => return fail!(Arg, "{split_type} is no type of split"),
-        };
-        Ok(call.collectives().split_by_host(comm, takes_part, key)?)
-    })
-}
-
 pub fn intercomm_create(
     local: CommHandle,
     leader: i32,
@@ -132,75 +108,6 @@ pub fn intercomm_create(
     })
 }
 
-/// Stands for a string among the tags of the world's own constructors.
-fn tag_of(text: &[u8]) -> Result<i32> {
-    if text.len() >= MPI_MAX_STRINGTAG_LEN as usize {
-        return fail!(Arg, "the string tag is longer than MPI_MAX_STRINGTAG_LEN allows");
-    }
-    Ok((BuildHasherDefault::<DefaultHasher>::new().hash_one(text) >> 33) as i32)
-}
-
-/// Runs a constructor that has no parent, and so takes its hints and error handler as arguments.
-fn make_from_groups(
-    name: &'static str,
-    (info, handler): (InfoHandle, ErrhandlerHandle),
-    new: &Cell<CommHandle>,
-    start: impl FnOnce(&mut Call, &Communicator) -> Result<Pending>,
-) -> Result {
-    info::hints(info)?;
-    make(name, MPI_COMM_WORLD, new, start)?;
-    let Some(made) = TABLE.find(new.get()) else { return Ok(()) };
-    let adopted = made.hints.update(info).and_then(|()| comm_set_errhandler(new.get(), handler));
-    // It has no attributes, so freeing it cannot fail.
-    adopted.inspect_err(|_| _ = comm_free(new))
-}
-
-pub fn comm_create_from_group(
-    group: GroupHandle,
-    tag: &[u8],
-    info: InfoHandle,
-    handler: ErrhandlerHandle,
-    new: &Cell<CommHandle>,
-) -> Result {
-    make_from_groups("MPI_Comm_create_from_group", (info, handler), new, |call, world| {
-        Ok(call.collectives().create_group(world, group::get(group)?, tag_of(tag)?)?)
-    })
-}
-
-pub fn intercomm_create_from_groups(
-    local: GroupHandle,
-    leader: i32,
-    remote: GroupHandle,
-    remote_leader: i32,
-    tag: &[u8],
-    info: InfoHandle,
-    handler: ErrhandlerHandle,
-    new: &Cell<CommHandle>,
-) -> Result {
-    if local == MPI_GROUP_EMPTY || remote == MPI_GROUP_EMPTY {
-        new.set(MPI_COMM_NULL);
-        return Ok(());
-    }
-    make_from_groups("MPI_Intercomm_create_from_groups", (info, handler), new, |call, world| {
-        let tag = tag_of(tag)?;
-        let pending = call.collectives().create_group(world, group::get(local)?, tag)?;
-        call.finish(pending.request)?;
-        let Some(local) = pending.take() else {
-            return fail!(Group, "this process is not in the local group");
-        };
-        let other = match leader as u32 == local.rank() {
-            true => group::get(remote)?.translate(remote_leader, world.group())?,
-            false => None,
-        };
-        Ok(call.collectives().create_inter(
-            &local,
-            leader as u32,
-            other.map(|other| (world, other)),
-            tag,
-        )?)
-    })
-}
-
 pub fn intercomm_merge(comm: CommHandle, high: bool, new: &Cell<CommHandle>) -> Result {
     make("MPI_Intercomm_merge", comm, new, |call, comm| Ok(call.collectives().merge(comm, high)?))
 }
@@ -208,7 +115,9 @@ pub fn intercomm_merge(comm: CommHandle, high: bool, new: &Cell<CommHandle>) -> 
 pub fn comm_free(comm: &Cell<CommHandle>) -> Result {
     let handle = comm.get();
     TABLE.require_made(handle)?.attributes.clear(handle)?;
-    TABLE.remove(handle).map(|_| comm.set(MPI_COMM_NULL))
+    attached::forget(attached::Owner::Comm(TABLE.remove(handle)?.core.context()));
+    comm.set(MPI_COMM_NULL);
+    Ok(())
 }
 
 pub fn comm_disconnect(comm: &Cell<CommHandle>) -> Result {

@@ -2,8 +2,10 @@
 
 pub mod cartesian;
 pub mod constructors;
+pub mod from_groups;
 pub mod graph;
 pub mod properties;
+pub mod resources;
 
 use crate::abi::*;
 use crate::argument::{Array, natural};
@@ -11,7 +13,7 @@ use crate::attribute::Attributes;
 use crate::error::{Handling, Result};
 use crate::handle::{Object, Table};
 use crate::hints::Hints;
-use crate::state::{enter, process};
+use crate::state::{self, World, enter, process};
 use mpi_core::{Communicator, ErrorClass, Pending};
 use mpi_runtime::Call;
 use std::cell::Cell;
@@ -23,12 +25,20 @@ pub struct Comm {
     pub core: Arc<Communicator>,
     pub handling: Handling,
     pub attributes: Attributes,
+    /// The one that it derives from, if any.
+    pub session: SessionHandle,
     hints: Hints,
 }
 
 impl Comm {
     pub fn new(core: Arc<Communicator>, handling: Handling) -> Self {
-        Self { core, handling, attributes: Attributes::default(), hints: Hints::of_communicator() }
+        let (attributes, hints) = (Attributes::default(), Hints::of_communicator());
+        Self { core, handling, attributes, session: MPI_SESSION_NULL, hints }
+    }
+
+    /// One that inherits this one's error handler and session.
+    fn child(&self, core: Arc<Communicator>) -> Self {
+        Self { session: self.session, ..Self::new(core, self.handling.clone()) }
     }
 }
 
@@ -38,20 +48,35 @@ impl Object for Comm {
     const CLASS: ErrorClass = ErrorClass::Comm;
 
     fn predefined() -> Vec<(Self::Handle, Self)> {
-        let (me, size) = (process().rank(), process().size());
-        let comm = |core| Self::new(Arc::new(core), Handling::default());
-        vec![
-            (MPI_COMM_WORLD, comm(Communicator::world(me, size))),
-            (MPI_COMM_SELF, comm(Communicator::only(me))),
-        ]
+        let comm = |handle| (handle, Self::new(predefined(handle).clone(), Handling::initial()));
+        [MPI_COMM_WORLD, MPI_COMM_SELF].map(comm).into()
+    }
+
+    #[inline(always)]
+    fn predefined_are_barred() -> Option<&'static str> {
+        (state::world() != World::Running).then_some(
+            "MPI_COMM_WORLD and MPI_COMM_SELF exist only from MPI_Init to MPI_Finalize. A session \
+             makes its communicators with MPI_Comm_create_from_group",
+        )
+    }
+}
+
+/// What is behind `MPI_COMM_WORLD`, or else `MPI_COMM_SELF`. Sessions have them too.
+#[inline(always)]
+pub fn predefined(comm: CommHandle) -> &'static Arc<Communicator> {
+    static WORLD: OnceLock<Arc<Communicator>> = OnceLock::new();
+    static ONLY: OnceLock<Arc<Communicator>> = OnceLock::new();
+    if comm == MPI_COMM_WORLD {
+        WORLD.get_or_init(|| Communicator::world(process().rank(), process().size()).into())
+    } else {
+        ONLY.get_or_init(|| Communicator::only(process().rank()).into())
     }
 }
 
 #[inline(always)]
 pub fn get(comm: CommHandle) -> Result<&'static Communicator> {
-    static WORLD: OnceLock<&Communicator> = OnceLock::new();
-    if comm == MPI_COMM_WORLD {
-        return Ok(WORLD.get_or_init(|| &TABLE.find(comm).expect("it is predefined").core));
+    if comm == MPI_COMM_WORLD && state::world() == World::Running {
+        return Ok(predefined(comm));
     }
     Ok(&TABLE.get(comm)?.core)
 }
@@ -68,7 +93,7 @@ fn make(
     let pending = start(&mut call, &parent.core)?;
     call.finish(pending.request)?;
     if let Some(core) = pending.take() {
-        new.set(TABLE.insert(Comm::new(core, parent.handling.clone()))?);
+        new.set(TABLE.insert(parent.child(core))?);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use super::{TABLE, get};
 use crate::abi::*;
 use crate::argument::TextOut;
 use crate::error::{Result, fail};
-use crate::group;
+use crate::{group, hints, info, session};
 use mpi_core::Communicator;
 use std::cell::Cell;
 
@@ -26,7 +26,7 @@ pub fn comm_rank(comm: CommHandle, rank: &Cell<i32>) -> Result {
 }
 
 pub fn comm_group(comm: CommHandle, group: &Cell<GroupHandle>) -> Result {
-    group::give(get(comm)?.group().clone(), group)
+    group::give_in(TABLE.get(comm)?.session, get(comm)?.group().clone(), group)
 }
 
 pub fn comm_compare(one: CommHandle, other: CommHandle, result: &Cell<i32>) -> Result {
@@ -43,7 +43,7 @@ pub fn comm_remote_size(comm: CommHandle, size: &Cell<i32>) -> Result {
 }
 
 pub fn comm_remote_group(comm: CommHandle, group: &Cell<GroupHandle>) -> Result {
-    group::give(get_inter(comm)?.remote_group().clone(), group)
+    group::give_in(TABLE.get(comm)?.session, get_inter(comm)?.remote_group().clone(), group)
 }
 
 pub fn comm_get_name(comm: CommHandle, name: TextOut, len: &Cell<i32>) -> Result {
@@ -57,7 +57,11 @@ pub fn comm_set_name(comm: CommHandle, name: &[u8]) -> Result {
 }
 
 pub fn comm_get_info(comm: CommHandle, info: &Cell<InfoHandle>) -> Result {
-    TABLE.get(comm)?.hints.to_info().map(|made| info.set(made))
+    let comm = TABLE.get(comm)?;
+    info.set(comm.hints.to_info()?);
+    session::TABLE.find(comm.session).map_or(Ok(()), |session| {
+        info::info_set(info.get(), hints::MEMORY_KINDS.as_bytes(), &session.memory_kinds)
+    })
 }
 
 pub fn comm_set_info(comm: CommHandle, info: InfoHandle) -> Result {

@@ -70,3 +70,25 @@ pub fn type_match_size(class: i32, size: i32, datatype: &Cell<TypeHandle>) -> Re
     datatype.set(handle);
     Ok(())
 }
+
+/// A pair that has no name is `MPI_DATATYPE_NULL`, as MPI allows.
+pub fn type_get_value_index(
+    value: TypeHandle,
+    index: TypeHandle,
+    pair: &Cell<TypeHandle>,
+) -> Result {
+    TABLE.get(value).and(TABLE.get(index))?;
+    pair.set(match (value, index) {
+        (MPI_FLOAT, MPI_INT) => MPI_FLOAT_INT,
+        (MPI_DOUBLE, MPI_INT) => MPI_DOUBLE_INT,
+        (MPI_LONG, MPI_INT) => MPI_LONG_INT,
+        (MPI_INT, MPI_INT) => MPI_2INT,
+        (MPI_SHORT, MPI_INT) => MPI_SHORT_INT,
+        (MPI_LONG_DOUBLE, MPI_INT) => MPI_LONG_DOUBLE_INT,
+        (MPI_INTEGER, MPI_INTEGER) => MPI_2INTEGER,
+        (MPI_REAL, MPI_REAL) => MPI_2REAL,
+        (MPI_DOUBLE_PRECISION, MPI_DOUBLE_PRECISION) => MPI_2DOUBLE_PRECISION,
+        _ => MPI_DATATYPE_NULL,
+    });
+    Ok(())
+}

@@ -3,20 +3,27 @@
 use super::{Result, fail};
 use crate::abi::*;
 use crate::argument::TextOut;
-use mpi_core::report::Verdict;
+use mpi_core::report::{Verdict, count};
 use mpi_runtime::Mutex;
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 /// Older codes keep their class and lose their message.
 const MESSAGES_KEPT: usize = 128;
 
 static RECENT: Mutex<VecDeque<(i32, String)>> = Mutex::new(VecDeque::new());
-/// The class and the text of each of the user's codes.
-static ADDED: Mutex<Vec<(i32, Vec<u8>)>> = Mutex::new(Vec::new());
+static ADDED: Mutex<BTreeMap<i32, Added>> = Mutex::new(BTreeMap::new());
 /// The attribute `MPI_LASTUSEDCODE`.
 pub static LAST_USED: AtomicI32 = AtomicI32::new(MPI_ERR_LASTCODE);
+
+/// One of the user's classes or codes.
+struct Added {
+    class: i32,
+    text: Option<Vec<u8>>,
+    /// The codes that a class has.
+    codes: u32,
+}
 
 /// How a job ends on a fatal error of this class, and what the user can do.
 pub(super) fn verdict(class: i32) -> (Verdict, &'static str) {
@@ -45,18 +52,14 @@ pub(super) fn remember(class: i32, message: String) -> i32 {
     code
 }
 
-fn added_index(code: i32) -> Option<usize> {
-    (code > MPI_ERR_LASTCODE).then(|| (code - MPI_ERR_LASTCODE - 1) as usize)
-}
-
 fn predefined_name(class: i32) -> Option<&'static str> {
     CLASS_NAMES.iter().find(|(value, _)| *value == class).map(|(_, name)| *name)
 }
 
 pub(super) fn class_of(code: i32) -> Option<i32> {
-    match added_index(code) {
-        Some(index) => ADDED.held().get(index).map(|(class, _)| *class),
-        None => class_of_code(code),
+    match code > MPI_ERR_LASTCODE {
+        true => ADDED.held().get(&code).map(|added| added.class),
+        false => class_of_code(code),
     }
 }
 
@@ -67,8 +70,8 @@ pub(super) fn class_name(code: i32) -> String {
 
 pub(super) fn text(code: i32) -> Option<Vec<u8>> {
     let class = class_of(code)?;
-    if let Some(index) = added_index(code) {
-        return Some(ADDED.held()[index].1.clone());
+    if let Some(added) = ADDED.held().get(&code) {
+        return Some(added.text.clone().unwrap_or_default());
     }
     let recent = RECENT.held().iter().find(|(it, _)| *it == code).map(|(_, text)| text.clone());
     Some(format!("{}: {}", class_name(class), recent.as_deref().unwrap_or(meaning(class))).into())
@@ -98,6 +101,8 @@ fn meaning(class: i32) -> &'static str {
         MPI_ERR_NO_MEM => "out of memory",
         MPI_ERR_NOT_SAME => "the ranks' arguments differ",
         MPI_ERR_UNSUPPORTED_DATAREP | MPI_ERR_UNSUPPORTED_OPERATION => "not supported",
+        MPI_ERR_SESSION => "invalid session",
+        MPI_ERR_ERRHANDLER => "invalid error handler",
         MPI_ERR_WIN => "invalid window",
         MPI_ERR_KEYVAL => "invalid attribute key",
         MPI_ERR_ARG | MPI_ERR_BASE | MPI_ERR_LOCKTYPE => "invalid argument",
@@ -126,7 +131,8 @@ fn add(class: Option<i32>) -> Result<i32> {
     let Some(code) = LAST_USED.load(Relaxed).checked_add(1) else {
         return fail!(NoMem, "there are no more error codes");
     };
-    added.push((class.unwrap_or(code), Vec::new()));
+    class.and_then(|class| added.get_mut(&class)).into_iter().for_each(|class| class.codes += 1);
+    added.insert(code, Added { class: class.unwrap_or(code), text: None, codes: 0 });
     LAST_USED.store(code, Relaxed);
     Ok(code)
 }
@@ -142,12 +148,44 @@ pub fn add_error_code(class: i32, code: &Cell<i32>) -> Result {
     add(Some(class)).map(|added| code.set(added))
 }
 
+fn find(added: &mut BTreeMap<i32, Added>, code: i32) -> Result<&mut Added> {
+    added.get_mut(&code).map_or_else(
+        || fail!(Arg, "{code} did not come from MPI_Add_error_class or MPI_Add_error_code"),
+        Ok,
+    )
+}
+
 /// As in MPICH, a string that is too long is cut when it is asked for.
 pub fn add_error_string(code: i32, string: &[u8]) -> Result {
+    find(&mut ADDED.held(), code).map(|added| added.text = Some(string.to_owned()))
+}
+
+pub fn remove_error_string(code: i32) -> Result {
+    let removed = find(&mut ADDED.held(), code)?.text.take();
+    removed.map_or_else(|| fail!(Arg, "{code} has no error string"), |_| Ok(()))
+}
+
+/// `MPI_LASTUSEDCODE` falls with the highest, whose number may then be used again.
+fn remove(code: i32, as_class: bool) -> Result {
     let mut added = ADDED.held();
-    let Some((_, text)) = added_index(code).and_then(|index| added.get_mut(index)) else {
-        return fail!(Arg, "{code} did not come from MPI_Add_error_class or MPI_Add_error_code");
-    };
-    string.clone_into(text);
+    let &mut Added { class, ref text, codes } = find(&mut added, code)?;
+    if as_class != (class == code) {
+        return fail!(Arg, "{code} is an error {}", if as_class { "code" } else { "class" });
+    } else if text.is_some() {
+        return fail!(Arg, "{code} must be given to MPI_Remove_error_string first");
+    } else if codes > 0 {
+        return fail!(Arg, "the class {code} still has {}", count(codes.into(), "error code"));
+    }
+    added.remove(&code);
+    added.get_mut(&class).into_iter().for_each(|class| class.codes -= 1);
+    LAST_USED.store(added.last_key_value().map_or(MPI_ERR_LASTCODE, |(last, _)| *last), Relaxed);
     Ok(())
+}
+
+pub fn remove_error_class(class: i32) -> Result {
+    remove(class, true)
+}
+
+pub fn remove_error_code(code: i32) -> Result {
+    remove(code, false)
 }

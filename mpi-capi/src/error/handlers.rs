@@ -5,9 +5,10 @@ use crate::abi::*;
 use crate::argument::{Callback, Untyped};
 use crate::communicator::{self, Comm};
 use crate::handle::{Object, Table};
+use crate::session::{self, Session};
 use crate::window::{self, Win};
 use mpi_core::ErrorClass;
-use mpi_runtime::Mutex;
+use mpi_runtime::{InitialErrhandler, Mutex, Settings};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 
@@ -29,7 +30,7 @@ struct UserHandler {
 impl Object for UserHandler {
     type Handle = ErrhandlerHandle;
     const NOUN: &str = "error handler";
-    const CLASS: ErrorClass = ErrorClass::Arg;
+    const CLASS: ErrorClass = ErrorClass::Errhandler;
 }
 
 /// A counted reference to a handler.
@@ -37,6 +38,21 @@ pub(super) struct Handler(ErrhandlerHandle);
 
 impl Handler {
     pub const FATAL: Self = Self(MPI_ERRORS_ARE_FATAL);
+
+    /// That of the predefined communicators, and of errors outside them.
+    pub fn initial() -> Self {
+        Self(initial().0)
+    }
+
+    /// One that is given to a call which makes an object, and the null object to tell it.
+    pub fn given(handle: ErrhandlerHandle) -> Option<(Self, Scope)> {
+        let scope = match TABLE.find(handle).map(|user| user.kind) {
+            Some(Session::NOUN) => Scope::Session(MPI_SESSION_NULL),
+            Some(Comm::NOUN) => Scope::Comm(MPI_COMM_NULL),
+            _ => is_predefined(handle).then_some(Scope::Process)?,
+        };
+        Some((Self::counted(handle), scope))
+    }
 
     fn new(handle: ErrhandlerHandle, kind: &str) -> Result<Self> {
         if !is_predefined(handle) && TABLE.get(handle)?.kind != kind {
@@ -69,7 +85,8 @@ impl Handler {
                 pointer = FilePointer::from(*file);
                 (&raw mut pointer).cast()
             }
-            Scope::Process => return code,
+            Scope::Session(session) => (&raw mut *session).cast(),
+            Scope::Given(_) | Scope::Process => return code,
         };
         if let Some(user) = TABLE.find(self.0) {
             // SAFETY: rule 2. As in MPICH, the further arguments are one null pointer.
@@ -91,10 +108,34 @@ fn is_predefined(handle: ErrhandlerHandle) -> bool {
     matches!(handle, MPI_ERRORS_ARE_FATAL | MPI_ERRORS_RETURN | MPI_ERRORS_ABORT)
 }
 
-/// The error handler of a communicator or window. The default is fatal, and a clone inherits.
+/// The handler that the user chose at launch, and its name (MPI 5.0, section 11.8.4). Start-up
+/// tells of a bad setting.
+pub fn initial() -> (ErrhandlerHandle, &'static str) {
+    let chosen = Settings::from_env().unwrap_or_default().initial_errhandler;
+    let handle = match chosen {
+        InitialErrhandler::AreFatal => MPI_ERRORS_ARE_FATAL,
+        InitialErrhandler::Abort => MPI_ERRORS_ABORT,
+        InitialErrhandler::Return => MPI_ERRORS_RETURN,
+    };
+    (handle, chosen.name())
+}
+
+/// The error handler of an object. The default is fatal, and a clone inherits.
 pub struct Handling(Mutex<Handler>);
 
 impl Handling {
+    pub fn initial() -> Self {
+        Self(Mutex::new(Handler::initial()))
+    }
+
+    /// For a new `T`. As in MPICH, `MPI_ERRHANDLER_NULL` asks for the default.
+    pub fn given<T: Object>(handle: ErrhandlerHandle) -> Result<Self> {
+        match handle {
+            MPI_ERRHANDLER_NULL => Ok(Self::initial()),
+            _ => Ok(Self(Mutex::new(Handler::new(handle, T::NOUN)?))),
+        }
+    }
+
     pub(super) fn get(&self) -> Handler {
         Handler::counted(self.0.held().0)
     }
@@ -165,6 +206,22 @@ pub fn win_get_errhandler(win: WinHandle, handler: &Cell<ErrhandlerHandle>) -> R
 pub fn win_call_errhandler(win: WinHandle, code: i32) -> Result {
     window::TABLE.get(win)?;
     call("MPI_Win_call_errhandler", Scope::Win(win), code);
+    Ok(())
+}
+
+pub fn session_set_errhandler(session: SessionHandle, handler: ErrhandlerHandle) -> Result {
+    session::TABLE.get(session)?.handling.set(Handler::new(handler, Session::NOUN)?);
+    Ok(())
+}
+
+pub fn session_get_errhandler(session: SessionHandle, handler: &Cell<ErrhandlerHandle>) -> Result {
+    handler.set(session::TABLE.get(session)?.handling.get().give_to_program());
+    Ok(())
+}
+
+pub fn session_call_errhandler(session: SessionHandle, code: i32) -> Result {
+    session::TABLE.get(session)?;
+    call("MPI_Session_call_errhandler", Scope::Session(session), code);
     Ok(())
 }
 

@@ -6,8 +6,8 @@ pub mod handlers;
 pub use handlers::Handling;
 
 use crate::abi::*;
-use crate::state::{is_running, started};
-use crate::{communicator, window};
+use crate::state::{self, World, is_in_job, is_running, started};
+use crate::{communicator, session, window};
 use handlers::Handler;
 use mpi_core::ErrorClass;
 use mpi_core::report::{Report, Verdict};
@@ -41,6 +41,9 @@ pub enum Scope {
     Comm(CommHandle),
     Win(WinHandle),
     File(FileHandle),
+    Session(SessionHandle),
+    /// The handler that a call gives to the object that it makes.
+    Given(ErrhandlerHandle),
     Process,
 }
 
@@ -108,19 +111,19 @@ impl Scope {
     /// The handler, and the object to tell it. A call with no valid object falls to
     /// `MPI_COMM_SELF` (MPI 4.1, section 9.3), or to the world as in programs older than MPI 4.
     fn handler(self) -> (Handler, Self) {
-        if !is_running() {
-            return (Handler::FATAL, Self::Process);
-        }
         let of_comm = |it| Some((communicator::TABLE.find(it)?.handling.get(), Self::Comm(it)));
         let own = match self {
             Self::Comm(handle) => of_comm(handle),
             Self::Win(handle) => window::TABLE.find(handle).map(|it| (it.handling.get(), self)),
             Self::File(_) => None,
+            Self::Session(it) => session::TABLE.find(it).map(|it| (it.handling.get(), self)),
+            Self::Given(handle) => Handler::given(handle),
             Self::Process => None,
         };
-        own.or_else(|| of_comm(MPI_COMM_SELF).filter(|(handler, _)| !handler.is_fatal()))
+        own.filter(|_| is_running() || matches!(self, Self::Given(_)))
+            .or_else(|| of_comm(MPI_COMM_SELF).filter(|(handler, _)| !handler.is_fatal()))
             .or_else(|| of_comm(MPI_COMM_WORLD))
-            .unwrap_or((Handler::FATAL, Self::Process))
+            .unwrap_or_else(|| (Handler::initial(), Self::Process))
     }
 }
 
@@ -155,7 +158,7 @@ fn end_job(call: &str, failure: &Failure) -> ! {
 
 /// Ends the job, or only this process if it is in none.
 pub fn abort(report: &Report, status: i32) -> ! {
-    if let Some(process) = started().filter(|_| is_running()) {
+    if let Some(process) = started().filter(|_| is_in_job()) {
         process.host().report(report);
         process.host().abort(status)
     }
@@ -191,7 +194,11 @@ pub fn end_job_on_panic() {
 #[cold]
 #[inline(never)]
 pub fn not_running(call: &str) -> i32 {
-    let when = if started().is_some() { "after MPI_Finalize" } else { "before MPI_Init" };
+    let when = match state::world() {
+        World::Ended => "after MPI_Finalize",
+        _ if started().is_some() => "after its last session had ended",
+        _ => "before MPI_Init",
+    };
     raise(call, Failure::new(ErrorClass::Other, format!("it was called {when}")), Scope::Process)
 }
 
@@ -224,7 +231,7 @@ fn warn_once(topic: &str, call: &str, failure: &Failure) {
         return;
     }
     let warning = Report::warning(format!("{call} failed: {}", failure.0.message));
-    match started().filter(|_| is_running()) {
+    match started().filter(|_| is_in_job()) {
         Some(process) => process.host().report(&warning),
         None => eprintln!("{warning}"),
     }

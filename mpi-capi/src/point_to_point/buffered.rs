@@ -2,22 +2,21 @@
 //! sets their limit, so it is never too broken up for a message that would fit.
 
 use super::Destination;
+use super::attached::{Attached, Owner};
 use crate::abi::*;
-use crate::argument::{Address, IntegerOut, natural};
 use crate::error::{Result, fail};
 use crate::state::enter;
 use fabric_trait::Rank;
-use mpi_core::{Buffer, Communicator, ErrorClass, RequestId, SendMode, Wait};
+use mpi_core::{Buffer, Communicator, RequestId, SendMode, Wait};
 use mpi_runtime::{Call, Mutex};
-use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { attached: None, used: 0, sends: Vec::new(), kept: 0 });
+pub(super) static POOL: Mutex<Pool> =
+    Mutex::new(Pool { attached: BTreeMap::new(), sends: Vec::new(), kept: 0 });
 
-struct Pool {
-    /// Its address and size.
-    attached: Option<(usize, usize)>,
-    used: usize,
+pub(super) struct Pool {
+    pub attached: BTreeMap<Owner, Attached>,
     sends: Vec<InFlight>,
     /// The sends that the last sweep left. The next is due at twice as many.
     kept: usize,
@@ -27,20 +26,61 @@ struct InFlight {
     id: RequestId,
     /// The receiver's rank in the world.
     peer: Option<Rank>,
-    charge: usize,
-    _copy: Copied,
+    /// The buffer that it takes room in, and how much.
+    charge: Option<(Owner, usize)>,
+    /// Each flush that waits for it has a count, and keeps its request from being freed.
+    copy: Arc<Copied>,
+}
+
+/// The sends that one buffer held at some time.
+pub struct Flush {
+    pub ids: Vec<RequestId>,
+    _copies: Vec<Arc<Copied>>,
 }
 
 impl Pool {
     fn sweep(&mut self, call: &mut Call) {
-        for ended in self.sends.extract_if(.., |send| call.p2p.take(send.id).is_some()) {
-            self.used -= ended.charge;
-        }
+        self.sends.retain_mut(|send| {
+            let is_complete = call.p2p.is_complete(send.id);
+            if let Some((owner, charge)) = send.charge.take_if(|_| is_complete) {
+                self.attached.entry(owner).and_modify(|attached| attached.used -= charge);
+            }
+            !(is_complete && Arc::strong_count(&send.copy) == 1 && call.p2p.take(send.id).is_some())
+        });
         self.kept = self.sends.len();
     }
 
-    fn room(&self) -> usize {
-        self.attached.map_or(0, |(_, size)| size.saturating_sub(self.used))
+    /// The sends that the buffer held go on, and take room in none.
+    pub fn detach(&mut self, owner: Owner) -> Option<Attached> {
+        let attached = self.attached.remove(&owner)?;
+        self.sends.iter_mut().for_each(|send| _ = send.charge.take_if(|(it, _)| *it == owner));
+        Some(attached)
+    }
+
+    fn room(&self, owner: Owner) -> usize {
+        self.attached.get(&owner).map_or(0, Attached::room)
+    }
+
+    /// With no owner, all that are in flight.
+    fn held_by(&self, owner: Option<Owner>) -> impl Iterator<Item = &InFlight> {
+        self.sends.iter().filter(move |send| owner.is_none() || send.charge.unzip().0 == owner)
+    }
+}
+
+impl Flush {
+    pub(super) fn of(owner: Option<Owner>) -> Self {
+        let (ids, _copies) = POOL.held().held_by(owner).map(|it| (it.id, it.copy.clone())).unzip();
+        Self { ids, _copies }
+    }
+
+    pub(super) fn wait(self, name: &'static str) {
+        if self.ids.is_empty() {
+            return;
+        }
+        let mut call = enter(name);
+        call.wait(Wait::All(&self.ids));
+        drop(self);
+        POOL.held().sweep(&mut call);
     }
 }
 
@@ -67,99 +107,77 @@ impl Copied {
         self.buffer.clone()
     }
 
-    /// Until it is complete, it takes `charge` bytes of the attached buffer.
-    pub fn send(self, call: &mut Call, comm: &Communicator, to: Destination, charge: usize) {
+    /// Until it is complete, it takes the `charge` of an attached buffer.
+    pub fn send(
+        self,
+        call: &mut Call,
+        comm: &Communicator,
+        to: Destination,
+        charge: Option<(Owner, usize)>,
+    ) {
         // SAFETY: the pool keeps the copy until the send is complete.
         let id = to.send(call, comm, &unsafe { self.buffer() }, SendMode::Standard);
         let mut pool = POOL.held();
-        pool.used += charge;
-        pool.sends.push(InFlight {
-            id,
-            peer: to.rank().map(|rank| comm.peer(rank)),
-            charge,
-            _copy: self,
+        let charge = charge.filter(|(owner, bytes)| {
+            pool.attached.get_mut(owner).map(|attached| attached.used += bytes).is_some()
         });
+        let peer = to.rank().map(|rank| comm.peer(rank));
+        pool.sends.push(InFlight { id, peer, charge, copy: Arc::new(self) });
         if pool.sends.len() > 2 * pool.kept {
             pool.sweep(call);
         }
     }
 }
 
-pub fn send(call: &mut Call, comm: &Communicator, to: Destination, data: &Buffer) -> Result {
+/// It uses the communicator's buffer, or else its session's, or else the process's.
+pub fn send(
+    call: &mut Call,
+    (comm, session): (&Communicator, SessionHandle),
+    to: Destination,
+    data: &Buffer,
+) -> Result {
     if to.rank().is_none() {
         return Ok(());
     }
+    let owners = [Owner::Comm(comm.context()), Owner::of_session(session), Owner::Process];
+    let Some(owner) = owners.into_iter().find(|it| POOL.held().attached.contains_key(it)) else {
+        return fail!(Buffer, "no buffer has been given to MPI_Buffer_attach");
+    };
     let charge = data.len() + MPI_BSEND_OVERHEAD as usize;
-    if POOL.held().room() < charge {
-        make_room(call, charge);
+    if POOL.held().room(owner) < charge {
+        make_room(call, owner, charge);
         let pool = POOL.held();
-        match (pool.attached, pool.room()) {
-            (None, _) => return fail!(Buffer, "no buffer has been given to MPI_Buffer_attach"),
-            (Some((_, size)), room) if room < charge => {
-                let needs = format!("the message needs {charge} bytes with MPI_BSEND_OVERHEAD");
-                return fail!(Buffer, "{needs}, but {room} of the attached {size} are free");
-            }
-            _ => {}
+        let (room, size) = (pool.room(owner), pool.attached.get(&owner).map_or(0, |it| it.size));
+        if room < charge {
+            let needs = format!("the message needs {charge} bytes with MPI_BSEND_OVERHEAD");
+            return fail!(Buffer, "{needs}, but {room} of the attached {size} are free");
         }
     }
-    Copied::of(data).map(|copy| copy.send(call, comm, to, charge))
+    Copied::of(data).map(|copy| copy.send(call, comm, to, Some((owner, charge))))
 }
 
 /// The program may know that a message has been received before word of that has come here. So the
 /// buffer is full only once every receiver has been asked, and nothing has come of it.
-fn make_room(call: &mut Call, charge: usize) {
+fn make_room(call: &mut Call, owner: Owner, charge: usize) {
     call.poll();
     let mut pool = POOL.held();
     pool.sweep(call);
-    while pool.room() < charge && pool.used > 0 {
-        let used = pool.used;
-        let peers: BTreeSet<_> = pool.sends.iter().filter_map(|send| send.peer).collect();
+    while pool.room(owner) < charge {
+        let room = pool.room(owner);
+        let peers: BTreeSet<_> = pool.held_by(Some(owner)).filter_map(|send| send.peer).collect();
         drop(pool);
         let echoes: Vec<_> = peers.into_iter().map(|peer| call.p2p.catch_up_with(peer)).collect();
         call.wait(Wait::All(&echoes));
         echoes.into_iter().for_each(|id| drop(call.p2p.take(id)));
         pool = POOL.held();
         pool.sweep(call);
-        if pool.used == used {
+        if pool.room(owner) == room {
             break;
         }
     }
 }
 
 /// Waits until every copy has left.
-pub fn flush(name: &'static str) {
-    wait_for(name, |_| true)
-}
-
-fn wait_for(name: &'static str, is_awaited: impl Fn(&InFlight) -> bool) {
-    let sends: Vec<_> = POOL.held().sends.extract_if(.., |send| is_awaited(send)).collect();
-    if sends.is_empty() {
-        return;
-    }
-    let mut call = enter(name);
-    call.wait(Wait::All(&sends.iter().map(|send| send.id).collect::<Vec<_>>()));
-    let mut pool = POOL.held();
-    pool.sends.extend(sends);
-    pool.sweep(&mut call);
-}
-
-pub fn buffer_attach(buffer: Address, size: i64) -> Result {
-    let size = natural(size, ErrorClass::Arg, "size")?;
-    let mut pool = POOL.held();
-    if pool.attached.is_some() {
-        return fail!(Buffer, "a buffer is attached already");
-    }
-    if buffer.pointer().is_null() && size > 0 {
-        return fail!(Buffer, "the buffer is a null pointer, but its size is {size}");
-    }
-    pool.attached = Some((buffer.pointer() as usize, size));
-    Ok(())
-}
-
-pub fn buffer_detach(name: &'static str, address: &Cell<usize>, size: IntegerOut) -> Result {
-    wait_for(name, |send| send.charge > 0);
-    let (start, len) = POOL.held().attached.take().unwrap_or_default();
-    address.set(start);
-    size.set_or_undefined(len);
-    Ok(())
+pub fn flush_all(name: &'static str) {
+    Flush::of(None).wait(name);
 }

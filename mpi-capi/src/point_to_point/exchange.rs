@@ -129,7 +129,7 @@ pub fn isendrecv_replace(
     let buffer = buf.buffer(count, datatype)?;
     let copy = Copied::of(&buffer)?;
     let mut call = enter("MPI_Isendrecv_replace");
-    copy.send(&mut call, comm, to, 0);
+    copy.send(&mut call, comm, to, None);
     let id = from.receive(&mut call, comm, &buffer);
     request::register(&mut call, id, scope).map(|handle| request.set(handle))
 }

@@ -1,5 +1,6 @@
 //! Messages between two ranks, and the checks of their ranks and tags.
 
+pub mod attached;
 pub mod buffered;
 pub mod exchange;
 pub mod receive;
@@ -93,7 +94,7 @@ fn status_of_proc_null() -> Status {
 }
 
 #[inline(never)]
-fn receive_from_proc_null(call: &mut Call) -> RequestId {
+pub fn receive_from_proc_null(call: &mut Call) -> RequestId {
     let id = call.p2p.start_external();
     call.p2p.complete_external(id, status_of_proc_null());
     id

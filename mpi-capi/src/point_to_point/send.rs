@@ -82,8 +82,9 @@ pub fn bsend(
     tag: i32,
     comm: CommHandle,
 ) -> Result {
+    let session = communicator::TABLE.get(comm)?.session;
     checked((buf, count, datatype, dest, tag, comm), |comm, to, data| {
-        buffered::send(&mut enter(name), comm, to, data)
+        buffered::send(&mut enter(name), (comm, session), to, data)
     })
 }
 
@@ -96,9 +97,10 @@ pub fn ibsend(
     comm: CommHandle,
     request: &Cell<RequestHandle>,
 ) -> Result {
+    let session = communicator::TABLE.get(comm)?.session;
     checked((buf, count, datatype, dest, tag, comm), |members, to, data| {
         let mut call = enter("MPI_Ibsend");
-        buffered::send(&mut call, members, to, data)?;
+        buffered::send(&mut call, (members, session), to, data)?;
         let id = call.p2p.start_complete();
         request::register(&mut call, id, Scope::Comm(comm)).map(|handle| request.set(handle))
     })

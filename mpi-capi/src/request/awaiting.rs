@@ -51,7 +51,8 @@ pub(super) fn claim_all(
             Request::Special(special) => {
                 for id in special.parts() {
                     // The second time, a persistent request is merely inactive.
-                    is_repeated |= !claim.add(call, id)? && !special.is_persistent();
+                    is_repeated |=
+                        !claim.add(call, id)? && !special.is_persistent() && special.owns_parts();
                 }
                 // If the program knows that it is complete, no schedule may say otherwise.
                 if !special.is_completed_by_program(call) {
@@ -92,7 +93,7 @@ impl Completion {
     }
 
     pub(super) fn for_any(self, call: &mut Call, handles: &[Cell<RequestHandle>]) -> Result<Any> {
-        // It goes round again only when one half of an exchange has ended.
+        // It goes round again only when one part of an exchange or a flush has ended.
         loop {
             let found = with_spare(&IDS, call, |call, ids| {
                 with_spare(&PLACES, call, |call, places| {

@@ -6,12 +6,14 @@ mod claims;
 pub mod completion;
 pub mod control;
 pub mod generalised;
+pub mod inspection;
+pub mod partitioned;
 pub mod persistent;
 mod special;
 
 pub use awaiting::Completion;
 pub use claims::Claim;
-pub use special::{exchange, persistent};
+pub use special::{exchange, flush, persistent};
 
 use crate::abi::*;
 use crate::error::{Failure, Result, Scope, fail};
@@ -105,7 +107,11 @@ impl Request {
 
 #[cold]
 fn blame(call: &mut Call, id: RequestId, failure: Failure) -> Failure {
-    failure.within(SCOPES.get(call).get(id.0 as usize).copied().unwrap_or(Scope::Process))
+    failure.within(scope_of(call, id))
+}
+
+fn scope_of(call: &mut Call, id: RequestId) -> Scope {
+    SCOPES.get(call).get(id.0 as usize).copied().unwrap_or(Scope::Process)
 }
 
 #[cold]

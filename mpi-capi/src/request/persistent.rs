@@ -20,11 +20,12 @@ pub fn send_init(
     comm: CommHandle,
     request: &Cell<RequestHandle>,
 ) -> Result {
-    let (scope, comm) = (Scope::Comm(comm), communicator::TABLE.get(comm)?.core.clone());
+    let (scope, comm) = (Scope::Comm(comm), communicator::TABLE.get(comm)?);
+    let (comm, session) = (comm.core.clone(), comm.session);
     let (to, data) = (Destination::new(&comm, dest, tag)?, buf.buffer()?);
     let made = persistent(scope, move |call| match mode {
         Some(mode) => Ok(to.send(call, &comm, &data, mode)),
-        None => buffered::send(call, &comm, to, &data).map(|()| RequestId::DONE),
+        None => buffered::send(call, (&comm, session), to, &data).map(|()| RequestId::DONE),
     });
     made.map(|made| request.set(made))
 }

@@ -1,16 +1,18 @@
 //! Requests that are more than one operation of the engine's.
 
 use super::generalised::Callbacks;
+use super::partitioned::Partitioned;
 use crate::abi::*;
 use crate::error::{Result, Scope, fail};
 use crate::handle::{Object, Table};
+use crate::point_to_point::buffered::Flush;
 use crate::status::Statuses;
 use mpi_core::{ErrorClass, RequestId};
 use mpi_runtime::Call;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-const INACTIVE: u32 = u32::MAX;
+pub(super) const INACTIVE: u32 = u32::MAX;
 
 pub(super) static TABLE: Table<Special> = Table::new();
 
@@ -28,6 +30,9 @@ pub(super) enum Kind {
     /// A receive that also waits for this send.
     Exchange(RequestId),
     Generalised(Callbacks),
+    Partitioned(Partitioned),
+    /// It waits for sends that it does not own.
+    Flush(Flush),
 }
 
 impl Object for Special {
@@ -48,6 +53,10 @@ pub fn exchange(scope: Scope, send: RequestId, receive: RequestId) -> Result<Req
     Special::create(scope, Kind::Exchange(send), receive)
 }
 
+pub fn flush(scope: Scope, flush: Flush) -> Result<RequestHandle> {
+    Special::create(scope, Kind::Flush(flush), RequestId::DONE)
+}
+
 impl Special {
     pub fn create(scope: Scope, kind: Kind, active: RequestId) -> Result<RequestHandle> {
         TABLE.insert(Self { scope, kind, active: AtomicU32::new(active.0) })
@@ -58,8 +67,12 @@ impl Special {
     }
 
     pub fn parts(&self) -> impl Iterator<Item = RequestId> {
-        let send = if let Kind::Exchange(send) = self.kind { Some(send) } else { None };
-        self.active().into_iter().chain(send)
+        let sends = match &self.kind {
+            Kind::Exchange(send) => std::slice::from_ref(send),
+            Kind::Flush(flush) => &flush.ids,
+            _ => &[],
+        };
+        self.active().into_iter().chain(sends.iter().copied())
     }
 
     pub fn awaited(&self, call: &Call) -> Option<RequestId> {
@@ -67,7 +80,11 @@ impl Special {
     }
 
     pub fn is_persistent(&self) -> bool {
-        matches!(self.kind, Kind::Persistent(_))
+        matches!(self.kind, Kind::Persistent(_) | Kind::Partitioned(_))
+    }
+
+    pub fn owns_parts(&self) -> bool {
+        !matches!(self.kind, Kind::Flush(_))
     }
 
     pub fn is_completed_by_program(&self, call: &Call) -> bool {
@@ -77,7 +94,8 @@ impl Special {
     pub fn start(&self, call: &mut Call) -> Result {
         let started = match &self.kind {
             Kind::Persistent(start) if self.active().is_none() => start(call),
-            Kind::Persistent(_) => fail!(Request, "the request is still active"),
+            Kind::Partitioned(it) if self.active().is_none() => it.start(call),
+            _ if self.is_persistent() => fail!(Request, "the request is still active"),
             _ => fail!(Request, "the request is not persistent"),
         };
         self.active.store(started.map_err(|failure| failure.within(self.scope))?.0, Relaxed);
@@ -98,7 +116,7 @@ pub(super) fn finish(call: &mut Call, handle: &Cell<RequestHandle>, status: Stat
         match &TABLE.remove(handle.replace(MPI_REQUEST_NULL))?.kind {
             Kind::Generalised(callbacks) => return call.unlocked(|| callbacks.finish(status)),
             Kind::Exchange(send) => drop(call.p2p.take(*send)),
-            Kind::Persistent(_) => {}
+            Kind::Persistent(_) | Kind::Partitioned(_) | Kind::Flush(_) => {}
         }
     }
     status.deliver(ended).map_err(|failure| failure.within(scope))

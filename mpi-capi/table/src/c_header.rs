@@ -3,7 +3,7 @@
 use crate::{Constant, Function, constants, functions};
 
 /// The handles that are integers: their name in `MPI_Comm_c2f` and its kin, and their type.
-pub(crate) const CONVERTED: [(&str, &str); 9] = [
+pub(crate) const CONVERTED: [(&str, &str); 10] = [
     ("Comm", "Comm"),
     ("Errhandler", "Errhandler"),
     ("Group", "Group"),
@@ -11,6 +11,7 @@ pub(crate) const CONVERTED: [(&str, &str); 9] = [
     ("Message", "Message"),
     ("Op", "Op"),
     ("Request", "Request"),
+    ("Session", "Session"),
     ("Type", "Datatype"),
     ("Win", "Win"),
 ];
@@ -30,6 +31,8 @@ fn conversions() -> String {
         for prefix in ["MPI", "PMPI"] {
             lines += &format!("#define {prefix}_{name}_c2f(handle) ((MPI_Fint)(handle))\n");
             lines += &format!("#define {prefix}_{name}_f2c(handle) ((MPI_{handle})(handle))\n");
+            lines += &format!("int {prefix}_{name}_toint(MPI_{handle} handle);\n");
+            lines += &format!("MPI_{handle} {prefix}_{name}_fromint(int handle);\n");
         }
     }
     lines

@@ -14,6 +14,7 @@ fn rust_type(kind: &str) -> String {
         Some((name, _)) => format!("{name}Handle"),
         None if matches!(kind, "key" | "keyval") => "KeyHandle".to_owned(),
         None if kind == "File" => "FileHandle".to_owned(),
+        None if crate::tools::is_handle(kind) => "ToolHandle".to_owned(),
         None => "i32".to_owned(),
     }
 }
@@ -58,7 +59,8 @@ fn conversions(prefix: &str) -> String {
         format!("#[unsafe(no_mangle)]\nextern \"C\" fn {prefix}_{name}{rest}\n")
     };
     let integers = CONVERTED.iter().flat_map(|(name, _)| {
-        ["c2f", "f2c"].map(|way| export(name, &format!("_{way}(it: i32) -> i32 {{ it }}")))
+        ["c2f", "f2c", "toint", "fromint"]
+            .map(|way| export(name, &format!("_{way}(it: i32) -> i32 {{ it }}")))
     });
     integers.collect()
 }
@@ -89,6 +91,9 @@ pub(crate) fn body(function: &Function, binding: Binding) -> String {
         Binding::Large => format!("{:?}", function.symbol(binding)),
         _ => format!("{:?}", function.name),
     };
+    if function.is("tool") {
+        return crate::tools::body(function);
+    }
     let scope = scope(function, binding);
     if !function.is_built() {
         return format!("unsupported({name}, {:?}, {scope})", function.section);
@@ -165,7 +170,8 @@ fn scope(function: &Function, binding: Binding) -> String {
         _ => {}
     }
     let owner = function.parameters.iter().find(|parameter| {
-        matches!(parameter.kind, "Comm" | "Win") && parameter.direction != Direction::Out
+        matches!(parameter.kind, "Comm" | "Win" | "Session")
+            && parameter.direction != Direction::Out
     });
     match owner {
         Some(Parameter { kind, name, direction: Direction::In, .. })
@@ -175,6 +181,10 @@ fn scope(function: &Function, binding: Binding) -> String {
         }
         Some(Parameter { kind, name, .. }) => {
             format!("Scope::{kind}({name}.as_ref().copied().unwrap_or(Handle::NULL))")
+        }
+        // A call that makes an object from none is given the object's handler.
+        None if function.parameters.iter().any(|it| it.kind == "Errhandler" && it.is_input()) => {
+            "Scope::Given(errhandler)".to_owned()
         }
         None => "Scope::Process".to_owned(),
     }

@@ -27,7 +27,7 @@ pub(crate) enum Form {
     Persistent,
 }
 
-const MARKS: [&str; 9] = [
+const MARKS: [&str; 10] = [
     "anytime",
     "three-forms",
     "small",
@@ -36,6 +36,7 @@ const MARKS: [&str; 9] = [
     "tells-width",
     "r-form",
     "c-only",
+    "tool",
     "undeclared",
 ];
 

@@ -13,6 +13,7 @@ mod kind;
 mod layering;
 #[cfg(test)]
 mod manual;
+mod tools;
 
 pub use exports::{rust_constants, rust_exports};
 pub use fortran::{rust_fortran, rust_fortran_types};

@@ -112,6 +112,15 @@ pub struct Flags {
     #[arg(long, value_name = "SECONDS", env = "MPIEXEC_TIMEOUT", value_parser = seconds)]
     pub timeout: Option<u64>,
 
+    /// The error handler that ranks start with: mpi_errors_are_fatal, mpi_errors_abort or
+    /// mpi_errors_return
+    #[arg(long, value_name = "HANDLER")]
+    pub initial_errhandler: Option<OsString>,
+
+    /// The kinds of memory that the program asks for. It gets mpi and system, the host's memory
+    #[arg(long, value_name = "KINDS")]
+    pub memory_alloc_kinds: Option<OsString>,
+
     /// Shows the phases of start-up, and where each rank runs
     #[arg(long, short_alias = 'v', aliases = ["report-bindings", "display-map"])]
     pub verbose: bool,

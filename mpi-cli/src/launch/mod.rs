@@ -147,6 +147,9 @@ impl Job {
     /// Runs the job to its end. An error means that nothing was started.
     pub fn run(mut self) -> anyhow::Result<Ending> {
         crate::installation::Installation::find()?;
+        if let Some(handler) = self.flags.initial_errhandler.clone() {
+            self.set_variable("KEEL_INITIAL_ERRHANDLER", handler);
+        }
         // Refuses a bad value once, not once for each rank.
         let settings = self.settings()?;
         if self.flags.verbose {

@@ -149,6 +149,12 @@ impl<F: Fabric> Collectives<'_, F> {
         Ok(self.split_as(Kind::SplitType, comm, takes_part.then_some(host), key, Shape::Same(None)))
     }
 
+    /// The same call for the ranks of each process set, which is named by its first member.
+    pub fn split_by_set(&mut self, comm: &Communicator, first: Rank, key: i32) -> Pending {
+        // No host has a negative number.
+        self.split_as(Kind::SplitType, comm, Some(!first.0 as i32), key, Shape::Same(None))
+    }
+
     /// Ranks may give different groups, if those are disjoint.
     pub fn create(&mut self, comm: &Communicator, group: &Group) -> Result<Pending> {
         require_subset(comm, group)?;

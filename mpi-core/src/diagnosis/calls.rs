@@ -40,7 +40,7 @@ impl<'a> Row<'a> {
     /// A row for each of the rank's waits, or one that says why it has none.
     pub fn of_rank(snapshot: &'a Snapshot) -> Vec<Self> {
         match (snapshot.waits.is_empty(), snapshot.activity) {
-            (true, Activity::Finalizing) => vec![Self::plain(snapshot, "MPI_Finalize")],
+            (true, Activity::Finalizing) => vec![Self::plain(snapshot, snapshot.last_call())],
             (true, _) => {
                 vec![Self::plain(snapshot, "not waiting: it computes, or its MPI calls return")]
             }
@@ -124,7 +124,10 @@ impl Text {
             Action::Send { .. } => "send",
             Action::Receive { .. } => "receive",
             Action::Collective(collective) => &collective.call,
-            Action::Lock(words) | Action::Other(words) | Action::Local(words) => {
+            Action::Lock(words)
+            | Action::Other(words)
+            | Action::Local(words)
+            | Action::Partitioned(words) => {
                 return self.text(words);
             }
         });
@@ -156,7 +159,9 @@ impl Text {
                 ("(source=", source, value.map_or_else(|| text("MPI_ANY_TAG"), tag), String::new())
             }
             Action::Collective(ref collective) => return self.text(collective.arguments()),
-            Action::Lock(_) | Action::Other(_) | Action::Local(_) => return,
+            Action::Lock(_) | Action::Other(_) | Action::Local(_) | Action::Partitioned(_) => {
+                return;
+            }
         };
         self.0.extend([text(end), other].into_iter().chain(in_world).chain([text(", tag="), tag]));
         self.text(format!("{size}, {})", scope.name));
@@ -180,7 +185,7 @@ fn is_whole_call(call: &str, action: &Action) -> bool {
         _ if has_any(&["wait", "test", "request", "sendrecv"]) => false,
         Action::Collective(_) => true,
         Action::Send { .. } | Action::Receive { .. } => has_any(&["send", "recv", "probe"]),
-        Action::Lock(_) | Action::Other(_) | Action::Local(_) => false,
+        Action::Lock(_) | Action::Other(_) | Action::Local(_) | Action::Partitioned(_) => false,
     }
 }
 

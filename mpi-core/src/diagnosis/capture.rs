@@ -8,7 +8,7 @@ use super::{
 use crate::collective::{CollectiveKind, CollectiveState};
 use crate::communicator::{Communicator, Context};
 use crate::event::Event;
-use crate::finalize::Stage;
+use crate::finalize::{EXIT, Stage};
 use crate::matching::Pattern;
 use crate::p2p::{
     Budget, Composite, Operation as State, Owner, P2p, Peer, Receive, RequestId, Send, SendMode,
@@ -67,6 +67,7 @@ impl<'a, F: Fabric> Describer<'a, F> {
         let tags = calls.map(|(call, _)| (call.context.0, call.tag.cast_unsigned()));
         snapshot.collective_tags =
             Sample { items: tags.collect(), total: self.collectives.calls_made() };
+        snapshot.is_exiting = self.stage != Stage::Running && journal.call == EXIT;
         snapshot.locks = self.granted_locks();
         // Work that the next poll will do may end any wait.
         let is_settled = self.p2p.is_settled() && !self.collectives.has_user_work();
@@ -163,6 +164,7 @@ enum Likeness {
     Send(Option<Rank>),
     Receive(Option<(Context, Option<u32>)>),
     Collective(Context, CollectiveKind, Option<u32>, SmallVec<[Rank; 2]>),
+    Partitioned(SmallVec<[Rank; 2]>),
     Local,
 }
 
@@ -260,6 +262,9 @@ impl<'a, F: Fabric> Describer<'a, F> {
                     self.collectives.running(slot)?.call;
                 Likeness::Collective(context, signature.kind, signature.root, self.awaited_by(slot))
             }
+            &State::Composite(Composite::Partitioned(id)) => {
+                Likeness::Partitioned(self.partitioned_needs(self.p2p.partitioned_end(id)?))
+            }
             State::Composite(_) => Likeness::Local,
         })
     }
@@ -279,6 +284,7 @@ impl<'a, F: Fabric> Describer<'a, F> {
                 Some(alone(format!("the path to rank {peer}")))
             }
             State::Composite(Composite::Collective(slot)) => self.collective(*slot),
+            State::Composite(Composite::Partitioned(id)) => self.partitioned(*id),
             State::Composite(Composite::Access) => Some(alone("a one-sided access".to_owned())),
             State::Composite(Composite::External) => {
                 Some(alone("a request that the program completes".to_owned()))

@@ -80,7 +80,8 @@ pub(super) fn skipped(
         return None;
     }
     let (rank, name, on) = (leaver.rank, &call.call, &call.communicator);
-    let summary = format!("rank {rank} is in MPI_Finalize and has not called {name} on {on}");
+    let summary =
+        format!("rank {rank} is in {} and has not called {name} on {on}", leaver.last_call());
     let mut report = Report::new(Verdict::Mismatch, summary).advice(ADVICE);
     let mut rows: Vec<_> = callers_of(snapshots, call).iter().map(row).collect();
     rows.extend(Row::of_rank(leaver));

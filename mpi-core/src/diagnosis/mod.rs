@@ -16,6 +16,7 @@ mod inquiry;
 mod members;
 mod mismatch;
 mod near_miss;
+mod partitioned;
 mod polling;
 mod proof;
 mod snapshot;

@@ -67,13 +67,14 @@ fn takes_any_source(graph: &WaitGraph, rank: Rank) -> bool {
 }
 
 fn deadlock(graph: &WaitGraph, stuck: &[&Snapshot], cycle: &[Rank]) -> Report {
+    let last_call = |rank| graph.snapshot(rank).map_or("MPI_Finalize", Snapshot::last_call);
     let who = match *cycle {
         [only] => format!("rank {only} waits for itself"),
         [waiter, leaver] if !graph.is_stuck(leaver) && takes_any_source(graph, waiter) => {
-            format!("rank {waiter} waits for any source, but all are in MPI_Finalize")
+            format!("rank {waiter} waits for any source, but all are in {}", last_call(leaver))
         }
         [waiter, leaver] if !graph.is_stuck(leaver) => {
-            format!("rank {waiter} waits for rank {leaver}, which is in MPI_Finalize")
+            format!("rank {waiter} waits for rank {leaver}, which is in {}", last_call(leaver))
         }
         [_, _] => format!("{} wait for each other", report::ranks(cycle.iter().copied())),
         _ => format!("{} wait for each other in a cycle", report::ranks(cycle.iter().copied())),
@@ -158,6 +159,9 @@ fn advice(graph: &WaitGraph, cycle: &[Rank]) -> String {
         absent.unwrap_or_default() + "Any collective may wait for all ranks of its communicator."
     } else if any(|action| matches!(action, Action::Lock(_))) {
         "Unlock a window before waiting for a rank that needs the lock, and take locks in one order."
+            .to_owned()
+    } else if any(|action| matches!(action, Action::Partitioned(_))) {
+        "In each round, start both ends and give every partition to MPI_Pready before waiting."
             .to_owned()
     } else if any(|action| matches!(action, Action::Other(_))) {
         "Call MPI_Win_post before MPI_Win_start, and MPI_Win_complete before MPI_Win_wait."

@@ -3,6 +3,7 @@
 use super::Members;
 use crate::collective::{CollectiveKind, comes_before};
 use crate::communicator::PersistentTag;
+use crate::finalize::EXIT;
 use crate::report::Report;
 use fabric_trait::{FabricKind, Rank};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ pub struct Snapshot {
     /// For a debugger to attach to.
     pub process: Option<u32>,
     pub activity: Activity,
+    /// It finalizes because its process exits, having ended its sessions.
+    pub is_exiting: bool,
     /// One for each thread whose wait has lingered.
     pub waits: Vec<Lingering>,
     /// Unfinished operations that no wait names.
@@ -141,6 +144,8 @@ pub enum Action {
     Other(String),
     /// What needs no other rank's program, in words.
     Local(String),
+    /// A round of a partitioned send or receive, in words.
+    Partitioned(String),
 }
 
 impl Action {
@@ -259,6 +264,11 @@ impl Snapshot {
     /// A rank that runs and has nothing pending.
     pub fn new(rank: Rank, host: impl Into<String>) -> Self {
         Self { rank, host: host.into(), ..Self::default() }
+    }
+
+    /// The call in which it finalizes.
+    pub(super) fn last_call(&self) -> &'static str {
+        if self.is_exiting { EXIT } else { "MPI_Finalize" }
     }
 
     pub fn peer(&self, rank: Rank) -> Option<&PeerState> {

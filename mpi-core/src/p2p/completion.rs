@@ -4,6 +4,7 @@ use super::receive::{Receive, Received};
 use super::request::{Composite, Operation, Owner, Parent, Request, RequestId, Status, Wait};
 use super::{P2p, Upcall};
 use crate::choice::Choice;
+use crate::communicator::Context;
 use fabric_trait::Fabric;
 
 impl<F: Fabric> P2p<F> {
@@ -125,6 +126,24 @@ impl<F: Fabric> P2p<F> {
         {
             request.owner = Owner::Detached;
         }
+    }
+
+    /// Undoes [`P2p::detach`] for the sends and receives that still use the program's memory, in
+    /// the contexts that are wanted.
+    pub fn reclaim(&mut self, is_wanted: impl Fn(Context) -> bool) -> Vec<RequestId> {
+        let context = |operation: &Operation| match operation {
+            Operation::Send(send) if send.copy.is_none() => Some(send.outbound.envelope.context),
+            Operation::Receive(receive) => Some(receive.pattern.context()),
+            _ => None,
+        };
+        let detached = self.requests.iter().filter(|(_, request)| {
+            request.owner == Owner::Detached && context(&request.operation).is_some_and(&is_wanted)
+        });
+        let ids: Vec<_> = detached.map(|(id, _)| id).collect();
+        for &id in &ids {
+            self.requests.get_mut(id).into_iter().for_each(|it| it.owner = Owner::Application);
+        }
+        ids
     }
 
     pub fn is_satisfied(&mut self, wait: Wait<'_>) -> bool {

@@ -10,8 +10,10 @@ mod cancel;
 mod completion;
 mod drain;
 mod echo;
+mod listener;
 mod observer;
 mod outbox;
+mod partitioned;
 mod pipeline;
 mod progress;
 mod receive;
@@ -23,7 +25,10 @@ mod transfer;
 mod wire;
 
 pub(crate) use buffers_in_use::{BufferUse, Purpose};
+pub use listener::Traffic;
 pub(crate) use observer::{Finding, TYPE_BITS};
+pub(crate) use partitioned::End as PartitionedEnd;
+pub use partitioned::PartitionedId;
 pub use progress::SpinBudget;
 pub(crate) use receive::{Arrival, Receive};
 pub use receive::{Message, Received};
@@ -62,6 +67,7 @@ pub struct P2p<F> {
     /// The sends whose buffers are registered for their receivers to read.
     offers: u32,
     drain: Drain,
+    partitioned: Box<partitioned::State>,
     /// Present under the costly checks, and where a schedule steers.
     observer: Option<Box<Observer>>,
     upcalls: VecDeque<Upcall>,
@@ -76,6 +82,8 @@ pub(crate) enum Upcall {
     PartComplete(Parent, Status),
     /// From [`P2p::send_active_message`], exactly once and in order.
     ActiveMessage(Rank, Vec<u8>),
+    /// The same from the other end of a partitioned operation.
+    Partitioned(Rank, Vec<u8>),
 }
 
 /// What this rank knows of one other.
@@ -131,6 +139,7 @@ impl<F: Fabric> P2p<F> {
             packed: Packed::default(),
             offers: 0,
             drain: Drain::default(),
+            partitioned: Box::default(),
             upcalls: VecDeque::new(),
             findings: VecDeque::new(),
             served: 0,

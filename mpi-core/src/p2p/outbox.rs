@@ -101,8 +101,13 @@ impl<F: Fabric> P2p<F> {
 
     /// Passes bytes to the layer above at the peer, in order with messages.
     pub(crate) fn send_active_message(&mut self, to: Rank, bytes: &[u8]) {
+        self.send_bytes(to, wire::ACTIVE_MESSAGE, bytes);
+    }
+
+    #[inline(always)]
+    pub(super) fn send_bytes(&mut self, to: Rank, kind: u32, bytes: &[u8]) {
         let label = Label { message: self.peer(to).messages_sent, step: Step::Notice, attempt: 0 };
-        self.send_frame(to, Piece { kind: wire::ACTIVE_MESSAGE, ..Piece::default() }, label, bytes);
+        self.send_frame(to, Piece { kind, ..Piece::default() }, label, bytes);
     }
 
     #[inline(always)]

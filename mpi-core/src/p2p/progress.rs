@@ -97,6 +97,10 @@ impl<F: Fabric> P2p<F> {
                 self.upcalls.push_back(Upcall::ActiveMessage(from, rest.to_vec()));
                 Some(())
             }
+            wire::PARTITIONED => {
+                self.upcalls.push_back(Upcall::Partitioned(from, rest.to_vec()));
+                Some(())
+            }
             wire::DRAIN => {
                 self.on_drain(from);
                 Some(())

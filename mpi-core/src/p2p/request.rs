@@ -1,5 +1,6 @@
 //! Operations in progress, and how they end.
 
+use super::partitioned::PartitionedId;
 use super::receive::Receive;
 use super::send::Send;
 use crate::error::Error;
@@ -49,6 +50,8 @@ pub(crate) enum Composite {
     Collective(u32),
     /// One or more one-sided accesses.
     Access,
+    /// One round of a partitioned send or receive.
+    Partitioned(PartitionedId),
 }
 
 /// The operation that a request is a part of.
@@ -61,6 +64,8 @@ pub(crate) enum Parent {
     Issued(u32),
     Service(u32),
     Direct(u32),
+    /// A run of partitions.
+    Partitions(u32),
 }
 
 /// Who learns that a request is complete.

@@ -36,6 +36,8 @@ pub const DRAINED: u32 = 15;
 /// Asks for an `ECHO_REPLY` with the same `send`.
 pub const ECHO_REQUEST: u32 = 16;
 pub const ECHO_REPLY: u32 = 17;
+/// A notice of `partitioned/protocol.rs` follows.
+pub const PARTITIONED: u32 = 18;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

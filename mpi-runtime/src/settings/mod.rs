@@ -1,5 +1,7 @@
 //! Reads the `KEEL_*` variables.
 
+mod errhandler;
+mod overruled;
 mod table;
 mod tuning;
 mod value;
@@ -11,6 +13,7 @@ use fabric_trait::tuning::Tuning;
 use mpi_core::Config;
 use mpi_core::report::{Report, Verdict};
 
+pub use errhandler::InitialErrhandler;
 pub use table::{Setting, Settings};
 pub use value::FabricChoice;
 
@@ -27,7 +30,7 @@ const FEWEST_ENVELOPES: usize = 1024;
 impl Settings {
     /// Reads this process's environment. A bad value is refused.
     pub fn from_env() -> Result<Self, Report> {
-        Self::from_variables(std::env::vars_os())
+        Self::from_variables(overruled::variables())
     }
 
     pub fn from_variables(

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use fabric_trait::tuning::Tuning;
 
-use super::tuning;
 use super::value::{
     FabricChoice, Parsed, bytes, deadline, fabric, mtu, name, number, or_auto, or_none, ring_use,
     spin, switch,
 };
+use super::{InitialErrhandler, tuning};
 
 /// A row of the table.
 #[derive(Clone, Copy, Debug)]
@@ -128,6 +128,12 @@ settings! {
          with checksums."
         "KEEL_STRIPING" = "on", striping: bool = switch,
         "Whether large messages also use a second port that is as fast as the first."
+    }
+    "Errors" {
+        "KEEL_INITIAL_ERRHANDLER" = "mpi_errors_are_fatal",
+        initial_errhandler: InitialErrhandler = InitialErrhandler::parse,
+        "The same as `-initial-errhandler`: the error handler of the predefined communicators, and \
+         of calls made outside them. It may also be `mpi_errors_abort` or `mpi_errors_return`."
     }
     "Looking inside" {
         "KEEL_VERBOSE" = "off", verbose: bool = switch,

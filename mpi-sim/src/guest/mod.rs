@@ -34,7 +34,7 @@ struct Guest {
     passed: Condvar,
     /// Signalled when a thread comes to wait for it, or is left waiting.
     arrived: Condvar,
-    thread_multiple: bool,
+    thread_multiple: AtomicBool,
     pid: u32,
 }
 
@@ -94,7 +94,7 @@ fn try_join(mut wire: Wire, level: ThreadLevel) -> io::Result<Arc<Process>> {
         token: Mutex::new(RunToken::new()),
         passed: Condvar::new(),
         arrived: Condvar::new(),
-        thread_multiple: level == ThreadLevel::Multiple,
+        thread_multiple: AtomicBool::new(level == ThreadLevel::Multiple),
         pid: std::process::id(),
     });
     let process = guest.process.get_or_init(|| sim_rank.build_process(guest.clone())).clone();

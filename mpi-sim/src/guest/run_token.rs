@@ -6,6 +6,7 @@ use super::tasks::{self, Task};
 use crate::rank::turn::Pause;
 use crate::rank::{Executor, SimRank};
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -81,7 +82,7 @@ impl Guest {
             return;
         }
         let pause = pause.unwrap_or(Pause::Computes { until: 0 });
-        if holds && token.only_thread == Some(me) && !self.thread_multiple {
+        if holds && token.only_thread == Some(me) && !self.thread_multiple.load(Relaxed) {
             // Most ranks have one thread, which takes the next turn without passing it.
             token.holder = NOBODY;
             drop(token);
@@ -188,7 +189,8 @@ impl Guest {
             token = wait_at_most(&self.arrived, token, LOOK_EVERY_WITH_THREADS);
         }
         let long_wait = if is_shared { LONG_WAIT_WITH_THREADS } else { LONG_WAIT };
-        if (is_shared || self.thread_multiple) && self.sim_rank.time_without_progress() > long_wait
+        if (is_shared || self.thread_multiple.load(Relaxed))
+            && self.sim_rank.time_without_progress() > long_wait
         {
             has_outsiders = has_outsiders || !token.outsiders().all(tasks::is_dormant);
         }
@@ -237,13 +239,17 @@ impl Executor for Guest {
     }
 
     fn threads(&self) -> Option<u32> {
-        if !self.thread_multiple {
+        if !self.thread_multiple.load(Relaxed) {
             return Some(1);
         }
         let token = self.passed.wait_while(self.token(), |it| it.watchdog.is_none()).ok()?;
         let outside = token.outsiders().filter(|task| !tasks::is_dormant(*task)).count();
         let is_extra = token.holder == tasks::me();
         Some((token.parked.len() + outside + is_extra as usize) as u32)
+    }
+
+    fn allow_threads(&self) {
+        self.thread_multiple.store(true, Relaxed);
     }
 
     fn is_forked(&self) -> bool {

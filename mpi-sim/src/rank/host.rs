@@ -213,4 +213,8 @@ impl Surroundings for SimSurroundings {
     fn threads(&self) -> Option<u32> {
         self.executor.threads()
     }
+
+    fn allow_threads(&mut self) {
+        self.executor.allow_threads();
+    }
 }

@@ -33,6 +33,9 @@ pub(crate) trait Executor: Send + Sync {
     /// How many threads could be inside MPI at once, if that is known.
     fn threads(&self) -> Option<u32>;
 
+    /// The thread level is `MPI_THREAD_MULTIPLE` from now on.
+    fn allow_threads(&self) {}
+
     /// Whether the rank has a process to itself.
     fn is_process(&self) -> bool {
         false

@@ -20,15 +20,16 @@ const LEFT_OUT: [&str; 6] = [
 ];
 
 /// A kind of handle, a right one, and the class for a wrong one.
-const HANDLES: [(&str, &str, &str); 9] = [
+const HANDLES: [(&str, &str, &str); 10] = [
     ("MPI_Comm", "comm", "COMM"),
     ("MPI_Datatype", "MPI_INT", "TYPE"),
-    ("MPI_Errhandler", "MPI_ERRORS_RETURN", "ARG"),
+    ("MPI_Errhandler", "MPI_ERRORS_RETURN", "ERRHANDLER"),
     ("MPI_Group", "group", "GROUP"),
     ("MPI_Info", "info", "INFO"),
     ("MPI_Message", "MPI_MESSAGE_NO_PROC", "REQUEST"),
     ("MPI_Op", "MPI_SUM", "OP"),
     ("MPI_Request", "MPI_REQUEST_NULL", "REQUEST"),
+    ("MPI_Session", "session", "SESSION"),
     ("MPI_Win", "window", "WIN"),
 ];
 
@@ -63,14 +64,16 @@ impl<'a> Parameter<'a> {
                 format!("({kind}[]){{1, 1}}")
             }
             _ if *name == "array_of_distribs" => "(int[]){MPI_DISTRIBUTE_BLOCK}".to_owned(),
-            _ if matches!(*name, "array_of_dargs" | "buflen") => "(int[]){1}".to_owned(),
+            _ if matches!(*name, "array_of_dargs" | "buflen" | "pset_len") => {
+                "(int[]){1}".to_owned()
+            }
             _ if self.is_pointer || self.is_array => "(void *)(long[64]){0}".to_owned(),
             _ if *name == "order" => "MPI_ORDER_C".to_owned(),
             _ if *name == "split_type" => "MPI_COMM_TYPE_SHARED".to_owned(),
             _ if *name == "lock_type" => "MPI_LOCK_SHARED".to_owned(),
             _ if name.ends_with("size")
                 || name.ends_with("count")
-                || matches!(*name, "disp_unit" | "ndims") =>
+                || matches!(*name, "disp_unit" | "ndims" | "partitions") =>
             {
                 "1".to_owned()
             }
@@ -84,9 +87,9 @@ impl<'a> Parameter<'a> {
         let is_result = self.is_pointer && !self.name.contains("weights");
         match (self.handle(), self.name) {
             (Some((_, class)), _) if is_value => Some(("12345", class)),
-            (_, "dest" | "source" | "target_rank") => Some(("7", "RANK")),
+            (_, "dest" | "source" | "target_rank") if is_value => Some(("7", "RANK")),
             (_, "root") => Some(("7", "ROOT")),
-            (_, "tag" | "sendtag" | "recvtag") => Some(("-7", "TAG")),
+            (_, "tag" | "sendtag" | "recvtag") if is_value => Some(("-7", "TAG")),
             (_, name) if is_value && name.ends_with("count") => Some(("-1", "COUNT")),
             _ if is_result && self.kind != "void" && !self.kind.contains("function") => {
                 Some(("NULL", "ARG"))
@@ -99,7 +102,9 @@ impl<'a> Parameter<'a> {
 /// The wrong calls of the function that `line` declares, if it declares one.
 fn wrong_calls(line: &str) -> Option<String> {
     let (name, list) = line.strip_prefix("int ")?.strip_suffix(");")?.split_once('(')?;
-    if !name.starts_with("MPI_") || LEFT_OUT.contains(&name) {
+    // A conversion checks nothing, and the tools interface has errors of its own.
+    let is_apart = name.ends_with("_toint") || name.starts_with("MPI_T_");
+    if !name.starts_with("MPI_") || is_apart || LEFT_OUT.contains(&name) {
         return None;
     }
     let parameters: Vec<_> = list.split(", ").filter_map(Parameter::parse).collect();

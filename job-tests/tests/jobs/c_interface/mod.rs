@@ -1,11 +1,13 @@
 //! The C and Fortran library. The programs in `programs/interface` hold the checks.
 
+mod additions;
 mod arguments;
 mod breadth;
 mod edges;
 mod fortran;
 mod languages;
 mod requests;
+mod sessions;
 
 pub use languages::{python_with, python_with_mpi4py};
 

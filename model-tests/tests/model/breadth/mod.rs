@@ -6,6 +6,7 @@ mod communicator_model;
 mod data;
 mod datatypes;
 mod deadlocks;
+mod partitioned;
 mod type_map;
 mod window_model;
 mod windows;

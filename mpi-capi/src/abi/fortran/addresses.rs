@@ -91,17 +91,14 @@ pub(super) fn f08_buffer(address: *mut u8) -> *mut u8 {
     translate(address, F08_BOTTOM, F08_IN_PLACE)
 }
 
-/// `MPI_BUFFER_AUTOMATIC` in C.
-const C_AUTOMATIC: *mut u8 = ptr::without_provenance_mut(usize::MAX - 1);
-
 /// A buffer for buffered sends.
 pub fn attached(address: *mut u8) -> *mut u8 {
-    if [AUTOMATIC, F08_AUTOMATIC].contains(&address) { C_AUTOMATIC } else { buffer(address) }
+    if [AUTOMATIC, F08_AUTOMATIC].contains(&address) { abi::AUTOMATIC } else { buffer(address) }
 }
 
 /// What `mpi_f08` is told of a buffer that it has detached.
 pub fn detached(address: usize) -> usize {
-    if address == C_AUTOMATIC.addr() { F08_AUTOMATIC.addr() } else { address }
+    if address == abi::AUTOMATIC.addr() { F08_AUTOMATIC.addr() } else { address }
 }
 
 #[inline(always)]

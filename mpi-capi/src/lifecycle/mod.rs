@@ -1,10 +1,12 @@
-//! Joining the job, and leaving it.
+//! `MPI_Init` and `MPI_Finalize`. `membership.rs` has what they share with sessions.
+
+pub mod membership;
 
 use crate::abi::*;
+use crate::communicator;
 use crate::error::{self, Result, fail};
-use crate::point_to_point::buffered;
-use crate::state::{self, is_running, process, started};
-use crate::{communicator, environment, info};
+use crate::session;
+use crate::state::{self, started};
 use mpi_core::report::{Report, Verdict};
 use mpi_runtime::ThreadLevel;
 use std::cell::Cell;
@@ -12,37 +14,37 @@ use std::sync::OnceLock;
 use std::thread::{self, Thread};
 
 /// Each level's constant is greater than the last (MPI 4.1, section 11.2.1).
-const LEVELS: [(i32, ThreadLevel); 4] = [
-    (MPI_THREAD_SINGLE, ThreadLevel::Single),
-    (MPI_THREAD_FUNNELED, ThreadLevel::Funneled),
-    (MPI_THREAD_SERIALIZED, ThreadLevel::Serialized),
-    (MPI_THREAD_MULTIPLE, ThreadLevel::Multiple),
+pub const LEVELS: [(i32, ThreadLevel, &str); 4] = [
+    (MPI_THREAD_SINGLE, ThreadLevel::Single, "MPI_THREAD_SINGLE"),
+    (MPI_THREAD_FUNNELED, ThreadLevel::Funneled, "MPI_THREAD_FUNNELED"),
+    (MPI_THREAD_SERIALIZED, ThreadLevel::Serialized, "MPI_THREAD_SERIALIZED"),
+    (MPI_THREAD_MULTIPLE, ThreadLevel::Multiple, "MPI_THREAD_MULTIPLE"),
 ];
 
 /// The thread that called `MPI_Init`, and the level that it asked for. With only an id kept here,
 /// Valgrind would call the thread's handle possibly lost.
 static MAIN: OnceLock<(Thread, i32)> = OnceLock::new();
 
+pub fn level_for(required: i32) -> (i32, ThreadLevel, &'static str) {
+    LEVELS.into_iter().find(|it| it.0 >= required).unwrap_or(LEVELS[3])
+}
+
 pub fn init() -> Result {
     init_thread(MPI_THREAD_SINGLE, &Cell::new(0))
 }
 
 pub fn init_thread(required: i32, provided: &Cell<i32>) -> Result {
-    let (level, thread_level) = LEVELS.into_iter().find(|it| it.0 >= required).unwrap_or(LEVELS[3]);
+    let (level, thread_level, name) = level_for(required);
     if MAIN.set((thread::current(), level)).is_err() {
         return fail!(Other, "MPI can be initialised only once");
     }
-    error::end_job_on_panic();
-    // On an error the user has been told, and the launcher is ending the job.
-    let process = mpi_sim::start(thread_level).unwrap_or_else(|_| std::process::exit(1));
-    environment::hand_over_clock();
-    state::begin(process);
+    membership::begin_world(thread_level);
     provided.set(level);
-    info::complete_environment()
+    crate::info::complete_environment(name)
 }
 
 pub fn initialized(flag: &Cell<i32>) -> Result {
-    flag.set(started().is_some().into());
+    flag.set((state::world() != state::World::Unstarted).into());
     Ok(())
 }
 
@@ -51,14 +53,17 @@ pub fn finalize() -> Result {
     for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
         communicator::TABLE.get(comm)?.attributes.clear(comm)?;
     }
-    buffered::flush("MPI_Finalize");
-    process().finalize();
-    state::end();
+    if membership::decide_to_leave() {
+        membership::leave("MPI_Finalize");
+    } else {
+        session::await_freed_requests("MPI_Finalize", MPI_SESSION_NULL);
+    }
+    membership::end_world();
     Ok(())
 }
 
 pub fn finalized(flag: &Cell<i32>) -> Result {
-    flag.set((started().is_some() && !is_running()).into());
+    flag.set((state::world() == state::World::Ended).into());
     Ok(())
 }
 
