@@ -1,10 +1,11 @@
-! Each binding sends once, and once more by the name that no tool may see. With an argument, it hangs.
+! Each binding sends once, and again by the name that no tool may see. An argument makes it hang.
 program profiled
   use mpi_f08
   implicit none
   type(MPI_Request) :: requests(1)
   integer :: index, value
   call MPI_Init()
+  call MPI_Pcontrol(2)
   call with_header()
   call with_module()
   call MPI_Irecv(value, 1, MPI_INTEGER, 0, 0, MPI_COMM_WORLD, requests(1))

@@ -2,7 +2,7 @@
 #include <mpi.h>
 #include <stdio.h>
 
-static int sends, receives, waits;
+static int sends, receives, waits, level;
 
 int MPI_Send(const void *buf, int count, MPI_Datatype type, int dest, int tag, MPI_Comm comm) {
     sends++;
@@ -20,7 +20,12 @@ int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *statu
     return PMPI_Waitany(count, requests, index, status);
 }
 
+int MPI_Pcontrol(const int wanted, ...) {
+    level = wanted;
+    return MPI_SUCCESS;
+}
+
 int MPI_Finalize(void) {
-    printf("%d sends, %d receives, %d waits\n", sends, receives, waits);
+    printf("%d sends, %d receives, %d waits, level %d\n", sends, receives, waits, level);
     return PMPI_Finalize();
 }

@@ -49,12 +49,18 @@ program sections
 
   points = [(point(-1, 10 * rank + i), i = 1, 4)]
   arrived = point(7, 0)
-  call MPI_Irecv(arrived%x, 4, MPI_REAL8, left, 0, MPI_COMM_WORLD, requests(1))
-  call MPI_Barrier(MPI_COMM_WORLD)
-  call MPI_Isend(points%x, 4, MPI_REAL8, right, 0, MPI_COMM_WORLD, requests(2))
-  call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE)
+  call MPI_Sendrecv(points%x, 4, MPI_REAL8, right, 0, arrived%x, 4, MPI_REAL8, left, 0, &
+                    MPI_COMM_WORLD, MPI_STATUS_IGNORE)
   if (any(nint(arrived%x) /= 10 * left + [1, 2, 3, 4])) error stop 'components'
   if (any(arrived%label /= 7)) error stop 'the other components'
+
+  ! gfortran leaves part of this array's descriptor undefined.
+  gathered = reshape(a, [2, 60])
+  call MPI_Isend(gathered, 120, MPI_INTEGER, right, 0, MPI_COMM_WORLD, requests(1))
+  call MPI_Recv(b, 120, MPI_INTEGER, left, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)
+  call MPI_Wait(requests(1), MPI_STATUS_IGNORE)
+  if (any(b /= theirs)) error stop 'a reshaped array'
+  deallocate(gathered)
 
   sums = 0
   call MPI_Allreduce(a(1, 1, :), sums(1:8:2), 4, MPI_INTEGER, MPI_MIN, MPI_COMM_WORLD)

@@ -43,7 +43,10 @@ fn profiled() -> PathBuf {
 #[test]
 fn a_tool_that_wraps_c_sees_each_call_of_each_binding_once() {
     if have(&["gfortran"]) {
-        job(1, "shm", &profiled()).run().succeeds().stdout_has("3 sends, 3 receives, 3 waits\n");
+        job(1, "shm", &profiled())
+            .run()
+            .succeeds()
+            .stdout_has("3 sends, 3 receives, 3 waits, level 2\n");
     }
 }
 
@@ -71,8 +74,7 @@ fn the_library_exports_all_that_the_modules_declare_and_needs_no_fortran_runtime
         let name = line.strip_prefix("  subroutine ")?.split('(').next()?;
         (!name.contains("_function")).then(|| format!("{}_", name.to_lowercase()))
     });
-    let bound = modules.split("name=\"").skip(1).filter_map(|rest| rest.split('"').next());
-    let names: Vec<_> = declared.chain(bound.map(str::to_owned)).collect();
+    let names: Vec<_> = declared.collect();
     assert!(names.len() > 1500, "{}", names.len());
     let missing: Vec<_> = names.iter().filter(|name| !symbols.contains(name.as_str())).collect();
     assert!(missing.is_empty(), "{missing:?}");

@@ -1,67 +1,58 @@
-//! The two ways in which gfortran passes an array of any rank.
+//! How gfortran, from version 8, passes an array of any rank.
+//!
+//! A `BIND(C)` procedure would get the standard's C descriptor instead. But gfortran 12 to 15 work
+//! out its strides from a field that `a = reshape(...)` leaves undefined, so none here is that.
 
 use crate::datatype::Section;
 
-pub trait Descriptor {
-    /// The address of the first element, and the section if it has gaps.
-    ///
-    /// # Safety
-    /// It must point to a descriptor.
-    unsafe fn read(this: *const Self) -> (*mut u8, Option<Section>);
-}
+/// gfortran's number for any derived type.
+const DERIVED: u8 = 5;
 
-/// gfortran's own, from version 8, which a procedure gets unless it is `BIND(C)`.
 #[repr(C)]
-pub struct Gnu {
+pub struct Descriptor {
     first: *mut u8,
     _offset: isize,
     pub(super) element: usize,
     _version: i32,
     rank: u8,
-    _type: u8,
+    kind: u8,
     _attribute: i16,
-    /// The bytes that a stride of 1 covers.
+    /// That field: the bytes that a stride of 1 covers.
     span: isize,
-    /// The stride, the lower bound and the upper bound.
+    /// The stride in elements, the lower bound and the upper bound.
     dimensions: [[isize; 3]; 0],
 }
 
-/// `CFI_cdesc_t`, as gfortran lays it out.
-#[repr(C)]
-pub struct Iso {
-    first: *mut u8,
-    element: usize,
-    _version: i32,
-    rank: u8,
-    _attribute: u8,
-    _type: i16,
-    /// The lower bound, the length and the stride in bytes.
-    dimensions: [[isize; 3]; 0],
-}
-
-impl Descriptor for Gnu {
+impl Descriptor {
+    /// The address of the first element, and the section if it has gaps.
+    ///
+    /// # Safety
+    /// It must point to a descriptor.
     #[inline(always)]
-    unsafe fn read(this: *const Self) -> (*mut u8, Option<Section>) {
+    pub unsafe fn read(this: *const Self) -> (*mut u8, Option<Section>) {
         // SAFETY: as the caller promised, and its dimensions follow it.
-        unsafe {
+        let (this, dimensions) = unsafe {
             let start = (&raw const (*this).dimensions).cast::<[isize; 3]>();
-            let dimensions = std::slice::from_raw_parts(start, (*this).rank.into()).iter();
-            let shape =
-                dimensions.map(|[step, lower, upper]| (upper - lower + 1, step * (*this).span));
-            ((*this).first, Section::new((*this).element, shape))
+            (&*this, std::slice::from_raw_parts(start, (*this).rank.into()))
+        };
+        // The bounds of an array that is not allocated are undefined.
+        if this.first.is_null() {
+            return (this.first, None);
         }
-    }
-}
-
-impl Descriptor for Iso {
-    #[inline(always)]
-    unsafe fn read(this: *const Self) -> (*mut u8, Option<Section>) {
-        // SAFETY: as the caller promised, and its dimensions follow it.
-        unsafe {
-            let start = (&raw const (*this).dimensions).cast::<[isize; 3]>();
-            let dimensions = std::slice::from_raw_parts(start, (*this).rank.into()).iter();
-            let shape = dimensions.map(|&[_, len, stride]| (len, stride));
-            ((*this).first, Section::new((*this).element, shape))
+        let section = |element: usize| {
+            let dimension = |&[stride, lower, upper]: &[isize; 3]| {
+                (upper.wrapping_sub(lower).wrapping_add(1), stride.wrapping_mul(element as isize))
+            };
+            Section::new(element, dimensions.iter().map(dimension))
+        };
+        // The span matters only where the size is unknown, or that of a polymorphic array's
+        // declared type. Whether there are gaps depends on neither.
+        let is_size_doubtful = this.element == 0 || this.kind == DERIVED;
+        match section(this.element.max(1)) {
+            Some(_) if is_size_doubtful => {
+                (this.first, section(this.element.max(this.span as usize)))
+            }
+            section => (this.first, section),
         }
     }
 }

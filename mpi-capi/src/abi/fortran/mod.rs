@@ -9,7 +9,6 @@ mod types;
 
 pub use addresses::*;
 pub use callbacks::is_null_conversion;
-pub use descriptor::{Gnu, Iso};
 pub use strings::*;
 
 use super::MPI_UNDEFINED;

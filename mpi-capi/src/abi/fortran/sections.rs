@@ -55,11 +55,11 @@ owners!(comm Comm win Win file File);
 /// # Safety
 /// The arguments must be those of the signature, under rule 1.
 #[inline(never)]
-pub unsafe fn call<D: Descriptor>(of: &Signature, body: *const (), arguments: &mut [Argument]) {
+pub unsafe fn call(of: &Signature, body: *const (), arguments: &mut [Argument]) {
     let mut sections = Vec::new();
     for &(at, how) in of.buffers {
         // SAFETY: as the caller promised.
-        let (first, section) = unsafe { D::read(arguments[at].cast()) };
+        let (first, section) = unsafe { Descriptor::read(arguments[at].cast()) };
         arguments[at] = f08_buffer(first);
         if let Some(section) = section {
             sections.push((at, how, section));

@@ -3,7 +3,8 @@
 
 #![allow(non_upper_case_globals, reason = "the ABI decides the names")]
 
-use super::{Gnu, aliases, finish};
+use super::descriptor::Descriptor;
+use super::{aliases, finish};
 
 extern "C" fn equal(one: &i32, other: &i32) -> i32 {
     (one == other).into()
@@ -19,7 +20,7 @@ unsafe extern "C" fn size<const BYTES: i32>(_: *const u8, size: &mut i32, ierror
     unsafe { finish(ierror, 0) }
 }
 
-unsafe extern "C" fn element_size(array: *const Gnu, size: &mut i32, ierror: *mut i32) {
+unsafe extern "C" fn element_size(array: *const Descriptor, size: &mut i32, ierror: *mut i32) {
     // SAFETY: rule 1.
     unsafe {
         *size = (*array).element as i32;

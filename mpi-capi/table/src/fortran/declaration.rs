@@ -36,6 +36,7 @@ pub(super) fn in_f08(parameter: &Parameter, of: &Procedure) -> String {
         Direction::In => ", intent(in)",
         // C takes it by address, but does not change it.
         Direction::InOut if of.name == "MPI_Cancel" => ", intent(in)",
+        Direction::Out if of.name == "MPI_Abi_set_fortran_booleans" => ", intent(in)",
         Direction::InOut => ", intent(inout)",
         // These may be special constants, or be left partly as they were.
         Direction::Out if parameter.is_array || matches!(kind, "buffer" | "Status" | "weights") => {
@@ -49,7 +50,7 @@ pub(super) fn in_f08(parameter: &Parameter, of: &Procedure) -> String {
 fn plain_type(parameter: &Parameter, of: &Procedure) -> &'static str {
     match parameter.kind {
         "string" => "character(len=*)",
-        "bool" => "logical",
+        "bool" | "logical" => "logical",
         // A generalised request's callbacks are given the variable itself.
         "word" => "integer(kind=8), target",
         "oldaint" => "integer",

@@ -31,18 +31,13 @@ fn entry_points(procedure: &Procedure, prefix: &str) -> String {
     if !procedure.is_in_f08() {
         return source;
     }
-    let mut target = body.clone();
+    let mut target = format!("{body}_f08");
     if procedure.takes("buffer") {
-        target += "_gnu";
-        source += &with_descriptors(procedure, &target, &body, "Gnu");
+        source += &with_descriptors(procedure, &target, &body);
     } else if procedure.takes("cpointer") || procedure.takes("level") {
-        target += "_f08";
         source += &function(procedure, prefix, &target, true);
-    }
-    if procedure.keeps_buffer() {
-        let bound = format!("{prefix}{}", procedure.f08_name());
-        source +=
-            &format!("#[unsafe(no_mangle)] {}", with_descriptors(procedure, &bound, &body, "Iso"));
+    } else {
+        target = body;
     }
     source + &format!("aliases!({target}: {});\n", f08_symbols(procedure, prefix).join(" "))
 }
@@ -142,6 +137,7 @@ fn c_argument(of: &Procedure, parameters: &[Parameter], f08: bool, around: &mut 
             format!("fortran::attached({name})")
         }
         ("buffer" | "weights", _) => format!("fortran::{kind}({name})"),
+        ("logical", _) => format!("{name}.cast::<u8>()"),
         ("Status", _) => format!("fortran::status({name})"),
         ("int", Direction::Out) if name == "array_of_errcodes" => {
             format!("fortran::errcodes({name})")
@@ -179,11 +175,11 @@ fn c_argument(of: &Procedure, parameters: &[Parameter], f08: bool, around: &mut 
     }
 }
 
-fn with_descriptors(procedure: &Procedure, name: &str, body: &str, descriptor: &str) -> String {
+fn with_descriptors(procedure: &Procedure, name: &str, body: &str) -> String {
     let names: Vec<_> = passed(procedure, true).into_iter().map(|(name, _)| name).collect();
     format!(
         "unsafe extern \"C-unwind\" fn {name}({}: Argument) {{ unsafe {{ \
-         sections::call::<fortran::{descriptor}>(&{}_SIGNATURE, {body} as _, &mut [{}]) }} }}\n",
+         sections::call(&{}_SIGNATURE, {body} as _, &mut [{}]) }} }}\n",
         names.join(": Argument, "),
         procedure.f08_name().to_uppercase(),
         names.join(", ")

@@ -71,8 +71,7 @@ impl Procedure {
         format!("{}{}_{}", self.name, if self.is_large { "_c" } else { "" }, self.f08_suffix())
     }
 
-    /// Whether MPI may use a buffer's address once the call has returned. Such a procedure is
-    /// `BIND(C)`, or gfortran would pass a short-lived copy of a section such as `points%x`.
+    /// Whether MPI may use a buffer's address once the call has returned.
     fn keeps_buffer(&self) -> bool {
         let keeps = self.takes("Request") || self.takes("Win") || self.name.ends_with("_begin");
         self.takes("buffer") && (keeps || !self.takes("Datatype"))
@@ -86,7 +85,10 @@ impl Procedure {
 
 fn procedures() -> Vec<Procedure> {
     let mut all = Vec::new();
-    for function in functions() {
+    for mut function in functions() {
+        // What C takes as bytes of any length in `MPI_Abi_get_fortran_booleans`.
+        let is_logical = |it: &&mut Parameter| matches!(it.name, "logical_true" | "logical_false");
+        function.parameters.iter_mut().filter(is_logical).for_each(|it| it.kind = "logical");
         let procedure = |binding, name: &str, is_large| Procedure {
             function: function.clone(),
             binding,

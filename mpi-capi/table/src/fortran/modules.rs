@@ -140,11 +140,8 @@ fn interface(procedure: &Procedure, name: &str, f08: bool) -> String {
         Some("double") => ("real(kind=8) ", "function"),
         Some(_) => ("integer(kind=8) ", "function"),
     };
-    let is_bound = f08 && procedure.keeps_buffer();
-    let bound =
-        if is_bound { format!(" &\n      bind(C, name=\"{name}\")") } else { String::new() };
     format!(
-        "  {result}{kind} {name}({}){bound}\n    {}\n  end {kind}\n",
+        "  {result}{kind} {name}({})\n    {}\n  end {kind}\n",
         names.join(", &\n      "),
         lines.join("\n").replace('\n', "\n    ")
     )
