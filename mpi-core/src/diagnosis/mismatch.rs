@@ -50,7 +50,9 @@ fn explain(snapshots: &[&Snapshot], receiver: &Snapshot, objection: &Objection) 
                 let is_this = |call: &&CollectiveCall| {
                     call.place.is_some_and(|it| (it.0, it.2) == (context, number))
                 };
-                let call = sender?.collective_calls().find(is_this)?;
+                let Some(call) = sender?.collective_calls().find(is_this) else {
+                    return skipped_by_member(sender?, receiver, context);
+                };
                 let Some(expected) = expected else { return skipped(snapshots, receiver, call) };
                 let callers = callers_of(snapshots, call);
                 callers.iter().find(|caller| caller.0.rank == to)?;
@@ -88,6 +90,22 @@ pub(super) fn skipped(
     report.evidence = table(&rows, &[rank]);
     Some(report)
 }
+
+/// The same for a call among the members of a group, which has no place in any communicator's order.
+fn skipped_by_member(caller: &Snapshot, leaver: &Snapshot, context: u64) -> Option<Report> {
+    let mut running = caller.operations().filter(|it| it.scope.context == context);
+    let call = running.find_map(|it| it.action.collective().filter(|call| call.place.is_none()));
+    let name = &call.filter(|_| leaver.activity == Activity::Finalizing)?.call;
+    let (rank, last, other) = (leaver.rank, leaver.last_call(), caller.rank);
+    let summary = format!("rank {rank} is in {last} and has not joined rank {other} in {name}");
+    let mut report = Report::new(Verdict::Mismatch, summary).advice(GROUP_ADVICE);
+    let rows: Vec<_> = [caller, leaver].into_iter().flat_map(Row::of_rank).collect();
+    report.evidence = table(&rows, &[rank]);
+    Some(report)
+}
+
+pub(super) const GROUP_ADVICE: &str =
+    "Every member of the group must make this call, with the same group and tag.";
 
 /// The report for a rank that has finished `call` without doing its part for `waiter`, if it has.
 pub(super) fn left_early(
