@@ -18,6 +18,7 @@ const POLLS_PER_FLUSH: u32 = 32;
 #[derive(Clone, Copy, Debug)]
 pub enum WindowMemory {
     Given(*mut u8),
+    /// Each part starts at a page.
     Allocated,
     /// Every rank must be able to reach all of it, and each part starts where the last ends.
     Shared,
@@ -50,7 +51,7 @@ impl Block {
     fn private(size: usize) -> Option<Self> {
         let mut start = null_mut();
         // SAFETY: it writes the pointer, and only on success.
-        unsafe { libc::posix_memalign(&mut start, 64, size.max(1)) };
+        unsafe { libc::posix_memalign(&mut start, PAGE, size.max(1)) };
         (!start.is_null()).then_some(Self { start: start.cast(), handle: None })
     }
 }

@@ -127,6 +127,17 @@ static void resources_and_hints(void) {
   MPI_Info_free(&info);
 }
 
+static void alignment(void) {
+  MPI_Comm comms[2] = {WORLD, MPI_COMM_SELF};
+  MPI_Win window;
+  char *base;
+  for (int at = 0; at < 2; at++) {
+    MPI_Win_allocate(100, 1, MPI_INFO_NULL, comms[at], &base, &window);
+    CHECK((size_t)base % 4096 == 0);
+    MPI_Win_free(&window);
+  }
+}
+
 static void versions_and_handles(void) {
   int major, minor, truth = 7, falsehood = 7, is_set;
   MPI_Datatype pair;
@@ -160,6 +171,7 @@ int main(int argc, char **argv) {
   looking_at_requests();
   error_codes();
   resources_and_hints();
+  alignment();
   versions_and_handles();
   return finish();
 }

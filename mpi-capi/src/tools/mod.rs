@@ -60,7 +60,8 @@ fn give_number(number: usize, place: Place<i32>) -> Outcome {
 
 /// Checks an index among `len`.
 fn among(index: i32, len: usize) -> Outcome<usize> {
-    usize::try_from(index).ok().filter(|&index| index < len).ok_or(MPI_T_ERR_INVALID_INDEX)
+    let found = usize::try_from(index).ok().filter(|&index| index < len);
+    found.ok_or(MPI_T_ERR_INVALID_INDEX)
 }
 
 fn give_index<'a>(

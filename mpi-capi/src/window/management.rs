@@ -20,6 +20,7 @@ fn create(
     comm: CommHandle,
     win: &Cell<WinHandle>,
 ) -> Result<usize> {
+    let session = communicator::TABLE.get(comm)?.session;
     let (comm, hints) = (communicator::get(comm)?, Hints::of_window());
     let bytes = natural(size, ErrorClass::Size, "the size")?;
     let Ok(unit @ 1..) = i32::try_from(unit) else {
@@ -36,7 +37,8 @@ fn create(
     let core = unsafe { enter(name).create_window(comm, memory, bytes, unit as usize) }?;
     let (base, size) = (core.base.expose_provenance(), size as isize);
     let (handling, attributes, name) = Default::default();
-    win.set(TABLE.insert(Win { core, handling, attributes, hints, name, size, unit, flavor })?);
+    let made = Win { core, handling, attributes, session, hints, name, size, unit, flavor };
+    win.set(TABLE.insert(made)?);
     Ok(base)
 }
 
@@ -133,7 +135,8 @@ pub fn win_free(win: &Cell<WinHandle>) -> Result {
 }
 
 pub fn win_get_group(win: WinHandle, group: &Cell<GroupHandle>) -> Result {
-    group::give(TABLE.get(win)?.core.comm.group().clone(), group)
+    let win = TABLE.get(win)?;
+    group::give_in(win.session, win.core.comm.group().clone(), group)
 }
 
 pub fn win_get_name(win: WinHandle, name: TextOut, len: &Cell<i32>) -> Result {

@@ -21,6 +21,7 @@ pub struct Win {
     pub core: Window,
     pub handling: Handling,
     pub attributes: Attributes,
+    session: SessionHandle,
     hints: Hints,
     name: Mutex<Vec<u8>>,
     /// The predefined attributes, which C reads through pointers to these.

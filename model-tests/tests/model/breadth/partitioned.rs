@@ -98,8 +98,9 @@ fn partitions_in_any_order_fill_receives_that_are_cut_otherwise() {
 }
 
 #[test]
-fn partitions_that_are_never_ready_are_named_at_both_ends() {
-    for seed in 0..8 {
+fn partitions_that_are_never_ready_are_named_at_either_end() {
+    for seed in 0..16 {
+        let sender_waits_for_round = seed % 2 == 0;
         let outcome = mpi_sim::run(&Schedule::draw(seed, 2, &FaultList::all()), |process| {
             let world = Communicator::world(process.rank(), 2);
             let (memory, mut call) = (Words::new(&[0; 800], 1), process.enter("MPI_Wait"));
@@ -110,13 +111,19 @@ fn partitions_that_are_never_ready_are_named_at_both_ends() {
             let request = call.p2p.start_partitioned(id).unwrap();
             if world.rank() == 0 {
                 call.p2p.mark_ready(id, &[0..2, 3..5]).unwrap();
+                if !sender_waits_for_round {
+                    let answer = mpi_core::Pattern::new(world.context(), Some(1), Some(TAG));
+                    call.blocking_receive(answer, &mpi_core::Buffer::empty(), drop);
+                }
             }
             call.wait(Wait::All(&[request]));
             Ok(())
         });
         let report = outcome.report.to_string();
         assert_eq!(outcome.verdict(), Verdict::Deadlock, "seed {seed}: {report}");
-        assert_eq!(report.matches("partitions 2 and 5-7 of 8 not ready").count(), 2, "{report}");
+        let whose = if sender_waits_for_round { "" } else { "the sender's " };
+        let words = format!("with {whose}partitions 2 and 5-7 of 8 not ready");
+        assert!(report.contains(&words), "seed {seed}: {report}");
     }
 }
 
