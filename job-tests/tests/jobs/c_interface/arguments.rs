@@ -9,11 +9,13 @@ use job_tests::{compile_with, prefix, repository, scratch, tool};
 use super::{job, passes, source};
 
 /// `MPI_Abort` ends the job whatever it is given, no inter-communicator can be made with one
-/// rank, and the others take the command line.
-const LEFT_OUT: [&str; 6] = [
+/// rank, a status may hold any value, and the others take the command line.
+const LEFT_OUT: [&str; 8] = [
     "MPI_Abort",
     "MPI_Intercomm_create",
     "MPI_Intercomm_create_from_groups",
+    "MPI_Status_set_source",
+    "MPI_Status_set_tag",
     "MPI_Init",
     "MPI_Init_thread",
     "MPI_Info_create_env",
