@@ -105,7 +105,7 @@ impl Hardware {
 
     /// Adds what only large jobs and large hosts meet.
     pub fn with_bounds(self, rng: &mut impl Rng) -> Self {
-        let connections = Some(pick(rng, &[0, 1, 1, 2, 2, 4])).filter(|_| rng.random_ratio(1, 3));
+        let connections = Some(pick(rng, &[0, 1, 1, 2, 2, 4])).filter(|_| rng.random_ratio(1, 6));
         Self { connections, spare_port: rng.random_ratio(1, 6), ..self }
     }
 

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::Bytes;
 
-const SHORT_WORDS: usize = 6;
+/// A slot of an RDMA ring fits.
+const SHORT_WORDS: usize = 8;
 
 /// Words, since a slot is aligned to 8.
 #[derive(Debug)]

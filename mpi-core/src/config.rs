@@ -42,6 +42,8 @@ pub struct Config {
     /// How many peers can have an RDMA ring at once, and how many small frames earn one.
     pub rings: u32,
     pub ring_after: u32,
+    /// The ticks for which a ring is idle before it is recalled.
+    pub recall_after: u32,
     /// The frames that earn a peer on datagrams a connection. Each attempt doubles it.
     pub promote_after: u32,
     /// A connection that has been unused for this long may be closed to make room for another.
@@ -122,6 +124,7 @@ impl Default for Config {
             rdma_rings: RingUse::WhereSafe,
             rings: 16,
             ring_after: 32,
+            recall_after: 8,
             promote_after: 128,
             idle_after: Duration::from_secs(1),
             relay_radix: 16,

@@ -49,7 +49,10 @@ impl Network {
         if !std::mem::replace(&mut flight.has_left, true) {
             let left = self.occupy(id, Flow::Out, len);
             let sent = Told::Completed { end: *end, serial: *serial, id: work.id, result: Ok(()) };
-            self.complete_at(left, id, sent, None);
+            match work.signalled {
+                true => self.complete_at(left, id, sent, None),
+                false => self.agenda.add(left, Due::Unsignalled { pair: id, told: sent.into() }),
+            }
             let mut lands = to.map_or(left, |to| self.occupy(to, Flow::In, len).max(left));
             if let Some((fault, until)) = flight.fate {
                 self.planner.fire(fault, self.now);

@@ -55,6 +55,11 @@ enum Due {
         ports: u8,
     },
     Datagram(Box<datagram::InFlight>),
+    /// A datagram has left that asked for no completion, so it wakes nobody.
+    Unsignalled {
+        pair: PairId,
+        told: Box<Told>,
+    },
 }
 
 /// What the network knows of one rank.
@@ -170,6 +175,10 @@ impl Network {
             Due::Complete { pair, told } => self.complete(pair, told.0, told.1),
             Due::PortUp { host, ports } => self.tell_ports(host, ports, true),
             Due::Datagram(datagram) => self.move_datagram(datagram),
+            Due::Unsignalled { pair, told } if self.pairs.get(pair).is_some_and(|it| !it.muted) => {
+                self.leave(pair.rank, *told)
+            }
+            Due::Unsignalled { .. } => {}
         }
     }
 

@@ -22,6 +22,7 @@ use std::time::Duration;
 /// One seed in this many may meet faults that no job survives.
 const FATAL_ODDS: u64 = 16;
 const HASTY_ODDS: u64 = 4;
+const BOUNDED_ODDS: u64 = 5;
 const EQUIPPED_ODDS: u64 = 4;
 const MOST_SHRINKING_STEPS: u32 = 3000;
 const SHRINKING_TIME: Duration = Duration::from_secs(60);
@@ -71,6 +72,10 @@ impl Case {
             schedule.config.eager_limit = schedule.config.eager_limit.min(512);
             schedule.config.fallback_after = Duration::ZERO;
             schedule.config.return_interval = Duration::from_micros(20 << (self.seed / 8 % 12));
+        }
+        // Nor do they run out of connections.
+        if self.seed.is_multiple_of(BOUNDED_ODDS) {
+            schedule.hardware.connections.get_or_insert((self.seed / BOUNDED_ODDS % 3) as u32);
         }
         // Nor do they often earn a ring, stripe a read, or lose a frame that others follow.
         if self.is_equipped() {

@@ -4,8 +4,23 @@ use super::datagram;
 use super::header::{FULL_PROBE, HEADER, SMALL_PROBE};
 use super::reliable::{Cx, Link, Reliable};
 use super::setup::Setup;
+use crate::config::Config;
 use crate::time::Instant;
 use fabric_trait::{Fabric, Label, Step};
+
+/// As many as the largest MTU of InfiniBand.
+static ZEROS: [u8; 4096] = [0; 4096];
+
+impl Link {
+    pub fn next_probe(&self, now: Instant, config: &Config) -> Instant {
+        match &self.datagrams {
+            Some(it) => {
+                now.after_doubled(datagram::first_timeout(config), it.probes_repeated.min(4))
+            }
+            None => now + config.control_retry,
+        }
+    }
+}
 
 impl Reliable {
     pub fn on_probe<F: Fabric>(&mut self, cx: &mut Cx<F>, kind: u16) {
@@ -35,11 +50,11 @@ impl Reliable {
     /// A probe that finds no room is not sent, until it is repeated.
     pub fn post_probe<F: Fabric>(&mut self, cx: &mut Cx<F>, link: &mut Link, kind: u16) {
         let frame_size = cx.shared.fabrics[link.fabric].profile().frame_size;
-        let full = (link.mtu as usize).clamp(HEADER, frame_size);
+        let full = (link.mtu as usize).clamp(HEADER, frame_size.min(ZEROS.len()));
         let len = if kind == FULL_PROBE { full } else { HEADER };
         let attempt = link.epoch.0.wrapping_sub(cx.shared.config.first_epoch).wrapping_sub(1);
         let label = Label { message: 0, step: Step::Probe, attempt };
-        self.post_unnumbered(cx, link, kind, &vec![0; len - HEADER], label);
+        self.post_unnumbered(cx, link, kind, &ZEROS[..len - HEADER], label);
     }
 
     pub fn repeat_probe<F: Fabric>(&mut self, cx: &mut Cx<F>) {
@@ -51,16 +66,10 @@ impl Reliable {
             }
             _ => return,
         };
-        let next = match &link.datagrams {
-            Some(it) => {
-                now.after_doubled(datagram::first_timeout(config), it.probes_repeated.min(4))
-            }
-            None => now + config.control_retry,
-        };
-        if now < *again.get_or_insert(next) {
+        if again.is_none_or(|at| now < at) {
             return;
         }
-        *again = Some(next);
+        *again = Some(link.next_probe(now, config));
         link.datagrams.iter_mut().for_each(|it| it.probes_repeated += 1);
         let mut setup = std::mem::replace(&mut self.setup, Setup::Idle);
         if let Some(link) = setup.link_mut() {

@@ -10,11 +10,13 @@ use super::rings::RingLink;
 use super::route::Way;
 use super::send_queue::SendQueue;
 use super::sequence::Epoch;
+use crate::config::Config;
 use crate::event::Cause;
 use crate::planted::planted;
 use crate::time::Instant;
 use fabric_trait::{Endpoint, Fabric, FabricError, FabricKind, Profile, Rank, Transport};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SetupMessage {
@@ -51,7 +53,7 @@ impl Terms {
     }
 }
 
-/// A deadline of `None` has not started: the next tick starts it, since only ticks know the time.
+/// A deadline of `None` has not started: the next tick or sleep starts it, since they know the time.
 #[derive(Default)]
 pub(super) enum Setup {
     /// No link is being made.
@@ -400,29 +402,41 @@ impl Reliable {
         self.setup = Setup::Probing { link, small_passed: false, again: None, until: None };
     }
 
-    pub fn tick_setup<F: Fabric>(&mut self, cx: &mut Cx<F>) {
-        self.repeat_probe(cx);
-        let (now, config) = (cx.shared.now, &cx.shared.config);
+    /// Gives the time to each deadline that has none, and returns the state's own and its length.
+    pub fn start_setup_timers(
+        &mut self,
+        now: Instant,
+        config: &Config,
+    ) -> Option<(&mut Instant, Duration)> {
         let timeout = match &self.setup {
-            Setup::Idle => return,
+            Setup::Idle => return None,
             Setup::Asking { .. } | Setup::Offered { .. } => config.control_retry,
             Setup::BackingOff { .. } => self.backoff(config),
             Setup::Probing { .. } => config.probe_timeout,
             // Longer than the leader's, whose verdict on the attempt is the better informed.
             Setup::Accepted { .. } => 2 * config.probe_timeout + config.max_backoff,
         };
-        let (Setup::Asking { again: at, .. }
-        | Setup::BackingOff { until: at }
-        | Setup::Offered { again: at, .. }
-        | Setup::Probing { until: at, .. }
-        | Setup::Accepted { until: at, .. }) = &mut self.setup
-        else {
-            return;
+        let at = match &mut self.setup {
+            Setup::Idle => return None,
+            Setup::Asking { again: at, .. }
+            | Setup::BackingOff { until: at }
+            | Setup::Offered { again: at, .. } => at,
+            Setup::Probing { link, again, until, .. }
+            | Setup::Accepted { link, again, until, .. } => {
+                again.get_or_insert_with(|| link.next_probe(now, config));
+                until
+            }
         };
-        if now < *at.get_or_insert(now + timeout) {
-            return;
+        Some((at.get_or_insert(now + timeout), timeout))
+    }
+
+    pub fn tick_setup<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        self.repeat_probe(cx);
+        let now = cx.shared.now;
+        match self.start_setup_timers(now, &cx.shared.config) {
+            Some((at, timeout)) if *at <= now => *at = now + timeout,
+            _ => return,
         }
-        *at = Some(now + timeout);
         // A relay may be stopped.
         self.is_called_directly |=
             matches!(self.setup, Setup::Asking { .. } | Setup::Offered { .. });

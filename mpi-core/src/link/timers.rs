@@ -60,6 +60,7 @@ impl<F: Fabric> Links<F> {
             if let Some(Channel { route: Route::Reliable(peer), .. }) = self.channels.get_mut(peer)
             {
                 peer.start_watch(now, &self.shared.config);
+                peer.start_setup_timers(now, &self.shared.config);
                 self.soonest_timer = peer.soonest_timer().min(self.soonest_timer);
                 deadline = peer.deadline(&self.shared.config, self.soon).min(deadline);
             }

@@ -36,12 +36,13 @@ impl Schedule {
         config.stripe_threshold = often(rng, config.stripe_threshold, &[8192]);
         config.rdma_rings = pick(rng, &[RingUse::WhereSafe, RingUse::Always, RingUse::Always]);
         config.rings = often(rng, config.rings as usize, &[1, 2]) as u32;
-        config.ring_after = often(rng, config.ring_after as usize, &[1, 4]) as u32;
+        config.ring_after = pick(rng, &[1, 4, 16, 32, 32, 32]);
         schedule.hardware = schedule.hardware.with_abilities(rng, schedule.dice.is_some());
         schedule.hardware = schedule.hardware.with_bounds(rng);
         schedule.config.promote_after = pick(rng, &[1, 1, 4, 128]);
         schedule.config.idle_after = Duration::from_micros(pick(rng, &[0, 0, 2_000, 1_000_000]));
         schedule.config.relay_radix = pick(rng, &[2, 16, 16]);
+        schedule.config.recall_after = pick(rng, &[1, 2, 2, 8]);
         schedule
     }
 

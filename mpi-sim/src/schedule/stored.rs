@@ -131,6 +131,7 @@ structs! {
         "rdma_rings" rdma_rings: RingUse = RingUse::WhereSafe,
         "rings" rings: u32 = 16,
         "ring_after" ring_after: u32 = 32,
+        "recall_after" recall_after: u32 = 8,
         "promote_after" promote_after: u32 = 128,
         "idle_after" idle_after: Duration = Duration::from_secs(1),
         "relay_radix" relay_radix: u32 = 16,

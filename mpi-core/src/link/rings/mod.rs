@@ -33,7 +33,6 @@ pub(super) const LONGEST_STAGED: usize = size_of::<Staging>();
 const SLOTS: usize = 128;
 /// The frames that rings may give before the completion queue has its turn.
 const LONGEST_RUN: u32 = 16;
-const RECALL_AFTER_TICKS: u32 = 8;
 
 type Slot = [AtomicU64; SLOT_WORDS];
 type Ring = [Slot; SLOTS];
@@ -198,7 +197,7 @@ impl Rings {
     /// unanswered, as when the peer is stopped.
     pub fn deadline(&self, soon: Instant, config: &Config) -> Instant {
         let busiest = self.assignments.iter().map(|it| it.idle_ticks).min();
-        let doublings = |ticks: u32| (ticks / (2 * RECALL_AFTER_TICKS)).min(7);
+        let doublings = |ticks: u32| (ticks / 2 / config.recall_after.max(1)).min(7);
         Instant::or_never(
             busiest.map(|ticks| soon + config.ack_delay * ((1 << doublings(ticks)) - 1)),
         )
@@ -211,7 +210,11 @@ impl Reliable {
         let Some(link) = &mut self.active else { return };
         let (shared, ring) = (&mut *cx.shared, &mut link.ring);
         let fabric = (link.fabric, &mut shared.fabrics[link.fabric]);
-        match shared.rings.assign(self.peer, shared.config.rings as usize, fabric) {
+        match shared.rings.assign(
+            self.peer,
+            shared.config.rings.min(shared.config.size) as usize,
+            fabric,
+        ) {
             Some(RemoteAddress { address, key }) => {
                 let generation = ring.ours.generation.wrapping_add(1);
                 (ring.ours, ring.is_assigned) =
@@ -324,7 +327,7 @@ impl<F: Fabric> Links<F> {
         for place in 0..self.shared.rings.assignments.len() {
             let Assignment { peer, idle_ticks, .. } = &mut self.shared.rings.assignments[place];
             *idle_ticks = idle_ticks.saturating_add(1);
-            if *idle_ticks >= RECALL_AFTER_TICKS
+            if *idle_ticks >= self.shared.config.recall_after
                 && idle_ticks.is_power_of_two()
                 && !self.shared.leaving
             {
