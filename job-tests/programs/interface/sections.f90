@@ -66,6 +66,42 @@ program sections
   call MPI_Allreduce(a(1, 1, :), sums(1:8:2), 4, MPI_INTEGER, MPI_MIN, MPI_COMM_WORLD)
   if (any(sums /= [1, 0, 31, 0, 61, 0, 91, 0])) error stop 'a reduction'
 
+  ! What the gather leaves out is the program's to change meanwhile.
+  allocate(gathered(2, ranks + 1), source=0)
+  call MPI_Iallgather(a(1, 1, 1), 1, MPI_INTEGER, gathered(2, :), 1, MPI_INTEGER, MPI_COMM_WORLD, &
+                      requests(1))
+  gathered(2, ranks + 1) = -5
+  is_done = .false.
+  do while (.not. is_done)
+    call MPI_Request_get_status(requests(1), is_done, statuses(1))
+  end do
+  if (any(gathered(2, :) /= [(1000 * i + 1, i = 0, ranks - 1), -5])) error stop 'a gather'
+  gathered(2, 1) = -6
+  call MPI_Wait(requests(1), MPI_STATUS_IGNORE)
+  if (gathered(2, 1) /= -6 .or. any(gathered(1, :) /= 0)) error stop 'after a gather'
+
+  call MPI_Allreduce_init(MPI_IN_PLACE, sums(2:8:2), 4, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, &
+                          MPI_INFO_NULL, requests(1))
+  do i = 1, 3
+    sums = i
+    call MPI_Start(requests(1))
+    call MPI_Wait(requests(1), MPI_STATUS_IGNORE)
+    if (any(sums(2:8:2) /= i * ranks) .or. any(sums(1:8:2) /= i)) error stop 'persistent'
+  end do
+  call MPI_Request_free(requests(1))
+
+  b = 0
+  call MPI_Precv_init(b(2, 2, :), 2, 2_MPI_COUNT_KIND, MPI_INTEGER, left, 0, MPI_COMM_WORLD, &
+                      MPI_INFO_NULL, requests(1))
+  call MPI_Psend_init(a(1, 4:1:-1, 1), 2, 2_MPI_COUNT_KIND, MPI_INTEGER, right, 0, MPI_COMM_WORLD, &
+                      MPI_INFO_NULL, requests(2))
+  call MPI_Startall(2, requests)
+  call MPI_Pready_range(0, 1, requests(2))
+  call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE)
+  if (any(b(2, 2, :) /= theirs(1, 4:1:-1, 1)) .or. count(b /= 0) /= 4) error stop 'partitioned'
+  call MPI_Request_free(requests(1))
+  call MPI_Request_free(requests(2))
+
   b = 0
   call MPI_Win_create(a, 480_MPI_ADDRESS_KIND, 4, MPI_INFO_NULL, MPI_COMM_WORLD, window)
   call MPI_Win_fence(0, window)

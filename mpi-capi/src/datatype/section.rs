@@ -1,7 +1,7 @@
 //! Array sections with gaps, as Fortran passes them.
 //!
 //! A count and a datatype apply to a section as if it had been copied to contiguous memory (MPI
-//! 5.0, section 20.1.12). An *offset* here is a place in that imagined copy.
+//! 4.1, section 19.1.12). An *offset* here is a place in that imagined copy.
 
 use crate::error::{Result, fail};
 use mpi_core::{Datatype, Recipe};

@@ -67,6 +67,7 @@ impl Staged {
         }
     }
 
+    /// An operation has the copy until [`Staged::copy_out`].
     pub fn lend(&self) {
         self.is_in_use.store(true, Relaxed);
     }

@@ -5,6 +5,7 @@ use super::special::Kind;
 use super::{DONE, Request, blame};
 use crate::abi::*;
 use crate::argument::{Array, Indices};
+use crate::datatype::Staged;
 use crate::error::Result;
 use crate::state::enter;
 use crate::status::Statuses;
@@ -61,7 +62,10 @@ fn describe(call: &mut Call, handle: RequestHandle, status: Statuses) -> Result 
     match request {
         Request::Special(special) => match &special.kind {
             Kind::Generalised(callbacks) => call.unlocked(|| callbacks.query(status)),
-            _ => status.deliver(ended).map_err(|failure| failure.within(special.scope)),
+            _ => {
+                special.staged().for_each(Staged::copy_out);
+                status.deliver(ended).map_err(|failure| failure.within(special.scope))
+            }
         },
         _ => status.deliver(ended).map_err(|failure| blame(call, id, failure)),
     }

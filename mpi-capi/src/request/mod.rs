@@ -10,6 +10,7 @@ pub mod inspection;
 pub mod partitioned;
 pub mod persistent;
 mod special;
+pub mod staging;
 
 pub use awaiting::Completion;
 pub use claims::Claim;

@@ -3,6 +3,7 @@
 use super::generalised::Callbacks;
 use super::partitioned::Partitioned;
 use crate::abi::*;
+use crate::datatype::Staged;
 use crate::error::{Result, Scope, fail};
 use crate::handle::{Object, Table};
 use crate::point_to_point::buffered::Flush;
@@ -10,6 +11,7 @@ use crate::status::Statuses;
 use mpi_core::{ErrorClass, RequestId};
 use mpi_runtime::Call;
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub(super) const INACTIVE: u32 = u32::MAX;
@@ -21,6 +23,7 @@ pub(super) struct Special {
     pub kind: Kind,
     /// The operation whose status is the request's. It changes only while the engine is held.
     active: AtomicU32,
+    pub staged: OnceLock<Vec<Staged>>,
 }
 
 type Starter = dyn Fn(&mut Call) -> Result<RequestId> + Send + Sync;
@@ -33,6 +36,8 @@ pub(super) enum Kind {
     Partitioned(Partitioned),
     /// It waits for sends that it does not own.
     Flush(Flush),
+    /// A non-blocking collective that is special only for its array sections.
+    Staged,
 }
 
 impl Object for Special {
@@ -59,7 +64,12 @@ pub fn flush(scope: Scope, flush: Flush) -> Result<RequestHandle> {
 
 impl Special {
     pub fn create(scope: Scope, kind: Kind, active: RequestId) -> Result<RequestHandle> {
-        TABLE.insert(Self { scope, kind, active: AtomicU32::new(active.0) })
+        TABLE.insert(Self {
+            scope,
+            kind,
+            active: AtomicU32::new(active.0),
+            staged: OnceLock::new(),
+        })
     }
 
     pub fn active(&self) -> Option<RequestId> {
@@ -93,7 +103,10 @@ impl Special {
 
     pub fn start(&self, call: &mut Call) -> Result {
         let started = match &self.kind {
-            Kind::Persistent(start) if self.active().is_none() => start(call),
+            Kind::Persistent(start) if self.active().is_none() => {
+                self.staged().for_each(Staged::copy_in);
+                start(call).inspect(|_| self.staged().for_each(Staged::lend))
+            }
             Kind::Partitioned(it) if self.active().is_none() => it.start(call),
             _ if self.is_persistent() => fail!(Request, "the request is still active"),
             _ => fail!(Request, "the request is not persistent"),
@@ -112,11 +125,12 @@ pub(super) fn finish(call: &mut Call, handle: &Cell<RequestHandle>, status: Stat
     };
     let ended = call.p2p.take(id).unwrap_or_default();
     special.active.store(INACTIVE, Relaxed);
+    special.staged().for_each(Staged::copy_out);
     if !special.is_persistent() {
         match &TABLE.remove(handle.replace(MPI_REQUEST_NULL))?.kind {
             Kind::Generalised(callbacks) => return call.unlocked(|| callbacks.finish(status)),
             Kind::Exchange(send) => drop(call.p2p.take(*send)),
-            Kind::Persistent(_) | Kind::Partitioned(_) | Kind::Flush(_) => {}
+            Kind::Persistent(_) | Kind::Partitioned(_) | Kind::Flush(_) | Kind::Staged => {}
         }
     }
     status.deliver(ended).map_err(|failure| failure.within(scope))

@@ -17,6 +17,13 @@ fn the_header_and_both_modules_work() {
 }
 
 #[test]
+fn the_modules_have_the_additions_of_mpi_4_and_5() {
+    if have(&["gfortran"]) {
+        passes(&mut job(2, "shm", &compile(source("additions.f90"))));
+    }
+}
+
+#[test]
 fn programs_built_for_mpich_run_unchanged() {
     if have(&["gfortran", "mpifort.mpich"]) {
         for name in PROGRAMS {

@@ -4,9 +4,10 @@
 use super::descriptor::Descriptor;
 use super::{f08_buffer, finish};
 use crate::abi::*;
-use crate::argument::{Address, natural};
+use crate::argument::{Address, cell, natural};
 use crate::datatype::{self, Section, Staged, Temporary};
 use crate::error::{Result, Scope, fail, raise};
+use crate::request::staging;
 use mpi_core::ErrorClass;
 
 /// Fortran passes each argument as an address, and then each string's length.
@@ -95,11 +96,11 @@ unsafe fn call_with_sections(
             prepare(&mut arguments[at..], how, section, &mut types, &mut staged)
         });
         let done = prepared.and_then(|()| {
-            if of.request.is_some() && !staged.is_empty() {
-                return fail!(Buffer, "a non-blocking collective takes no array section with gaps");
-            }
             invoke(body, arguments);
-            staged.iter().for_each(Staged::copy_out);
+            match of.request.filter(|_| code == MPI_SUCCESS && !staged.is_empty()) {
+                Some(at) => return staging::attach(of.name, cell(arguments[at].cast()), staged),
+                None => staged.iter().for_each(Staged::copy_out),
+            }
             Ok(())
         });
         if let Err(failure) = done {

@@ -66,7 +66,7 @@ impl Procedure {
         if self.takes("buffer") { "f08ts" } else { "f08" }
     }
 
-    /// Its specific name in `mpi_f08` (MPI 5.0, section 20.1.5).
+    /// Its specific name in `mpi_f08` (MPI 4.1, section 19.1.5).
     fn f08_name(&self) -> String {
         format!("{}{}_{}", self.name, if self.is_large { "_c" } else { "" }, self.f08_suffix())
     }
