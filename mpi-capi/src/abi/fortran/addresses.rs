@@ -45,7 +45,7 @@ macro_rules! pointers {
     )*};
 }
 
-// How C learns those addresses. The last four are MPICH's, which tools built for it read.
+// How C learns those addresses. All but the first four are MPICH's, for its tools.
 pointers! {
     MPI_F_STATUS_IGNORE = STATUS_IGNORE;
     MPI_F_STATUSES_IGNORE = STATUSES_IGNORE;
@@ -54,8 +54,14 @@ pointers! {
     MPIR_F_MPI_BOTTOM = BOTTOM;
     MPIR_F_MPI_IN_PLACE = IN_PLACE;
     MPIR_F_MPI_UNWEIGHTED = UNWEIGHTED;
+    MPIR_F_MPI_WEIGHTS_EMPTY = WEIGHTS_EMPTY;
+    MPIR_F_MPI_BUFFER_AUTOMATIC = AUTOMATIC;
     MPI_F_ERRCODES_IGNORE = ERRCODES_IGNORE;
 }
+
+/// Whether such a tool must call `mpirinitf_` first.
+#[unsafe(no_mangle)]
+static mut MPIR_F_NeedInit: i32 = 0;
 
 /// Python loads libraries privately, so a Fortran one that came after mpi4py would keep common
 /// blocks of its own, and its `MPI_IN_PLACE` would pass for data. This makes it find those above.

@@ -50,6 +50,9 @@ extern "C" fn nothing() {}
 // The compiler cannot see into it, which is all that it is for (MPI 4.1, section 19.1.7).
 aliases!(nothing: mpi_f_sync_reg_ pmpi_f_sync_reg_ mpi_f_sync_reg_f08ts_ pmpir_f_sync_reg_f08ts_);
 
+// Tools built for MPICH call it to have the addresses in `addresses.rs` set, which they always are.
+aliases!(nothing: mpirinitf_);
+
 // Only their addresses matter.
 aliases!(nothing:
     mpi_conversion_fn_null_ __mpi_f08_callbacks_MOD_mpi_conversion_fn_null
