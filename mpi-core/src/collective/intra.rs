@@ -238,7 +238,7 @@ fn reduce_scatter(
 ) {
     let hosts = hosts.filter(|hosts| hosts.has_lanes_for(input.len()) && !input.is_empty());
     let algorithm = |plan: &mut Plan, input: &Buffer, output: &Buffer, cuts: Cuts| match hosts {
-        Some(hosts) => hosts.reduce_scatter(plan, team, [input, output], cuts),
+        Some(hosts) => hosts.reduce_scatter(plan, input, output, cuts),
         None => reduce::reduce_scatter(plan, team, input, output, cuts),
     };
     let output = receive.part(0, cuts.block(input, team.me).len());

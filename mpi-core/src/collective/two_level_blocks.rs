@@ -4,8 +4,7 @@
 use super::bruck::{self, Cuts, starts};
 use super::gather::{block_of, scatter_directly};
 use super::lanes::Lanes;
-use super::plan::{Plan, Step, Steps, Team};
-use super::two_level_vectors::Shares;
+use super::plan::{Plan, Step, Steps};
 use super::{alltoall, reduce};
 use crate::datatype::Buffer;
 use crate::peers::Hosts;
@@ -14,8 +13,6 @@ use crate::peers::Hosts;
 const LONGEST_BUNDLED: usize = 1 << 10;
 /// Above this, an allgather does without lanes rather than copy all of its data.
 const MOST_COPIED: usize = 16 << 20;
-/// From here a reduce-scatter has segments, so that its levels overlap.
-const LONG_REDUCE_SCATTER: usize = 128 << 10;
 
 impl Hosts {
     fn size(&self) -> usize {
@@ -189,20 +186,10 @@ impl Hosts {
     pub(super) fn reduce_scatter(
         &self,
         plan: &mut Plan,
-        team: Team,
-        [input, output]: [&Buffer; 2],
+        input: &Buffer,
+        output: &Buffer,
         by_rank: Cuts,
     ) {
-        if input.len() >= LONG_REDUCE_SCATTER && plan.may_cut() {
-            let starts: Vec<_> = (0..=team.size).map(|rank| by_rank.start(rank)).collect();
-            let of = |range: std::ops::Range<usize>| {
-                let first = starts[1..].partition_point(|&end| end <= range.start);
-                let ranks = (first..team.size).take_while(|&rank| starts[rank] < range.end);
-                ranks.map(|rank| (team.member(rank), starts[rank]..starts[rank + 1])).collect()
-            };
-            let (work, shares) = (plan.scratch(input.len()), Shares { of: &of, room: output });
-            return self.reduce_in_pieces(plan, [input, &work], Some(shares));
-        }
         let starts =
             starts((0..self.size()).map(|it| by_rank.block(input, self.rank_at(it)).len()));
         let (lanes, blocks) = (self.lanes(input.len()), Cuts::At(&starts));

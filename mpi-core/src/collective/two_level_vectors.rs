@@ -13,47 +13,12 @@ use crate::datatype::Buffer;
 use crate::op::WHOLE_ELEMENTS;
 use crate::peers::Hosts;
 use fabric_trait::Rank;
-use std::ops::Range;
 
 /// The most that the root's host sends in all, and that a rank adds up alone, for short data.
 const SHORT_BCAST: usize = 64 << 10;
 const SHORT_SUM: usize = 4 << 10;
 /// A shorter reduction to one rank follows a tree.
 const LONG_REDUCE: usize = 16 << 10;
-
-/// The ranks that get the result of a reduction, where not all get all of it.
-#[derive(Clone, Copy)]
-pub(super) struct Shares<'a> {
-    /// The ranks whose shares overlap a range of the vector, each with its whole share.
-    pub of: &'a dyn Fn(Range<usize>) -> Vec<(Rank, Range<usize>)>,
-    /// Where this rank's share goes.
-    pub room: &'a Buffer,
-}
-
-impl Shares<'_> {
-    /// `holder` has the result for `range`, which is `sum` if that is this rank.
-    fn deliver(
-        self,
-        plan: &mut Plan,
-        [me, holder]: [Rank; 2],
-        range: Range<usize>,
-        sum: Option<&Buffer>,
-    ) {
-        for (rank, share) in (self.of)(range.clone()) {
-            let (start, end) = (share.start.max(range.start), share.end.min(range.end));
-            let room = || self.room.part(start - share.start, end - start);
-            let part = sum
-                .filter(|_| holder == me && start < end)
-                .map(|sum| sum.part(start - range.start, end - start));
-            match (part, rank == me) {
-                (Some(part), true) => plan.copy(&part, &room()),
-                (Some(part), false) => plan.send(rank, &part),
-                (None, true) if start < end => plan.receive(holder, &room()),
-                (None, _) => {}
-            }
-        }
-    }
-}
 
 /// The offset and length of each segment. It is fixed, since it decides the order of operands.
 fn segments(len: usize, shortest: usize) -> Vec<(usize, usize)> {
@@ -177,17 +142,11 @@ impl Hosts {
             return self.reduce_by_leaders(plan, [input, output], root);
         }
         let work = if self.me == root { output.clone() } else { plan.scratch(input.len()) };
-        let shares = Shares { of: &|_| vec![(root, 0..input.len())], room: output };
-        self.reduce_in_pieces(plan, [input, &work], Some(shares));
+        self.reduce_in_pieces(plan, [input, &work], Some(root));
     }
 
-    /// With no `shares`, every rank's `output` gets the result. Otherwise it is only room.
-    pub(super) fn reduce_in_pieces(
-        &self,
-        plan: &mut Plan,
-        [input, output]: [&Buffer; 2],
-        shares: Option<Shares>,
-    ) {
+    /// With no `root`, every rank's `output` gets the result. Otherwise the others' is only room.
+    fn reduce_in_pieces(&self, plan: &mut Plan, [input, output]: [&Buffer; 2], root: Option<Rank>) {
         let (segments, unit) = (segments(input.len(), 32 << 10), plan.unit());
         let (lanes, spare) = (self.lanes(segments[0].1), plan.scratch(segments[0].1));
         let pieces = |len| Cuts::even(len, unit, lanes.pieces());
@@ -197,30 +156,33 @@ impl Hosts {
             let ((offset, len), partials) = (segments[segment], &rooms[segment]);
             let (output, starts) = (&output.part(offset, len), lanes.starts(pieces(len)));
             let (piece, cuts) = (|piece| pieces(len).block(output, piece), Cuts::Sparse(&starts));
-            match (stage, shares) {
+            match (stage, root) {
                 (0, _) => {
                     let buffers = [&input.part(offset, len), output, &spare.part(0, len)];
                     bruck::reduce_scatter(plan, self.within(), buffers, cuts);
                 }
                 (1, _) => lanes.hand_to_owners(plan, piece, partials),
-                (2, _) => {
-                    lanes.among_twins(|twins| match (Lanes::add_up(plan, partials), shares) {
-                        (sum, None) => reduce::allreduce(plan, twins, sum, sum),
-                        (sum, Some(_)) => reduce::reduce(plan, twins, sum, sum, 0),
-                    })
-                }
+                (2, _) => lanes.among_twins(|twins| match (Lanes::add_up(plan, partials), root) {
+                    (sum, None) => reduce::allreduce(plan, twins, sum, sum),
+                    (sum, Some(_)) => reduce::reduce(plan, twins, sum, sum, 0),
+                }),
                 (3, None) => lanes.take_from_owners(plan, partials.first(), piece),
-                (3, Some(shares)) => {
+                (3, Some(root)) => {
                     let holder = |piece: usize| {
                         let host = lanes.owner(piece);
                         self.order.member(
                             (self.start(host) + lanes.lane(host, piece % lanes.each)) as u32,
                         )
                     };
-                    for it in 0..lanes.pieces() {
-                        let range =
-                            offset + pieces(len).start(it)..offset + pieces(len).start(it + 1);
-                        shares.deliver(plan, [self.me, holder(it)], range, partials.first());
+                    if holder(lanes.twin()) == self.me && self.me == root {
+                        plan.copy(&partials[0], &piece(lanes.twin()));
+                    } else if holder(lanes.twin()) == self.me {
+                        plan.send(root, &partials[0]);
+                    }
+                    for it in
+                        (0..lanes.pieces()).filter(|&it| self.me == root && holder(it) != root)
+                    {
+                        plan.receive(holder(it), &piece(it));
                     }
                 }
                 (_, None) => bruck::allgather(plan, self.within(), output, cuts, None),
