@@ -19,6 +19,7 @@ mod mailbox;
 mod network;
 mod packet;
 mod planner;
+mod renamed;
 mod rig;
 
 pub use agenda::Agenda;
@@ -32,4 +33,5 @@ pub use machine::{LinkLayer, Machine};
 pub use mailbox::Mailbox;
 pub use network::{Memories, Network};
 pub use planner::{Dice, Fired, Phase, Planner};
+pub use renamed::{Numbering, Renamed};
 pub use rig::Rig;

@@ -23,6 +23,7 @@ pub struct Settings {
 /// A rank's TCP links. It opens no port until a link needs one.
 pub struct Tcp {
     me: Rank,
+    is_for_other_jobs: bool,
     links: PeerMap<Link>,
     open_links: usize,
     pub(crate) meeting: Meeting,
@@ -52,15 +53,22 @@ impl Tcp {
         let (regions, spares, events) = Default::default();
         Ok(Self {
             me,
+            is_for_other_jobs: false,
             links: PeerMap::default(),
             open_links: 0,
-            meeting: Meeting::new(me, addresses, everywhere),
+            meeting: Meeting::new(addresses, everywhere),
             shared: Shared { watch, regions, spares, events },
             pace: Pace::new(),
             unserved: VecDeque::new(),
             polled_from: None,
             orphan: Buffer::default(),
         })
+    }
+
+    /// Has it reach the processes of other jobs, in place of this job's.
+    #[must_use]
+    pub fn for_other_jobs(self) -> Self {
+        Self { is_for_other_jobs: true, ..self }
     }
 
     /// The next event that needs no more reading.
@@ -128,7 +136,7 @@ unsafe impl Fabric for Tcp {
     }
 
     fn reaches(&self, peer: Rank) -> bool {
-        peer != self.me
+        peer != self.me && peer.is_of_other_job() == self.is_for_other_jobs
     }
 
     fn open(&mut self, peer: Rank, _: Transport) -> Result<Endpoint, FabricError> {

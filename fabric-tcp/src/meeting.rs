@@ -21,7 +21,6 @@ type Greeting = [u8; 20];
 pub type Met = (Rank, Option<Socket>);
 
 pub struct Meeting {
-    me: Rank,
     pub addresses: Vec<IpAddr>,
     /// Listens on every address, not only the first.
     everywhere: bool,
@@ -63,9 +62,9 @@ impl<const N: usize> Unproved<N> {
 }
 
 impl Meeting {
-    pub fn new(me: Rank, addresses: Vec<IpAddr>, everywhere: bool) -> Self {
+    pub fn new(addresses: Vec<IpAddr>, everywhere: bool) -> Self {
         let (invited, strangers, dialling) = Default::default();
-        Self { me, addresses, everywhere, listener: None, invited, strangers, dialling }
+        Self { addresses, everywhere, listener: None, invited, strangers, dialling }
     }
 
     pub fn port(&self) -> Option<u16> {
@@ -78,8 +77,13 @@ impl Meeting {
         getrandom::fill(tokens.as_flattened_mut())
             .map_err(|error| io::Error::other(error.to_string()))?;
         let [password, countersign] = tokens;
-        let invitation =
-            Invitation { addresses: self.addresses.clone(), port, password, countersign };
+        let invitation = Invitation {
+            addresses: self.addresses.clone(),
+            port,
+            guest: peer,
+            password,
+            countersign,
+        };
         self.invited.insert(peer, invitation.clone());
         Ok(invitation)
     }
@@ -97,7 +101,7 @@ impl Meeting {
             return Err(failure);
         }
         let mut greeting = Greeting::default();
-        greeting[..4].copy_from_slice(&self.me.0.to_le_bytes());
+        greeting[..4].copy_from_slice(&invitation.guest.0.to_le_bytes());
         greeting[4..].copy_from_slice(&invitation.password);
         let countersign = invitation.countersign;
         self.dialling.insert(peer, Dialling { greeting, countersign, attempts });

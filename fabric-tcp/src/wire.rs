@@ -1,6 +1,7 @@
 //! What travels on a connection. Headers are in the host's byte order, as Keel's frames are.
 
 use bytemuck::{Pod, Zeroable};
+use fabric_trait::Rank;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
@@ -11,12 +12,14 @@ pub const SEND_QUEUE: usize = 64;
 
 pub type Token = [u8; 16];
 
-/// The lower rank's endpoint. The higher rank dials, and says its rank and `password`. Only the
+/// The lower rank's endpoint. The higher rank dials, and says `guest` and `password`. Only the
 /// inviter can answer with `countersign`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Invitation {
     pub addresses: Vec<IpAddr>,
     pub port: u16,
+    /// The inviter's number for it, which in another job is not its own.
+    pub guest: Rank,
     pub password: Token,
     pub countersign: Token,
 }

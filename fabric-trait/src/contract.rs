@@ -1,30 +1,11 @@
 //! The [`Fabric`] trait and the values that cross it.
 
+use crate::Rank;
 use crate::work::{Outgoing, Work, WorkId};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
-
-/// Names a process, alike in all that know of it. Those that were launched together are numbered
-/// as in `MPI_COMM_WORLD`.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
-)]
-pub struct Rank(pub u32);
-
-impl Rank {
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl fmt::Display for Rank {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// The real fabric that a backend is, or that the simulator imitates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -10,10 +10,12 @@ pub mod fault;
 pub mod hint;
 pub mod own_threads;
 mod peer_map;
+mod rank;
 pub mod tuning;
 pub mod valgrind;
 mod work;
 
 pub use contract::*;
 pub use peer_map::PeerMap;
+pub use rank::Rank;
 pub use work::*;

@@ -1,7 +1,8 @@
 //! A table by rank whose memory grows with the peers in use, not with the job.
 
 use crate::Rank;
-use crate::hint::unlikely;
+use crate::hint::{out_of_line, unlikely};
+use std::collections::BTreeMap;
 
 const PAGE: usize = 32;
 /// Ranks below this are found in one step, at a cost of 2 KiB at most.
@@ -13,11 +14,12 @@ type Page<T> = Box<[Option<Box<T>>; PAGE]>;
 pub struct PeerMap<T> {
     low: Vec<Option<Box<T>>>,
     pages: Vec<Option<Page<T>>>,
+    of_other_jobs: BTreeMap<Rank, Option<Box<T>>>,
 }
 
 impl<T> Default for PeerMap<T> {
     fn default() -> Self {
-        Self { low: Vec::new(), pages: Vec::new() }
+        Self { low: Vec::new(), pages: Vec::new(), of_other_jobs: BTreeMap::new() }
     }
 }
 
@@ -28,7 +30,10 @@ impl<T> PeerMap<T> {
             return Some(value);
         }
         unlikely();
-        self.pages.get(rank.index() / PAGE)?.as_ref()?[rank.index() % PAGE].as_deref()
+        match self.pages.get(rank.index() / PAGE) {
+            Some(page) => page.as_ref()?[rank.index() % PAGE].as_deref(),
+            None => out_of_line(move || self.of_other_jobs.get(&rank)?.as_deref()),
+        }
     }
 
     #[inline(always)]
@@ -37,7 +42,11 @@ impl<T> PeerMap<T> {
             return Some(value);
         }
         unlikely();
-        self.pages.get_mut(rank.index() / PAGE)?.as_mut()?[rank.index() % PAGE].as_deref_mut()
+        let of_other_jobs = &mut self.of_other_jobs;
+        match self.pages.get_mut(rank.index() / PAGE) {
+            Some(page) => page.as_mut()?[rank.index() % PAGE].as_deref_mut(),
+            None => out_of_line(move || of_other_jobs.get_mut(&rank)?.as_deref_mut()),
+        }
     }
 
     pub fn get_or_insert_with(&mut self, rank: Rank, make: impl FnOnce() -> T) -> &mut T {
@@ -50,19 +59,28 @@ impl<T> PeerMap<T> {
 
     pub fn remove(&mut self, rank: Rank) -> Option<T> {
         self.get(rank)?;
-        self.slot(rank).take().map(|value| *value)
+        let value = self.slot(rank).take();
+        self.of_other_jobs.remove(&rank);
+        value.map(|value| *value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Rank, &T)> {
         let pages = self.pages.iter().enumerate();
         let pages = pages.filter_map(|(number, page)| Some((number * PAGE, &page.as_ref()?[..])));
-        [(0, &self.low[..])].into_iter().chain(pages).flat_map(|(first, slots)| {
+        let own = [(0, &self.low[..])].into_iter().chain(pages).flat_map(|(first, slots)| {
             let slots = (first as u32..).map(Rank).zip(slots);
             slots.filter_map(|(rank, value)| Some((rank, value.as_deref()?)))
-        })
+        });
+        let [earlier, later] =
+            [self.of_other_jobs.range(..Rank(0)), self.of_other_jobs.range(Rank(0)..)]
+                .map(|others| others.filter_map(|(&rank, value)| Some((rank, value.as_deref()?))));
+        earlier.chain(own).chain(later)
     }
 
     fn slot(&mut self, rank: Rank) -> &mut Option<Box<T>> {
+        if rank.is_of_other_job() {
+            return self.of_other_jobs.entry(rank).or_default();
+        }
         if rank.index() < LOW {
             let len = (rank.index() + 1).next_power_of_two().max(8).max(self.low.len());
             self.low.resize_with(len, || None);
@@ -95,5 +113,15 @@ mod tests {
             assert_eq!(map.remove(rank), expected);
         }
         assert_eq!(map.iter().count(), 0);
+    }
+
+    #[test]
+    fn ranks_of_other_jobs_lie_on_either_side_and_take_no_pages() {
+        let [earlier, later] = [true, false].map(|it| Rank::first_of_job(7, 1, it).unwrap());
+        let mut map = PeerMap::default();
+        [later, Rank(3), earlier].into_iter().for_each(|rank| map.insert(rank, rank));
+        assert!(map.iter().map(|(_, &rank)| rank).eq([earlier, Rank(3), later]));
+        assert_eq!((map.remove(later), map.get(earlier)), (Some(later), Some(&earlier)));
+        assert_eq!((map.pages.len(), map.of_other_jobs.len()), (0, 1));
     }
 }

@@ -53,6 +53,9 @@ enum Command {
     /// Starts and serves one host's ranks for `keel run`.
     #[command(hide = true)]
     Agent(launch::agent::Args),
+    /// Launches a job for a parent that has no `keel run`.
+    #[command(hide = true)]
+    Spawn,
     /// Says where the rank that runs it has crashed.
     #[command(hide = true)]
     Backtrace(backtrace::Args),
@@ -104,6 +107,7 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Sim(args) => simulate::run(*args),
         Command::Replay(args) => replay::run(*args),
         Command::Agent(args) => launch::agent::run(args),
+        Command::Spawn => launch::universe::run_alone(),
         Command::Backtrace(args) => backtrace::run(args),
         Command::Status(args) => status::run(args),
         Command::Doctor(args) => doctor::run(*args),

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, ErrorClass, Result, bail};
 use crate::group::{Comparison, Group};
+use crate::jobs::Name;
 use crate::peers::{Hosts, Peers};
 use crate::topology::Topology;
 use fabric_trait::Rank;
@@ -17,15 +18,35 @@ pub struct Context(pub u64);
 impl Context {
     pub const WORLD: Self = Self(0);
     pub const SELF: Self = Self(1 << Self::USE_BITS);
+    /// The world again, for what start-up does before the program has that.
+    pub(crate) const START_UP: Self = Self(2 << Self::USE_BITS);
 
     /// The low bits say what a communicator uses the context for.
     const USE_BITS: u32 = 2;
-    /// The next bits hold the proposer's rank. The 36 above them count its proposals.
+    /// The next bits hold the proposer's rank. The 35 above them count its proposals.
     const RANK_BITS: u32 = 26;
+    /// Ranks and counts repeat from job to job. So a process that knows other jobs proposes a hash
+    /// of its name and its count, with this bit, which makes it higher than the rest.
+    const SPANS_JOBS: u64 = 1 << 63;
 
     /// `count` is above 0.
     pub(crate) fn proposed(by: Rank, count: u64) -> Self {
         Self((count << Self::RANK_BITS | u64::from(by.0)) << Self::USE_BITS)
+    }
+
+    pub(crate) fn proposed_among_jobs(by: Name, count: u64) -> Self {
+        // SplitMix64's finalizer.
+        let mix = |mut word: u64| {
+            word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+            word ^ word >> 31
+        };
+        Self(mix(mix(!by.0).wrapping_add(count)) << Self::USE_BITS | Self::SPANS_JOBS)
+    }
+
+    /// True for every communicator that holds a process of another job, and for some others.
+    pub fn may_span_jobs(self) -> bool {
+        self.0 & Self::SPANS_JOBS != 0
     }
 
     #[inline]
@@ -75,6 +96,8 @@ pub struct Communicator {
     /// Whom ranks name in point-to-point calls: the remote group, or else `group` again.
     peers: Group,
     is_inter: bool,
+    /// Whether `group` comes before `peers`, in an order that both agree on.
+    is_first: bool,
     name: Mutex<Vec<u8>>,
     topology: Option<Arc<Topology>>,
     /// The collectives started, and the persistent ones made. Programs order these calls.
@@ -104,6 +127,7 @@ impl Communicator {
             peers: group.clone(),
             group,
             is_inter: false,
+            is_first: true,
             name: Mutex::default(),
             topology: None,
             collectives: AtomicI32::new(0),
@@ -113,7 +137,17 @@ impl Communicator {
     }
 
     pub(crate) fn inter(context: Context, group: Group, rank: u32, remote: Group) -> Self {
-        Self { peers: remote, is_inter: true, ..Self::intra(context, group, rank) }
+        let is_first = group.member(0) < remote.member(0);
+        Self { peers: remote, is_inter: true, is_first, ..Self::intra(context, group, rank) }
+    }
+
+    /// Processes disagree on the order of two others that are not of their own jobs.
+    pub(crate) fn with_order(self, is_first: bool) -> Self {
+        Self { is_first, ..self }
+    }
+
+    pub(crate) fn is_first(&self) -> bool {
+        self.is_first
     }
 
     pub(crate) fn with_topology(self, topology: Topology) -> Self {
@@ -124,6 +158,7 @@ impl Communicator {
         Self {
             peers: self.peers.clone(),
             is_inter: self.is_inter,
+            is_first: self.is_first,
             topology: self.topology.clone(),
             hosts: self.hosts.clone(),
             ..Self::intra(context, self.group.clone(), self.rank)
@@ -185,7 +220,7 @@ impl Communicator {
     pub(crate) fn everyone(&self) -> (Group, u32) {
         if !self.is_inter {
             (self.group.clone(), self.rank)
-        } else if self.group.member(0) < self.peers.member(0) {
+        } else if self.is_first {
             (self.group.union(&self.peers), self.rank)
         } else {
             (self.peers.union(&self.group), self.peers.size() + self.rank)

@@ -17,6 +17,27 @@ pub enum ControlMessage {
     Relayed { from: Rank, to: Rank, message: SetupMessage },
     Finalize(FinalizeMessage),
     Diagnosis(crate::diagnosis::Message),
+    Dynamic(crate::dynamic::Message),
+}
+
+/// What the driver is to do about a process of another job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Outward {
+    /// It has this contact, and this rank in the engine.
+    Meet {
+        rank: Rank,
+        contact: Vec<u8>,
+    },
+    /// From the first on, the driver watches the process, and tells of its absence.
+    Message(ControlMessage),
+    Forget,
+}
+
+/// What the driver has from a process of another job, or has found of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Inward {
+    Message(ControlMessage),
+    Absent(crate::dynamic::Absence),
 }
 
 /// Set-up messages on their way to the driver.
@@ -26,7 +47,7 @@ pub(crate) struct Relay(VecDeque<(Rank, ControlMessage)>);
 impl Relay {
     pub fn send(&mut self, config: &Config, to: Rank, message: SetupMessage, is_direct: bool) {
         let is_small = config.size <= config.relay_radix.saturating_pow(2);
-        if is_direct || is_small || to.max(config.rank).0 >= config.size {
+        if is_direct || is_small || to.is_of_other_job() {
             self.0.push_back((to, ControlMessage::Setup(message)));
         } else {
             self.pass_on(config, config.rank, to, message);

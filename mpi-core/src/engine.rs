@@ -3,10 +3,12 @@
 
 use crate::collective::{CollectiveState, Collectives};
 use crate::config::Config;
-use crate::control::{ControlMessage, Relay};
+use crate::control::{ControlMessage, Inward, Outward, Relay};
 use crate::counters::Counters;
 use crate::diagnosis::{Describer, Detail, Diagnosis, Parts, Snapshot, Watch};
+use crate::dynamic::{Dynamic, DynamicState, Errand};
 use crate::finalize::{Barrier, Stage};
+use crate::jobs::Name;
 use crate::journal::Incident;
 use crate::p2p::{Composite, P2p, Parent, RequestId, Status, Upcall};
 use crate::peers::Peers;
@@ -24,6 +26,7 @@ pub struct Engine<F> {
     pub peers: Peers,
     collectives: CollectiveState,
     rma: RmaState,
+    dynamic: Box<DynamicState>,
     watch: Box<Watch>,
     barrier: Barrier,
     relay: Relay,
@@ -32,6 +35,7 @@ pub struct Engine<F> {
 /// What the driver is to carry.
 pub enum Output {
     Control(Rank, ControlMessage),
+    OtherJob(Name, Outward),
     Incident(Incident),
 }
 
@@ -46,6 +50,7 @@ impl<F: Fabric> Engine<F> {
             peers: Peers::new(config.size),
             collectives: CollectiveState::default(),
             rma: RmaState::default(),
+            dynamic: Box::new(DynamicState::new()),
             watch: Box::new(Watch::new(&config)),
             barrier: Barrier::new(&config),
             relay: Relay::default(),
@@ -63,15 +68,26 @@ impl<F: Fabric> Engine<F> {
         Rma::new(&mut self.rma, &mut self.collectives, &mut self.p2p, &self.peers)
     }
 
+    pub fn dynamic(&mut self) -> Dynamic<'_, F> {
+        let Self { dynamic: state, collectives, p2p, peers, .. } = self;
+        Dynamic { state, collectives, p2p, peers }
+    }
+
     #[inline(always)]
     pub fn diagnosis(&mut self) -> Diagnosis<'_, F> {
-        let Self { p2p, collectives, rma, watch, barrier, .. } = self;
-        Diagnosis::new(watch, Parts { p2p, collectives, rma, stage: barrier.stage() })
+        let Self { p2p, peers, collectives, rma, dynamic, watch, barrier, .. } = self;
+        Diagnosis::new(
+            watch,
+            Parts { p2p, peers, collectives, rma, dynamic, stage: barrier.stage() },
+        )
     }
 
     fn describer(&self) -> Describer<'_, F> {
-        let Self { p2p, collectives, rma, watch, barrier, .. } = self;
-        Describer::new(&Parts { p2p, collectives, rma, stage: barrier.stage() }, watch)
+        let Self { p2p, peers, collectives, rma, dynamic, watch, barrier, .. } = self;
+        Describer::new(
+            &Parts { p2p, peers, collectives, rma, dynamic, stage: barrier.stage() },
+            watch,
+        )
     }
 
     /// Without them reports name no host or source line, and the rank has one thread.
@@ -162,6 +178,9 @@ impl<F: Fabric> Engine<F> {
     pub fn tick(&mut self, now: Instant) {
         self.p2p.tick(now);
         self.barrier.tick(self.p2p.config(), now);
+        if now >= self.dynamic.deadline() {
+            self.dynamic().tick(now);
+        }
         self.diagnosis().tick(now);
         self.note_output();
     }
@@ -186,7 +205,7 @@ impl<F: Fabric> Engine<F> {
 
     #[inline]
     fn own_deadline(&self) -> Instant {
-        self.barrier.deadline().min(self.watch.deadline())
+        self.barrier.deadline().min(self.watch.deadline()).min(self.dynamic.deadline())
     }
 
     pub fn on_control(&mut self, from: Rank, message: ControlMessage) {
@@ -205,8 +224,39 @@ impl<F: Fabric> Engine<F> {
             }
             ControlMessage::Finalize(message) => self.barrier.on_message(from, message),
             ControlMessage::Diagnosis(message) => self.diagnosis().on_message(from, message),
+            ControlMessage::Dynamic(message) => {
+                let from = self.peers.jobs().name_of(from);
+                self.dynamic().on_message(from, message);
+            }
         }
         self.note_output();
+    }
+
+    pub fn on_other_job(&mut self, from: Name, inward: Inward) {
+        use crate::diagnosis::Message::Routed;
+        self.note_communicators();
+        let known = self.peers.jobs().rank_of(from).filter(|&it| self.peers.contains(it));
+        match (inward, known) {
+            (_, Some(peer)) if !peer.is_of_other_job() => {}
+            (Inward::Absent(absence), Some(peer)) => self.dynamic().on_absence(peer, absence),
+            (Inward::Message(ControlMessage::Dynamic(it)), _) => {
+                self.dynamic().on_message(from, it)
+            }
+            // The rest are a job's own business.
+            (
+                Inward::Message(
+                    it @ (ControlMessage::Setup(_) | ControlMessage::Diagnosis(Routed(_))),
+                ),
+                Some(peer),
+            ) if !self.dynamic.has_departed(peer) => self.on_control(peer, it),
+            _ => {}
+        }
+    }
+
+    fn note_communicators(&mut self) {
+        while let Some(comm) = self.collectives.next_spanning() {
+            self.dynamic().on_communicator(&comm);
+        }
     }
 
     /// `peer` has finalized and closed its control connection.
@@ -237,7 +287,16 @@ impl<F: Fabric> Engine<F> {
         while let Some((to, message, is_direct)) = self.p2p.next_setup_message() {
             self.relay.send(self.p2p.config(), to, message, is_direct);
         }
-        let (to, message) = if let Some(next) = self.relay.next_message() {
+        self.note_communicators();
+        // A process is met before anything is sent to it.
+        let (to, message) = if let Some((rank, errand)) = self.dynamic.next_errand() {
+            let about = |outward| Some(Output::OtherJob(self.peers.jobs().name_of(rank), outward));
+            match errand {
+                Errand::Meet(contact) => return about(Outward::Meet { rank, contact }),
+                Errand::Forget => return about(Outward::Forget),
+                Errand::Send(message) => (rank, ControlMessage::Dynamic(message)),
+            }
+        } else if let Some(next) = self.relay.next_message() {
             next
         } else if let Some((to, message)) = self.watch.next_message() {
             (to, ControlMessage::Diagnosis(message))
@@ -249,12 +308,17 @@ impl<F: Fabric> Engine<F> {
                 .or_else(|| self.p2p.journal_mut().next_incident())
                 .map(Output::Incident);
         };
-        Some(Output::Control(to, message))
+        Some(match to.is_of_other_job() {
+            true => Output::OtherJob(self.peers.jobs().name_of(to), Outward::Message(message)),
+            false => Output::Control(to, message),
+        })
     }
 
-    /// Completes once every rank has called this and has had all of its frames taken.
+    /// Completes once every rank has called this and has had all of its frames taken, and no other
+    /// job needs this one.
     pub fn start_finalize(&mut self) -> RequestId {
         self.diagnosis().check_for_leaks();
+        self.dynamic().close_ports();
         self.note_output();
         let request = self.p2p.start_composite(Composite::Finalize);
         self.barrier.set_request(Some(request));
@@ -273,6 +337,7 @@ impl<F: Fabric> Engine<F> {
             && self.p2p.is_flushed()
             && !self.has_strays()
             && self.p2p.is_drained()
+            && self.dynamic().take_leave()
         {
             self.barrier.enter();
         } else if may_leave && !self.has_strays() {

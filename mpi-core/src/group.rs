@@ -191,7 +191,8 @@ impl FromIterator<Rank> for Group {
     fn from_iter<I: IntoIterator<Item = Rank>>(processes: I) -> Self {
         let members: Box<[Rank]> = processes.into_iter().collect();
         let size = members.len() as u32;
-        let gap = |pair: &[Rank]| pair[1].0.wrapping_sub(pair[0].0) as i32;
+        let gap =
+            |pair: &[Rank]| i32::try_from(i64::from(pair[1].0) - i64::from(pair[0].0)).unwrap_or(0);
         let stride = members.get(..2).map_or(1, gap);
         if stride != 0 && members.windows(2).all(|pair| gap(pair) == stride) {
             let first = members.first().map_or(0, |first| first.0);

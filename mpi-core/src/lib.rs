@@ -14,11 +14,13 @@ mod config;
 mod control;
 mod counters;
 mod datatype;
+mod dynamic;
 mod engine;
 mod error;
 mod event;
 mod finalize;
 mod group;
+mod jobs;
 mod journal;
 mod link;
 mod op;
@@ -34,18 +36,20 @@ pub use choice::{Choice, Schedule};
 pub use collective::{Collective, CollectiveKind, Collectives, Pending, Root, UserWork};
 pub use communicator::{Communicator, Context, PersistentTag};
 pub use config::{Config, RingUse};
-pub use control::ControlMessage;
+pub use control::{ControlMessage, Inward, Outward};
 pub use counters::Counters;
 pub use datatype::{
     Basic, Buffer, Darray, Datatype, Distribution, NESTING_LIMIT, Order, Recipe, Subarray,
     can_allocate,
 };
 
+pub use dynamic::{Absence, Dynamic, Introduction, Port, Silence};
 pub use engine::{Engine, Output};
 pub use error::{Error, ErrorClass, Result};
 pub use event::{Cause, Event};
 pub use finalize::{EXIT, FinalizeMessage};
 pub use group::{Comparison, Group};
+pub use jobs::{Job, Jobs, Name};
 pub use journal::{Incident, Path};
 pub use link::Striped;
 pub use matching::{Envelope, Pattern};

@@ -1,17 +1,23 @@
 //! The processes that this one may talk to, and where they run.
 
 use crate::group::Group;
+use crate::jobs::{Job, Jobs, Name};
 use fabric_trait::Rank;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// It starts as the processes that were launched together, and can grow.
+/// It starts as this job's processes, and grows by those of other jobs.
 pub struct Peers {
     launched: u32,
     /// A function, so that the table takes no memory for each of those.
     host_of_launched: Box<dyn Fn(Rank) -> u32 + Send>,
-    added: FxHashMap<Rank, u32>,
+    /// Each with the first process of its job on its host. Jobs share no memory, so to the
+    /// collectives they share no host.
+    added: FxHashMap<Rank, Rank>,
+    jobs: Jobs,
+    /// It takes calls from other jobs.
+    is_open: bool,
     /// This host has more ranks than cores.
     is_oversubscribed: bool,
     /// The first rank that this one shares memory with, where that is not its host's first.
@@ -26,6 +32,8 @@ impl Peers {
             launched,
             host_of_launched,
             added: FxHashMap::default(),
+            jobs: Jobs::new(Job { size: launched, ..Job::default() }),
+            is_open: false,
             is_oversubscribed: false,
             first_sharer: None,
         }
@@ -36,9 +44,38 @@ impl Peers {
         self.host_of_launched = Box::new(host_of);
     }
 
-    /// Admits a process that was not launched with this one.
-    pub fn add(&mut self, process: Rank, host: u32) {
-        self.added.insert(process, host);
+    /// Names this job to others, before it has met any.
+    pub fn set_job(&mut self, id: Name, program: String) {
+        self.jobs = Jobs::new(Job { id, size: self.launched, program });
+    }
+
+    pub fn jobs(&self) -> &Jobs {
+        &self.jobs
+    }
+
+    /// Returns the rank that a process has here, and whether it is new.
+    pub(crate) fn add(&mut self, job: &Job, rank: u32, first_on_host: u32) -> Option<(Rank, bool)> {
+        let first = self.jobs.admit(job).filter(|_| rank.max(first_on_host) < job.size)?;
+        let (process, host) = (Rank(first.0 + rank), Rank(first.0 + first_on_host));
+        Some((process, process.is_of_other_job() && self.added.insert(process, host).is_none()))
+    }
+
+    pub(crate) fn remove(&mut self, process: Rank) {
+        self.added.remove(&process);
+    }
+
+    pub(crate) fn open(&mut self) {
+        self.is_open = true;
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    /// The lowest of this job's ranks on the host of `me`.
+    pub(crate) fn first_on_host(&self, me: Rank) -> u32 {
+        let host = self.host_of(me);
+        (0..me.0).find(|&rank| self.host_of(Rank(rank)) == host).unwrap_or(me.0)
     }
 
     /// Says so on all of a host's ranks or on none.
@@ -56,7 +93,10 @@ impl Peers {
     }
 
     pub(crate) fn host_of(&self, process: Rank) -> u32 {
-        self.added.get(&process).copied().unwrap_or_else(|| (self.host_of_launched)(process))
+        match process.is_of_other_job() {
+            true => self.added.get(&process).unwrap_or(&process).0,
+            false => (self.host_of_launched)(process),
+        }
     }
 
     #[inline(always)]

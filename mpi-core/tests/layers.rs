@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom. Each may use only those before it.
-const LAYERS: &str = "time error planted counters report surroundings datatype op config group \
-    peers topology communicator matching event choice journal link p2p collective rma finalize \
-    diagnosis control engine";
+const LAYERS: &str = "time error planted counters report surroundings datatype op config group jobs \
+    peers topology communicator matching event choice journal link p2p collective rma dynamic \
+                      finalize diagnosis control engine";
 
 fn check(path: &Path, below: &[&str]) {
     if let Ok(entries) = fs::read_dir(path) {

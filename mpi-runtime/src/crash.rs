@@ -77,8 +77,7 @@ pub fn watch() {
 
 impl Reporter {
     fn find() -> Option<Self> {
-        let keel = env::var_os(KEEL_VARIABLE).map(PathBuf::from).filter(|keel| keel.is_file());
-        let keel = keel.or_else(keel_beside_this_library)?;
+        let keel = find_keel()?;
         let pass_on =
             |name| CString::new(format!("{name}={}", env::var(name).unwrap_or_default())).ok();
         Some(Self {
@@ -86,6 +85,12 @@ impl Reporter {
             variables: [pass_on(side_channel::VARIABLE)?, pass_on("PMI_RANK")?],
         })
     }
+}
+
+/// The `keel` command of this installation.
+pub(crate) fn find_keel() -> Option<PathBuf> {
+    let keel = env::var_os(KEEL_VARIABLE).map(PathBuf::from).filter(|keel| keel.is_file());
+    keel.or_else(keel_beside_this_library)
 }
 
 fn keel_beside_this_library() -> Option<PathBuf> {

@@ -1,9 +1,9 @@
 //! What surrounds an engine: real in production, virtual in the simulator.
 
-use crate::{Engine, Ticket};
+use crate::{Backend, Engine, Service, Ticket};
 use fabric_trait::Rank;
 use mpi_core::report::Report;
-use mpi_core::{ControlMessage, Incident, Instant};
+use mpi_core::{ControlMessage, Incident, Instant, Inward, Name, Outward};
 use std::time::Duration;
 
 /// How a rank waits.
@@ -35,10 +35,13 @@ pub enum Inbound {
     Message(Rank, ControlMessage),
     PeerLeft(Rank),
     HostLost(Rank),
+    OtherJob(Name, Inward),
+    /// To [`Host::ask_launcher`], with its ticket.
+    Answer(u32, mpi_core::Result<Vec<u8>>),
 }
 
 /// Whatever may wait or run someone else is called without the engine's lock: `take_turn`,
-/// `yield_now`, `sleep`, `finalize` and `abort`.
+/// `yield_now`, `sleep`, `ask_launcher`, `finalize` and `abort`.
 pub trait Host: Send + Sync {
     fn pace(&self) -> Pace;
 
@@ -73,6 +76,23 @@ pub trait Host: Send + Sync {
     fn next_control(&self) -> Option<Inbound>;
 
     fn send_control(&self, to: Rank, message: ControlMessage);
+
+    /// Starts to take calls from other jobs. Returns the contact at which they reach this process, and
+    /// a fabric for them if the engine has none.
+    fn open_to_other_jobs(&self) -> Result<(Vec<u8>, Option<Backend>), String>;
+
+    fn send_to_other_job(&self, to: Name, outward: Outward);
+
+    /// The answer comes as an [`Inbound`].
+    fn ask_launcher(&self, ticket: u32, service: Service);
+
+    /// How long a connect waits for its accept, unless the call says otherwise.
+    fn connect_timeout(&self) -> Option<Duration>;
+
+    /// How many processes it is worth running in all, if that is known.
+    fn universe_size(&self) -> Option<u32> {
+        None
+    }
 
     /// Tells the user, and ends the job if the incident is fatal.
     fn on_incident(&self, engine: &mut Engine, incident: Incident);

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use fabric_trait::Rank;
 use mpi_core::diagnosis::Snapshot;
-use mpi_core::{Instant, Output};
+use mpi_core::{Communicator, Instant, Output};
 
 use crate::sleepers::Sleepers;
-use crate::{Backend, BiasedLock, Call, Guard, Host, Inbound, Pace, Turn};
+use crate::{Backend, BiasedLock, Call, Guard, Host, Inbound, Mutex, Pace, Turn};
 
 pub type Engine = mpi_core::Engine<Backend>;
 
@@ -32,6 +32,7 @@ pub struct Process {
     pub(crate) lingerers: AtomicU32,
     /// Runs without the engine as each call ends, once a tool listens.
     pub(crate) after_call: OnceLock<fn()>,
+    pub(crate) parent: Mutex<Option<Arc<Communicator>>>,
     rank: Rank,
     size: u32,
 }
@@ -55,7 +56,16 @@ impl Process {
         let (rank, size, pace) = (engine.p2p.config().rank, engine.p2p.config().size, host.pace());
         let driven = Driven { engine, polls_until_service: 0, sleepers: Sleepers::default() };
         let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
-        Arc::new(Self { driven, host, pace, lingerers, after_call: OnceLock::new(), rank, size })
+        Arc::new(Self {
+            driven,
+            host,
+            pace,
+            lingerers,
+            after_call: OnceLock::new(),
+            parent: Mutex::default(),
+            rank,
+            size,
+        })
     }
 
     pub fn rank(&self) -> Rank {
@@ -129,6 +139,8 @@ impl Process {
                 Inbound::Message(from, message) => engine.on_control(from, message),
                 Inbound::PeerLeft(peer) => engine.on_peer_left(peer),
                 Inbound::HostLost(peer) => engine.on_host_lost(peer),
+                Inbound::OtherJob(from, inward) => engine.on_other_job(from, inward),
+                Inbound::Answer(ticket, answer) => engine.dynamic().on_answer(ticket, answer),
             }
         }
         true
@@ -139,6 +151,7 @@ impl Process {
         while let Some(output) = engine.next_output() {
             match output {
                 Output::Control(to, message) => self.host.send_control(to, message),
+                Output::OtherJob(to, outward) => self.host.send_to_other_job(to, outward),
                 Output::Incident(incident) => self.host.on_incident(engine, incident),
             }
         }

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use fabric_trait::{Fabric, Rank};
 use mpi_core::report::Report;
-use mpi_core::{ControlMessage, Incident, Instant};
+use mpi_core::{ControlMessage, Incident, Instant, Name, Outward};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
+use crate::other_jobs::OtherJobs;
 use crate::progress_thread::ControlQueues;
 use crate::startup::address::EndpointAddress;
 use crate::uplink::{Uplink, print};
-use crate::{Backend, Engine, Host, Inbound, Pace, Settings, Ticket, Turn};
+use crate::{Backend, Engine, Host, Inbound, Pace, Service, Settings, Ticket, Turn};
 
 const SPIN: Duration = Duration::from_micros(50);
 /// About what a fruitless poll takes, without and with a system call.
@@ -38,6 +39,8 @@ const LONGEST_SLEEP_WITHOUT_A_BELL: Duration = Duration::from_millis(1);
 pub(crate) struct RealHost {
     uplink: Arc<Uplink>,
     queues: Arc<ControlQueues>,
+    other_jobs: OtherJobs,
+    connect_timeout: Option<Duration>,
     wake_fds: Vec<RawFd>,
     pace: Pace,
     born: std::time::Instant,
@@ -52,6 +55,7 @@ impl RealHost {
     pub fn new(
         uplink: Arc<Uplink>,
         queues: Arc<ControlQueues>,
+        other_jobs: OtherJobs,
         fabrics: &[Backend],
         settings: &Settings,
         oversubscribed: bool,
@@ -74,6 +78,8 @@ impl RealHost {
         Self {
             uplink,
             queues,
+            other_jobs,
+            connect_timeout: Some(Duration::from_secs(180)),
             wake_fds,
             pace,
             born,
@@ -125,8 +131,10 @@ impl Host for RealHost {
         self.queues.alarm.sleep(ticket, |bell| {
             let longest = if bell.is_some() { LONGEST_SLEEP } else { LONGEST_SLEEP_WITHOUT_A_BELL };
             let timeout = deadline.map_or(longest, |deadline| longest.min(deadline - self.now()));
+            let fabrics =
+                self.wake_fds.iter().chain(self.queues.added_wake_fds.get().into_iter().flatten());
             // SAFETY: the fabrics that own these are dropped with the process, as this host is.
-            let fabrics = self.wake_fds.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+            let fabrics = fabrics.map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
             let sources = fabrics.chain(bell.map(|bell| bell.0.as_fd()));
             let mut sources: Vec<_> =
                 sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -143,8 +151,37 @@ impl Host for RealHost {
         self.queues.send(to, message);
     }
 
+    fn open_to_other_jobs(&self) -> Result<(Vec<u8>, Option<Backend>), String> {
+        let (contact, fabric) = self.other_jobs.open().map_err(|error| error.to_string())?;
+        Ok((contact, Some(fabric)))
+    }
+
+    fn send_to_other_job(&self, to: Name, outward: Outward) {
+        self.other_jobs.send(to, outward);
+    }
+
+    fn ask_launcher(&self, ticket: u32, service: Service) {
+        self.other_jobs.ask_launcher(ticket, service);
+    }
+
+    fn connect_timeout(&self) -> Option<Duration> {
+        self.connect_timeout
+    }
+
+    fn universe_size(&self) -> Option<u32> {
+        let given = || std::env::var("MPIEXEC_UNIVERSE_SIZE").ok()?.parse().ok();
+        let cores = || Some(std::thread::available_parallelism().ok()?.get() as u32);
+        match self.uplink.is_in_a_job() {
+            true => self.uplink.ask(|launcher| launcher.universe_size()).ok().flatten(),
+            false => given().or_else(cores),
+        }
+    }
+
     fn on_incident(&self, engine: &mut Engine, incident: Incident) {
-        let host_of = |rank| EndpointAddress::fetch(&self.uplink, rank).ok().map(|it| it.host);
+        let host_of = |rank: Rank| {
+            let rank = Some(rank).filter(|rank| !rank.is_of_other_job())?;
+            EndpointAddress::fetch(&self.uplink, rank).ok().map(|it| it.host)
+        };
         let report = engine.report(&incident, host_of);
         if let Incident::Unproved { peer, .. } = incident {
             return self.queues.give_up_on(peer, report);
@@ -189,6 +226,7 @@ impl Host for RealHost {
     }
 
     fn finalize(&self) {
+        self.other_jobs.close();
         self.queues.stop_thread();
         self.uplink.finalize();
     }

@@ -180,7 +180,7 @@ impl LiveJob {
 
 fn inquire(listener: &Listener, topic: Topic, timeout: Duration) -> io::Result<Vec<String>> {
     let socket = listener.connect(timeout)?;
-    write_frame(&socket, &Greeting::Inquiry { version: INQUIRY_VERSION, topic })?;
+    write_frame(&socket, &Greeting::<Rank>::Inquiry { version: INQUIRY_VERSION, topic })?;
     read_frame(&socket, LONGEST_FRAME, timeout)
 }
 
@@ -196,7 +196,7 @@ pub fn serve(
     let mut answer = move |socket: Socket| {
         socket.set_write_timeout(Some(PING_DEADLINE))?;
         match read_frame(&socket, LONGEST_GREETING, PING_DEADLINE)? {
-            Greeting::Inquiry { version: INQUIRY_VERSION, topic } => match topic {
+            Greeting::<Rank>::Inquiry { version: INQUIRY_VERSION, topic } => match topic {
                 Topic::Name => write_frame(&socket, &vec![description.clone()]),
                 Topic::Job | Topic::Rank(_) => write_frame(&socket, &status()),
             },
@@ -253,7 +253,8 @@ mod tests {
 
     #[test]
     fn an_inquiry_keeps_the_form_that_other_builds_know() {
-        let ask = |topic| frame::encode(&Greeting::Inquiry { version: INQUIRY_VERSION, topic });
+        let ask =
+            |topic| frame::encode(&Greeting::<Rank>::Inquiry { version: INQUIRY_VERSION, topic });
         assert_eq!(ask(Topic::Name), [3, 0, 0, 0, 0, 1, 0]);
         assert_eq!(ask(Topic::Job), [3, 0, 0, 0, 0, 1, 1]);
         assert_eq!(ask(Topic::Rank(7)), [4, 0, 0, 0, 0, 1, 2, 7]);

@@ -171,3 +171,9 @@ fn is_own_file(symbol: &backtrace::Symbol) -> bool {
     ];
     file.ends_with(".rs") && folders.iter().any(|folder| file.contains(folder))
 }
+
+/// The name that this process was started by, without its folder.
+pub fn program() -> String {
+    let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

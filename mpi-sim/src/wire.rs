@@ -3,7 +3,7 @@
 //! A message is a head and then a tail of items: notices after a request, and commands after a
 //! reply. They are read into lists that are used again, so most turns allocate nothing.
 
-use crate::rank::turn::{Examination, Setup, TurnInput, TurnOutput};
+use crate::rank::turn::{Examination, Setup, TurnInput, TurnOutput, World};
 use crate::reply_slot::ReplySlot;
 use fabric_sim::{Command, Notice, Place};
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -54,6 +54,8 @@ pub(crate) enum Request {
     /// The first turn.
     Start {
         setup: Arc<Setup>,
+        /// Unless it is the first.
+        world: Option<Arc<World>>,
         rank: u32,
         mode: StartMode,
         input: TurnInput,

@@ -75,6 +75,17 @@ struct Nic {
     queue_pairs: [u32; Machine::MOST_CARDS],
 }
 
+impl Nic {
+    fn new(hardware: &Hardware, phase: Phase) -> Self {
+        Self {
+            alive: true,
+            phase,
+            free_slots: vec![hardware.receive_slots; QUEUES],
+            ..Self::default()
+        }
+    }
+}
+
 pub struct Network {
     now: u64,
     hardware: Hardware,
@@ -105,11 +116,7 @@ impl Network {
         placement: Placement,
         planner: Planner,
     ) -> Self {
-        let nic = |_| Nic {
-            alive: true,
-            free_slots: vec![hardware.receive_slots; QUEUES],
-            ..Nic::default()
-        };
+        let nic = |_| Nic::new(&hardware, Phase::StartUp);
         let hosts = machine.and(placement.iter().max()).map_or(0, |last| last + 1);
         let mut network = Self {
             now: 0,
@@ -132,6 +139,13 @@ impl Network {
         };
         network.set_off_standing_faults();
         network
+    }
+
+    /// Adds the ranks by which `placement` is longer, on hosts that have ranks already.
+    pub fn grow(&mut self, placement: Placement) {
+        self.nics.resize_with(placement.len(), || Nic::new(&self.hardware, Phase::Running));
+        self.pairs.grow_to(placement.len());
+        self.placement = placement;
     }
 
     #[inline]

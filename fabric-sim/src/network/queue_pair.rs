@@ -21,6 +21,10 @@ impl Pairs {
         Self((0..ranks).map(|_| Vec::new()).collect())
     }
 
+    pub fn grow_to(&mut self, ranks: usize) {
+        self.0.resize_with(ranks, Vec::new);
+    }
+
     #[inline]
     pub fn get(&self, id: PairId) -> Option<&QueuePair> {
         self.0.get(id.rank.index())?.get(id.number as usize)?.as_deref()

@@ -175,8 +175,8 @@ unsafe impl Fabric for Verbs {
         self.profile
     }
 
-    fn reaches(&self, _peer: Rank) -> bool {
-        true
+    fn reaches(&self, peer: Rank) -> bool {
+        !peer.is_of_other_job()
     }
 
     fn open(&mut self, peer: Rank, transport: Transport) -> Result<Endpoint, FabricError> {

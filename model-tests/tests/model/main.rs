@@ -5,6 +5,7 @@ mod breadth;
 #[cfg(feature = "verbs")]
 mod cards;
 mod detector;
+mod dynamic;
 mod field;
 mod floods;
 mod freed;

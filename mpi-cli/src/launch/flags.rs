@@ -19,6 +19,12 @@ fn seconds(text: &str) -> Result<u64, std::num::ParseIntError> {
     if text.is_empty() { Ok(0) } else { Ok(text.parse::<i64>()?.max(0) as u64) }
 }
 
+/// Hydra's words for a size that it finds itself, or for none, leave it to Keel.
+fn universe_size(text: &str) -> Result<u32, std::num::ParseIntError> {
+    let is_open = ["", "system", "infinite"].contains(&&*text.to_lowercase());
+    if is_open { Ok(0) } else { Ok(text.parse::<i32>()?.max(0) as u32) }
+}
+
 /// The flags that each program of `A : B` has for itself.
 #[derive(clap::Args, Clone, Default)]
 pub struct Section {
@@ -121,6 +127,9 @@ pub struct Flags {
     #[arg(long, value_name = "KINDS")]
     pub memory_alloc_kinds: Option<OsString>,
 
+    /// The value of MPI_UNIVERSE_SIZE [default: the slots of the hosts, else this host's cores]
+    #[arg(long, value_name = "N", env = "MPIEXEC_UNIVERSE_SIZE", value_parser = universe_size)]
+    pub usize: Option<u32>,
     /// Shows the phases of start-up, and where each rank runs
     #[arg(long, short_alias = 'v', aliases = ["report-bindings", "display-map"])]
     pub verbose: bool,

@@ -17,11 +17,13 @@ mod protocol;
 mod slurm;
 mod spelling;
 mod supervisor;
+pub mod universe;
 
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -38,6 +40,7 @@ use placement::Placement;
 use protocol::{Plan, Program, Variables};
 pub use spelling::respell;
 use supervisor::{Options, Route};
+use universe::{Origin, Universe};
 
 /// How a job ended. The report has been printed.
 #[derive(Serialize)]
@@ -58,6 +61,10 @@ pub struct Job {
     flags: Flags,
     /// Whether the hosts are those of a Slurm allocation.
     allocated: bool,
+    /// If not, it has one slot on this host.
+    has_named_hosts: bool,
+    /// Where a rank has spawned it.
+    origin: Option<Origin>,
     placement: Placement,
     programs: Vec<Program>,
     variables: Variables,
@@ -69,6 +76,8 @@ impl Job {
         let mut job = Self {
             flags: flags.clone(),
             allocated: false,
+            has_named_hosts: true,
+            origin: None,
             placement: Placement::default(),
             programs: Vec::new(),
             variables: environment::for_all_ranks(flags)?,
@@ -82,6 +91,7 @@ impl Job {
             (slots, job.allocated) = (slurm::slots()?, true);
         }
         if slots.is_empty() {
+            job.has_named_hosts = false;
             slots.push(Slots { host: hosts::own_name(), count: 1 });
         }
         job.place(&flags.section, slots, command)?;
@@ -115,7 +125,13 @@ impl Job {
         let here = env::current_dir().context("cannot tell the current folder")?;
         let folder = section.wdir.as_ref().map_or(here.clone(), |folder| here.join(folder));
         let variables = environment::pairs(&section.env)?;
-        self.programs.push(Program { ranks, command, folder: folder.into(), variables });
+        self.programs.push(Program {
+            ranks,
+            command,
+            folder: folder.into(),
+            search_first: Vec::new(),
+            variables,
+        });
         Ok(())
     }
 
@@ -144,8 +160,13 @@ impl Job {
         Settings::from_variables(env::vars_os().chain(self.variables.clone()))
     }
 
-    /// Runs the job to its end. An error means that nothing was started.
-    pub fn run(mut self) -> anyhow::Result<Ending> {
+    /// Runs the job to its end, and those that it spawns. An error means that nothing was started.
+    pub fn run(self) -> anyhow::Result<Ending> {
+        let universe = Universe::of(&self);
+        Ok(universe.conclude(self.run_in(&universe)?))
+    }
+
+    fn run_in(mut self, universe: &Arc<Universe>) -> anyhow::Result<Ending> {
         crate::installation::Installation::find()?;
         if let Some(handler) = self.flags.initial_errhandler.clone() {
             self.set_variable("KEEL_INITIAL_ERRHANDLER", handler);
@@ -159,8 +180,8 @@ impl Job {
             self.set_variable(mpi_runtime::LAUNCHER_KEEPS_DEADLINE, "1");
         }
         let own_variables = self.programs.iter().flat_map(|program| program.variables.keys());
-        for note in foreign::notes(&self.flags.foreign, self.variables.keys().chain(own_variables))
-        {
+        let notes = foreign::notes(&self.flags.foreign, self.variables.keys().chain(own_variables));
+        for note in notes.into_iter().filter(|_| self.origin.is_none()) {
             eprintln!("keel: {note}");
         }
         let options = Options {
@@ -172,6 +193,8 @@ impl Job {
             timeout: self.flags.timeout.filter(|&seconds| seconds > 0).map(Duration::from_secs),
             startup_deadline: settings.startup_deadline,
             stall_warning: settings.stall_warning,
+            universe: universe.clone(),
+            origin: self.origin.as_ref().map(|origin| origin.words.clone()),
         };
         let direct = (0..).zip(&options.routes).filter(|(_, route)| **route == Route::Direct);
         let plan = Plan {
@@ -187,8 +210,10 @@ impl Job {
             variables: self.variables,
             binding: self.flags.bind_to,
             preload: self.flags.preload,
-            interactive: io::stdout().is_terminal(),
+            interactive: self.origin.is_none() && io::stdout().is_terminal(),
             silence: settings.path_deadline,
+            universe_size: universe.size,
+            parent_port: self.origin.map(|origin| origin.port),
         };
         supervisor::run(plan, options)
     }

@@ -46,6 +46,15 @@ impl Placement {
         Ok(first..end as u32)
     }
 
+    /// For another job, which takes the next slots.
+    pub fn sequel(&self) -> Self {
+        Self { slots: self.slots.clone(), next: self.next, ..Self::default() }
+    }
+
+    pub fn slots(&self) -> u32 {
+        self.slots.iter().fold(0, |all: u32, slots| all.saturating_add(slots.count)).min(MOST_RANKS)
+    }
+
     pub fn ranks_by_host(&self) -> Vec<(String, u32)> {
         let mut hosts: Vec<_> = self.hosts.iter().map(|host| (host.clone(), 0)).collect();
         self.host_of_rank.iter().for_each(|&host| hosts[host as usize].1 += 1);

@@ -6,11 +6,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use mpi_core::report::Report;
+use mpi_runtime::Service;
 use mpi_runtime::side_channel::Note;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Binding;
 use super::heartbeat::Ends;
+use super::universe::Answer;
 
 pub const VERSION: &str =
     concat!(env!("CARGO_PKG_VERSION"), " (protocol ", env!("FINGERPRINT"), ")");
@@ -43,6 +45,9 @@ pub struct Plan {
     /// Someone watches, so an unfinished line of rank 0 may be a prompt.
     pub interactive: bool,
     pub silence: Duration,
+    pub universe_size: u32,
+    /// Where a job that was spawned finds its parent.
+    pub parent_port: Option<String>,
 }
 
 impl Plan {
@@ -60,6 +65,8 @@ pub struct Program {
     pub ranks: Range<u32>,
     pub command: Vec<OsString>,
     pub folder: OsString,
+    /// The folders that are looked in for the program before those of `PATH`.
+    pub search_first: Vec<OsString>,
     pub variables: Variables,
 }
 
@@ -86,6 +93,12 @@ pub enum Directive {
         rank: u32,
     },
     Beat,
+    /// To a [`News::Called`].
+    Answer {
+        host: u32,
+        call: u32,
+        answer: Answer,
+    },
     /// Every rank has exited. Send the rest of the output, clean up and exit.
     Finish,
     /// Kill the ranks first.
@@ -122,6 +135,11 @@ pub enum News {
     },
     Finalized,
     Reported(Report),
+    /// It asks for a service. Its agent numbers the calls.
+    Called {
+        call: u32,
+        service: Service,
+    },
     /// Through the side channel.
     Noted(Note),
     /// Another rank, which this one watches, seems no longer to listen.

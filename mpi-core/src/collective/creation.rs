@@ -41,6 +41,8 @@ pub(super) struct Registry {
     contexts_made: u64,
     known: FxHashMap<Context, Weak<Communicator>>,
     sweep_at: usize,
+    /// Those that may span jobs, until the engine has seen them.
+    spanning: Vec<Arc<Communicator>>,
 }
 
 impl Registry {
@@ -50,6 +52,7 @@ impl Registry {
             self.sweep_at = 2 * self.known.len() + 64;
         }
         self.known.insert(comm.context(), Arc::downgrade(comm));
+        self.spanning.extend(comm.context().may_span_jobs().then(|| comm.clone()));
     }
 }
 
@@ -68,6 +71,8 @@ pub(super) enum Shape {
     /// The same kind of communicator.
     Same(Option<Topology>),
     Merged,
+    /// As `Same`, of this job's processes alone.
+    WithinJob,
 }
 
 pub(super) fn deliver(plan: &mut Plan, made: &Made, comm: Communicator) {
@@ -90,6 +95,11 @@ pub(super) fn context_in(data: &Buffer) -> Context {
 }
 
 impl CollectiveState {
+    /// A communicator that has been made, and may hold processes of other jobs.
+    pub fn next_spanning(&mut self) -> Option<Arc<Communicator>> {
+        self.registry.spanning.pop()
+    }
+
     /// The live communicator that a context belongs to. The world and `MPI_COMM_SELF` are made
     /// afresh, to be looked at and not used.
     pub fn communicator(&self, config: &Config, context: Context) -> Option<Arc<Communicator>> {
@@ -146,7 +156,7 @@ impl<F: Fabric> Collectives<'_, F> {
         key: i32,
     ) -> Result<Pending> {
         let host = self.peers.memory_domain(self.p2p.config().rank);
-        Ok(self.split_as(Kind::SplitType, comm, takes_part.then_some(host), key, Shape::Same(None)))
+        Ok(self.split_as(Kind::SplitType, comm, takes_part.then_some(host), key, Shape::WithinJob))
     }
 
     /// The same call for the ranks of each process set, which is named by its first member.
@@ -159,7 +169,8 @@ impl<F: Fabric> Collectives<'_, F> {
     pub fn create(&mut self, comm: &Communicator, group: &Group) -> Result<Pending> {
         require_subset(comm, group)?;
         let rank = group.rank_of(self.p2p.config().rank);
-        let colour = rank.map(|_| if comm.is_inter() { 0 } else { group.member(0).0 as i32 });
+        let first = || comm.group().rank_of(group.member(0)).unwrap_or(0) as i32;
+        let colour = rank.map(|_| if comm.is_inter() { 0 } else { first() });
         Ok(self.split_as(Kind::Create, comm, colour, rank.unwrap_or(0) as i32, Shape::Same(None)))
     }
 
@@ -184,6 +195,9 @@ impl<F: Fabric> Collectives<'_, F> {
 
     /// Joins `local` to another group. The rank `leader` must give `bridge`: a communicator that
     /// holds both leaders, and the other's rank in it.
+    ///
+    /// Where the groups span jobs, their members must first be introduced. Then this makes only an
+    /// inter-communicator of the two leaders, whose context says so.
     pub fn create_inter(
         &mut self,
         local: &Communicator,
@@ -194,7 +208,9 @@ impl<F: Fabric> Collectives<'_, F> {
         local.require_intra("MPI_Intercomm_create")?;
         let bridge = check_bridge(local, leader, bridge, tag)?;
         let call = CollectiveCall::next(local, Kind::CreateInter);
-        let (proposal, group, me) = (self.fresh_context(), local.group().clone(), local.rank());
+        let (group, me) = (local.group().clone(), local.rank());
+        let known = || local.group().members().chain(bridge.map(|(_, other)| other));
+        let proposal = self.propose(self.peers.is_open() && known().any(Rank::is_of_other_job));
         // The leaders swap `ours` for `theirs`, which each then hands to its own group.
         let swap = move |plan: &mut Plan, team: Team, ours: Buffer, theirs: &Buffer| {
             if let Some((context, other)) = bridge {
@@ -213,6 +229,10 @@ impl<F: Fabric> Collectives<'_, F> {
             swap(plan, Team::new(&group, me), ours, &theirs);
             plan.then(move |plan| {
                 let context = context_in(&context).max(context_in(&theirs));
+                if context.may_span_jobs() {
+                    let leaders = |(_, other)| leaders(context, group.member(me), other);
+                    return bridge.map(leaders).into_iter().for_each(|it| deliver(plan, &made, it));
+                }
                 let members: Vec<u32> = group.members().map(|member| member.0).collect();
                 let ours = plan.constant(&members);
                 let theirs = plan.scratch(values::<u64>(&theirs)[1] as usize * size_of::<u32>());
@@ -233,9 +253,25 @@ impl<F: Fabric> Collectives<'_, F> {
         Ok(self.split_as(Kind::Merge, comm, Some(0), high.into(), Shape::Merged))
     }
 
-    pub(super) fn fresh_context(&mut self) -> Context {
+    pub(crate) fn fresh_context(&mut self) -> Context {
+        self.propose(self.peers.is_open())
+    }
+
+    fn propose(&mut self, may_span_jobs: bool) -> Context {
         self.state.registry.contexts_made += 1;
-        Context::proposed(self.p2p.config().rank, self.state.registry.contexts_made)
+        let (me, count) = (self.p2p.config().rank, self.state.registry.contexts_made);
+        match may_span_jobs {
+            true => Context::proposed_among_jobs(self.peers.jobs().name_of(me), count),
+            false => Context::proposed(me, count),
+        }
+    }
+
+    /// Tells the engine of a communicator whose members have agreed on it.
+    pub(crate) fn register(&mut self, comm: &Arc<Communicator>) {
+        self.state.registry.add(comm);
+        if comm.context().may_span_jobs() {
+            self.p2p.journal_mut().note_output();
+        }
     }
 
     pub(super) fn make(
@@ -278,7 +314,8 @@ impl<F: Fabric> Collectives<'_, F> {
             Wish { context: colour.map_or(0, |_| proposal), colour: colour.unwrap_or(0), key };
         let (everyone, me) = comm.everyone();
         let stays_inter = comm.is_inter() && !matches!(shape, Shape::Merged);
-        let remote = stays_inter.then(|| comm.remote_group().clone());
+        let remote = stays_inter.then(|| (comm.remote_group().clone(), comm.is_first()));
+        let is_within_job = matches!(shape, Shape::WithinJob);
         self.make(CollectiveCall::next(comm, kind), |plan, peers, made| {
             let team = Team::new(&everyone, me);
             let (mine, wishes) =
@@ -287,7 +324,8 @@ impl<F: Fabric> Collectives<'_, F> {
             plan.then(move |plan| {
                 let alike = values::<Wish>(&wishes).into_iter().zip(everyone.members());
                 let is_alike = |other: &Wish| other.context != 0 && Some(other.colour) == colour;
-                let alike = alike.filter(|(other, _)| is_alike(other)).collect();
+                let is_near = |process: &Rank| !(is_within_job && process.is_of_other_job());
+                let alike = alike.filter(|(other, it)| is_alike(other) && is_near(it)).collect();
                 if let Some(comm) = assemble(alike, everyone.member(me), remote, shape) {
                     deliver(plan, &made, comm);
                 }
@@ -296,24 +334,34 @@ impl<F: Fabric> Collectives<'_, F> {
     }
 }
 
-/// The communicator of the ranks with this one's colour, if there is one.
+/// The inter-communicator of two processes.
+pub(crate) fn leaders(context: Context, me: Rank, other: Rank) -> Communicator {
+    let [local, remote] = [me, other].map(|it| Group::consecutive(it, 1));
+    let leaders = Communicator::inter(context, local, 0, remote);
+    leaders.set_name("the two groups' leaders");
+    leaders
+}
+
+/// The communicator of the ranks with this one's colour, if there is one. `remote` has the other
+/// group of an inter-communicator, and whether this one comes first.
 fn assemble(
     mut alike: Vec<(Wish, Rank)>,
     me: Rank,
-    remote: Option<Group>,
+    remote: Option<(Group, bool)>,
     shape: Shape,
 ) -> Option<Communicator> {
     let context = Context(alike.iter().map(|(wish, _)| wish.context).max()?);
     alike.sort_by_key(|(wish, _)| wish.key);
     let side = |is_remote: bool| -> Group {
-        let is_there = |process| remote.as_ref().is_some_and(|remote| remote.contains(process));
+        let is_there = |process| remote.as_ref().is_some_and(|it| it.0.contains(process));
         alike.iter().map(|&(_, process)| process).filter(|&it| is_there(it) == is_remote).collect()
     };
     let group = side(false);
     let rank = group.rank_of(me)?;
-    if remote.is_some() {
+    if let Some((_, is_first)) = remote {
         let remote = Some(side(true)).filter(|remote| remote.size() > 0)?;
-        return Some(Communicator::inter(context, group, rank, remote));
+        let comm = Communicator::inter(context, group, rank, remote);
+        return Some(if context.may_span_jobs() { comm.with_order(is_first) } else { comm });
     }
     let comm = Communicator::intra(context, group, rank);
     Some(if let Shape::Same(Some(topology)) = shape { comm.with_topology(topology) } else { comm })

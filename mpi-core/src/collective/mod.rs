@@ -34,6 +34,7 @@ mod two_level_vectors;
 
 pub use call::{Collective, CollectiveCall, CollectiveKind, CollectiveSignature, Root};
 pub use creation::Pending;
+pub(crate) use creation::leaders;
 pub(crate) use intra::{allgather_on, barrier_on};
 pub(crate) use plan::{Plan, Step, Steps, Team};
 pub(crate) use recent::{comes_before, is_numbered};

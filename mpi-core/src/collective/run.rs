@@ -246,7 +246,7 @@ impl<F: Fabric> Collectives<'_, F> {
                     next(&mut running.plan);
                     running.plan.steps.rotate_left(later);
                 }
-                Step::Register(comm) => self.state.registry.add(&comm),
+                Step::Register(comm) => self.register(&comm),
                 Step::Await(request) => match self.p2p.adopt(request, Parent::Collective(slot)) {
                     Some(status) => running.error = status.error,
                     None => {

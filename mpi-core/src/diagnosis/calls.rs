@@ -144,6 +144,9 @@ impl Text {
         let text = |text: &str| Piece::Text(text.to_owned());
         // Rows and cycles name ranks of the world.
         let in_world = match (scope.world_rank, &needs[..]) {
+            (Some(own), &[Need::Rank(peer)]) if own.is_of_other_job() || peer.is_of_other_job() => {
+                [" [rank ", &peer.to_string(), "]"].map(text)
+            }
             (Some(Rank(own)), &[Need::Rank(Rank(peer))]) => {
                 let (value, offset) = (peer.into(), i64::from(peer) - i64::from(own));
                 [text(" [world "), Piece::Number { value, offset }, text("]")]

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::collective::{CollectiveKind, CollectiveState};
 use crate::communicator::{Communicator, Context};
+use crate::dynamic::DynamicState;
 use crate::event::Event;
 use crate::finalize::{EXIT, Stage};
 use crate::matching::Pattern;
@@ -14,6 +15,7 @@ use crate::p2p::{
     Budget, Composite, Operation as State, Owner, P2p, Peer, Receive, RequestId, Send, SendMode,
     Throttle,
 };
+use crate::peers::Peers;
 use crate::report::count;
 use crate::rma::RmaState;
 use fabric_trait::{Fabric, Rank};
@@ -31,6 +33,8 @@ pub(crate) struct Parts<'a, F> {
     pub p2p: &'a P2p<F>,
     pub collectives: &'a CollectiveState,
     pub rma: &'a RmaState,
+    pub peers: &'a Peers,
+    pub dynamic: &'a DynamicState,
     pub stage: Stage,
 }
 
@@ -40,6 +44,8 @@ pub(crate) struct Describer<'a, F> {
     pub(super) collectives: &'a CollectiveState,
     pub(super) rma: &'a RmaState,
     pub(super) watch: &'a Watch,
+    peers: &'a Peers,
+    dynamic: &'a DynamicState,
     stage: Stage,
     senders: FxHashMap<Context, Members>,
     scopes: FxHashMap<Context, Scope>,
@@ -48,9 +54,9 @@ pub(crate) struct Describer<'a, F> {
 
 impl<'a, F: Fabric> Describer<'a, F> {
     pub fn new(parts: &Parts<'a, F>, watch: &'a Watch) -> Self {
-        let Parts { p2p, collectives, rma, stage } = *parts;
+        let Parts { p2p, collectives, rma, peers, dynamic, stage } = *parts;
         let (senders, scopes) = Default::default();
-        Self { p2p, collectives, rma, watch, stage, senders, scopes, awaited: None }
+        Self { p2p, collectives, rma, watch, peers, dynamic, stage, senders, scopes, awaited: None }
     }
 
     pub(super) fn communicator(&self, context: Context) -> Option<Arc<Communicator>> {
@@ -101,6 +107,10 @@ impl<'a, F: Fabric> Describer<'a, F> {
             snapshot.events = journal.recent().map(|event| event.to_string()).collect();
         }
         snapshot.waits = waits;
+        snapshot.job = self.peers.jobs().own().clone();
+        if self.peers.is_open() {
+            snapshot.list_jobs(self.peers.jobs());
+        }
         snapshot
     }
 
@@ -198,6 +208,12 @@ impl<'a, F: Fabric> Describer<'a, F> {
         let mut operations = self.sample(requests.iter().copied().filter(|_| !is_over), true);
         operations.items.extend(probe.map(|pattern| self.probe(pattern)));
         operations.total += u64::from(probe.is_some());
+        if self.dynamic.awaits_leave() {
+            let action = Action::Local("another job to disconnect or to finalize".to_owned());
+            operations = [Operation { action, scope: Scope::default(), needs: Vec::new() }]
+                .into_iter()
+                .collect();
+        }
         let call = call.to_owned();
         Lingering { number, call, site: None, age: None, any, polls: false, operations }
     }
@@ -285,6 +301,7 @@ impl<'a, F: Fabric> Describer<'a, F> {
             }
             State::Composite(Composite::Collective(slot)) => self.collective(*slot),
             State::Composite(Composite::Partitioned(id)) => self.partitioned(*id),
+            State::Composite(Composite::Outside(words)) => Some(alone((*words).to_owned())),
             State::Composite(Composite::Access) => Some(alone("a one-sided access".to_owned())),
             State::Composite(Composite::External) => {
                 Some(alone("a request that the program completes".to_owned()))
@@ -327,8 +344,10 @@ impl<'a, F: Fabric> Describer<'a, F> {
         self.awaiting(pattern, is_there)
     }
 
-    pub fn any_peer(&mut self, context: Context) -> Need {
-        Need::AnyOf(self.peers_in(context))
+    /// `None` if the communicator has been freed, and may have held processes of other jobs.
+    pub fn any_peer(&mut self, context: Context) -> Option<Need> {
+        let is_known = !context.may_span_jobs() || self.communicator(context).is_some();
+        is_known.then(|| Need::AnyOf(self.peers_in(context)))
     }
 
     pub fn peers_in(&mut self, context: Context) -> Members {
@@ -346,14 +365,14 @@ impl<'a, F: Fabric> Describer<'a, F> {
         let context = pattern.context();
         let need = match (self.communicator(context), pattern.source()) {
             (Some(known), Some(source)) if source < known.remote_size() => {
-                Need::Rank(known.peer(source))
+                Some(Need::Rank(known.peer(source)))
             }
             _ => self.any_peer(context),
         };
         Operation {
             action: Action::Receive { source: pattern.source(), tag: pattern.tag() },
             scope: self.scope(context),
-            needs: (!has_matched).then_some(need).into_iter().collect(),
+            needs: need.filter(|_| !has_matched).into_iter().collect(),
         }
     }
 }

@@ -9,6 +9,15 @@ use crate::rma::Lock;
 use fabric_trait::{Fabric, Rank};
 use smallvec::SmallVec;
 
+const MADE_OF_OTHERS: [&str; 6] = [
+    "MPI_Win_",
+    "MPI_Comm_accept",
+    "MPI_Comm_connect",
+    "MPI_Comm_spawn",
+    "MPI_Intercomm_",
+    "MPI_Init",
+];
+
 /// Whether no rank can finish the call before every rank has made it.
 fn needs_everyone(signature: CollectiveSignature) -> bool {
     use CollectiveKind::*;
@@ -103,7 +112,7 @@ impl<F: Fabric> Describer<'_, F> {
             .filter_map(|it| self.window_lock(it));
         let mut needs: Vec<_> =
             asked.filter(|lock| ranks.contains(&lock.target)).map(Need::Release).collect();
-        needs.push(self.any_peer(window));
+        needs.extend(self.any_peer(window));
         Some(Operation { action: Action::Lock(words), scope, needs })
     }
 
@@ -120,12 +129,14 @@ impl<F: Fabric> Describer<'_, F> {
         let crate::collective::CollectiveCall { context, tag, signature, .. } = call;
         let communicator = self.communicator(context);
         let place = communicator.as_ref().filter(|_| is_numbered(context, tag)).map(|known| {
-            (context.0, known.group().member(0).min(known.peer(0)), tag.cast_unsigned())
+            let first = if known.is_first() { known.group() } else { known.remote_group() };
+            (context.0, first.member(0), tag.cast_unsigned())
         });
         // The two sides of an inter-communicator give different arguments.
         let shared = communicator.is_some_and(|known| !known.is_inter()).then_some(signature);
-        // The arguments of the collectives that make a window are Keel's own.
-        let shared = shared.filter(|_| !call.name().starts_with("MPI_Win_"));
+        // The arguments of the collectives that make a window or join groups are Keel's own.
+        let shared =
+            shared.filter(|_| !MADE_OF_OTHERS.iter().any(|it| call.name().starts_with(it)));
         CollectiveCall {
             call: call.name().to_owned(),
             kind: signature.kind,

@@ -5,8 +5,10 @@
 //! twice: a wait that goes on nudges again.
 
 use super::inquiry::{Inquiry, Step};
+use super::other_jobs::{Body, Post, Routed};
 use super::survey::{Occasion, Outbox, Question, Survey, TIMEOUT};
 use super::{Detail, Members, Snapshot, tree};
+use crate::jobs::Jobs;
 use crate::report::Report;
 use crate::time::Instant;
 use fabric_trait::Rank;
@@ -30,6 +32,8 @@ pub enum Message {
     Ask { question: Question, end: u32 },
     /// One snapshot on its way to the asker. With `last`, no more come from this branch.
     Answer { asker: Rank, round: u32, snapshot: Option<Box<Snapshot>>, last: bool },
+    /// Between the asker and another job.
+    Routed(Routed),
 }
 
 /// A wish for an inquiry, until a superior takes it over.
@@ -50,11 +54,14 @@ pub(super) struct Detector {
     asking: Option<(Survey, Inquiry)>,
     /// The round for `keel status`, which runs beside any inquiry.
     canvassing: Option<Survey>,
+    /// Rounds in this job for askers in others.
+    deputising: Vec<(Survey, Routed)>,
     rounds: u32,
     rested: Instant,
     /// A report that ends the job has been made.
     concluded: bool,
     pub outbox: Outbox,
+    pub post: Post,
     pub reports: VecDeque<Report>,
 }
 
@@ -80,7 +87,7 @@ impl Detector {
             self.canvassing =
                 Some(self.open(Detail::Everything, Occasion::Status, silent, now, witness));
         }
-        let survey = self.canvassing.take_if(|survey| survey.is_done())?;
+        let survey = self.canvassing.take_if(|survey| survey.widen(now, &mut self.post))?;
         Some(survey.answers.into_values().collect())
     }
 
@@ -99,8 +106,10 @@ impl Detector {
                 self.serving.push(survey);
             }
             Message::Ask { .. } => {}
+            Message::Routed(routed) => self.on_routed(routed, now, witness),
             Message::Answer { asker, round, mut snapshot, last } => {
-                let own = self.asking.as_mut().map(|(survey, _)| survey);
+                let own = self.asking.as_mut().map(|(survey, _)| survey).into_iter();
+                let own = own.chain(self.deputising.iter_mut().map(|(survey, _)| survey));
                 for survey in self.serving.iter_mut().chain(own).chain(&mut self.canvassing) {
                     if (survey.question.asker, survey.question.round) == (asker, round) {
                         survey.hear(from, last, now);
@@ -112,8 +121,28 @@ impl Detector {
         self.advance(now, witness);
     }
 
+    fn on_routed(&mut self, routed: Routed, now: Instant, witness: Witness) {
+        let Some(routed) = routed.pass_on(&mut self.post) else { return };
+        match routed.body {
+            Body::Ask(detail) if self.deputising.len() < SURVEYS => {
+                let survey = self.open(detail, Occasion::Status, Members::default(), now, witness);
+                self.deputising.push((survey, routed));
+            }
+            Body::Ask(_) => {}
+            Body::Answer(_) => {
+                let own = self.asking.as_mut().map(|(survey, _)| survey).into_iter();
+                let asked =
+                    own.chain(&mut self.canvassing).find(|it| it.question.round == routed.round);
+                if let Some(reach) = asked.and_then(|survey| survey.reach.as_mut()) {
+                    reach.hear(routed);
+                }
+            }
+        }
+    }
+
     pub fn tick(&mut self, now: Instant, witness: Witness) {
-        let own = self.asking.as_mut().map(|(survey, _)| survey);
+        let own = self.asking.as_mut().map(|(survey, _)| survey).into_iter();
+        let own = own.chain(self.deputising.iter_mut().map(|(survey, _)| survey));
         for survey in self.serving.iter_mut().chain(own).chain(&mut self.canvassing) {
             survey.go_round(now, &mut self.outbox);
         }
@@ -123,6 +152,7 @@ impl Detector {
     pub fn next_deadline(&self) -> Option<Instant> {
         let own = self.asking.as_ref().map(|(survey, _)| survey);
         let wish = self.wish.as_ref().filter(|_| own.is_none() && !self.concluded);
+        let own = own.into_iter().chain(self.deputising.iter().map(|(survey, _)| survey));
         let surveys =
             self.serving.iter().chain(own).chain(&self.canvassing).filter_map(Survey::deadline);
         surveys.chain(wish.map(|wish| wish.due)).min()
@@ -130,10 +160,16 @@ impl Detector {
 
     fn advance(&mut self, now: Instant, witness: Witness) {
         self.serving.retain(|survey| !survey.is_done());
+        for (survey, question) in self.deputising.extract_if(.., |(survey, _)| survey.is_done()) {
+            question.answer(survey.answers.into_values().collect(), &mut self.post);
+        }
+        self.canvassing.iter_mut().for_each(|survey| _ = survey.widen(now, &mut self.post));
         if self.asking.is_none() && !self.concluded {
             self.pursue_wish(now, witness);
         }
-        while let Some((survey, inquiry)) = self.asking.take_if(|(survey, _)| survey.is_done()) {
+        while let Some((survey, inquiry)) =
+            self.asking.take_if(|(survey, _)| survey.widen(now, &mut self.post))
+        {
             self.finish_round(survey, inquiry, now, witness);
         }
     }
@@ -149,7 +185,7 @@ impl Detector {
         } else {
             // A stall stays wished for until the round that describes it.
             self.wish.take_if(|wish| !wish.stalled);
-            self.start_round(Inquiry::Glance, Members::default(), now, witness);
+            self.start_round(Inquiry::Glance, Default::default(), now, witness);
         }
     }
 
@@ -176,24 +212,33 @@ impl Detector {
         survey
     }
 
-    fn start_round(&mut self, inquiry: Inquiry, silent: Members, now: Instant, witness: Witness) {
+    /// With what the round before it found: who is silent, and which jobs there are.
+    fn start_round(
+        &mut self,
+        inquiry: Inquiry,
+        (silent, jobs): (Members, Option<Jobs>),
+        now: Instant,
+        witness: Witness,
+    ) {
         let for_stall = matches!(inquiry, Inquiry::DescribeStall);
         let occasion = if for_stall { Occasion::Stall } else { Occasion::Inquiry };
-        self.asking = Some((self.open(inquiry.detail(), occasion, silent, now, witness), inquiry));
+        let mut survey = self.open(inquiry.detail(), occasion, silent, now, witness);
+        survey.jobs = jobs;
+        self.asking = Some((survey, inquiry));
     }
 
     fn finish_round(&mut self, survey: Survey, inquiry: Inquiry, now: Instant, witness: Witness) {
         self.rested = now + PAUSE;
         let silent = (0..self.size).map(Rank).filter(|rank| !survey.answers.contains_key(rank));
-        let silent = silent.collect();
+        let found = (silent.collect(), survey.reach.map(|reach| reach.jobs));
         match inquiry.conclude(self.size, survey.answers.into_values().collect()) {
-            Step::Next(inquiry) => self.start_round(inquiry, silent, now, witness),
+            Step::Next(inquiry) => self.start_round(inquiry, found, now, witness),
             Step::Report(report) => {
                 self.concluded |= report.verdict.ends_job();
                 self.reports.push_back(report);
             }
             Step::Nothing if self.wish.as_ref().is_some_and(|wish| wish.stalled) => {
-                self.start_round(Inquiry::DescribeStall, silent, now, witness);
+                self.start_round(Inquiry::DescribeStall, found, now, witness);
             }
             Step::Nothing => {}
         }

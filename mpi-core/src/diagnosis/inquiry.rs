@@ -71,9 +71,10 @@ fn verdict(snapshots: &[Snapshot]) -> Step {
     prove(snapshots).map_or(Step::Nothing, |finding| Step::Report(finding.report))
 }
 
+/// A deadlock that holds none of this job's ranks is for another job to find.
 fn any_stuck(snapshots: &[Snapshot]) -> bool {
     let graph = WaitGraph::new(snapshots);
-    snapshots.iter().any(|snapshot| graph.is_stuck(snapshot.rank))
+    snapshots.iter().any(|one| !one.rank.is_of_other_job() && graph.is_stuck(one.rank))
 }
 
 fn same_rank<'a>(snapshots: &'a [Snapshot], as_this: &Snapshot) -> Option<&'a Snapshot> {

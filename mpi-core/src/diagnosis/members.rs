@@ -27,6 +27,31 @@ impl Members {
         })
     }
 
+    /// With each run's ranks moved as `rename` moves its ends, which keeps a job's ranks in order.
+    pub(super) fn rename(&mut self, rename: &mut impl FnMut(&mut Rank)) {
+        let mut runs = Vec::new();
+        for run in &self.0 {
+            let mut moved = |first, last| {
+                let mut ends = [Rank(first), Rank(last)];
+                ends.iter_mut().for_each(&mut *rename);
+                Run { first: ends[0].0, last: ends[1].0, step: run.step }
+            };
+            if Rank(run.first).first_in_job() == Rank(run.last).first_in_job() {
+                runs.push(moved(run.first, run.last));
+            } else {
+                let ranks = (run.first..=run.last).step_by(run.step.max(1) as usize);
+                runs.extend(ranks.map(|rank| moved(rank, rank)));
+            }
+        }
+        runs.sort_unstable_by_key(|run| run.first);
+        self.0 = runs;
+    }
+
+    /// The first rank of each run. Once it has been renamed, no run spans two jobs.
+    pub(super) fn firsts(&self) -> impl Iterator<Item = Rank> {
+        self.0.iter().map(|run| Rank(run.first))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Rank> + '_ {
         let ranks = |run: &Run| (run.first..=run.last).step_by(run.step.max(1) as usize);
         self.0.iter().flat_map(ranks).map(Rank)

@@ -5,6 +5,7 @@ use super::capture::UNNAMED;
 use super::graph::WaitGraph;
 use super::mismatch::{collective_mismatch, left_early, objection, skipped};
 use super::near_miss::{near_misses, overlooked_match};
+use super::renaming::legend;
 use super::{Action, Activity, Limit, Need, Snapshot};
 use crate::report::{self, Report, Verdict};
 use fabric_trait::Rank;
@@ -27,13 +28,14 @@ pub(super) const REPORT_IT: &str =
 /// `deadlock`, `mismatch` or `internal`. A rank with no snapshot counts as running.
 pub fn prove(snapshots: &[Snapshot]) -> Option<Finding> {
     let graph = WaitGraph::new(snapshots);
-    if let Some(report) = objection(&graph.snapshots) {
+    if let Some(mut report) = objection(&graph.snapshots) {
+        report.evidence.extend(legend(&graph.snapshots));
         return Some(Finding { report, stuck: Vec::new(), cycle: Vec::new() });
     }
     let stuck: Vec<_> =
         graph.snapshots.iter().copied().filter(|one| graph.is_stuck(one.rank)).collect();
     let cycle = graph.cycle_from(stuck.first()?.rank);
-    let report = if let Some(summary) = overlooked_match(&graph, &stuck) {
+    let mut report = if let Some(summary) = overlooked_match(&graph, &stuck) {
         let mut report = Report::new(Verdict::Internal, summary).advice(REPORT_IT);
         report.evidence = waits(&graph, &cycle);
         report
@@ -43,6 +45,7 @@ pub fn prove(snapshots: &[Snapshot]) -> Option<Finding> {
             .or_else(|| short_collective(&graph, &stuck))
             .unwrap_or_else(|| deadlock(&graph, &stuck, &cycle))
     };
+    report.evidence.extend(legend(&graph.snapshots));
     Some(Finding { report, stuck: stuck.iter().map(|one| one.rank).collect(), cycle })
 }
 

@@ -4,6 +4,7 @@ use super::Members;
 use crate::collective::{CollectiveKind, comes_before};
 use crate::communicator::PersistentTag;
 use crate::finalize::EXIT;
+use crate::jobs::Job;
 use crate::report::Report;
 use fabric_trait::{FabricKind, Rank};
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,9 @@ use std::time::Duration;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub rank: Rank,
+    pub job: Job,
+    /// The other jobs whose processes it names, each with the rank that its first has here.
+    pub other_jobs: Vec<(Rank, Job)>,
     pub host: String,
     /// For a debugger to attach to.
     pub process: Option<u32>,

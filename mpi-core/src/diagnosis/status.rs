@@ -2,6 +2,8 @@
 
 use super::calls::{Row, table, whereabouts};
 use super::graph::WaitGraph;
+use super::other_jobs::needed;
+use super::renaming::legend;
 use super::{Activity, Arrival, Finding, Need, PeerState, Snapshot, prove};
 use crate::report::{self, Report, Verdict, count};
 use fabric_trait::Rank;
@@ -97,7 +99,12 @@ pub fn rank_status(snapshot: &Snapshot) -> Vec<String> {
 }
 
 fn silent(size: u32, graph: &WaitGraph) -> Vec<Rank> {
-    (0..size).map(Rank).filter(|&rank| graph.snapshot(rank).is_none()).collect()
+    let of_other_jobs = graph.snapshots.iter().flat_map(|one| needed(one));
+    (0..size)
+        .map(Rank)
+        .chain(of_other_jobs)
+        .filter(|&rank| graph.snapshot(rank).is_none())
+        .collect()
 }
 
 fn overview(size: u32, graph: &WaitGraph) -> Vec<String> {
@@ -111,6 +118,7 @@ fn overview(size: u32, graph: &WaitGraph) -> Vec<String> {
             report::ranks(silent)
         ));
     }
+    lines.extend(legend(&graph.snapshots));
     lines
 }
 

@@ -1,6 +1,8 @@
 //! One round of questions to a range of ranks. Answers flow back up the tree as they come.
 
+use super::other_jobs::{Post, Reach};
 use super::{Members, Message, Snapshot, tree};
+use crate::jobs::Jobs;
 use crate::time::Instant;
 use fabric_trait::Rank;
 use serde::{Deserialize, Serialize};
@@ -54,6 +56,10 @@ pub(super) struct Survey {
     parent: Option<Rank>,
     branches: Vec<Branch>,
     pub answers: BTreeMap<Rank, Snapshot>,
+    /// For an asker whose own job has answered.
+    pub reach: Option<Reach>,
+    /// The numbering of jobs that the round before it used.
+    pub jobs: Option<Jobs>,
 }
 
 struct Branch {
@@ -63,7 +69,14 @@ struct Branch {
 
 impl Survey {
     pub fn new(question: Question, parent: Option<Rank>) -> Self {
-        Self { question, parent, branches: Vec::new(), answers: BTreeMap::new() }
+        Self {
+            question,
+            parent,
+            branches: Vec::new(),
+            answers: BTreeMap::new(),
+            reach: None,
+            jobs: None,
+        }
     }
 
     fn timeout(&self) -> Duration {
@@ -117,7 +130,25 @@ impl Survey {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.branches.iter().map(|branch| branch.deadline).min()
+        let of_other_jobs = self.reach.as_ref().and_then(Reach::deadline);
+        self.branches.iter().map(|branch| branch.deadline).chain(of_other_jobs).min()
+    }
+
+    /// Goes on to other jobs, once the asker's own has answered. Returns whether all is over.
+    pub fn widen(&mut self, now: Instant, post: &mut Post) -> bool {
+        if !self.is_done() {
+            return false;
+        }
+        let (each, Question { asker, round, detail, .. }) = (self.timeout(), &self.question);
+        let reach = self.reach.get_or_insert_with(|| {
+            let jobs =
+                self.jobs.take().unwrap_or_else(|| Jobs::new(self.answers[asker].job.clone()));
+            Reach::new(jobs, *asker, std::mem::take(&mut self.answers).into_values().collect())
+        });
+        let timeout = |size: u32| each * (2 + tree::depth(size as usize));
+        let heard = reach.advance((*round, *detail), (now, timeout), post);
+        self.answers.extend(heard.into_iter().map(|snapshot| (snapshot.rank, snapshot)));
+        reach.is_done()
     }
 
     pub fn is_done(&self) -> bool {

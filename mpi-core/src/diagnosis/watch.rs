@@ -297,7 +297,8 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
             && self.watch.objection.is_none()
             && self.follow_waits(now).is_some_and(|moved| now - moved < MOVING)
         {
-            return Snapshot::new(self.parts.p2p.config().rank, "");
+            let job = self.parts.peers.jobs().own().clone();
+            return Snapshot { job, ..Snapshot::new(self.parts.p2p.config().rank, "") };
         }
         if question.occasion != Occasion::Status {
             self.watch.examined = (now, self.read_pulse());
@@ -317,6 +318,11 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
         let Some(mut detector) = self.watch.detector.take() else { return };
         step(&mut detector, self.parts.p2p.now(), &mut |question| self.testify(question));
         self.watch.outbox.extend(detector.outbox.drain(..));
+        let peers = self.parts.peers;
+        self.watch.outbox.extend(detector.post.drain(..).filter_map(|(to, routed)| {
+            let to = peers.jobs().rank_of(to).filter(|&to| peers.contains(to))?;
+            Some((to, Message::Routed(routed)))
+        }));
         self.watch.reports.extend(detector.reports.drain(..));
         self.watch.detector_due = detector.next_deadline();
         self.watch.detector = Some(detector);

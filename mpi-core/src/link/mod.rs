@@ -10,6 +10,7 @@ mod direct;
 
 mod header;
 mod notices;
+mod other_jobs;
 mod poll;
 mod probes;
 mod recovery;

@@ -19,6 +19,13 @@ pub(super) struct Drain {
     pub fetches: u32,
 }
 
+impl Drain {
+    pub fn forget(&mut self, peer: Rank) {
+        self.awaited.remove(&peer);
+        self.owed.retain(|&other| other != peer);
+    }
+}
+
 impl<F: Fabric> P2p<F> {
     /// Asks each peer that a send waits for, and each on this host, where no frame is acknowledged.
     pub(crate) fn start_drain(&mut self) {

@@ -12,6 +12,7 @@ mod drain;
 mod echo;
 mod listener;
 mod observer;
+mod other_jobs;
 mod outbox;
 mod partitioned;
 mod pipeline;

@@ -79,7 +79,7 @@ impl Message {
 impl Arrival {
     #[inline(always)]
     pub(super) fn new(from: Rank, message: u32, header: &Header, len: usize) -> Self {
-        Self { envelope: header.envelope(), from, message, signature: header.signature, len }
+        Self { envelope: header.envelope(from), from, message, signature: header.signature, len }
     }
 
     #[inline(always)]
@@ -268,9 +268,9 @@ impl<F: Fabric> P2p<F> {
     ) -> Option<Received> {
         let (header, payload) = wire::read::<Header>(frame)?;
         let is_awaited = header.kind == wire::EAGER
-            && pattern.matches(header.envelope())
+            && pattern.matches(header.envelope(from))
             // A receive that was posted is older than this one.
-            && (self.posted.is_empty() || !self.posted_would_take(frame) || planted!(self.config(), FastPathOvertakes));
+            && (self.posted.is_empty() || !self.posted_would_take(from, frame) || planted!(self.config(), FastPathOvertakes));
         let peer = self.peers.get_mut(from).filter(|_| is_awaited)?;
         let arrival = Arrival::new(from, peer.messages_received, &header, payload.len());
         arrival.deliver_eager(&mut self.journal, room, payload).then(|| {
@@ -280,8 +280,8 @@ impl<F: Fabric> P2p<F> {
     }
 
     #[cold]
-    fn posted_would_take(&mut self, frame: &[u8]) -> bool {
-        wire::read::<Header>(frame).is_some_and(|(it, _)| self.posted.would_take(it.envelope()))
+    fn posted_would_take(&mut self, from: Rank, frame: &[u8]) -> bool {
+        wire::read::<Header>(frame).is_some_and(|(it, _)| self.posted.would_take(it.envelope(from)))
     }
 
     #[inline(never)]

@@ -48,6 +48,8 @@ pub(crate) enum Composite {
     Finalize,
     /// The plan in this slot of the collectives.
     Collective(u32),
+    /// A wait for what lies outside the connected jobs, in words.
+    Outside(&'static str),
     /// One or more one-sided accesses.
     Access,
     /// One round of a partitioned send or receive.

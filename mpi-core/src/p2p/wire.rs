@@ -3,7 +3,7 @@
 use crate::communicator::Context;
 use crate::matching::Envelope;
 use bytemuck::{Pod, Zeroable};
-use fabric_trait::RemoteAddress;
+use fabric_trait::{Rank, RemoteAddress};
 
 /// A whole message: [`Header`], then the payload.
 pub const EAGER: u32 = 1;
@@ -93,9 +93,16 @@ impl Header {
         [pair(kind, signature), context.0, pair(tag.cast_unsigned(), source)]
     }
 
-    #[inline]
-    pub fn envelope(&self) -> Envelope {
-        Envelope { context: Context(self.context), source: self.source, tag: self.tag }
+    /// Keel's own messages have the sending process as their source, which another job numbers
+    /// otherwise.
+    #[inline(always)]
+    pub fn envelope(&self, from: Rank) -> Envelope {
+        let (context, mut source) = (Context(self.context), self.source);
+        if from.is_of_other_job() {
+            fabric_trait::hint::unlikely();
+            source = if context.is_collective() { from.0 } else { source };
+        }
+        Envelope { context, source, tag: self.tag }
     }
 }
 

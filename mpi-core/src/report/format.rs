@@ -7,15 +7,28 @@ use std::fmt::{self, Write};
 const LISTED: usize = 12;
 
 /// "rank 3", "ranks 0 and 1", "ranks 0-3, 7" or "ranks 0, 2, ..., 998", in order and each once.
+/// Those of other jobs follow, as in "rank 0 and ranks 0-3 of job 1".
 pub fn ranks(ranks: impl IntoIterator<Item = Rank>) -> String {
-    let mut numbers: Vec<u32> = ranks.into_iter().map(|rank| rank.0).collect();
-    numbers.sort_unstable();
-    numbers.dedup();
-    match numbers[..] {
-        [] => "no rank".to_owned(),
+    let mut ranks: Vec<_> = ranks.into_iter().map(|rank| (rank.job(), rank.in_job())).collect();
+    ranks.sort_unstable();
+    ranks.dedup();
+    if ranks.is_empty() {
+        return "no rank".to_owned();
+    }
+    list(ranks.chunk_by(|one, other| one.0 == other.0).map(|of_job| {
+        let named = of_one_job(&of_job.iter().map(|it| it.1).collect::<Vec<_>>());
+        match of_job[0].0 {
+            0 => named,
+            job => format!("{named} of job {job}"),
+        }
+    }))
+}
+
+fn of_one_job(numbers: &[u32]) -> String {
+    match numbers {
         [only] => format!("rank {only}"),
         [first, second] => format!("ranks {first} and {second}"),
-        _ => format!("ranks {}", runs(&numbers)),
+        _ => format!("ranks {}", runs(numbers)),
     }
 }
 

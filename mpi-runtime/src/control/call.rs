@@ -3,14 +3,13 @@
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use fabric_trait::Rank;
 use mio::{Registry, Token};
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
-use super::Identity;
 use super::connection::Connection;
 use super::frame::{LONGEST_GREETING, encode};
 use super::handshake::{Greeting, Hello};
+use super::{Identity, Party};
 
 /// The kernel gives up on a connection that is not acknowledged for this long. A new one then
 /// notices a healed network at once, where TCP's own back-off could take a minute.
@@ -25,17 +24,17 @@ pub(super) enum Stage {
     Proved,
 }
 
-pub(super) struct Call {
+pub(super) struct Call<P> {
     pub connection: Connection,
     pub stage: Stage,
     pub began: Instant,
-    hello: Hello,
+    hello: Hello<P>,
 }
 
-impl Call {
+impl<P: Party> Call<P> {
     pub fn dial(
         address: &SockAddr,
-        (identity, to): (&Identity, Rank),
+        (identity, to): (&Identity<P>, P),
         registry: &Registry,
         token: Token,
     ) -> io::Result<Self> {
@@ -50,7 +49,7 @@ impl Call {
     }
 
     /// Goes as far as the socket allows.
-    pub fn advance(&mut self, identity: &Identity) -> io::Result<()> {
+    pub fn advance(&mut self, identity: &Identity<P>) -> io::Result<()> {
         if self.stage == Stage::Connecting {
             if let Some(error) = self.connection.socket.take_error()? {
                 return Err(error);

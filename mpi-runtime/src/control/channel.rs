@@ -10,12 +10,13 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use socket2::Socket;
+use socket2::{SockAddr, Socket};
 
 use super::frame::encode;
+use super::handshake::Secret;
 use super::incoming::Incoming;
 use super::route::{self, Route};
-use super::{ControlEvent, Directory, Health, Identity, is_descriptor_shortage};
+use super::{ControlEvent, Directory, Health, Identity, Party, is_descriptor_shortage};
 
 /// Tokens below this are the owner's.
 const LISTENER: Token = Token(64);
@@ -28,24 +29,24 @@ const STALE: Duration = Duration::from_secs(60);
 const BUSY_SWEEP: Duration = Duration::from_millis(10);
 const QUIET_SWEEP: Duration = Duration::from_secs(1);
 
-pub(crate) struct ControlChannel {
-    identity: Identity,
-    directory: Directory,
+pub(crate) struct ControlChannel<P = Rank> {
+    identity: Identity<P>,
+    directory: Directory<P>,
     poll: Poll,
     events: Events,
     listeners: Vec<Socket>,
     callers_wait: bool,
-    incoming: Incoming,
-    routes: HashMap<Rank, Route>,
+    incoming: Incoming<P>,
+    routes: HashMap<P, Route<P>>,
     next_sweep: Instant,
     lacks_descriptors: bool,
 }
 
-impl ControlChannel {
+impl<P: Party> ControlChannel<P> {
     pub fn new(
-        identity: Identity,
+        identity: Identity<P>,
         listeners: Vec<Socket>,
-        directory: Directory,
+        directory: Directory<P>,
     ) -> io::Result<Self> {
         let poll = Poll::new()?;
         for listener in &listeners {
@@ -71,12 +72,25 @@ impl ControlChannel {
         self.poll.registry()
     }
 
-    pub fn send(&mut self, to: Rank, message: &impl Serialize) {
+    pub fn send(&mut self, to: P, message: &impl Serialize) {
         self.with_route(to, |route, now| route.send(encode(&Some(message)), now));
     }
 
+    /// Gives the way to a peer that has a secret of its own, and watches it until it is forgotten.
+    pub fn meet(&mut self, peer: P, addresses: Vec<SockAddr>, secret: Secret) {
+        if peer.number() < self.identity.size {
+            self.routes.insert(peer, Route::new(peer, addresses, secret, Instant::now()));
+            self.watch(peer);
+        }
+    }
+
+    pub fn forget(&mut self, peer: P) {
+        self.routes.remove(&peer).as_mut().map(Route::retire);
+        self.incoming.forget(peer);
+    }
+
     /// Keeps a connection to `peer` from now on, and says how it is doing.
-    pub fn watch(&mut self, peer: Rank) -> Option<Health> {
+    pub fn watch(&mut self, peer: P) -> Option<Health> {
         self.with_route(peer, |route, _| route.watched = true);
         let route = self.routes.get(&peer).filter(|route| !route.lacks_descriptors())?;
         Some(if route.is_alive() {
@@ -88,22 +102,28 @@ impl ControlChannel {
         })
     }
 
+    /// Whether each of `peer`'s addresses refuses, or answers without knowing the secret.
+    pub fn is_denied(&self, peer: P) -> bool {
+        self.routes.get(&peer).is_some_and(Route::is_denied)
+    }
+
     /// Whether `peer` has closed a connection in good order, and not for being idle.
-    pub fn has_closed(&self, peer: Rank) -> bool {
+    pub fn has_closed(&self, peer: P) -> bool {
         self.incoming.has_closed(peer) || self.routes.get(&peer).is_some_and(|it| it.was_closed)
     }
 
     #[cfg(test)]
-    pub fn is_called_by(&self, peer: Rank) -> bool {
+    pub fn is_called_by(&self, peer: P) -> bool {
         self.incoming.has_member(peer)
     }
 
-    fn with_route(&mut self, peer: Rank, change: impl FnOnce(&mut Route, Instant)) {
+    fn with_route(&mut self, peer: P, change: impl FnOnce(&mut Route<P>, Instant)) {
         if !self.routes.contains_key(&peer)
-            && peer.0 < self.identity.size
+            && peer.number() < self.identity.size
             && let Some(addresses) = (self.directory)(peer)
         {
-            self.routes.insert(peer, Route::new(peer, addresses, Instant::now()));
+            self.routes
+                .insert(peer, Route::new(peer, addresses, self.identity.secret, Instant::now()));
         }
         let Some(route) = self.routes.get_mut(&peer) else { return };
         let now = Instant::now();
@@ -133,13 +153,14 @@ impl ControlChannel {
     pub fn turn<M: DeserializeOwned>(
         &mut self,
         timeout: Duration,
-        heard: &mut Vec<ControlEvent<M>>,
+        heard: &mut Vec<ControlEvent<M, P>>,
     ) -> bool {
         let until_sweep = self.next_sweep.saturating_duration_since(Instant::now());
         let busy = self.callers_wait && !self.lacks_descriptors;
         let timeout = if busy { Duration::ZERO } else { timeout.min(until_sweep) };
         // The one error to expect is EINTR, after a debugger or SIGCONT.
-        let _ = own_threads::asleep(|| self.poll.poll(&mut self.events, Some(timeout)));
+        let mut sleep = || self.poll.poll(&mut self.events, Some(timeout));
+        let _ = if P::IS_OF_THIS_JOB { own_threads::asleep(sleep) } else { sleep() };
         if !descriptor::are_intact() {
             return false;
         }
@@ -178,7 +199,7 @@ impl ControlChannel {
     }
 
     /// Returns false if there is no descriptor for a caller.
-    fn accept<M: DeserializeOwned>(&mut self, heard: &mut Vec<ControlEvent<M>>) -> bool {
+    fn accept<M: DeserializeOwned>(&mut self, heard: &mut Vec<ControlEvent<M, P>>) -> bool {
         self.callers_wait = false;
         for number in 0..self.listeners.len() {
             let fd = self.listeners[number].as_raw_fd();

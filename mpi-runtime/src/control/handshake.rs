@@ -16,19 +16,19 @@ pub(crate) struct Secret([u8; 32]);
 
 /// The first frame on a connection.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Greeting {
+pub(crate) enum Greeting<P = Rank> {
     /// From `keel status`, which proves itself by its user id and so only on a Unix socket.
     Inquiry {
         version: u32,
         topic: Topic,
     },
-    Rank(Hello),
+    Rank(Hello<P>),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Hello {
-    pub from: Rank,
-    pub to: Rank,
+pub(crate) struct Hello<P = Rank> {
+    pub from: P,
+    pub to: P,
     nonce: Nonce,
 }
 
@@ -53,9 +53,13 @@ pub(crate) fn random<const LEN: usize>() -> [u8; LEN] {
     bytes
 }
 
-impl Hello {
-    pub fn new(from: Rank, to: Rank) -> Self {
+impl<P> Hello<P> {
+    pub fn new(from: P, to: P) -> Self {
         Self { from, to, nonce: random() }
+    }
+
+    pub fn meant_for(self, to: P) -> Self {
+        Self { to, ..self }
     }
 }
 
@@ -64,20 +68,30 @@ impl Secret {
         Self(random())
     }
 
+    /// Bytes that all who know the secret share, and that tell nothing of it.
+    pub fn derive<const LEN: usize>(&self, purpose: &str) -> [u8; LEN] {
+        let bytes = HMAC::mac(purpose, self.0);
+        std::array::from_fn(|at| bytes[at])
+    }
+
+    pub fn from_key(key: [u8; 16]) -> Self {
+        Self(std::array::from_fn(|at| key[at % key.len()]))
+    }
+
     /// The listener's answer, and the proof that it must get in return.
-    pub fn challenge(&self, hello: &Hello) -> (Challenge, Proof) {
+    pub fn challenge(&self, hello: &Hello<impl Serialize>) -> (Challenge, Proof) {
         let nonce = random();
         let challenge = Challenge { nonce, proof: self.prove(Role::Listener, hello, nonce) };
         (challenge, self.prove(Role::Caller, hello, nonce))
     }
 
     /// The caller's proof, if the listener's holds.
-    pub fn respond(&self, hello: &Hello, challenge: &Challenge) -> Option<Proof> {
+    pub fn respond(&self, hello: &Hello<impl Serialize>, challenge: &Challenge) -> Option<Proof> {
         let expected = self.prove(Role::Listener, hello, challenge.nonce);
         expected.matches(&challenge.proof).then(|| self.prove(Role::Caller, hello, challenge.nonce))
     }
 
-    fn prove(&self, role: Role, hello: &Hello, nonce: Nonce) -> Proof {
+    fn prove(&self, role: Role, hello: &Hello<impl Serialize>, nonce: Nonce) -> Proof {
         Proof(HMAC::mac(super::frame::encode(&(role, hello, nonce)), self.0))
     }
 }

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use fabric_trait::Rank;
 use mio::{Registry, Token};
 use serde::de::DeserializeOwned;
 use socket2::Socket;
@@ -13,40 +12,40 @@ use super::address::may_inquire;
 use super::connection::Connection;
 use super::frame::{LONGEST_FRAME, LONGEST_GREETING, encode};
 use super::handshake::{Greeting, Proof};
-use super::{ControlEvent, Identity};
+use super::{ControlEvent, Identity, Party};
 
 /// How long a caller has to prove the secret, and `keel status` to take its answer.
 const STRANGER_DEADLINE: Duration = Duration::from_secs(10);
 /// How many may be at it at once. One more pushes out the least promising.
 const MOST_STRANGERS: u64 = 64;
 
-enum Stage {
+enum Stage<P> {
     Silent,
-    Challenged { from: Rank, expected: Proof },
+    Challenged { from: P, expected: Proof },
     Inquiring,
     Answered,
 }
 
-struct Stranger {
+struct Stranger<P> {
     connection: Connection,
-    stage: Stage,
+    stage: Stage<P>,
     since: Instant,
 }
 
-pub(super) struct Incoming {
-    identity: Identity,
+pub(super) struct Incoming<P> {
+    identity: Identity<P>,
     most_strangers: usize,
     /// Tokens are never used twice, so an answer cannot reach a later caller.
     next_token: usize,
-    strangers: HashMap<Token, Stranger>,
-    members: HashMap<Token, (Rank, Connection)>,
-    token_of_member: HashMap<Rank, Token>,
+    strangers: HashMap<Token, Stranger<P>>,
+    members: HashMap<Token, (P, Connection)>,
+    token_of_member: HashMap<P, Token>,
     /// The ranks whose last connection ended in good order, and not for being idle.
-    closed: HashSet<Rank>,
+    closed: HashSet<P>,
 }
 
-impl Incoming {
-    pub fn new(identity: Identity, first_token: usize) -> Self {
+impl<P: Party> Incoming<P> {
+    pub fn new(identity: Identity<P>, first_token: usize) -> Self {
         Self {
             identity,
             most_strangers: (crate::descriptors::limit() / 8).clamp(2, MOST_STRANGERS) as usize,
@@ -62,7 +61,7 @@ impl Incoming {
         &mut self,
         socket: Socket,
         registry: &Registry,
-        heard: &mut Vec<ControlEvent<M>>,
+        heard: &mut Vec<ControlEvent<M, P>>,
     ) {
         if self.strangers.len() >= self.most_strangers {
             self.evict();
@@ -83,7 +82,11 @@ impl Incoming {
         least.is_some_and(|(_, token)| self.strangers.remove(&token).is_some())
     }
 
-    pub fn serve<M: DeserializeOwned>(&mut self, token: Token, heard: &mut Vec<ControlEvent<M>>) {
+    pub fn serve<M: DeserializeOwned>(
+        &mut self,
+        token: Token,
+        heard: &mut Vec<ControlEvent<M, P>>,
+    ) {
         if let Some(mut stranger) = self.strangers.remove(&token) {
             match stranger.advance(&self.identity, token, heard) {
                 Ok(Some(rank)) => self.welcome(rank, token, stranger.connection, heard),
@@ -97,10 +100,10 @@ impl Incoming {
     /// A rank has one connection. What is left on its last comes first, which keeps the order.
     fn welcome<M: DeserializeOwned>(
         &mut self,
-        rank: Rank,
+        rank: P,
         token: Token,
         connection: Connection,
-        heard: &mut Vec<ControlEvent<M>>,
+        heard: &mut Vec<ControlEvent<M, P>>,
     ) {
         if let Some(&last) = self.token_of_member.get(&rank) {
             self.hear_member(last, heard);
@@ -111,7 +114,11 @@ impl Incoming {
         self.members.insert(token, (rank, connection));
     }
 
-    fn hear_member<M: DeserializeOwned>(&mut self, token: Token, heard: &mut Vec<ControlEvent<M>>) {
+    fn hear_member<M: DeserializeOwned>(
+        &mut self,
+        token: Token,
+        heard: &mut Vec<ControlEvent<M, P>>,
+    ) {
         let Some(&mut (from, ref mut connection)) = self.members.get_mut(&token) else { return };
         loop {
             match connection.receive(LONGEST_FRAME) {
@@ -128,12 +135,16 @@ impl Incoming {
         self.token_of_member.remove(&from);
     }
 
-    pub fn has_closed(&self, rank: Rank) -> bool {
+    pub fn forget(&mut self, rank: P) {
+        self.closed.remove(&rank);
+    }
+
+    pub fn has_closed(&self, rank: P) -> bool {
         self.closed.contains(&rank)
     }
 
     #[cfg(test)]
-    pub fn has_member(&self, rank: Rank) -> bool {
+    pub fn has_member(&self, rank: P) -> bool {
         self.token_of_member.contains_key(&rank)
     }
 
@@ -151,23 +162,26 @@ impl Incoming {
     }
 }
 
-impl Stranger {
+impl<P: Party> Stranger<P> {
     /// Returns the caller's rank once it is proved. An error hangs up.
     fn advance<M>(
         &mut self,
-        identity: &Identity,
+        identity: &Identity<P>,
         token: Token,
-        heard: &mut Vec<ControlEvent<M>>,
-    ) -> io::Result<Option<Rank>> {
+        heard: &mut Vec<ControlEvent<M, P>>,
+    ) -> io::Result<Option<P>> {
         let refused = || Err(ErrorKind::PermissionDenied.into());
         let flushed = self.connection.flush()?;
         match self.stage {
-            Stage::Silent => match self.connection.receive(LONGEST_GREETING)? {
+            Stage::Silent => match self.connection.receive::<Greeting<P>>(LONGEST_GREETING)? {
                 None => Ok(None),
                 Some(Greeting::Rank(hello))
-                    if hello.to == identity.rank && hello.from.0 < identity.size =>
+                    if (hello.to == identity.rank || !P::IS_OF_THIS_JOB)
+                        && hello.from.number() < identity.size =>
                 {
-                    let (challenge, expected) = identity.secret.challenge(&hello);
+                    // A caller with the name of an old port so learns that another listens here now.
+                    let (challenge, expected) =
+                        identity.secret.challenge(&hello.meant_for(identity.rank));
                     self.connection.send(&encode(&challenge))?;
                     self.stage = Stage::Challenged { from: hello.from, expected };
                     self.advance(identity, token, heard)

@@ -18,34 +18,75 @@ mod route;
 #[cfg(test)]
 mod tests;
 
+use std::hash::Hash;
 use std::io;
 use std::time::Instant;
 
 use fabric_trait::Rank;
 use mio::Token;
+use mpi_core::Name;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use socket2::SockAddr;
 
 use crate::status::Topic;
 pub(crate) use channel::ControlChannel;
 pub(crate) use route::MOST_ADDRESSES;
 
+/// What a channel knows its peers by: their ranks within a job, and their names between jobs.
+pub(crate) trait Party: Copy + Hash + Ord + Serialize + DeserializeOwned {
+    /// Whether its channel is the progress thread's.
+    const IS_OF_THIS_JOB: bool;
+
+    /// It has at most 60 bits.
+    fn number(self) -> u64;
+
+    fn from_number(number: u64) -> Self;
+}
+
+impl Party for Rank {
+    const IS_OF_THIS_JOB: bool = true;
+
+    fn number(self) -> u64 {
+        self.0.into()
+    }
+
+    fn from_number(number: u64) -> Self {
+        Self(number as u32)
+    }
+}
+
+impl Party for Name {
+    const IS_OF_THIS_JOB: bool = false;
+
+    fn number(self) -> u64 {
+        self.0
+    }
+
+    fn from_number(number: u64) -> Self {
+        Self(number)
+    }
+}
+
 #[derive(Clone, Copy)]
-pub(crate) struct Identity {
-    pub rank: Rank,
-    pub size: u32,
+pub(crate) struct Identity<P = Rank> {
+    pub rank: P,
+    /// Every peer's number is below this.
+    pub size: u64,
+    /// What callers must prove.
     pub secret: handshake::Secret,
     /// The listener through which Unix addresses are called, among ranks in different namespaces.
     pub relay: Option<std::os::fd::RawFd>,
 }
 
 /// Finds a peer's addresses, or none if that cannot be done now.
-pub(crate) type Directory = Box<dyn FnMut(Rank) -> Option<Vec<SockAddr>> + Send>;
+pub(crate) type Directory<P = Rank> = Box<dyn FnMut(P) -> Option<Vec<SockAddr>> + Send>;
 
 /// What a turn of the control channel brings.
 #[derive(Debug)]
-pub(crate) enum ControlEvent<M> {
+pub(crate) enum ControlEvent<M, P = Rank> {
     Message {
-        from: Rank,
+        from: P,
         message: M,
     },
     /// `keel status` waits for [`ControlChannel::answer`].
@@ -72,6 +113,7 @@ pub(crate) enum Health {
 pub(crate) struct Failure {
     /// Every address refuses, as opposed to being silent.
     pub refused: bool,
+
     pub ever_reached: bool,
     /// Every address has failed a call that began at this time or later.
     pub tried_at: Option<Instant>,

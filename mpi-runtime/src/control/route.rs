@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use fabric_trait::Rank;
 use mio::{Registry, Token};
 use socket2::SockAddr;
 
 use super::call::{Call, Stage};
 use super::frame::encode;
-use super::{Failure, Identity};
+use super::handshake::Secret;
+use super::{Failure, Identity, Party};
 
 /// Past this many waiting frames the oldest is dropped. The engine sends again what matters.
 const MOST_WAITING: usize = 4096;
@@ -20,17 +20,19 @@ const SLOWEST_RETRY: Duration = Duration::from_millis(500);
 pub(crate) const MOST_ADDRESSES: usize = 8;
 const ROUTE_TOKEN: usize = 1 << (usize::BITS - 1);
 
-struct Path {
+struct Path<P> {
     address: SockAddr,
-    call: Option<Call>,
+    call: Option<Call<P>>,
     last_error: Option<io::Error>,
     /// When the last call began, if it failed with no connection made.
     tried_at: Option<Instant>,
 }
 
-pub(super) struct Route {
-    peer: Rank,
-    paths: Vec<Path>,
+pub(super) struct Route<P> {
+    peer: P,
+    /// That of the peer's job.
+    secret: Secret,
+    paths: Vec<Path<P>>,
     /// The path on which the peer last proved the secret.
     proved_path: Option<usize>,
     waiting: VecDeque<Vec<u8>>,
@@ -43,16 +45,17 @@ pub(super) struct Route {
 }
 
 /// The peer and path that `token` stands for, if it belongs to a route.
-pub(super) fn split(token: Token) -> Option<(Rank, usize)> {
+pub(super) fn split<P: Party>(token: Token) -> Option<(P, usize)> {
     let place = token.0.checked_sub(ROUTE_TOKEN)?;
-    Some((Rank((place / MOST_ADDRESSES) as u32), place % MOST_ADDRESSES))
+    Some((P::from_number((place / MOST_ADDRESSES) as u64), place % MOST_ADDRESSES))
 }
 
-impl Route {
-    pub fn new(peer: Rank, addresses: Vec<SockAddr>, now: Instant) -> Self {
+impl<P: Party> Route<P> {
+    pub fn new(peer: P, addresses: Vec<SockAddr>, secret: Secret, now: Instant) -> Self {
         let paths = addresses.into_iter().take(MOST_ADDRESSES);
         Self {
             peer,
+            secret,
             paths: paths
                 .map(|address| Path { address, call: None, last_error: None, tried_at: None })
                 .collect(),
@@ -76,14 +79,14 @@ impl Route {
     }
 
     /// Calls every address at once, as some may lead nowhere, if it is time to.
-    pub fn dial(&mut self, identity: &Identity, registry: &Registry, now: Instant) {
+    pub fn dial(&mut self, identity: &Identity<P>, registry: &Registry, now: Instant) {
         if !self.needs_a_call() || now < self.retry_at {
             return;
         }
         self.retry_at = now + self.retry_delay;
         self.retry_delay = (self.retry_delay * 2).min(SLOWEST_RETRY);
         for (number, path) in self.paths.iter_mut().enumerate().filter(|p| p.1.call.is_none()) {
-            let token = Token(ROUTE_TOKEN + self.peer.index() * MOST_ADDRESSES + number);
+            let token = Token(ROUTE_TOKEN + self.peer.number() as usize * MOST_ADDRESSES + number);
             match Call::dial(&path.address, (identity, self.peer), registry, token) {
                 Ok(call) => path.call = Some(call),
                 Err(error) => (path.last_error, path.tried_at) = (Some(error), Some(now)),
@@ -91,11 +94,11 @@ impl Route {
         }
     }
 
-    pub fn serve(&mut self, number: usize, identity: &Identity) {
+    pub fn serve(&mut self, number: usize, identity: &Identity<P>) {
         let Some(path) = self.paths.get_mut(number) else { return };
         let Some(call) = &mut path.call else { return };
         let was_proved = call.stage == Stage::Proved;
-        if let Err(error) = call.advance(identity) {
+        if let Err(error) = call.advance(&Identity { secret: self.secret, ..*identity }) {
             let is_orderly = error.kind() == ErrorKind::UnexpectedEof || path.address.is_unix();
             self.was_closed |= was_proved && is_orderly;
             return self.hang_up(number, error);
@@ -141,7 +144,7 @@ impl Route {
     }
 
     /// Once the peer is known at one address, strangers at its others say nothing about it.
-    fn trusted_paths(&self) -> &[Path] {
+    fn trusted_paths(&self) -> &[Path<P>] {
         self.proved_path.map_or(&self.paths, |number| &self.paths[number..=number])
     }
 
@@ -152,15 +155,24 @@ impl Route {
     }
 
     pub fn is_refused(&self) -> bool {
-        let refused = |path: &Path| {
-            path.last_error.as_ref().is_some_and(|e| e.kind() == ErrorKind::ConnectionRefused)
-        };
+        self.fails_with(&[ErrorKind::ConnectionRefused])
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.paths.is_empty()
+            || self.fails_with(&[ErrorKind::ConnectionRefused, ErrorKind::PermissionDenied])
+    }
+
+    fn fails_with(&self, kinds: &[ErrorKind]) -> bool {
+        let refused =
+            |path: &Path<P>| path.last_error.as_ref().is_some_and(|e| kinds.contains(&e.kind()));
         !self.is_alive() && !self.paths.is_empty() && self.trusted_paths().iter().all(refused)
     }
 
     pub fn failure(&self) -> Failure {
         Failure {
             refused: self.is_refused(),
+
             ever_reached: self.proved_path.is_some(),
             tried_at: self.trusted_paths().iter().map(|path| path.tried_at).min().flatten(),
             attempts: self.attempts(),
@@ -182,13 +194,13 @@ impl Route {
         failed.flat_map(|path| &path.last_error).any(super::is_descriptor_shortage)
     }
 
-    fn calls(&self) -> impl Iterator<Item = &Call> {
+    fn calls(&self) -> impl Iterator<Item = &Call<P>> {
         self.paths.iter().flat_map(|path| &path.call)
     }
 
     /// Each address and what became of the last call to it, for a report.
     fn attempts(&self) -> Vec<String> {
-        let describe = |path: &Path| {
+        let describe = |path: &Path<P>| {
             let address = path.address.as_socket();
             let address = address.map_or("its Unix socket".to_owned(), |at| at.to_string());
             let outcome = path.last_error.as_ref().map(io::Error::to_string);

@@ -109,7 +109,7 @@ fn a_caller_without_the_secret_is_refused() {
     let hello = Hello::new(Rank(0), Rank(1));
     let guess = Secret::new().challenge(&hello).1;
     let says = [encode(&Greeting::Rank(hello)), encode(&guess), encode(&"forged")].concat();
-    let inquiry = Greeting::Inquiry {
+    let inquiry = Greeting::<Rank>::Inquiry {
         version: crate::status::INQUIRY_VERSION,
         topic: crate::status::Topic::Job,
     };

@@ -39,6 +39,8 @@ pub(crate) struct Pmi1 {
     pub is_keel: bool,
     /// Only a launcher that shares sockets names its network namespace.
     pub network: Option<u32>,
+    /// Where a job that `keel run` has spawned finds its parent.
+    pub parent_port: Option<String>,
     /// What came with the last answer.
     descriptor: Option<OwnedFd>,
 }
@@ -56,6 +58,7 @@ impl Pmi1 {
             store,
             is_keel: false,
             network: None,
+            parent_port: None,
             descriptor: None,
         }
     }
@@ -174,6 +177,7 @@ impl Pmi1 {
         let line = self.demand("init", " pmi_version=1 pmi_subversion=1", "response_to_init")?;
         self.is_keel = line.get("keel").is_some();
         self.network = line.get("keel_netns").and_then(|number| number.parse().ok());
+        self.parent_port = line.get("keel_parent").map(str::to_owned);
         if self.is_keel {
             // This tells `keel run` that the program runs on Keel, and not on another MPI.
             self.tell("keel_hello", "")?;
@@ -194,6 +198,24 @@ impl Pmi1 {
     pub fn application_number(&mut self) -> Answer<Option<u32>> {
         let line = self.ask("get_appnum", "", "appnum")?;
         Ok(line.get("appnum").and_then(|number| number.parse().ok()))
+    }
+
+    pub fn universe_size(&mut self) -> Answer<Option<u32>> {
+        let line = self.ask("get_universe_size", "", "universe_size")?;
+        Ok(line.get("size").and_then(|size| size.parse().ok()))
+    }
+
+    /// Hands `keel run` a request, and returns the socket on which its answer will come.
+    pub fn call(&mut self, request: &[u8]) -> Answer<Option<OwnedFd>> {
+        if !self.is_keel {
+            return Ok(None);
+        }
+        let line = self.demand(
+            "keel_call",
+            &format!(" value={}", hex::encode(request)),
+            "keel_call_result",
+        )?;
+        self.descriptor.take().map(Some).ok_or_else(|| unexpected("keel_call", &line))
     }
 
     /// Publishes a value, which others can get after the next barrier.

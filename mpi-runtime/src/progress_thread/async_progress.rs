@@ -55,6 +55,10 @@ impl AsyncProgress {
         queues: &ControlQueues,
         registry: &Registry,
     ) -> Duration {
+        if let Some(added) = queues.added_wake_fds.get().filter(|it| !self.wake_fds.ends_with(it)) {
+            self.listen(false, registry);
+            self.wake_fds.extend(added);
+        }
         let now = Instant::now();
         let is_time = now >= self.next_look;
         if !is_time && !self.listening && !queues.has_inbound() {

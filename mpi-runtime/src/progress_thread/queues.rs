@@ -3,9 +3,10 @@
 use crate::tsan::{Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
+use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use fabric_trait::Rank;
@@ -45,6 +46,8 @@ pub(super) struct Commands {
 
 pub(crate) struct ControlQueues {
     pub alarm: Alarm,
+    /// Those of the fabric for other jobs, once there is one.
+    pub added_wake_fds: OnceLock<Vec<RawFd>>,
     commands: Mutex<Commands>,
     inbox: Mutex<VecDeque<Inbound>>,
     has_inbound: AtomicBool,
@@ -57,6 +60,7 @@ impl ControlQueues {
     pub fn new(channel: &ControlChannel) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             alarm: Alarm::default(),
+            added_wake_fds: OnceLock::new(),
             commands: Mutex::default(),
             inbox: Mutex::default(),
             has_inbound: AtomicBool::new(false),
@@ -100,6 +104,12 @@ impl ControlQueues {
             inbox.push_back(inbound);
         }
         self.has_inbound.store(true, Release);
+    }
+
+    /// The same from any other thread.
+    pub fn deliver_and_wake(&self, inbound: Inbound) {
+        self.deliver(inbound);
+        self.wake_thread();
     }
 
     pub(super) fn has_inbound(&self) -> bool {

@@ -80,7 +80,7 @@ impl EndpointAddress {
     }
 }
 
-pub(super) fn tcp_addresses(hosts: &[IpAddr], port: u16) -> Vec<SockAddr> {
+pub(crate) fn tcp_addresses(hosts: &[IpAddr], port: u16) -> Vec<SockAddr> {
     hosts.iter().map(|&host| SocketAddr::new(host, port).into()).collect()
 }
 

@@ -14,7 +14,7 @@ use crate::control::{Directory, MOST_ADDRESSES};
 use crate::uplink::Uplink;
 use crate::{Settings, namespaces};
 
-pub(super) struct Listeners {
+pub(crate) struct Listeners {
     pub sockets: Vec<Socket>,
     pub salt: u32,
     pub port: u16,
@@ -46,6 +46,12 @@ impl Listeners {
         if several_hosts {
             listeners.listen_on_tcp(settings, false)?;
         }
+        Ok(listeners)
+    }
+
+    pub fn for_other_jobs(settings: &Settings) -> Result<Self, FabricError> {
+        let mut listeners = Self { sockets: Vec::new(), salt: 0, port: 0, addresses: Vec::new() };
+        listeners.listen_on_tcp(settings, false)?;
         Ok(listeners)
     }
 

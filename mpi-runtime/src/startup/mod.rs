@@ -5,7 +5,7 @@ mod containers;
 mod cores;
 mod exchange;
 mod fabrics;
-mod listeners;
+pub(crate) mod listeners;
 mod phases;
 mod rendezvous;
 mod siblings;
@@ -26,6 +26,7 @@ use crate::control::handshake::Secret;
 use crate::control::{ControlChannel, Identity};
 use crate::descriptor_guard::Sentinel;
 use crate::namespaces::Namespaces;
+use crate::other_jobs::OtherJobs;
 use crate::placement::Placement;
 use crate::pmi::{Launch, Pmi1, detect};
 use crate::progress_thread::{ControlQueues, FailureDetector, ProgressThread};
@@ -212,17 +213,27 @@ fn join(
     for fabric in &fabrics {
         phases.narrate(|| format!("has {}: {}", fabric.profile().kind, fabric.describe()));
     }
-    let identity = Identity { rank, size, secret: terms.secret, relay: near.relay };
+    let identity = Identity { rank, size: size.into(), secret: terms.secret, relay: near.relay };
     let directory = listeners::directory(uplink.clone(), near.addresses);
     let channel = ControlChannel::new(identity, listeners.sockets, directory);
     let channel = channel.map_err(|error| phases.failed(error))?;
     let queues = ControlQueues::new(&channel).map_err(|error| phases.failed(error))?;
-    let host = RealHost::new(uplink.clone(), queues.clone(), &fabrics, settings, oversubscribed);
+    let other_jobs = OtherJobs::new(uplink.clone(), queues.clone(), settings.clone(), terms.secret);
+    let job_id = other_jobs.job_id();
+    let host = RealHost::new(
+        uplink.clone(),
+        queues.clone(),
+        other_jobs,
+        &fabrics,
+        settings,
+        oversubscribed,
+    );
     let Parts { config, fabrics, host } = adjust(Parts { config, fabrics, host: Box::new(host) })?;
     let mut engine = Engine::new(config, fabrics);
     let thread_multiple = level == ThreadLevel::Multiple;
     engine.set_surroundings(Box::new(ThisProcess::new(uplink.host.clone(), thread_multiple)));
     let detector = FailureDetector::new(uplink.clone(), &placement, settings);
+    engine.peers.set_job(job_id, crate::surroundings::program());
     engine.peers.place(move |rank| placement.host_of(rank));
     engine.peers.set_oversubscribed(host_is_oversubscribed);
     // CMA cannot cross these namespaces. To try would cost a round trip, and warn of Yama wrongly.
@@ -261,6 +272,9 @@ fn join(
         crate::early_exit::watch(uplink.clone());
     }
     sentinel.guard(uplink).map_err(|error| phases.failed(format!("starting a thread: {error}")))?;
+    if let Some(port) = phases.ask(|launcher| Ok(launcher.parent_port.take()))? {
+        process.join_parent(&port)?;
+    }
     phases.enter(Phase::Running);
     Ok(process)
 }

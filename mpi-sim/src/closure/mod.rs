@@ -7,14 +7,14 @@ pub use threads::concurrently;
 
 use crate::job::{self, Ranks, panic_message};
 use crate::rank::SimRank;
-use crate::rank::turn::{Examination, Pause, Setup, TurnInput, TurnOutput};
+use crate::rank::turn::{Examination, Pause, Setup, TurnInput, TurnOutput, World};
 use crate::{Outcome, Record, Schedule, Subject};
 use corosensei::CoroutineResult;
 use fabric_sim::{Memories, Notice, Place};
 use fabric_trait::Rank;
 use fiber::Fiber;
 use mpi_core::report::{Report, Verdict};
-use mpi_runtime::Process;
+use mpi_runtime::{Process, Spawn};
 use std::sync::Arc;
 use std::time::Duration;
 use threads::{Fibers, RUNNING};
@@ -27,7 +27,8 @@ const PATIENCE: Duration = Duration::from_secs(300);
 ///
 /// An error or a panic gives the verdict `rank-failed`. When a job ends early, the other ranks are
 /// unwound. If a destructor then waits for MPI, the report is printed and the process aborts. A
-/// rank has 1 MiB of stack, and shares the thread-locals of all others.
+/// rank has 1 MiB of stack, and shares the thread-locals of all others. A job that it spawns runs
+/// the same function, whatever the command.
 #[derive(Clone, Copy)]
 pub struct Closure<F>(F);
 
@@ -48,10 +49,12 @@ impl<F: Fn(&Arc<Process>) -> Result<(), String>> Subject for Closure<F> {
             return Outcome::new(schedule, Report::new(Verdict::Misconfigured, cause));
         }
         let setup = Arc::new(Setup::new(schedule, record));
-        let member = |rank| Member::new(SimRank::new(Rank(rank), setup.clone()), &self.0);
+        let member = |rank| {
+            Member::new(SimRank::new(Rank(rank), setup.clone(), setup.first.clone()), &self.0)
+        };
         match (0..schedule.ranks()).map(member).collect() {
             Ok(members) => {
-                let mut ranks = Coroutines(members);
+                let mut ranks = Coroutines { members, setup: setup.clone(), body: &self.0 };
                 let outcome = job::run(&setup, &mut ranks);
                 let words = || format!("{}\n  schedule: seed {}", outcome.report, schedule.seed);
                 fiber::ENDING.set((outcome.verdict() != Verdict::Ok).then(words));
@@ -65,6 +68,8 @@ impl<F: Fn(&Arc<Process>) -> Result<(), String>> Subject for Closure<F> {
     }
 }
 
+type Body<'a> = &'a dyn Fn(&Arc<Process>) -> Result<(), String>;
+
 struct Member<'a> {
     fiber: Fiber<'a>,
     executor: Arc<Fibers>,
@@ -74,10 +79,7 @@ struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    fn new(
-        sim_rank: Arc<SimRank>,
-        body: &'a impl Fn(&Arc<Process>) -> Result<(), String>,
-    ) -> std::io::Result<Self> {
+    fn new(sim_rank: Arc<SimRank>, body: Body<'a>) -> std::io::Result<Self> {
         let executor = Arc::new(Fibers { sim_rank: sim_rank.clone(), count: 1.into() });
         let process = sim_rank.build_process(executor.clone());
         let own = process.clone();
@@ -97,16 +99,30 @@ impl<'a> Member<'a> {
 }
 
 fn failure(sim_rank: &SimRank, verb: &str, message: &str) -> Report {
-    let (who, mut lines) = (sim_rank.setup.who(sim_rank.rank), message.lines());
+    let (who, mut lines) = (sim_rank.world.who(sim_rank.rank), message.lines());
     let summary = format!("{who} {verb}: {}", lines.next().unwrap_or_default());
     lines.fold(Report::new(Verdict::RankFailed, summary), Report::evidence)
 }
 
-struct Coroutines<'a>(Vec<Member<'a>>);
+struct Coroutines<'a> {
+    members: Vec<Member<'a>>,
+    setup: Arc<Setup>,
+    body: Body<'a>,
+}
 
 impl Ranks for Coroutines<'_> {
+    fn add(&mut self, world: &Arc<World>, _: &Spawn) -> Result<(), String> {
+        let member = |rank| {
+            Member::new(SimRank::new(Rank(rank), self.setup.clone(), world.clone()), self.body)
+        };
+        let members: std::io::Result<Vec<_>> = world.ranks.clone().map(member).collect();
+        members
+            .map(|members| self.members.extend(members))
+            .map_err(|error| format!("no stacks: {error}"))
+    }
+
     fn resume(&mut self, rank: Rank, input: &mut TurnInput, output: &mut TurnOutput) {
-        let Member { fiber, executor, running, .. } = &mut self.0[rank.index()];
+        let Member { fiber, executor, running, .. } = &mut self.members[rank.index()];
         let sim_rank = &executor.sim_rank;
         sim_rank.begin_turn(input);
         let mut swap_running = || RUNNING.with_borrow_mut(|it| std::mem::swap(it, running));
@@ -125,13 +141,13 @@ impl Ranks for Coroutines<'_> {
     }
 
     fn progress(&mut self, rank: Rank, input: &mut TurnInput, output: &mut TurnOutput) {
-        let Member { executor, process, .. } = &self.0[rank.index()];
+        let Member { executor, process, .. } = &self.members[rank.index()];
         executor.sim_rank.begin_turn(input);
         executor.sim_rank.end_turn(SimRank::progress(process), output);
     }
 
     fn examine(&mut self, rank: Rank) -> Option<Examination> {
-        let Member { executor, process, .. } = &self.0[rank.index()];
+        let Member { executor, process, .. } = &self.members[rank.index()];
         executor.sim_rank.examine(process)
     }
 
@@ -148,6 +164,6 @@ impl Memories for Coroutines<'_> {
         place: Place,
         len: usize,
     ) -> Option<Vec<u8>> {
-        self.0[rank.index()].executor.sim_rank.read(unread, place, len)
+        self.members[rank.index()].executor.sim_rank.read(unread, place, len)
     }
 }

@@ -13,7 +13,7 @@ use crate::rank::turn::{Pause, TurnInput, TurnOutput};
 use crate::reply_slot::ReplySlot;
 use crate::wire::{PIPES_VARIABLE, REPLY_SLOT_VARIABLE, Reply, Request, Wire};
 use fabric_sim::{Command, Notice};
-use fabric_trait::Rank;
+
 use mpi_core::report::{Report, Verdict};
 use mpi_runtime::{Process, ThreadLevel, side_channel};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -85,8 +85,8 @@ pub(crate) fn join(wire: Wire, level: ThreadLevel) -> Result<Arc<Process>, Repor
 
 fn try_join(mut wire: Wire, level: ThreadLevel) -> io::Result<Arc<Process>> {
     let is_threaded = level >= ThreadLevel::Serialized;
-    let (setup, rank, mode, mut input) = server::await_start(&mut wire, is_threaded)?;
-    let sim_rank = SimRank::new(Rank(rank), setup);
+    let (sim_rank, mode, mut input) = server::await_start(&mut wire, is_threaded)?;
+
     let guest = Arc::new(Guest {
         sim_rank: sim_rank.clone(),
         process: OnceLock::new(),

@@ -1,8 +1,10 @@
 //! A process that waits in `MPI_Init`, and forks a fresh rank for each schedule.
 
 use super::{exit, tasks};
-use crate::rank::turn::{Setup, TurnInput};
+use crate::rank::SimRank;
+use crate::rank::turn::TurnInput;
 use crate::wire::{Hello, Reply, Request, StartMode, VERSION, Wire};
+use fabric_trait::Rank;
 use mpi_runtime::{procfs, side_channel};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
@@ -17,7 +19,7 @@ static GATHERED: Once = Once::new();
 pub(super) fn await_start(
     wire: &mut Wire,
     is_threaded: bool,
-) -> io::Result<(Arc<Setup>, u32, StartMode, TurnInput)> {
+) -> io::Result<(Arc<SimRank>, StartMode, TurnInput)> {
     let can_fork = tasks::all().len() == 1 && !minds_its_children();
     wire.send(
         &Hello { version: VERSION.to_owned(), pid: std::process::id(), can_fork, is_threaded },
@@ -31,7 +33,9 @@ pub(super) fn await_start(
         // Any other request was meant for a copy that died.
         let mut notices = Vec::new();
         let Ok(request) = wire.receive_with(&mut notices, &mut || Ok(())) else { exit(0) };
-        let Request::Start { setup, rank, mode, input } = request else { continue };
+        let Request::Start { setup, world, rank, mode, input } = request else { continue };
+        let world = world.unwrap_or_else(|| setup.first.clone());
+        let sim_rank = || SimRank::new(Rank(rank), setup, world);
         let input = TurnInput { notices, ..input };
         if mode.forks {
             GATHERED.call_once(gather_code);
@@ -42,9 +46,9 @@ pub(super) fn await_start(
             Some(ForkResult::Child) => {
                 set_pdeathsig(Signal::SIGKILL)?;
                 side_channel::join(true);
-                return Ok((setup, rank, mode, input));
+                return Ok((sim_rank(), mode, input));
             }
-            None => return Ok((setup, rank, mode, input)),
+            None => return Ok((sim_rank(), mode, input)),
         };
         let mut status = 0;
         // SAFETY: the pointer is to an `int`.

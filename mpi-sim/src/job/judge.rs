@@ -5,13 +5,13 @@
 //! job runs on, and one that is real must be reported.
 
 use super::{Job, Ranks};
-use crate::rank::turn::{Examination, Pause};
+use crate::rank::turn::{Examination, Pause, World};
 use crate::{Forced, Outcome};
 use fabric_trait::Rank;
 use fabric_trait::fault::{Fault, Span};
-use mpi_core::Counters;
 use mpi_core::diagnosis::{self, Finding, Snapshot};
 use mpi_core::report::{Report, Verdict, count};
+use mpi_core::{Counters, Jobs, Name};
 use std::time::{Duration, Instant};
 
 /// How much longer than a path's deadline no rank may get further, once faults have healed.
@@ -28,7 +28,7 @@ const KEELS_FAULT: &str =
 
 pub(super) struct Judge {
     failure: Option<(Report, u8)>,
-    running: u32,
+    pub running: u32,
     began: Instant,
     turns: u64,
     /// When a rank last got further, and in which turn.
@@ -44,6 +44,7 @@ pub(super) struct Judge {
 
 #[derive(Default)]
 pub(super) struct Evidence {
+    /// As the engines of the first job would number them, if they had met all others in order.
     pub snapshots: Vec<Snapshot>,
     pub finding: Option<Finding>,
     pub counters: Vec<(Rank, Counters)>,
@@ -106,7 +107,7 @@ impl<R: Ranks> Job<'_, R> {
             self.hear_reports(status.unwrap_or(1));
         }
         if let Some(status) = status {
-            let summary = format!("{} aborted the job with code {status}", self.setup.who(rank));
+            let summary = format!("{} aborted the job with code {status}", self.who(rank));
             self.judge.fail(Report::new(Verdict::RankFailed, summary), status);
         }
         self.judge.running -= (pause == Pause::Finalized) as u32;
@@ -165,7 +166,7 @@ impl<R: Ranks> Job<'_, R> {
         let polls = (0..).map(Rank).zip(self.actors.iter().map(|actor| actor.futile_polls));
         let Some((rank, polls @ 1..)) = polls.max_by_key(|it| it.1) else { return };
         self.judge.has_told_of_polling = true;
-        let (who, polls) = (self.setup.who(rank), count(polls, "time"));
+        let (who, polls) = (self.who(rank), count(polls, "time"));
         let (most, patience) = (self.setup.schedule.polls, self.ranks.patience());
         let summary = format!(
             "no rank has got further in {LONG_POLLING:?}, and {who} has polled in vain {polls}"
@@ -180,16 +181,26 @@ impl<R: Ranks> Job<'_, R> {
         let (actors, ranks, at) = (&self.actors, &mut *self.ranks, self.network.now());
         self.judge.evidence.get_or_insert_with(|| {
             let mut evidence = Evidence { at, ..Evidence::default() };
+            let job = |world: &World| mpi_core::Job {
+                id: Name(world.ranks.start.into()),
+                size: world.size(),
+                program: String::new(),
+            };
+            let mut jobs = Jobs::new(job(&self.setup.first));
+            self.worlds.iter().for_each(|world| _ = jobs.admit(&job(world)));
             let started = (0..).map(Rank).zip(actors).filter(|(_, actor)| actor.turns > 0);
             for (rank, _) in started.filter(|(_, actor)| actor.pause != Pause::Finalized) {
                 let Some(Examination { snapshot, counters, narrowed }) = ranks.examine(rank) else {
                     continue;
                 };
-                evidence.snapshots.push(snapshot);
+                evidence.snapshots.extend(snapshot.renamed(&mut jobs));
                 evidence.counters.push((rank, counters));
                 evidence.narrowed.extend(narrowed.iter().map(|&choice| Forced { rank, choice }));
             }
             evidence.finding = diagnosis::prove(&evidence.snapshots);
+            let named =
+                evidence.finding.iter_mut().flat_map(|it| it.stuck.iter_mut().chain(&mut it.cycle));
+            named.for_each(|rank| *rank = Rank(jobs.name_of(*rank).0 as u32));
             evidence
         })
     }
@@ -224,8 +235,10 @@ impl<R: Ranks> Job<'_, R> {
         let lasting = fired.find(|Fault { effect, .. }| {
             effect.span() == Some(Span::Forever) && effect.kind().survivable()
         });
-        let size = self.actors.len() as u32;
+        let size = self.setup.first.size();
         let Evidence { finding, snapshots, .. } = self.gather_evidence();
+        let accepts =
+            snapshots.iter().flat_map(|it| &it.waits).any(|it| it.call == "MPI_Comm_accept");
         match (finding.clone(), lasting) {
             (Some(finding), Some(_)) => self.judge.fail(finding.report, 1),
             (Some(finding), None) => {
@@ -233,6 +246,7 @@ impl<R: Ranks> Job<'_, R> {
                 self.judge.overrule(summary.to_owned(), finding.report);
             }
             (None, Some(fault)) => self.fail_as_stalled(format!("a fault never ends: {fault}")),
+            (None, None) if accepts => self.fail_as_stalled("no client comes".to_owned()),
             (None, None) if polls > 0 => {
                 self.fail_as_stalled(format!("{} in a row found nothing", count(polls, "poll")));
             }
@@ -245,7 +259,7 @@ impl<R: Ranks> Job<'_, R> {
     }
 
     fn fail_as_stalled(&mut self, cause: String) {
-        let size = self.actors.len() as u32;
+        let size = self.setup.first.size();
         let report = diagnosis::stall(size, &self.gather_evidence().snapshots);
         self.judge.fail(report.evidence(format!("the simulator gave up: {cause}")), 1);
     }

@@ -7,6 +7,7 @@ use crate::steps::Sampler;
 use crate::{Coverage, Decision, Entry, Forced, Outcome, Record, Steering, Trace};
 use fabric_sim::{Digest, Network, Phase};
 use fabric_trait::Rank;
+use mpi_core::diagnosis::Snapshot;
 use mpi_core::report::Report;
 use mpi_core::{Cause, Counters};
 use rustc_hash::FxHashSet;
@@ -49,6 +50,11 @@ impl Ledger {
         }
     }
 
+    pub fn grow_to(&mut self, ranks: usize) {
+        self.counters.resize(ranks, Counters::default());
+        self.has_started.resize(ranks, true);
+    }
+
     /// Takes from `done` what is only told, and changes nothing in the run.
     pub fn note_turn(&mut self, rank: Rank, role: Role, done: &mut TurnOutput) {
         self.digest.add([rank.0.into(), done.clock, done.digest]);
@@ -77,7 +83,8 @@ impl Ledger {
             self.coverage.count(format!("link down: {}", cause_name(cause)), 1);
         }
         for entry in remarks.entries.drain(..) {
-            self.samplers[rank.index()].add(&entry.what);
+            // Those of spawned ranks are not kept.
+            self.samplers.get_mut(rank.index()).into_iter().for_each(|it| it.add(&entry.what));
             if self.entries.len() == Trace::MOST_ENTRIES {
                 self.entries.pop_front();
                 self.omitted += 1;
@@ -112,12 +119,21 @@ impl Ledger {
         entries.retain(|entry| evidence.finding.is_none() || entry.at <= evidence.at);
         entries.sort_by_key(|entry| entry.at);
         let trace = (!self.samplers.is_empty()).then(|| Trace {
-            placement: outcome.schedule.placement.clone(),
+            placement: outcome
+                .schedule
+                .placement
+                .iter()
+                .copied()
+                .cycle()
+                .take(self.counters.len())
+                .collect(),
             end: entries.last().map_or(0, |last| last.at).max(evidence.at),
             entries,
             omitted: self.omitted,
             fired,
-            snapshots: evidence.snapshots,
+            snapshots: (evidence.snapshots.into_iter())
+                .map(|it| Snapshot { rank: Rank(it.job.name_of(it.rank.in_job()).0 as u32), ..it })
+                .collect(),
             finding: evidence.finding,
         });
         Outcome {

@@ -1,14 +1,16 @@
 //! One run: the clock, the network, and whose turn it is. Only one rank runs at a time.
 //!
 //! `actor.rs` knows when a rank wants a turn, `control.rs` carries the control channel, `judge.rs`
-//! decides when and how the run ends, and `ledger.rs` keeps what is told of it afterwards.
+//! decides when and how the run ends, `launcher.rs` starts the jobs that ranks spawn, and
+//! `ledger.rs` keeps what is told of it afterwards.
 
 mod actor;
 mod control;
 mod judge;
+mod launcher;
 mod ledger;
 
-use crate::rank::turn::{Examination, NEVER, Pause, Setup, TurnInput, TurnOutput};
+use crate::rank::turn::{Examination, NEVER, Pause, Setup, TurnInput, TurnOutput, World};
 use crate::{Outcome, Pacing};
 use actor::{Actor, Role};
 use fabric_sim::{Agenda, Memories, Network, Planner};
@@ -16,11 +18,12 @@ use fabric_trait::Rank;
 use judge::Judge;
 use ledger::Ledger;
 use mpi_core::report::{Report, Verdict};
-use mpi_runtime::Inbound;
+use mpi_runtime::{Inbound, Names, Spawn};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The status of a rank that a fault kills, as a shell gives it for `SIGKILL`.
@@ -28,6 +31,9 @@ pub(crate) const KILLED: u8 = 128 + 9;
 
 /// A job's ranks, as coroutines or as processes.
 pub(crate) trait Ranks: Memories {
+    /// Makes the ranks of a world that is spawned, or none of them.
+    fn add(&mut self, world: &Arc<World>, spawn: &Spawn) -> Result<(), String>;
+
     /// Runs the program until it pauses. It empties `input` and fills `output`.
     fn resume(&mut self, rank: Rank, input: &mut TurnInput, output: &mut TurnOutput);
 
@@ -65,6 +71,10 @@ struct Job<'a, R> {
     network: Network,
     agenda: Agenda<Due>,
     actors: Vec<Actor>,
+    worlds: Vec<Arc<World>>,
+    names: Names,
+    /// Each rank with those of other jobs that watch it.
+    watches: BTreeSet<(Rank, Rank)>,
     /// The ranks that could run now, by priority.
     ready: BinaryHeap<(i64, Reverse<Rank>)>,
     lowest_priority: i64,
@@ -92,6 +102,9 @@ pub(crate) fn run(setup: &Setup, ranks: &mut impl Ranks) -> Outcome {
         agenda: Agenda::default(),
         actors: all.clone().map(|rank| Actor::new(pacing.first_priority(rank))).collect(),
         ready: BinaryHeap::new(),
+        worlds: vec![setup.first.clone()],
+        names: Names::default(),
+        watches: BTreeSet::new(),
         lowest_priority: 0,
         control_tails: FxHashMap::default(),
         input: TurnInput::default(),
@@ -146,7 +159,7 @@ impl<R: Ranks> Job<'_, R> {
             self.bring_news(rank);
         }
         while let Some(rank) = self.network.next_killed() {
-            let summary = format!("{} was killed by the fault dead-rank", self.setup.who(rank));
+            let summary = format!("{} was killed by the fault dead-rank", self.who(rank));
             self.judge.fail(Report::new(Verdict::RankFailed, summary), KILLED);
             self.actors[rank.index()].pause = Pause::Fails { status: KILLED };
         }
@@ -218,7 +231,15 @@ impl<R: Ranks> Job<'_, R> {
             self.carry_control(rank);
         }
         self.judge_turn(rank);
-        self.output.remarks = None;
+        if self.output.pause == Pause::Finalized {
+            self.tell_watchers(rank);
+        }
+        let services = self.output.remarks.take().map(|remarks| remarks.services);
+        services
+            .into_iter()
+            .flatten()
+            .for_each(|(ticket, service)| self.serve(rank, ticket, service));
+
         self.reconsider(rank);
     }
 }

@@ -3,15 +3,17 @@
 mod binding;
 mod out_of_band;
 mod process;
+mod spawned;
 
 use crate::job::{self, Ranks};
-use crate::rank::turn::{Examination, Pause, Setup, TurnInput, TurnOutput};
+use crate::rank::turn::{Examination, Pause, Setup, TurnInput, TurnOutput, World};
 use crate::wire::{Reply, Request};
 use crate::{Outcome, Record, Schedule, Subject};
 use binding::Binding;
 use fabric_sim::{Command, Memories, Notice, Place};
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
+use mpi_runtime::Spawn;
 use out_of_band::OutOfBand;
 use process::{Failure, RankProcess, Stage};
 use std::ffi::OsString;
@@ -110,6 +112,8 @@ impl Subject for Program {
         let trusts = self.trusts;
         let mut ranks = Processes {
             setup: setup.clone(),
+            launch: &self.launch,
+            worlds: vec![setup.first.clone()],
             processes,
             patience,
             time_limit,
@@ -123,13 +127,16 @@ impl Subject for Program {
         }
         // One at a time, so that their last output comes in order.
         self.servers = ranks.processes.into_iter().map(RankProcess::dismiss).collect();
+        self.servers.truncate(schedule.ranks() as usize);
         (self.trusts, self.out_of_band) = (ranks.trusts, Some(ranks.out_of_band));
         if self.trusts == trusts { outcome } else { self.run(schedule, record) }
     }
 }
 
-struct Processes {
+struct Processes<'a> {
     setup: Arc<Setup>,
+    launch: &'a Launch,
+    worlds: Vec<Arc<World>>,
     processes: Vec<RankProcess>,
     patience: Duration,
     time_limit: Duration,
@@ -140,7 +147,11 @@ struct Processes {
     out_of_band: OutOfBand,
 }
 
-impl Processes {
+impl Processes<'_> {
+    fn world_of(&self, rank: Rank) -> &Arc<World> {
+        &self.worlds[self.worlds.partition_point(|world| world.ranks.end <= rank.0)]
+    }
+
     /// Empties `notices`.
     fn ask(
         &mut self,
@@ -160,7 +171,7 @@ impl Processes {
     }
 
     fn fail(&mut self, rank: Rank, stage: Stage, failure: Failure) {
-        let seen = failure.report(&self.setup.who(rank), stage);
+        let seen = failure.report(&self.world_of(rank).who(rank), stage);
         self.failure.get_or_insert(self.out_of_band.explain(rank, stage, seen));
     }
 
@@ -187,14 +198,30 @@ impl Processes {
     }
 }
 
-impl Ranks for Processes {
+impl Ranks for Processes<'_> {
+    fn add(&mut self, world: &Arc<World>, spawn: &Spawn) -> Result<(), String> {
+        let (mut started, mut ranks) = (Vec::new(), world.ranks.clone().map(Rank));
+        for command in &spawn.commands {
+            let launch = self.launch.of_spawned(spawn, command);
+            for rank in ranks.by_ref().take(command.ranks as usize) {
+                let process =
+                    RankProcess::spawn(&launch, rank, self.setup.record, &mut self.out_of_band);
+                started.push(process.map_err(|report| report.summary)?);
+            }
+        }
+        self.processes.append(&mut started);
+        self.worlds.push(world.clone());
+        Ok(())
+    }
+
     fn resume(&mut self, rank: Rank, input: &mut TurnInput, output: &mut TurnOutput) {
         let (process, (input, notices)) = (&mut self.processes[rank.index()], input.split());
         let request = if process.stage == Stage::Unstarted {
             let mode = process.greet(self.trusts, self.patience, &self.out_of_band.trap);
             let mode = mode.map_err(|failure| self.fail(rank, Stage::Unstarted, failure));
             let (setup, mode) = (self.setup.clone(), mode.unwrap_or_default());
-            Request::Start { setup, rank: rank.0, mode, input }
+            let world = Some(self.world_of(rank).clone()).filter(|world| world.number > 0);
+            Request::Start { setup, world, rank: rank.0, mode, input }
         } else {
             Request::Resume(input)
         };
@@ -238,7 +265,7 @@ impl Ranks for Processes {
     }
 }
 
-impl Memories for Processes {
+impl Memories for Processes<'_> {
     fn read(
         &mut self,
         rank: Rank,

@@ -7,8 +7,8 @@ use fabric_sim::Phase;
 use fabric_trait::Rank;
 use mpi_core::diagnosis::Surroundings;
 use mpi_core::report::Report;
-use mpi_core::{Choice, ControlMessage, Event, Incident, Instant};
-use mpi_runtime::{Engine, Host, Inbound, Pace, ThisProcess, Ticket, Turn};
+use mpi_core::{Choice, ControlMessage, Event, Incident, Instant, Name, Outward};
+use mpi_runtime::{Backend, Engine, Host, Inbound, Pace, Service, ThisProcess, Ticket, Turn};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,11 +96,44 @@ impl Host for SimHost {
     }
 
     fn send_control(&self, to: Rank, message: ControlMessage) {
+        let to = self.sim_rank.numbering.in_network(to);
         self.sim_rank.note(|done| done.control.push((to, message)));
     }
 
+    /// A process's name is all that it takes to reach it.
+    fn open_to_other_jobs(&self) -> Result<(Vec<u8>, Option<Backend>), String> {
+        Ok((Vec::new(), self.sim_rank.open_for_other_jobs()))
+    }
+
+    fn send_to_other_job(&self, to: Name, outward: Outward) {
+        let to = Rank(to.0.try_into().unwrap_or(u32::MAX));
+        match outward {
+            Outward::Meet { rank, .. } => self.sim_rank.numbering.meet(rank, to),
+            Outward::Message(message) => {
+                self.sim_rank.note(|done| done.control.push((to, message)))
+            }
+            Outward::Forget => {}
+        }
+    }
+
+    fn ask_launcher(&self, ticket: u32, service: Service) {
+        self.sim_rank.note(|done| done.remark().services.push((ticket, service)));
+    }
+
+    fn connect_timeout(&self) -> Option<Duration> {
+        Some(Duration::from_secs(180))
+    }
+
+    fn application_number(&self) -> Option<u32> {
+        let ends = &self.sim_rank.world.command_ends;
+        ends.iter().position(|&end| self.sim_rank.rank.0 < end).map(|at| at as u32)
+    }
+
     fn on_incident(&self, engine: &mut Engine, incident: Incident) {
-        self.report(&engine.report(&incident, |rank| Some(self.sim_rank.setup.host_name(rank))));
+        let SimRank { setup, numbering, .. } = &*self.sim_rank;
+        self.report(
+            &engine.report(&incident, |rank| Some(setup.host_name(numbering.in_network(rank)))),
+        );
     }
 
     fn report(&self, report: &Report) {
@@ -178,7 +211,18 @@ impl mpi_core::Schedule for Observer {
             Event::LinkDown { cause, .. } => state.done.remark().links_lost.push(cause),
             _ => {}
         }
-        self.0.trace(state, || What::Event(*event));
+        self.0.trace(state, || {
+            let mut event = *event;
+            if let Event::Sent { to: peer, .. }
+            | Event::Unexpected { from: peer, .. }
+            | Event::Matched { from: peer, .. }
+            | Event::LinkUp { peer, .. }
+            | Event::LinkDown { peer, .. } = &mut event
+            {
+                *peer = self.0.numbering.in_network(*peer);
+            }
+            What::Event(event)
+        });
     }
 }
 

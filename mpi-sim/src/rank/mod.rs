@@ -11,13 +11,14 @@ pub(crate) mod turn;
 use crate::schedule::Chooser;
 use crate::{Entry, Record, What};
 use clock::Clock;
-use fabric_sim::{Digest, Mailbox, Notice, Phase, Place};
+use fabric_sim::{Digest, Mailbox, Notice, Numbering, Phase, Place};
 use fabric_trait::Rank;
 use host::{Observer, SimHost, SimSurroundings};
+use mpi_core::{Config, Name};
 use mpi_runtime::{BiasedLock, Engine, Guard, Inbound, Process, Progress};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use turn::{Examination, NEVER, Pause, Setup, TurnInput, TurnOutput};
+use turn::{Examination, NEVER, Pause, Setup, TurnInput, TurnOutput, World};
 
 /// What a rank's threads run on: coroutines, or the threads of a real process.
 pub(crate) trait Executor: Send + Sync {
@@ -50,6 +51,8 @@ pub(crate) trait Executor: Send + Sync {
 pub(crate) struct SimRank {
     pub rank: Rank,
     pub setup: Arc<Setup>,
+    pub world: Arc<World>,
+    numbering: Numbering,
     mailbox: Mailbox,
     state: BiasedLock<State>,
 }
@@ -69,14 +72,22 @@ struct State {
 }
 
 impl SimRank {
-    pub fn new(rank: Rank, setup: Arc<Setup>) -> Arc<Self> {
+    pub fn new(rank: Rank, setup: Arc<Setup>, world: Arc<World>) -> Arc<Self> {
         let schedule = &setup.schedule;
         let state = State {
             clock: Clock::new(rank, schedule),
             chooser: Chooser::new(rank, &schedule.choices, schedule.steering),
             ..State::default()
         };
-        Arc::new(Self { rank, setup, mailbox: Mailbox::default(), state: BiasedLock::new(state) })
+        let numbering = Numbering::new(world.ranks.clone());
+        Arc::new(Self {
+            rank,
+            setup,
+            world,
+            numbering,
+            mailbox: Mailbox::default(),
+            state: BiasedLock::new(state),
+        })
     }
 
     #[inline(always)]
@@ -101,11 +112,14 @@ impl SimRank {
     }
 
     pub fn build_process(self: &Arc<Self>, executor: Arc<dyn Executor>) -> Arc<Process> {
-        let Setup { schedule, placement, .. } = &*self.setup;
+        let (schedule, world) = (&self.setup.schedule, self.world.clone());
         let fabrics = self.open_fabrics(executor.is_process());
-        let mut engine = Engine::new(schedule.config_of(self.rank), fabrics);
-        let placement = placement.clone();
-        engine.peers.place(move |rank| placement[rank.index()]);
+        let config = Config { size: world.size(), ..schedule.config_of(world.own(self.rank)) };
+        let mut engine = Engine::new(config, fabrics);
+        let program =
+            if executor.is_process() { mpi_runtime::program() } else { "a closure".to_owned() };
+        engine.peers.set_job(Name(world.ranks.start.into()), program);
+        engine.peers.place(move |rank| world.placement[world.ranks.start as usize + rank.index()]);
         engine.peers.set_oversubscribed(schedule.oversubscribed);
         engine.p2p.set_schedule(Box::new(Observer(self.clone())));
         engine.set_surroundings(Box::new(SimSurroundings::new(self, executor.clone())));
@@ -114,13 +128,20 @@ impl SimRank {
 
     /// As in production, each host's first rank proves the path to the next host's.
     pub fn start_up(&self, process: &Process) {
-        let leaders = &self.setup.leaders;
+        let leaders = &self.world.leaders;
         let mut call = process.enter("MPI_Init");
         if let (Ok(place), 2..) = (leaders.binary_search(&self.rank), leaders.len()) {
-            let proof = call.p2p.prove_path(leaders[(place + 1) % leaders.len()]);
+            let proof = call.p2p.prove_path(self.world.own(leaders[(place + 1) % leaders.len()]));
             call.wait_for(proof);
         }
         self.lock().done.phase = Some(Phase::Running);
+        drop(call);
+        if let Some(Err(report)) =
+            self.world.parent_port.as_ref().map(|port| process.join_parent(port))
+        {
+            process.host().report(&report);
+            process.host().abort(1);
+        }
     }
 
     /// Begins a turn, and empties `input`.

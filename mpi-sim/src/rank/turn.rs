@@ -6,8 +6,10 @@ use fabric_trait::Rank;
 use mpi_core::diagnosis::Snapshot;
 use mpi_core::report::Report;
 use mpi_core::{Cause, ControlMessage, Counters};
-use mpi_runtime::Inbound;
+use mpi_runtime::{Inbound, Service};
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
+use std::sync::Arc;
 
 pub(crate) const NEVER: u64 = u64::MAX;
 
@@ -17,29 +19,65 @@ pub(crate) struct Setup {
     pub schedule: Schedule,
     pub record: Record,
     pub placement: Placement,
-    /// Each host's first rank, in order.
-    pub leaders: Vec<Rank>,
+    /// The job that was launched.
+    pub first: Arc<World>,
 }
 
 impl Setup {
     pub fn new(schedule: &Schedule, record: Record) -> Self {
-        let mut hosts = rustc_hash::FxHashSet::default();
-        let ranks = (0..).map(Rank).zip(&schedule.placement);
-        let leaders = ranks.filter(|(_, host)| hosts.insert(**host)).map(|(rank, _)| rank);
-        Self {
-            leaders: leaders.collect(),
-            placement: schedule.placement.as_slice().into(),
-            schedule: schedule.clone(),
-            record,
-        }
+        let placement: Placement = schedule.placement.as_slice().into();
+        let first = Arc::new(World::new(0, 0, placement.clone()));
+        Self { placement, first, schedule: schedule.clone(), record }
+    }
+
+    /// Ranks that are spawned go round the hosts as those that were launched do.
+    pub fn host_of(&self, rank: Rank) -> u32 {
+        self.placement[rank.index() % self.placement.len()]
     }
 
     pub fn host_name(&self, rank: Rank) -> String {
-        crate::trace::host_name(self.placement[rank.index()])
+        crate::trace::host_name(self.host_of(rank))
+    }
+}
+
+/// One `MPI_COMM_WORLD`. Outside an engine, the ranks of all worlds are numbered in one row, and
+/// those numbers are their names.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct World {
+    /// 0 for the one that was launched.
+    pub number: u32,
+    pub ranks: Range<u32>,
+    /// Of all ranks so far, which its own end.
+    pub placement: Placement,
+    /// Each host's first rank, in order.
+    pub leaders: Vec<Rank>,
+    pub parent_port: Option<String>,
+    /// Where the ranks of each of its commands end.
+    pub command_ends: Vec<u32>,
+}
+
+impl World {
+    pub fn new(number: u32, first: u32, placement: Placement) -> Self {
+        let (mut hosts, ranks) = (rustc_hash::FxHashSet::default(), first..placement.len() as u32);
+        let leaders = ranks.clone().map(Rank).filter(|rank| hosts.insert(placement[rank.index()]));
+        Self { number, leaders: leaders.collect(), ranks, placement, ..Self::default() }
+    }
+
+    pub fn size(&self) -> u32 {
+        self.ranks.len() as u32
+    }
+
+    /// What its own engines call one of its ranks.
+    pub fn own(&self, rank: Rank) -> Rank {
+        Rank(rank.0 - self.ranks.start)
     }
 
     pub fn who(&self, rank: Rank) -> String {
-        format!("rank {rank} on {}", self.host_name(rank))
+        let (own, host) = (self.own(rank), crate::trace::host_name(self.placement[rank.index()]));
+        match self.number {
+            0 => format!("rank {own} on {host}"),
+            job => format!("rank {own} of job {job} on {host}"),
+        }
     }
 }
 
@@ -143,6 +181,8 @@ pub(crate) struct Remarks {
     pub matches: Vec<Decision>,
     pub links_lost: Vec<Cause>,
     pub entries: Vec<Entry>,
+    /// What it asks of its launcher, each with its ticket.
+    pub services: Vec<(u32, Service)>,
     /// Set when the rank finalizes.
     pub counters: Option<Box<Counters>>,
 }

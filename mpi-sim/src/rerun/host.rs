@@ -5,8 +5,8 @@ use super::witness::Monitor;
 use fabric_trait::Rank;
 use fabric_trait::fault::{Effect, Origin};
 use mpi_core::report::Report;
-use mpi_core::{ControlMessage, Incident, Instant};
-use mpi_runtime::{Engine, Host, Inbound, Pace, Ticket, Turn};
+use mpi_core::{ControlMessage, Incident, Instant, Name, Outward};
+use mpi_runtime::{Backend, Engine, Host, Inbound, Pace, Service, Ticket, Turn};
 use std::time::Duration;
 
 /// How long a slow rank waits for its core, each time that it looks at the control channel.
@@ -94,6 +94,11 @@ impl Host for FaultyHost {
 
     forward! {
         fn pace() -> Pace;
+        fn open_to_other_jobs() -> Result<(Vec<u8>, Option<Backend>), String>;
+        fn send_to_other_job(to: Name, outward: Outward);
+        fn ask_launcher(ticket: u32, service: Service);
+        fn connect_timeout() -> Option<Duration>;
+        fn universe_size() -> Option<u32>;
         fn now() -> Instant;
         fn take_turn(turn: Turn);
         fn yield_now();

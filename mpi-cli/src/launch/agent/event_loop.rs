@@ -218,11 +218,15 @@ impl EventLoop {
                 self.signal_ranks(SIGSTOP);
             }
             Directive::Status { host } if host == self.uplink.host => self.ask_for_status(),
+            Directive::Answer { host, call, answer } if host == self.uplink.host => {
+                self.pmi.answer_call(call, &answer)
+            }
             Directive::LookFor { rank } => self.look_for(rank),
             Directive::Finish => self.leave_by = Some(Instant::now() + STRAGGLERS),
             Directive::Kill => self.leave_by = Some(Instant::now()),
             Directive::Start(_)
             | Directive::Beat
+            | Directive::Answer { .. }
             | Directive::Printed { .. }
             | Directive::Status { .. } => {}
         }

@@ -2,7 +2,8 @@
 //!
 //! Keel's ranks see `keel=1` in the answer to `init`, and then also send `keel_hello`,
 //! `keel_gone` and `keel_report`, which get no answer. A rank in a container asks with
-//! `keel_socket` for a socket of this network namespace, where others can find it.
+//! `keel_socket` for a socket of this network namespace, where others can find it. With
+//! `keel_call` it asks for a service, and is given a socket on which the answer will come.
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, Read, Write};
@@ -14,6 +15,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
 use crate::launch::placement::process_mapping;
 use crate::launch::protocol::{News, Plan};
+use crate::launch::universe::Answer;
 
 const LONGEST_KEY: usize = 64;
 const LONGEST_VALUE: usize = 1024;
@@ -33,17 +35,37 @@ struct Client {
     on_keel: bool,
 }
 
+#[derive(Default)]
 pub struct Server {
     job: String,
     size: usize,
+    universe_size: u32,
+    parent_port: Option<String>,
     keys: HashMap<String, String>,
     clients: Vec<Client>,
+    /// Where the calls that are open are to be answered.
+    calls: HashMap<u32, UnixStream>,
+    calls_made: u32,
 }
 
 impl Server {
     pub fn new(plan: &Plan) -> Self {
         let keys = [("PMI_process_mapping".into(), process_mapping(&plan.host_of_rank))].into();
-        Self { job: plan.job.clone(), size: plan.host_of_rank.len(), keys, clients: Vec::new() }
+        Self {
+            job: plan.job.clone(),
+            size: plan.host_of_rank.len(),
+            universe_size: plan.universe_size,
+            parent_port: plan.parent_port.clone(),
+            keys,
+            ..Self::default()
+        }
+    }
+
+    pub fn answer_call(&mut self, call: u32, answer: &Answer) {
+        self.calls
+            .remove(&call)
+            .into_iter()
+            .for_each(|line| mpi_runtime::write_answer(line, answer));
     }
 
     pub fn add(&mut self, socket: UnixStream, program: usize) {
@@ -107,8 +129,11 @@ impl Server {
         let (answer, news) = match field("cmd").ok_or_else(unknown)? {
             "init" if field("pmi_version") == Some("1") => (
                 format!(
-                    "response_to_init pmi_version=1 pmi_subversion=1 rc=0 keel=1 keel_netns={}",
-                    mpi_runtime::namespaces::network().unwrap_or(0)
+                    "response_to_init pmi_version=1 pmi_subversion=1 rc=0 keel=1 keel_netns={}{}",
+                    mpi_runtime::namespaces::network().unwrap_or(0),
+                    self.parent_port
+                        .as_ref()
+                        .map_or(String::new(), |port| format!(" keel_parent={port}"))
                 ),
                 Some(News::Initializing),
             ),
@@ -121,7 +146,7 @@ impl Server {
             ),
             "get_appnum" => (format!("appnum appnum={}", client.program), None),
             "get_my_kvsname" => (format!("my_kvsname kvsname={}", self.job), None),
-            "get_universe_size" => (format!("universe_size size={}", self.size), None),
+            "get_universe_size" => (format!("universe_size size={}", self.universe_size), None),
             "get" => match field("key").and_then(|key| self.keys.get(key)) {
                 Some(value) => (format!("get_result rc=0 msg=success value={value}"), None),
                 None => ("get_result rc=-1 msg=key_not_found value=unknown".into(), None),
@@ -157,6 +182,19 @@ impl Server {
             }
             "keel_socket" if client.lend_socket().is_some() => return Ok(None),
             "keel_socket" => ("keel_socket_result rc=-1".into(), None),
+            "keel_call" => {
+                let request = field("value").and_then(|value| hex::decode(value).ok());
+                let service = request.and_then(|request| mpi_runtime::read_service(&request));
+                let service = service.ok_or("sent a damaged request")?;
+                match client.open_line() {
+                    Some(line) => {
+                        self.calls_made = self.calls_made.wrapping_add(1);
+                        self.calls.insert(self.calls_made, line);
+                        return Ok(Some(News::Called { call: self.calls_made, service }));
+                    }
+                    None => ("keel_call_result rc=-1 msg=no_descriptor".into(), None),
+                }
+            }
             "keel_gone" => {
                 let rank = field("rank").and_then(|rank| rank.parse().ok());
                 let rank = rank.filter(|&rank| (rank as usize) < self.size).ok_or_else(unknown)?;
@@ -180,6 +218,14 @@ impl Client {
             socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).ok()?;
         let answer = b"cmd=keel_socket_result rc=0\n";
         mpi_runtime::fd_passing::send(self.socket.as_ref()?, answer, &[lent.as_raw_fd()], None).ok()
+    }
+
+    fn open_line(&self) -> Option<UnixStream> {
+        let ((ours, theirs), answer) = (UnixStream::pair().ok()?, b"cmd=keel_call_result rc=0\n");
+        ours.set_nonblocking(true).ok()?;
+        mpi_runtime::fd_passing::send(self.socket.as_ref()?, answer, &[theirs.as_raw_fd()], None)
+            .ok()?;
+        Some(ours)
     }
 
     fn answer(&mut self, answer: &str) -> Result<(), String> {
@@ -206,7 +252,7 @@ mod tests {
     fn connected() -> (Server, UnixStream) {
         let (ours, theirs) = UnixStream::pair().unwrap();
         [&ours, &theirs].iter().for_each(|end| end.set_nonblocking(true).unwrap());
-        let mut server = Server { job: "j".into(), size: 1, keys: HashMap::new(), clients: vec![] };
+        let mut server = Server { job: "j".into(), size: 1, ..Server::default() };
         server.add(ours, 0);
         (server, theirs)
     }
@@ -256,7 +302,7 @@ mod tests {
 
         #[test]
         fn any_bytes_get_whole_answers_or_a_report(
-            lines in "((cmd=(init|put|get|barrier_in|abort|keel_report|keel_gone|keel_socket|finalize))?( (key|rank|value|exitcode|pmi_version)=?.{0,9}){0,3}\n){0,6}",
+            lines in "((cmd=(init|put|get|barrier_in|abort|keel_report|keel_gone|keel_socket|keel_call|finalize))?( (key|rank|value|exitcode|pmi_version)=?.{0,9}){0,3}\n){0,6}",
             garbage: Vec<u8>,
         ) {
             let (mut server, mut rank) = connected();

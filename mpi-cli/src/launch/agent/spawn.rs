@@ -102,7 +102,10 @@ impl<'a> Spawner<'a> {
 
         let name = &program.command[0];
         let search_path = variables.get(OsStr::new("PATH")).cloned();
-        let Some(path) = find_program(name, search_path.as_deref(), folder) else {
+        let mut preferred = program.search_first.iter().map(|it| Path::new(it).join(name));
+        let preferred = preferred.find(|path| path.is_file());
+        let Some(path) = preferred.or_else(|| find_program(name, search_path.as_deref(), folder))
+        else {
             return Err(failure(format!("the program {} was not found on {host}", name.display()))
                 .evidence(format!("the current folder is {}", folder.display()))
                 .advice("Check its name, and that every host has it at the same path."));

@@ -61,7 +61,8 @@ impl Supervisor {
     pub(super) fn start_timers(&mut self) {
         self.set_timer(Timer::Beat, self.plan.silence / BEATS);
         self.begin_wait(Timer::Launch);
-        self.options.timeout.inspect(|&limit| self.set_timer(Timer::Timeout, limit));
+        let left = self.options.timeout.map(|limit| self.options.universe.time_left(limit));
+        left.inspect(|&left| self.set_timer(Timer::Timeout, left));
     }
 
     /// Never puts off a timer that is running.
@@ -153,7 +154,11 @@ impl Supervisor {
         self.broadcast(&Directive::Suspend);
         // Lets the writing threads send the order before they stop too.
         thread::sleep(Duration::from_millis(200));
-        signal_hook::low_level::raise(SIGSTOP).expect("the signal exists");
+        match self.options.origin {
+            None => signal_hook::low_level::raise(SIGSTOP).expect("the signal exists"),
+            // The first job's supervisor stops the process meanwhile.
+            Some(_) => thread::sleep(Duration::from_millis(200)),
+        }
         self.broadcast(&Directive::Signal(SIGCONT));
     }
 
@@ -189,9 +194,20 @@ impl Supervisor {
     fn close(&mut self, directive: &Directive) {
         self.phase = Phase::Closing;
         self.broadcast(directive);
-        self.failure
-            .as_ref()
-            .inspect(|failure| self.print(Print::Words(failure.report.to_string())));
+        let Some(Failure { report, status }) = &mut self.failure else { return };
+        if let Some(origin) = &self.options.origin {
+            // Its parent is told, in an error that the program may handle.
+            if self.rank_table.ranks.iter().any(|entry| entry.stage < Stage::Initializing) {
+                return;
+            }
+            report.evidence.push(origin.clone());
+        }
+        let (failure, is_fatal) =
+            ((&*report, status.unwrap_or(1)), matches!(directive, Directive::Kill));
+        if self.options.universe.fail(&self.plan.job, failure, is_fatal) {
+            let words = report.to_string();
+            self.print(Print::Words(words));
+        }
     }
 
     pub(super) fn hang_up(&mut self, chosen: impl Fn(&Self, usize) -> bool) {

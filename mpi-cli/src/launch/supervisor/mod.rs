@@ -15,6 +15,7 @@ mod waiting;
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -28,6 +29,7 @@ use super::Ending;
 use super::framing::{self, Heard};
 use super::heartbeat::Heartbeat;
 use super::protocol::{Directive, Event, OUTPUT_WINDOW, Plan, VERSION};
+use super::universe::{Answer, Universe};
 use connection::Connection;
 pub use connection::Route;
 use console::Print;
@@ -44,6 +46,9 @@ pub struct Options {
     pub timeout: Option<Duration>,
     pub startup_deadline: Option<Duration>,
     pub stall_warning: Duration,
+    pub universe: Arc<Universe>,
+    /// For a job that was spawned, the line of a report that says so.
+    pub origin: Option<String>,
 }
 
 enum Input {
@@ -60,6 +65,13 @@ enum Input {
     Flushed,
     /// From `keel status`, with where to send the answer.
     Inquiry(Sender<Vec<String>>),
+    /// For an agent.
+    Answer {
+        host: u32,
+        call: u32,
+        answer: Answer,
+    },
+    OtherJobFailed,
 }
 
 #[derive(Clone, Default)]
@@ -86,7 +98,9 @@ struct Supervisor {
     hosts: Vec<Host>,
     rank_table: RankTable,
     printer: Sender<Print>,
-    reader: Sender<()>,
+    /// Standard input is the first job's.
+    reader: Option<Sender<()>>,
+    inputs: Sender<Input>,
     failure: Option<Failure>,
     notices: Vec<Report>,
     marks: Vec<mpi_sim::rerun::Mark>,
@@ -129,7 +143,12 @@ pub fn run(plan: Plan, options: Options) -> anyhow::Result<Ending> {
         waits: BTreeMap::new(),
         rank_table: RankTable::new(plan.host_of_rank.len()),
         printer: console::start_printer(options.prepend_rank, sender.clone()),
-        reader: console::start_reader(sender)?,
+        reader: options
+            .origin
+            .is_none()
+            .then(|| console::start_reader(sender.clone()))
+            .transpose()?,
+        inputs: sender.clone(),
         failure: None,
         notices: Vec::new(),
         marks: Vec::new(),
@@ -143,7 +162,10 @@ pub fn run(plan: Plan, options: Options) -> anyhow::Result<Ending> {
         connections,
         hosts,
     };
+    let (job, universe) = (supervisor.plan.job.clone(), supervisor.options.universe.clone());
+    universe.enter(&job, move || drop(sender.send(Input::OtherJobFailed)));
     let ending = supervisor.supervise(&inputs);
+    universe.leave(&job);
     handle.close();
     Ok(ending)
 }
@@ -197,6 +219,10 @@ impl Supervisor {
                 self.inquirers.push(inquirer);
                 self.ask_for_status();
             }
+            Input::Answer { host, call, answer } => {
+                self.direct(host, &Directive::Answer { host, call, answer })
+            }
+            Input::OtherJobFailed => self.fail(reports::other_job_failed(), 1),
             // A late failure has more to print.
             Input::Flushed if self.owed_flushes > 1 => self.owed_flushes -= 1,
             Input::Flushed => self.phase = Phase::Over,
@@ -217,7 +243,8 @@ impl Supervisor {
             Event::Failed(report) => self.fail(report, 1),
             Event::Rank(rank, news) => self.on_news(rank, news),
             Event::Output(output) => self.print(Print::Output(output)),
-            Event::InputTaken => self.read_input(),
+            Event::InputTaken if self.reader.is_some() => self.read_input(),
+            Event::InputTaken => {}
             Event::Status(lines) => self.on_status(lines),
             Event::Beat => {}
             Event::CameBy(ends) => {
@@ -268,7 +295,10 @@ impl Supervisor {
     }
 
     fn read_input(&self) {
-        self.reader.send(()).expect("the reader lives as long as its queue");
+        match &self.reader {
+            Some(reader) => reader.send(()).expect("the reader lives as long as its queue"),
+            None => self.direct(self.plan.host_of_rank[0], &Directive::Input(Vec::new())),
+        }
     }
 
     fn print(&self, print: Print) {

@@ -1,11 +1,12 @@
 //! What follows from news of a rank.
 
 use mpi_core::report::{Report, Verdict, list};
+use mpi_runtime::Service;
 
 use super::console::Print;
 use super::ending::{Failure, Phase, Timer};
 use super::rank_table::{Departure, Stage};
-use super::{Supervisor, reports};
+use super::{Input, Supervisor, reports};
 use crate::launch::protocol::{Directive, Exit, News};
 
 /// How many notices are kept for `--report`, and how many are remembered so as not to repeat them.
@@ -39,6 +40,7 @@ impl Supervisor {
                 Some(mark) => self.marks.push(mark),
                 None => self.notice(report),
             },
+            News::Called { call, service } => self.on_call(rank, call, service),
             News::Noted(note) => self.on_note(rank, note),
             News::FoundGone { rank } => self.broadcast(&Directive::LookFor { rank }),
             News::Deaf => {
@@ -68,6 +70,16 @@ impl Supervisor {
         {
             self.fail(self.death(missing_from_barrier), 1);
         }
+    }
+
+    fn on_call(&self, rank: u32, call: u32, service: Service) {
+        let (host, inputs) = (self.plan.host_of_rank[rank as usize], self.inputs.clone());
+        let programs = self.plan.programs.iter().filter(|program| program.ranks.contains(&rank));
+        let mut variables = self.plan.variables.clone();
+        variables.extend(programs.flat_map(|program| program.variables.clone()));
+        // A failed send means that this job is over.
+        let answer = move |answer| drop(inputs.send(Input::Answer { host, call, answer }));
+        self.options.universe.serve(service, (reports::who(&self.plan, rank), variables), answer);
     }
 
     fn on_barrier(&mut self, rank: u32, puts: Vec<(String, String)>, on_keel: bool) {
@@ -145,7 +157,8 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn notice(&mut self, report: Report) {
+    pub(super) fn notice(&mut self, mut report: Report) {
+        report.evidence.extend(self.options.origin.clone());
         if self.said.len() == REMEMBERED_NOTICES {
             self.said.clear();
         }

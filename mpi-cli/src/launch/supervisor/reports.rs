@@ -114,6 +114,10 @@ pub fn interrupted(signal: i32) -> Report {
     Report::new(Verdict::RankFailed, format!("the job was ended by {}", signal_name(signal)))
 }
 
+pub fn other_job_failed() -> Report {
+    Report::new(Verdict::RankFailed, "another job of this launcher has failed")
+}
+
 pub fn unprintable(error: &io::Error) -> Report {
     Report::new(Verdict::Exhausted, format!("the job's output cannot be written: {error}"))
 }
