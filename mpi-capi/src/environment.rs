@@ -91,9 +91,3 @@ pub fn free_mem(base: Address) -> Result {
     unsafe { libc::free(start.cast()) };
     Ok(())
 }
-
-/// No process is ever spawned.
-pub fn comm_get_parent(parent: &Cell<CommHandle>) -> Result {
-    parent.set(MPI_COMM_NULL);
-    Ok(())
-}

@@ -34,6 +34,7 @@ mod lifecycle;
 mod loading;
 mod op;
 mod point_to_point;
+mod processes;
 mod request;
 mod session;
 mod standard_abi;

@@ -120,6 +120,11 @@ impl Communicator {
         only
     }
 
+    /// The way to another group's leader, for groups that have no communicator in common.
+    pub fn bridge_to(remote: &Group) -> Self {
+        Self::intra(Context::WORLD, remote.clone(), 0)
+    }
+
     pub(crate) fn intra(context: Context, group: Group, rank: u32) -> Self {
         Self {
             context: AtomicU64::new(context.0),

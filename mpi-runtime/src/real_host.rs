@@ -79,7 +79,7 @@ impl RealHost {
             uplink,
             queues,
             other_jobs,
-            connect_timeout: Some(Duration::from_secs(180)),
+            connect_timeout: settings.connect_timeout,
             wake_fds,
             pace,
             born,

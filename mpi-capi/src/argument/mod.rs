@@ -10,7 +10,7 @@ mod word;
 pub use array::{Array, Indices, Integers, Weights};
 pub use buffer::{Address, Blocks, Data};
 pub use place::Place;
-pub use text::{TextOut, c_text};
+pub use text::{Strings, TextOut, c_text};
 pub use word::{Language, Word, WordOut};
 
 use crate::abi::*;

@@ -10,6 +10,39 @@ pub unsafe fn c_text<'a>(start: *mut u8) -> &'a [u8] {
     unsafe { CStr::from_ptr(start.cast()) }.to_bytes()
 }
 
+/// An array of C strings, or of such arrays. It is read only where MPI says that it counts.
+#[derive(Clone, Copy)]
+pub struct Strings(*mut *mut u8);
+
+impl Strings {
+    /// # Safety
+    /// Rule 1 must hold for it.
+    pub unsafe fn new(start: *mut u8) -> Self {
+        Self(start.cast())
+    }
+
+    /// A null array has only nulls.
+    fn element(self, at: usize) -> *mut u8 {
+        // SAFETY: rule 1.
+        if self.0.is_null() { std::ptr::null_mut() } else { unsafe { *self.0.add(at) } }
+    }
+
+    pub fn get(&self, at: usize) -> Option<&[u8]> {
+        // SAFETY: rule 1.
+        Some(self.element(at)).filter(|it| !it.is_null()).map(|it| unsafe { c_text(it) })
+    }
+
+    /// For an array of arrays.
+    pub fn list(self, at: usize) -> Self {
+        Self(self.element(at).cast())
+    }
+
+    /// For an array that ends with a null pointer.
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..).map_while(|at| self.get(at))
+    }
+}
+
 /// Where to store a string.
 pub struct TextOut {
     start: *mut u8,

@@ -8,7 +8,10 @@ use crate::window::Win;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-static SIZE: LazyLock<i32> = LazyLock::new(|| process().size() as i32);
+static SIZE: LazyLock<i32> = LazyLock::new(|| {
+    let size = process().host().universe_size().and_then(|size| i32::try_from(size).ok());
+    size.unwrap_or(0).max(process().size() as i32)
+});
 static APPLICATION: LazyLock<Option<i32>> =
     LazyLock::new(|| process().host().application_number().map(|number| number as i32));
 

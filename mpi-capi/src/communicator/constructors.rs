@@ -1,6 +1,6 @@
 //! Making and freeing communicators.
 
-use super::{TABLE, get, make};
+use super::{TABLE, adopt, get, make};
 use crate::abi::*;
 use crate::error::{Result, Scope};
 use crate::point_to_point::attached;
@@ -101,10 +101,10 @@ pub fn intercomm_create(
     tag: i32,
     new: &Cell<CommHandle>,
 ) -> Result {
-    make("MPI_Intercomm_create", local, new, |call, local| {
+    adopt("MPI_Intercomm_create", local, new, |call, local| {
         let peers = (leader as u32 == local.rank()).then(|| get(peers)).transpose()?;
         let bridge = peers.map(|peers| (peers, remote_leader as u32));
-        Ok(call.collectives().create_inter(local, leader as u32, bridge, tag)?)
+        Ok(call.create_inter((local, leader as u32), bridge, tag)?)
     })
 }
 
@@ -123,6 +123,10 @@ pub fn comm_free(comm: &Cell<CommHandle>) -> Result {
 pub fn comm_disconnect(comm: &Cell<CommHandle>) -> Result {
     let core = &TABLE.require_made(comm.get())?.core;
     let mut call = enter("MPI_Comm_disconnect");
+    // What is pending on it completes first, even if its request has been freed.
+    for request in call.p2p.reclaim(|context| context == core.context()) {
+        call.wait_for(request);
+    }
     let barrier = call.collectives().start(core, &Collective::Barrier, None)?;
     call.finish(barrier)?;
     drop(call);

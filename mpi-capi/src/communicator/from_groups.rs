@@ -5,10 +5,11 @@ use crate::abi::*;
 use crate::error::{Handling, Result, fail};
 use crate::state::enter;
 use crate::{group, info};
-use mpi_core::{Communicator, Pending};
+use mpi_core::Communicator;
 use mpi_runtime::Call;
 use std::cell::Cell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
 /// Stands for a string among the tags of the world's own constructors.
 fn tag_of(text: &[u8]) -> Result<i32> {
@@ -22,17 +23,26 @@ fn make(
     name: &'static str,
     (group, info, handler): (GroupHandle, InfoHandle, ErrhandlerHandle),
     new: &Cell<CommHandle>,
-    start: impl FnOnce(&mut Call, &Communicator) -> Result<Pending>,
+    start: impl FnOnce(&mut Call, &Communicator) -> Result<Option<Arc<Communicator>>>,
 ) -> Result {
     new.set(MPI_COMM_NULL);
     info::hints(info)?;
     let (handling, mut call) = (Handling::given::<Comm>(handler)?, enter(name));
-    let pending = start(&mut call, predefined(MPI_COMM_WORLD))?;
-    call.finish(pending.request)?;
-    let Some(core) = pending.take() else { return Ok(()) };
+    let Some(core) = start(&mut call, predefined(MPI_COMM_WORLD))? else { return Ok(()) };
     let made = Comm { session: group::session_of(group), ..Comm::new(core, handling) };
     made.hints.update(info)?;
     TABLE.insert(made).map(|handle| new.set(handle))
+}
+
+fn of_group(
+    call: &mut Call,
+    world: &Communicator,
+    group: GroupHandle,
+    tag: i32,
+) -> Result<Option<Arc<Communicator>>> {
+    let pending = call.collectives().create_from_group(world, group::get(group)?, tag)?;
+    call.finish(pending.request)?;
+    Ok(pending.take())
 }
 
 pub fn comm_create_from_group(
@@ -43,7 +53,7 @@ pub fn comm_create_from_group(
     new: &Cell<CommHandle>,
 ) -> Result {
     make("MPI_Comm_create_from_group", (group, info, handler), new, |call, world| {
-        Ok(call.collectives().create_group(world, group::get(group)?, tag_of(tag)?)?)
+        of_group(call, world, group, tag_of(tag)?)
     })
 }
 
@@ -63,16 +73,12 @@ pub fn intercomm_create_from_groups(
     }
     make("MPI_Intercomm_create_from_groups", (local, info, handler), new, |call, world| {
         let tag = tag_of(tag)?;
-        let pending = call.collectives().create_group(world, group::get(local)?, tag)?;
-        call.finish(pending.request)?;
-        let Some(local) = pending.take() else {
+        let Some(local) = of_group(call, world, local, tag)? else {
             return fail!(Group, "this process is not in the local group");
         };
-        let other = match leader as u32 == local.rank() {
-            true => group::get(remote)?.translate(remote_leader, world.group())?,
-            false => None,
-        };
-        let bridge = other.map(|other| (world, other));
-        Ok(call.collectives().create_inter(&local, leader as u32, bridge, tag)?)
+        let remote = (leader as u32 == local.rank()).then(|| group::get(remote)).transpose()?;
+        let remote = remote.map(Communicator::bridge_to);
+        let bridge = remote.as_ref().map(|remote| (remote, remote_leader as u32));
+        Ok(Some(call.create_inter((&local, leader as u32), bridge, tag)?))
     })
 }

@@ -98,6 +98,19 @@ fn make(
     Ok(())
 }
 
+/// The same for a constructor that waits by itself.
+pub fn adopt(
+    name: &'static str,
+    parent: CommHandle,
+    new: &Cell<CommHandle>,
+    run: impl FnOnce(&mut Call, &Communicator) -> Result<Arc<Communicator>>,
+) -> Result {
+    let parent = TABLE.get(parent)?;
+    new.set(MPI_COMM_NULL);
+    let core = run(&mut enter(name), &parent.core)?;
+    TABLE.insert(parent.child(core)).map(|handle| new.set(handle))
+}
+
 /// This process's rank in a topology of `ranks`. Keel never reorders them.
 fn place_among(comm: &Communicator, ranks: u32) -> i32 {
     if comm.rank() < ranks { comm.rank() as i32 } else { MPI_UNDEFINED }

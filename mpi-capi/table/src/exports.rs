@@ -212,6 +212,7 @@ pub(crate) fn raw_type(parameter: &Parameter, binding: Binding) -> String {
     };
     match parameter.kind {
         _ if parameter.is_callback() => "Callback",
+        _ if parameter.is_roots_text() => "*mut u8",
         "buffer" | "string" | "word" | "oldword" | "argc" | "argv" | "envv" => "*mut u8",
         "pointer" | "cpointer" => "*mut usize",
         "Status" | "FortranStatus" | "F08Status" => "*mut RawStatus",
@@ -244,6 +245,8 @@ fn argument(parameter: &Parameter, binding: Binding) -> String {
     let array = format!("Array::new({name}, {name:?})");
     match (kind, width) {
         _ if parameter.is_callback() => name.to_owned(),
+        ("rootstring", _) => format!("Place::new({name})"),
+        _ if parameter.is_roots_text() => format!("Strings::new({name})"),
         ("buffer", _) if fortran => format!("Address::new(fortran::buffer({name}))"),
         ("buffer", _) => format!("Address::new({name})"),
         ("string", _) if fortran => fortran_text(name),

@@ -13,6 +13,8 @@
 //! | `word`, `oldword` | `void *` | | address-sized, `INTEGER` |
 //! | `pointer`, `cpointer` | `void *` to store an address in | | address-sized, unused |
 //! | `argc`, `argv`, `envc`, `envv` | the command line | | absent |
+//! | `rootstring` | a string that only the root need give | | `CHARACTER` |
+//! | `commands`, `arguments`, `argumentlists` | a spawn's arrays of strings, likewise | | arrays of `CHARACTER` |
 
 /// One way of calling a function.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +65,15 @@ impl Parameter {
         self.kind.contains("_function")
     }
 
+    /// Whether Fortran passes the length of its characters.
+    pub fn is_text(&self) -> bool {
+        self.kind == "string" || self.is_roots_text()
+    }
+
+    pub fn is_roots_text(&self) -> bool {
+        matches!(self.kind, "rootstring" | "commands" | "arguments" | "argumentlists")
+    }
+
     pub fn is_command_line(&self) -> bool {
         matches!(self.kind, "argc" | "argv" | "envc" | "envv")
     }
@@ -83,7 +94,7 @@ impl Parameter {
         let large = binding == Binding::Large;
         let element = match self.kind {
             "buffer" => return format!("{constant}void *{name}"),
-            "string" => return format!("{constant}char *{name}"),
+            "string" | "rootstring" => return format!("{constant}char *{name}"),
             "word" | "oldword" | "pointer" | "cpointer" => return format!("void *{name}"),
             "weights" => return format!("{constant}int *{name}"),
             "ranges" => return format!("int {name}[][3]"),
@@ -91,7 +102,8 @@ impl Parameter {
             "argc" => return format!("int *{name}"),
             "argv" => return format!("char ***{name}"),
             "envc" => return format!("int {name}"),
-            "envv" => return format!("char *{name}[]"),
+            "argumentlists" => return format!("char **{name}[]"),
+            "envv" | "commands" | "arguments" => return format!("char *{name}[]"),
             "FortranStatus" => return format!("{constant}MPI_Fint *{name}"),
             "F08Status" => return format!("{constant}MPI_F08_status *{name}"),
             // Not as an array even if it is one, or GCC warns of MPI_STATUSES_IGNORE.

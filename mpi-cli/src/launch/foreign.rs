@@ -40,6 +40,7 @@ const EQUIVALENTS: &[(&str, &[&str])] = &[
     ("KEEL_PARTITION_KEY", &["MV2_DEFAULT_PKEY", "UCX_IB_PKEY", "OMPI_MCA_btl_openib_pkey"]),
     ("KEEL_TRAFFIC_CLASS", &["UCX_IB_TRAFFIC_CLASS"]),
     ("KEEL_ACK_TIMEOUT", &["MV2_DEFAULT_TIME_OUT", "OMPI_MCA_btl_openib_ib_timeout"]),
+    ("KEEL_CONNECT_TIMEOUT", &["MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT"]),
     ("KEEL_MTU", &["MV2_DEFAULT_MTU", "OMPI_MCA_btl_openib_mtu"]),
     (
         "KEEL_EAGER_LIMIT",

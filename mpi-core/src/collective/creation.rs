@@ -162,7 +162,7 @@ impl<F: Fabric> Collectives<'_, F> {
     /// The same call for the ranks of each process set, which is named by its first member.
     pub fn split_by_set(&mut self, comm: &Communicator, first: Rank, key: i32) -> Pending {
         // No host has a negative number.
-        self.split_as(Kind::SplitType, comm, Some(!first.0 as i32), key, Shape::Same(None))
+        self.split_as(Kind::SplitType, comm, Some(!first.0 as i32), key, Shape::WithinJob)
     }
 
     /// Ranks may give different groups, if those are disjoint.
@@ -183,6 +183,16 @@ impl<F: Fabric> Collectives<'_, F> {
     ) -> Result<Pending> {
         comm.require_intra("MPI_Comm_create_group")?;
         require_subset(comm, group)?;
+        self.create_from_group(comm, group, tag)
+    }
+
+    /// The same for a group that may reach beyond `comm`, which must be alike in all its members.
+    pub fn create_from_group(
+        &mut self,
+        comm: &Communicator,
+        group: &Group,
+        tag: i32,
+    ) -> Result<Pending> {
         require_tag(tag)?;
         let Some(me) = group.rank_of(self.p2p.config().rank) else {
             return Ok(Pending { request: RequestId::DONE, made: Made::default() });

@@ -6,6 +6,7 @@
 mod joining;
 mod port_name;
 mod service;
+mod socket;
 
 pub(crate) use port_name::LONGEST_CONTACT;
 pub use port_name::LONGEST_PORT_NAME;

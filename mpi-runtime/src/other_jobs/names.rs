@@ -45,7 +45,7 @@ impl OtherJobs {
                 match self.write_name(name, port) {
                     Ok(file) => drop(published.insert(name.clone(), file)),
                     // The jobs of this `mpiexec` find it all the same.
-                    Err(_) if told.is_some() => {}
+                    Err(_) if told.is_some() && self.settings.name_folder.is_none() => {}
                     Err(error) => {
                         self.ask_mpiexec(&Service::Unpublish {
                             name: name.clone(),
@@ -77,7 +77,8 @@ impl OtherJobs {
     }
 
     fn name_folder(&self) -> PathBuf {
-        std::env::temp_dir().join(format!("keel-names-{}", nix::unistd::geteuid()))
+        let usual = || std::env::temp_dir().join(format!("keel-names-{}", nix::unistd::geteuid()));
+        self.settings.name_folder.as_ref().map_or_else(usual, PathBuf::from)
     }
 
     /// A port's name is a secret, so the folder must be the user's own.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use fabric_trait::tuning::Tuning;
 
 use super::value::{
-    FabricChoice, Parsed, bytes, deadline, fabric, mtu, name, number, or_auto, or_none, ring_use,
-    spin, switch,
+    FabricChoice, Parsed, bytes, deadline, fabric, folder, mtu, name, number, or_auto, or_none,
+    ring_use, spin, switch,
 };
 use super::{InitialErrhandler, tuning};
 
@@ -128,6 +128,14 @@ settings! {
          with checksums."
         "KEEL_STRIPING" = "on", striping: bool = switch,
         "Whether large messages also use a second port that is as fast as the first."
+    }
+    "Dynamic processes" {
+        "KEEL_CONNECT_TIMEOUT" = "180s", connect_timeout: Option<Duration> = or_none(deadline),
+        "How long `MPI_Comm_connect` waits for the port's owner to accept, before it fails with \
+         `MPI_ERR_PORT`. The info key `timeout` overrules it."
+        "KEEL_NAME_FOLDER" = "auto", name_folder: Option<String> = or_auto(folder),
+        "Where [published names](dynamic-processes.md#published-names) are kept for jobs of other \
+         launchers. `auto` is `keel-names-UID` in the host's temporary folder."
     }
     "Errors" {
         "KEEL_INITIAL_ERRHANDLER" = "mpi_errors_are_fatal",

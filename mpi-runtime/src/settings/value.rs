@@ -41,6 +41,13 @@ pub(super) fn fabric(text: &str) -> Parsed<FabricChoice> {
         .ok_or_else(|| "auto, shm, tcp or verbs".to_owned())
 }
 
+/// Ranks may start in different folders.
+pub(super) fn folder(text: &str) -> Parsed<String> {
+    text.starts_with('/')
+        .then(|| text.to_owned())
+        .ok_or_else(|| "a path that starts with /".to_owned())
+}
+
 pub(super) fn switch(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "on" | "1" | "yes" | "true" => Ok(true),

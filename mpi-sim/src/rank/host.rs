@@ -121,7 +121,7 @@ impl Host for SimHost {
     }
 
     fn connect_timeout(&self) -> Option<Duration> {
-        Some(Duration::from_secs(180))
+        mpi_runtime::Settings::default().connect_timeout
     }
 
     fn application_number(&self) -> Option<u32> {

@@ -1,6 +1,7 @@
 //! What Fortran's entry points need to turn its arguments into C's.
 
 mod addresses;
+mod arguments;
 mod callbacks;
 mod descriptor;
 pub mod sections;
@@ -8,6 +9,7 @@ mod strings;
 mod types;
 
 pub use addresses::*;
+pub use arguments::*;
 pub use callbacks::is_null_conversion;
 pub use strings::*;
 

@@ -49,7 +49,7 @@ pub(super) fn in_f08(parameter: &Parameter, of: &Procedure) -> String {
 
 fn plain_type(parameter: &Parameter, of: &Procedure) -> &'static str {
     match parameter.kind {
-        "string" => "character(len=*)",
+        _ if parameter.is_text() => "character(len=*)",
         "bool" | "logical" => "logical",
         // A generalised request's callbacks are given the variable itself.
         "word" => "integer(kind=8), target",
@@ -63,7 +63,8 @@ fn shape(parameter: &Parameter) -> &'static str {
     match parameter.kind {
         "buffer" => "(..)",
         "ranges" => "(3, *)",
-        "weights" | "FortranStatus" => "(*)",
+        "argumentlists" => "(count, *)",
+        "weights" | "FortranStatus" | "commands" | "arguments" => "(*)",
         _ if parameter.is_array => "(*)",
         _ => "",
     }

@@ -75,7 +75,7 @@ fn passed(procedure: &Procedure, f08: bool) -> Vec<(String, String)> {
     };
     let mut passed: Vec<_> = procedure.parameters().map(|it| (it.name.into(), raw(it))).collect();
     passed.extend(procedure.has_ierror(f08).then(|| ("ierror".into(), "*mut i32".into())));
-    let strings = procedure.parameters().filter(|parameter| parameter.kind == "string");
+    let strings = procedure.parameters().filter(|parameter| parameter.is_text());
     passed.extend(strings.map(|it| (format!("{}_length", it.name), "usize".into())));
     passed
 }
@@ -142,7 +142,13 @@ fn c_argument(of: &Procedure, parameters: &[Parameter], f08: bool, around: &mut 
         ("int", Direction::Out) if name == "array_of_errcodes" => {
             format!("fortran::errcodes({name})")
         }
-        ("string", Direction::In) => {
+        ("commands" | "arguments" | "argumentlists", _) => {
+            let count = if kind == "arguments" { "" } else { ", *count" };
+            format!(
+                "fortran::at_root(*root, *comm, || fortran::{kind}({name}, {name}_length{count})).as_mut_ptr()"
+            )
+        }
+        ("string" | "rootstring", Direction::In) => {
             format!("fortran::terminated({}).as_mut_ptr()", crate::exports::fortran_text(name))
         }
         ("string", _) => {
