@@ -5,6 +5,7 @@ mod c_interface;
 mod cluster;
 mod diagnosis;
 mod doctor;
+mod dynamic;
 mod endings;
 mod lab;
 mod launcher;

@@ -197,6 +197,7 @@ impl Job {
             origin: self.origin.as_ref().map(|origin| origin.words.clone()),
         };
         let direct = (0..).zip(&options.routes).filter(|(_, route)| **route == Route::Direct);
+        let universe_size = universe.size_for(&self);
         let plan = Plan {
             job: format!(
                 "{}-{:08x}",
@@ -212,7 +213,7 @@ impl Job {
             preload: self.flags.preload,
             interactive: self.origin.is_none() && io::stdout().is_terminal(),
             silence: settings.path_deadline,
-            universe_size: universe.size,
+            universe_size,
             parent_port: self.origin.map(|origin| origin.port),
         };
         supervisor::run(plan, options)

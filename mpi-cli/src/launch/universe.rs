@@ -38,8 +38,9 @@ pub struct Origin {
 }
 
 pub struct Universe {
-    /// As `MPI_UNIVERSE_SIZE` gives it.
-    pub size: u32,
+    slots: u32,
+    /// The ranks of the first job.
+    launched: u32,
     flags: Flags,
     allocated: bool,
     began: Instant,
@@ -66,9 +67,10 @@ impl Universe {
         let (flags, placement) = (first.flags.clone(), first.placement.sequel());
         let cores = || thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let slots = if first.has_named_hosts { placement.slots() } else { cores() };
-        let size = flags.usize.filter(|&size| size > 0).unwrap_or(slots);
+
         Arc::new(Self {
-            size: size.max(first.placement.host_of_rank.len() as u32),
+            slots: flags.usize.filter(|&size| size > 0).unwrap_or(slots),
+            launched: first.placement.host_of_rank.len() as u32,
             flags,
             allocated: first.allocated,
             began: Instant::now(),
@@ -78,6 +80,12 @@ impl Universe {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `MPI_UNIVERSE_SIZE` for a job, which is never fewer than run with it.
+    pub fn size_for(&self, job: &Job) -> u32 {
+        let spawned = job.origin.as_ref().map_or(0, |_| job.placement.host_of_rank.len() as u32);
+        self.slots.max(self.launched + spawned)
     }
 
     /// What is left of `-timeout`.
