@@ -139,7 +139,7 @@ static void errors(void) {
 /* What two jobs do once they have met. The second argument says which. */
 static void together(MPI_Comm inter, int is_second) {
   if (!strcmp(words[1], "deadlock")) {
-    if (rank == size - 1) MPI_Send(NULL, 0, MPI_INT, 0, 7, inter);
+    if (rank == 0) MPI_Send(NULL, 0, MPI_INT, 0, 7, inter);
     if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, 0, 8, inter, MPI_STATUS_IGNORE);
   } else if (!strcmp(words[1], "death")) {
     if (is_second && rank == size - 1) raise(SIGKILL);

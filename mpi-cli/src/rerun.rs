@@ -32,6 +32,10 @@ pub fn run(
     report: Option<&Path>,
 ) -> anyhow::Result<ExitCode> {
     let (schedule, section) = (&file.schedule, &mut flags.section);
+    anyhow::ensure!(
+        schedule.spawned == 0,
+        "a run that spawns can be replayed only in the simulator"
+    );
     let ranks = schedule.ranks();
     ensure!(
         section.ranks.take().is_none_or(|asked| asked == ranks),

@@ -107,6 +107,7 @@ impl Ledger {
         schedule.choices.append(&mut self.rolled);
         schedule.matches = std::mem::take(&mut self.matches);
         schedule.dice = None;
+        schedule.spawned = schedule.spawned.max(self.counters.len() as u32 - schedule.ranks());
         // Steering that rolls nothing still keeps the engine off its fast paths.
         schedule.steering =
             schedule.steering.filter(|_| !schedule.config.checks).map(|_| Steering::default());

@@ -38,6 +38,8 @@ pub struct Schedule {
     pub choices: Vec<Forced>,
     /// The host of each rank.
     pub placement: Vec<u32>,
+    /// How many ranks the run went on to spawn. Faults and choices number them on from the rest.
+    pub spawned: u32,
     /// Hosts have more ranks than cores, which changes how some collectives go.
     pub oversubscribed: bool,
     pub paths: Paths,
@@ -92,6 +94,7 @@ impl Schedule {
             faults: Vec::new(),
             choices: Vec::new(),
             placement: (0..ranks).collect(),
+            spawned: 0,
             oversubscribed: false,
             paths: Paths::AUTO,
             config: Config { checks: true, ..Config::default() },
@@ -169,9 +172,13 @@ impl Schedule {
         if let Some(host) = self.placement.iter().find(|&&host| host >= Self::MOST_RANKS) {
             return Err(format!("hosts are numbered below {}, not {host}", Self::MOST_RANKS));
         }
-        let faulted = self.faults.iter().flat_map(|fault| [fault.from, fault.to]);
-        let forced = self.choices.iter().chain(&self.matches).map(|forced| forced.rank);
-        if let Some(rank) = faulted.chain(forced).find(|rank| rank.0 >= ranks) {
+        // A fault with no place of its own is there from the start.
+        let all = ranks.saturating_add(self.spawned);
+        let faulted = self.faults.iter().flat_map(|fault| {
+            [fault.from, fault.to].map(|rank| (rank, if fault.at.is_some() { all } else { ranks }))
+        });
+        let forced = self.choices.iter().chain(&self.matches).map(|forced| (forced.rank, all));
+        if let Some((rank, ranks)) = faulted.chain(forced).find(|(rank, end)| rank.0 >= *end) {
             return Err(format!("a fault or choice names rank {rank}, in a job of {ranks}"));
         }
         let timers = [

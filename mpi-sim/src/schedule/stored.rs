@@ -111,6 +111,7 @@ structs! {
         "matches" matches: Vec<Forced> = Vec::new(),
         "machine" machine: Option<Machine> = None,
         "timed" is_timed: bool = false,
+        "spawned" spawned: u32 = 0,
     }
     struct Config = mpi_core::Config { "planted" planted: Option<String> } or {
         "rank" rank: u32 = 0,

@@ -61,3 +61,13 @@ fn generated_programs_spawn_connect_and_disconnect_under_faults() {
         assert!(findings.faults.contains_key(&kind), "{} never fired", kind.name());
     }
 }
+
+#[test]
+fn a_run_with_faults_between_jobs_is_repeated_from_its_schedule() {
+    let hits_a_child =
+        |it: &Outcome| it.fired.iter().any(|fired| fired.fault.from.0 >= it.schedule.ranks());
+    let mut runs = (0..40).map(|seed| Generated.run(&draw(seed), Record::Verdict));
+    let first = runs.find(hits_a_child).expect("a fault hits a spawned rank");
+    let again = Generated.run(&first.schedule, Record::Everything);
+    assert_eq!((again.digest, again.fired), (first.digest, first.fired), "{}", again.report);
+}
