@@ -107,7 +107,10 @@ pub fn comm_spawn_multiple(
 ) -> Result {
     spawn("MPI_Comm_spawn_multiple", (root, comm, new), codes, || {
         if count < 1 {
-            return Err(bad_argument(format!("count is {count}, but must be at least 1")));
+            return Err(Error::new(
+                ErrorClass::Count,
+                format!("count is {count}, but must be at least 1"),
+            ));
         }
         let (Ok(ranks), Ok(infos)) = (ranks.read(count as usize), infos.read(count as usize))
         else {
@@ -200,6 +203,8 @@ pub fn unpublish_name(name: &[u8], info: InfoHandle, port: &[u8]) -> Result {
 
 pub fn lookup_name(name: &[u8], info: InfoHandle, port: TextOut) -> Result {
     info::hints(info)?;
-    let found = enter("MPI_Lookup_name").ask_launcher(Service::Lookup { name: name.into() })?;
+    let name = name.into();
+    port.set("", MPI_MAX_PORT_NAME)?;
+    let found = enter("MPI_Lookup_name").ask_launcher(Service::Lookup { name })?;
     port.set(found, MPI_MAX_PORT_NAME).map(drop)
 }

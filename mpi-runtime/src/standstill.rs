@@ -6,6 +6,7 @@
 
 use crate::tsan::Mutex;
 use std::fs;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use mpi_core::report::{Report, Verdict};
@@ -25,6 +26,13 @@ struct LastError {
 }
 
 static LAST_ERROR: Mutex<Option<LastError>> = Mutex::new(None);
+
+/// The thread for other jobs, which wakes by itself as the progress thread does.
+static IGNORED: AtomicI32 = AtomicI32::new(0);
+
+pub(crate) fn ignore_this_thread() {
+    IGNORED.store(nix::unistd::gettid().as_raw(), Relaxed);
+}
 
 /// Notes that the calling thread is about to be given an error.
 pub fn note_error(words: String) {
@@ -58,12 +66,12 @@ pub(crate) fn look(uplink: &Uplink) {
     );
 }
 
-/// The context switches of every thread but this one, or none if any of them is running.
+/// The context switches of every thread but those two, or none if any of them is running.
 fn switches() -> Option<u64> {
-    let own = nix::unistd::gettid().to_string();
+    let own = [nix::unistd::gettid().as_raw(), IGNORED.load(Relaxed)].map(|it| it.to_string());
+    let is_own = |task: &fs::DirEntry| own.iter().any(|own| task.file_name() == **own);
     let mut total = 0;
-    for task in fs::read_dir("/proc/self/task").ok()?.flatten().filter(|it| it.file_name() != *own)
-    {
+    for task in fs::read_dir("/proc/self/task").ok()?.flatten().filter(|task| !is_own(task)) {
         let status = fs::read(task.path().join("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
         status.contains("\nState:\tS").then_some(())?;

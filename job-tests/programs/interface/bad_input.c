@@ -100,8 +100,6 @@ static void truncated_receives(void) {
 
 static void calls_that_are_not_built(void) {
   MPI_File file;
-  char port[MPI_MAX_PORT_NAME];
-  FAILS(MPI_ERR_UNSUPPORTED_OPERATION, "MPI_Open_port", MPI_Open_port(MPI_INFO_NULL, port));
   FAILS(MPI_ERR_UNSUPPORTED_OPERATION, "MPI_File_open",
         MPI_File_open(WORLD, "x", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
 }

@@ -5,8 +5,9 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use job_tests::{Cluster, Run, Running, compile, have, keel, scratch};
+use job_tests::{Cluster, Run, Running, compile, have, keel, prefix, scratch};
 
+use crate::c_interface::python_with_mpi4py;
 use crate::launcher::launch;
 
 const LOOPBACK: [(&str, &str); 2] =
@@ -72,6 +73,17 @@ fn fortran_passes_its_arrays_of_strings() {
         let outcome =
             launch("-n 2").arg(compile("job-tests/programs/spawning.f90")).run().succeeds();
         assert_eq!(outcome.sorted_lines(), ["0 [] []", "1 [d] []", "2 [a b] [c]"]);
+    }
+}
+
+#[test]
+fn pythons_pool_works_under_mpiexec_and_with_no_launcher() {
+    let Some(python) = python_with_mpi4py() else { return };
+    let script = "from mpi4py.futures import MPIPoolExecutor as Pool; print(sum(Pool(2).map(abs, range(-4, 0))))";
+    let (mut launched, mut alone) = (launch("-n 1"), Command::new(&python));
+    alone.envs(LOOPBACK).env("LD_LIBRARY_PATH", prefix().join("lib"));
+    for command in [launched.arg(&python), &mut alone] {
+        command.args(["-c", script]).run().succeeds().stdout_has("10\n").stderr_lacks("keel");
     }
 }
 

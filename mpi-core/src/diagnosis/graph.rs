@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// The solved wait graph of some snapshots.
 #[derive(Default)]
 pub(super) struct WaitGraph<'a> {
-    /// In rank order.
+    /// In rank order, job by job.
     pub snapshots: Vec<&'a Snapshot>,
     nodes: FxHashMap<Rank, Node<'a>>,
     circuit: Circuit,
@@ -40,7 +40,7 @@ struct Node<'a> {
 impl<'a> WaitGraph<'a> {
     pub fn new(snapshots: &'a [Snapshot]) -> Self {
         let mut snapshots: Vec<_> = snapshots.iter().collect();
-        snapshots.sort_by_key(|snapshot| snapshot.rank);
+        snapshots.sort_by_key(|snapshot| (snapshot.rank.job(), snapshot.rank));
         snapshots.dedup_by_key(|snapshot| snapshot.rank);
         let mut circuit = Circuit::default();
         let certain = circuit.gate(0);
@@ -222,7 +222,8 @@ impl<'a> WaitGraph<'a> {
             };
             if let Some(&place) = places.get(&next) {
                 let mut cycle = self.without_relays(&path[place..]);
-                let lowest = (0..cycle.len()).min_by_key(|&at| cycle[at]).unwrap_or(0);
+                let lowest =
+                    (0..cycle.len()).min_by_key(|&at| (cycle[at].job(), cycle[at])).unwrap_or(0);
                 cycle.rotate_left(lowest);
                 return cycle;
             }

@@ -62,8 +62,8 @@ fn futile_polling(snapshots: &[Snapshot]) -> Option<Report> {
         snapshot.activity = Activity::Blocked;
     }
     let Finding { mut report, stuck, .. } = prove(&if_they_never_give_up)?;
-    let pollers =
-        snapshots.iter().filter(|one| polls(one) && stuck.binary_search(&one.rank).is_ok());
+    let stuck = BTreeSet::from_iter(stuck);
+    let pollers = snapshots.iter().filter(|one| polls(one) && stuck.contains(&one.rank));
     let pollers: Vec<_> = pollers.map(|one| one.rank).collect();
     if report.verdict != Verdict::Deadlock || pollers.is_empty() {
         return None;

@@ -61,7 +61,7 @@ impl SocketName {
 impl fmt::Display for SocketName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { user, job, rank, salt } = self;
-        let rank = rank.map_or("launcher".to_owned(), |rank| rank.to_string());
+        let rank = rank.map_or("launcher".to_owned(), |rank| rank.0.to_string());
         write!(f, "keel/{user}/{job}/{rank}/{salt:x}")
     }
 }

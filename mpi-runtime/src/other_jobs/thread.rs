@@ -51,6 +51,7 @@ pub(super) fn start(
     };
     let uplink = jobs.uplink.clone();
     crate::unsignalled::spawn("keel-other-jobs", move || {
+        crate::standstill::ignore_this_thread();
         if catch_unwind(AssertUnwindSafe(|| thread.serve(&orders))).is_err() {
             let summary = format!("the thread of {} for other jobs panicked", uplink.who());
             uplink.fail(&Report::new(Verdict::Internal, summary));

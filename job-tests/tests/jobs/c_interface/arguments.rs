@@ -60,6 +60,8 @@ impl<'a> Parameter<'a> {
                 format!("({kind}[]){{{right}, {right}}}")
             }
             (Some((right, _)), _) => right.to_owned(),
+            (_, "char") if name.ends_with("argv") => "NULL".to_owned(),
+            (_, "char") if *name == "array_of_commands" => "(char *[]){\"k\"}".to_owned(),
             (_, "char") if *name == "datarep" => "\"external32\"".to_owned(),
             (_, "char") => "(char[MPI_MAX_LIBRARY_VERSION_STRING]){'k'}".to_owned(),
             _ if self.is_array && (name.contains("counts") || name.contains("sizes")) => {
@@ -75,7 +77,7 @@ impl<'a> Parameter<'a> {
             _ if *name == "lock_type" => "MPI_LOCK_SHARED".to_owned(),
             _ if name.ends_with("size")
                 || name.ends_with("count")
-                || matches!(*name, "disp_unit" | "ndims" | "partitions") =>
+                || matches!(*name, "disp_unit" | "maxprocs" | "ndims" | "partitions") =>
             {
                 "1".to_owned()
             }
@@ -86,7 +88,8 @@ impl<'a> Parameter<'a> {
     /// A wrong value, and the class that it must get.
     fn wrong(&self) -> Option<(&'static str, &'static str)> {
         let is_value = !self.is_pointer && !self.is_array;
-        let is_result = self.is_pointer && !self.name.contains("weights");
+        let is_result =
+            self.is_pointer && !self.name.contains("weights") && !self.name.ends_with("argv");
         match (self.handle(), self.name) {
             (Some((_, class)), _) if is_value => Some(("12345", class)),
             (_, "dest" | "source" | "target_rank") if is_value => Some(("7", "RANK")),

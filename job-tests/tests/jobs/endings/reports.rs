@@ -48,10 +48,10 @@ fn the_failure_of_a_ranks_child_is_only_a_notice() {
 #[test]
 fn a_pool_that_waits_for_the_thread_which_got_an_error_is_reported() {
     let Some(python) = python_with_mpi4py() else { return };
-    let script =
-        "from mpi4py.futures import MPIPoolExecutor as Pool; Pool(2).submit(abs, 1).result()";
+    let script = "from mpi4py.futures import MPIPoolExecutor as Pool; \
+         Pool(2, python_exe='/no/python').submit(abs, 1).result()";
     let job = launch("-n 1").arg(python).args(["-c", script]).start();
-    job.wait_for("keel: warning: MPI_Comm_spawn failed: Keel does not have");
+
     job.wait_for("keel: stalled: rank 0 on ");
-    job.wait_for("waits outside MPI since MPI_Comm_spawn failed");
+    job.wait_for("waits outside MPI since MPI_Comm_spawn failed: the new job has failed");
 }
