@@ -21,6 +21,8 @@ pub enum Choice<'a> {
     Admit,
     /// Whether a collective waits for every rank to enter it: 0 for no.
     Synchronise { context: u64, number: u32 },
+    /// How a write to a file goes: 0 to fail, 1 to be short, and more to take so many microseconds.
+    Write,
 }
 
 /// Steers and watches one rank.

@@ -34,6 +34,7 @@ mod topology;
 
 pub use choice::{Choice, Schedule};
 pub use collective::{Collective, CollectiveKind, Collectives, Pending, Root, UserWork};
+pub use collective::{Next, Round, Script};
 pub use communicator::{Communicator, Context, PersistentTag};
 pub use config::{Config, RingUse};
 pub use control::{ControlMessage, Inward, Outward};
@@ -43,7 +44,9 @@ pub use datatype::{
     can_allocate,
 };
 
+pub use datatype::{Strided, Survey};
 pub use dynamic::{Absence, Dynamic, Introduction, Port, Silence};
+
 pub use engine::{Engine, Output};
 pub use error::{Error, ErrorClass, Result};
 pub use event::{Cause, Event};

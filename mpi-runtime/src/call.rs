@@ -247,10 +247,10 @@ impl<'a> Call<'a> {
         (engine.poll() | heard) || (engine.has_user_work() && self.do_user_work())
     }
 
-    /// Runs a reduction with the user's own operation, which may itself call MPI.
+    /// Runs a reduction with the user's own operation, which may itself call MPI, or a script.
     #[cold]
     fn do_user_work(&mut self) -> bool {
-        let Some(work) = self.collectives().next_user_work() else { return false };
+        let Some(mut work) = self.collectives().next_user_work() else { return false };
         self.unlocked(|| work.run());
         self.collectives().finish_user_work(work);
         true

@@ -27,6 +27,8 @@ pub enum Turn {
     Enter(&'static str),
     /// A call that polls has found nothing.
     Fruitless,
+    /// A thread has been away in the file system, and is to stay for this much longer.
+    Away(Duration),
 }
 
 /// What comes from the control channel.

@@ -25,6 +25,7 @@ mod descriptor_guard;
 mod descriptors;
 mod dynamic;
 mod early_exit;
+mod file_system;
 #[cfg(test)]
 mod fuzz;
 mod host;

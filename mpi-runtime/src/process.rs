@@ -30,6 +30,9 @@ pub struct Process {
     pub(crate) pace: Pace,
     /// Application threads in a wait that has outlasted its spin. Written only with the lock.
     pub(crate) lingerers: AtomicU32,
+    /// Application threads in the file system, which make no progress even within a wait.
+    pub(crate) in_file_system: AtomicU32,
+    pub(crate) own: std::sync::Weak<Self>,
     /// Runs without the engine as each call ends, once a tool listens.
     pub(crate) after_call: OnceLock<fn()>,
     pub(crate) parent: Mutex<Option<Arc<Communicator>>>,
@@ -56,7 +59,9 @@ impl Process {
         let (rank, size, pace) = (engine.p2p.config().rank, engine.p2p.config().size, host.pace());
         let driven = Driven { engine, polls_until_service: 0, sleepers: Sleepers::default() };
         let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
-        Arc::new(Self {
+        Arc::new_cyclic(|own| Self {
+            own: own.clone(),
+            in_file_system: AtomicU32::new(0),
             driven,
             host,
             pace,
@@ -219,7 +224,7 @@ impl Process {
 
     /// Whether an application thread is in a wait, and so makes progress by itself.
     pub(crate) fn is_waiting(&self) -> bool {
-        self.lingerers.load(Relaxed) > 0
+        self.lingerers.load(Relaxed) > self.in_file_system.load(Relaxed)
     }
 
     /// [`Engine::canvass`], if the engine can be had within `timeout`.

@@ -50,6 +50,10 @@ pub struct Args {
     #[arg(long, value_name = "LIST", default_value = "all")]
     faults: FaultList,
 
+    /// Lets writes to files fail, as on a full disk, to test how the program handles that
+    #[arg(long)]
+    failed_writes: bool,
+
     /// Passes a run that a fatal fault ends with the right verdict
     #[arg(long)]
     expect_fatal: bool,
@@ -279,6 +283,9 @@ impl Args {
         };
         schedule.polls = self.polls.unwrap_or(schedule.polls);
         schedule.config.planted = self.plant;
+        if self.failed_writes {
+            schedule.fail_writes();
+        }
         match self.fabric.as_deref() {
             Some("tcp") => schedule.paths = Paths::TCP,
             Some("verbs") => schedule.paths = Paths::VERBS,
@@ -313,6 +320,7 @@ impl Args {
         ];
         let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
         let words = flags.flatten().chain(self.reporting.limit_flags());
+        let words = words.chain(self.failed_writes.then(|| "--failed-writes".to_owned()));
         let words = words.chain(self.no_shrink.then(|| "--no-shrink".to_owned()));
         format!("keel sim {}", shell_words::join(words.chain(self.command.iter().cloned())))
     }

@@ -108,6 +108,18 @@ kinds! {
     CreateWindow "MPI_Win_create",
     Fence "MPI_Win_fence",
     FreeWindow "MPI_Win_free",
+    OpenFile "MPI_File_open",
+    CloseFile "MPI_File_close",
+    SetFileSize "MPI_File_set_size",
+    Preallocate "MPI_File_preallocate",
+    SetFileInfo "MPI_File_set_info",
+    SetView "MPI_File_set_view",
+    SetAtomicity "MPI_File_set_atomicity",
+    SyncFile "MPI_File_sync",
+    SeekShared "MPI_File_seek_shared",
+    OrderedAccess "MPI_File_write_ordered",
+    ReadFile "MPI_File_read_all",
+    WriteFile "MPI_File_write_all",
     WindowStart "MPI_Win_start",
     WindowComplete "MPI_Win_complete",
     WindowWait "MPI_Win_wait",
@@ -117,6 +129,10 @@ kinds! {
 }
 
 impl CollectiveKind {
+    pub(crate) fn is_on_file(self) -> bool {
+        (Self::OpenFile as u8..=Self::WriteFile as u8).contains(&(self as u8))
+    }
+
     /// False for the calls that synchronise only some of a window's ranks.
     #[inline]
     pub fn is_collective(self) -> bool {

@@ -123,6 +123,11 @@ impl<F: Fabric> Collectives<'_, F> {
         self.duplicate_as(Kind::CreateWindow, comm)
     }
 
+    /// Likewise for a file.
+    pub fn duplicate_for_file(&mut self, comm: &Communicator) -> (Arc<Communicator>, RequestId) {
+        self.duplicate_as(Kind::OpenFile, comm)
+    }
+
     fn duplicate_as(&mut self, kind: Kind, comm: &Communicator) -> (Arc<Communicator>, RequestId) {
         let proposal = self.fresh_context();
         let copy = Arc::new(comm.duplicate(proposal));

@@ -25,6 +25,7 @@ mod reduce;
 mod run;
 mod scan;
 mod scratch;
+mod script;
 mod signatures;
 mod topologies;
 mod tree;
@@ -40,6 +41,7 @@ pub(crate) use plan::{Plan, Step, Steps, Team};
 pub(crate) use recent::{comes_before, is_numbered};
 pub(crate) use run::CollectiveState;
 pub use run::UserWork;
+pub use script::{Next, Round, Script};
 
 use crate::choice::Choice;
 use crate::communicator::{Communicator, PersistentTag};

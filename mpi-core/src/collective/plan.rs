@@ -1,6 +1,7 @@
 //! The steps that one rank takes in a collective. Algorithms write them, and `run` takes them.
 
 use super::scratch::Scratch;
+use super::script::Scripted;
 use crate::communicator::{Communicator, Context};
 use crate::datatype::Buffer;
 use crate::group::Group;
@@ -42,6 +43,8 @@ pub(crate) enum Step {
     Register(Arc<Communicator>),
     /// Until this request, which becomes the plan's, is complete.
     Await(RequestId),
+    /// Has one of the application's threads ask a script what comes next.
+    Resume(Box<Scripted>),
 }
 
 /// From this length a second copy costs a busy core more than a system call does.

@@ -3,6 +3,7 @@
 use super::creation::Registry;
 use super::plan::{Operands, Plan, Step};
 use super::recent::RecentCalls;
+use super::script::Scripted;
 use super::signatures::Signer;
 use super::{CollectiveCall, Collectives};
 use crate::datatype::Buffer;
@@ -40,24 +41,32 @@ pub(crate) struct Running {
     background: u32,
     is_background: bool,
     error: Option<Box<Error>>,
+    /// For its status, if it is a script.
+    len: usize,
 }
 
-/// One call of a user's operation, which a collective waits for.
+/// One call of a user's operation, or one turn of a script, which a collective waits for.
 pub struct UserWork {
     slot: u32,
-    reducer: UserReducer,
-    float_mode: FloatMode,
-    operands: Operands,
+    work: Work,
+}
+
+enum Work {
+    Reduce(UserReducer, FloatMode, Operands),
+    Script(Box<Scripted>),
 }
 
 impl UserWork {
     /// Call it once, on a thread of the application's, with the engine unlocked.
-    pub fn run(&self) {
-        let Operands { left, right, out, len } = self.operands;
+    pub fn run(&mut self) {
+        let (reducer, float_mode, &mut Operands { left, right, out, len }) = match &mut self.work {
+            Work::Reduce(reducer, float_mode, operands) => (reducer, float_mode, operands),
+            Work::Script(scripted) => return scripted.resume(),
+        };
         // SAFETY: the collective keeps its memory until it is told that this is finished.
         let [left, right, out] =
             [left, right, out].map(|at| unsafe { Buffer::contiguous(at, len) });
-        self.float_mode.with_traps(|| self.reducer.apply(&left, &right, &out));
+        float_mode.with_traps(|| reducer.apply(&left, &right, &out));
     }
 }
 
@@ -100,6 +109,7 @@ impl CollectiveState {
             background: 0,
             is_background: false,
             error: None,
+            len: 0,
         })));
         self.slots.len() as u32 - 1
     }
@@ -157,14 +167,23 @@ impl<F: Fabric> Collectives<'_, F> {
         self.on_part(slot, status);
     }
 
-    /// A reduction that only the application's threads may run. Hand it back when it has run.
+    /// Work that only the application's threads may run. Hand it back when it has run.
     #[inline]
     pub fn next_user_work(&mut self) -> Option<UserWork> {
         self.state.user_work.pop_front()
     }
 
-    pub fn finish_user_work(&mut self, work: UserWork) {
-        self.on_part(work.slot, Status::default());
+    pub fn finish_user_work(&mut self, UserWork { slot, work }: UserWork) {
+        if let (Work::Script(scripted), Some(running)) =
+            (work, &mut self.state.slots[slot as usize])
+        {
+            match scripted.plan(&mut running.plan, self.peers) {
+                Some(Ok(len)) => running.len = len,
+                Some(Err(error)) => running.error = Some(Box::new(error)),
+                None => {}
+            }
+        }
+        self.on_part(slot, Status::default());
     }
 
     /// Takes steps until one must wait. Returns whether the plan is complete.
@@ -222,14 +241,18 @@ impl<F: Fabric> Collectives<'_, F> {
                         self.p2p.journal_mut().note_work(len);
                     }
                     Some(Reducer::User(reducer)) => {
-                        let (reducer, float_mode) = (reducer.clone(), running.plan.float_mode);
-                        let work = UserWork { slot, reducer, float_mode, operands };
-                        self.state.user_work.push_back(work);
+                        let work = Work::Reduce(reducer.clone(), running.plan.float_mode, operands);
+                        self.state.user_work.push_back(UserWork { slot, work });
                         running.parts += 1;
                         return false;
                     }
                     None => unreachable!("a plan that reduces has an operation"),
                 },
+                Step::Resume(scripted) => {
+                    self.state.user_work.push_back(UserWork { slot, work: Work::Script(scripted) });
+                    running.parts += 1;
+                    return false;
+                }
                 Step::Switch(context, tag) => {
                     running.signer.envelope = Envelope { context, tag, ..running.signer.envelope }
                 }
@@ -262,7 +285,8 @@ impl<F: Fabric> Collectives<'_, F> {
     #[inline]
     fn put_back(&mut self, slot: u32, mut running: Box<Running>, is_done: bool) {
         if is_done {
-            let status = Status { error: running.error.take(), ..Status::default() };
+            let len = std::mem::take(&mut running.len);
+            let status = Status { len, error: running.error.take(), ..Status::default() };
             self.p2p.complete(running.request, status);
             running.plan.reducer = None;
             return self.state.free(slot, running);

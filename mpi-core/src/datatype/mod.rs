@@ -10,6 +10,7 @@ mod pieces;
 mod plan;
 mod recipe;
 mod signature;
+mod strides;
 
 pub use array::{Darray, Distribution, Order, Subarray};
 pub use basic::Basic;
@@ -18,6 +19,7 @@ pub use buffer::{Buffer, can_allocate};
 pub(crate) use layout::Layout;
 pub(crate) use plan::Span;
 pub use recipe::Recipe;
+pub use strides::{Strided, Survey};
 
 use crate::error::{Error, ErrorClass, Result, bail};
 use signature::Summary;

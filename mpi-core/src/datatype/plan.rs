@@ -11,11 +11,11 @@ use std::sync::Arc;
 pub(crate) struct Plan {
     pub offset: isize,
     pub size: usize,
-    shape: Shape,
+    pub(super) shape: Shape,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-enum Shape {
+pub(super) enum Shape {
     #[default]
     Contiguous,
     /// Contiguous runs of `run` bytes.
@@ -27,10 +27,10 @@ enum Shape {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Part {
+pub(super) struct Part {
     /// The packed bytes up to and including this part.
-    end: usize,
-    plan: Plan,
+    pub end: usize,
+    pub plan: Plan,
 }
 
 impl Plan {

@@ -97,7 +97,7 @@ impl Datatype {
     }
 
     /// Visits the signature of `count` elements as runs of one predefined type that is no pair.
-    pub(super) fn for_each_run(&self, count: usize, visit: &mut dyn FnMut(Basic, usize)) {
+    pub fn for_each_run(&self, count: usize, visit: &mut dyn FnMut(Basic, usize)) {
         match self.element() {
             _ if self.size() == 0 => {}
             Some(basic) if !matches!(basic.family(), Family::Pair(..)) => {

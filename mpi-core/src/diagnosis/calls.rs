@@ -124,6 +124,7 @@ impl Text {
             Action::Send { .. } => "send",
             Action::Receive { .. } => "receive",
             Action::Collective(collective) => &collective.call,
+            Action::FileSystem(file) => return self.text(format!("the file system, on {file}")),
             Action::Lock(words)
             | Action::Other(words)
             | Action::Local(words)
@@ -162,6 +163,7 @@ impl Text {
                 ("(source=", source, value.map_or_else(|| text("MPI_ANY_TAG"), tag), String::new())
             }
             Action::Collective(ref collective) => return self.text(collective.arguments()),
+            Action::FileSystem(_) => return,
             Action::Lock(_) | Action::Other(_) | Action::Local(_) | Action::Partitioned(_) => {
                 return;
             }
@@ -187,6 +189,7 @@ fn is_whole_call(call: &str, action: &Action) -> bool {
     match action {
         _ if has_any(&["wait", "test", "request", "sendrecv"]) => false,
         Action::Collective(_) => true,
+        Action::FileSystem(_) => false,
         Action::Send { .. } | Action::Receive { .. } => has_any(&["send", "recv", "probe"]),
         Action::Lock(_) | Action::Other(_) | Action::Local(_) | Action::Partitioned(_) => false,
     }

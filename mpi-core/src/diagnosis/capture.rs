@@ -207,7 +207,12 @@ impl<'a, F: Fabric> Describer<'a, F> {
         let is_over = any && requests.iter().any(|&id| self.p2p.is_complete(id));
         let mut operations = self.sample(requests.iter().copied().filter(|_| !is_over), true);
         operations.items.extend(probe.map(|pattern| self.probe(pattern)));
-        operations.total += u64::from(probe.is_some());
+        operations.items.extend(waiter.file.iter().map(|file| Operation {
+            action: Action::FileSystem(file.to_string()),
+            scope: Scope::default(),
+            needs: Vec::new(),
+        }));
+        operations.total += u64::from(probe.is_some() || waiter.file.is_some());
         if self.dynamic.awaits_leave() {
             let action = Action::Local("another job to disconnect or to finalize".to_owned());
             operations = [Operation { action, scope: Scope::default(), needs: Vec::new() }]

@@ -24,7 +24,7 @@ fn needs_everyone(signature: CollectiveSignature) -> bool {
     match signature.kind {
         Barrier | Fence | FreeWindow => true,
         Allreduce | Allgather | Alltoall => signature.bytes.is_some_and(|bytes| bytes > 0),
-        _ => false,
+        kind => kind.is_on_file(),
     }
 }
 

@@ -148,6 +148,8 @@ pub enum Action {
     Other(String),
     /// What needs no other rank's program, in words.
     Local(String),
+    /// A call to the file system, on this file.
+    FileSystem(String),
     /// A round of a partitioned send or receive, in words.
     Partitioned(String),
 }

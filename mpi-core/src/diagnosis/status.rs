@@ -4,7 +4,7 @@ use super::calls::{Row, table, whereabouts};
 use super::graph::WaitGraph;
 use super::other_jobs::needed;
 use super::renaming::legend;
-use super::{Activity, Arrival, Finding, Need, PeerState, Snapshot, prove};
+use super::{Action, Activity, Arrival, Finding, Need, PeerState, Snapshot, prove};
 use crate::report::{self, Report, Verdict, count};
 use fabric_trait::Rank;
 use std::collections::BTreeSet;
@@ -30,10 +30,16 @@ pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
         .filter(|one| one.activity == Activity::Running)
         .partition(|one| one.waits.iter().any(|wait| wait.polls));
     let threaded: Vec<_> = threaded.iter().map(|one| one.rank).collect();
+    let is_on_file =
+        |one: &Snapshot| one.awaited().any(|it| matches!(it.action, Action::FileSystem(_)));
+    let on_files: Vec<_> =
+        waiting.iter().filter(|one| is_on_file(one)).map(|one| one.rank).collect();
     let in_flight = in_flight(&graph);
     let troubles = troubles(&graph);
     let cause = if !silent.is_empty() {
         format!("no answer comes from {}", report::ranks(silent))
+    } else if !on_files.is_empty() {
+        format!("the file system has not answered {}", report::ranks(on_files))
     } else if !troubles.is_empty() {
         "a link is not up".to_owned()
     } else if !running.is_empty() {

@@ -14,6 +14,7 @@ use crate::time::Instant;
 use fabric_trait::{Fabric, Rank};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a wait lasts before its call site is noted.
@@ -40,6 +41,8 @@ pub(super) struct Waiter {
     /// Of a wait for all, those that were unfinished at the last look.
     pub requests: SmallVec<[RequestId; 4]>,
     pub probe: Option<Pattern>,
+    /// Its thread is away in the file system, on this file.
+    pub file: Option<Arc<str>>,
     pub site: Option<u64>,
     pub since: Instant,
     /// When it began, or was last seen to have fewer requests to wait for.
@@ -94,9 +97,15 @@ impl Watch {
     pub fn deadline(&self) -> Instant {
         let due = Instant::or_never(self.detector_due).min(Instant::or_never(self.objection_due));
         self.waiters.iter().fold(due, |due, waiter| {
-            let note = waiter.site.is_none().then(|| waiter.since + NOTE_SITE_AFTER);
+            // A thread in the file system cannot note the site of the wait that it is in.
+            let note = (waiter.site.is_none() && !self.has_file_wait())
+                .then(|| waiter.since + NOTE_SITE_AFTER);
             due.min(Instant::or_never(note)).min(self.next_look)
         })
+    }
+
+    fn has_file_wait(&self) -> bool {
+        self.waiters.iter().any(|waiter| waiter.file.is_some())
     }
 
     pub fn has_output(&self) -> bool {
@@ -117,7 +126,10 @@ impl Watch {
         let waiting = self.waiters.len() as u32;
         if stage != Stage::Running {
             Activity::Finalizing
-        } else if waiting > 0 && threads().is_some_and(|threads| threads <= waiting) {
+        } else if waiting > 0
+            && !self.has_file_wait()
+            && threads().is_some_and(|threads| threads <= waiting)
+        {
             Activity::Blocked
         } else {
             Activity::Running
@@ -152,8 +164,25 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
             watch.polling = Polling::default();
         }
         let (number, any, since) = (watch.waits_begun, matches!(wait, Wait::Any(_)), now);
-        watch.waiters.push(Waiter { number, call, any, requests, probe, site, since, moved: now });
+        watch.waiters.push(Waiter {
+            number,
+            call,
+            any,
+            requests,
+            probe,
+            file: None,
+            site,
+            since,
+            moved: now,
+        });
         WaitId(number)
+    }
+
+    /// Says that the calling thread goes to the file system. That can be a stall, but no deadlock.
+    pub fn begin_file_wait(&mut self, call: &'static str, file: Arc<str>, now: Instant) -> WaitId {
+        let id = self.begin_wait(call, Wait::All(&[]), now);
+        self.watch.waiters.last_mut().expect("it has just begun").file = Some(file);
+        id
     }
 
     /// The waiting thread calls this now and then, so that a long wait gets its source line.

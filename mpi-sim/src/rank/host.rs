@@ -18,6 +18,15 @@ pub(super) struct SimHost {
 }
 
 impl SimHost {
+    fn stay_away(&self, time: Duration) {
+        self.executor.arrive();
+        if !time.is_zero() {
+            self.sim_rank.note(|done| done.moved = true);
+            self.executor
+                .pause(Pause::Computes { until: self.sim_rank.now() + time.as_nanos() as u64 });
+        }
+    }
+
     fn enter(&self, name: &'static str) {
         self.executor.arrive();
         let sim_rank = &self.sim_rank;
@@ -67,6 +76,7 @@ impl Host for SimHost {
         match turn {
             Turn::Enter(name) => self.enter(name),
             Turn::Fruitless => self.yield_now(),
+            Turn::Away(time) => self.stay_away(time),
         }
     }
 

@@ -167,6 +167,7 @@ impl mpi_core::Schedule for Forcer {
             Choice::Source { number, .. } => Decision::Source { number, source: answer },
             Choice::Buffer { to, message } => Decision::Unbuffered { to, message },
             Choice::Synchronise { context, number } => Decision::Synchronised { context, number },
+            Choice::Write => self.inner.last_write(answer),
             _ => return Some(answer),
         };
         self.matches.get(&decision).inspect(|&&at| self.monitor.hold(at));

@@ -10,6 +10,8 @@ use std::fmt;
 
 /// MPI demands that a loop of tests succeed in the end.
 const MOST_WITHHELD_IN_A_ROW: u32 = 3;
+/// The dice disturb no more of a rank's writes, which keeps a schedule short.
+const MOST_ODD_WRITES: u32 = 16;
 
 /// One choice of one rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,6 +34,12 @@ pub enum Decision {
     Withheld { number: u32 },
     /// A collective waits for every rank to enter it. This holds for all ranks.
     Synchronised { context: u64, number: u32 },
+    /// A write to a file fails, as on a full disk.
+    FailedWrite { number: u32 },
+    /// It writes only half of its bytes.
+    ShortWrite { number: u32 },
+    /// It takes this long.
+    SlowWrite { number: u32, micros: u32 },
 }
 
 impl Decision {
@@ -42,6 +50,9 @@ impl Decision {
             Self::Any { number, index } => (Self::Any { number, index: 0 }, index),
             Self::Unbuffered { .. } | Self::Withheld { .. } => (self, 0),
             Self::Synchronised { .. } => (self, 1),
+            Self::FailedWrite { .. } => (self, 0),
+            Self::ShortWrite { number } => (Self::FailedWrite { number }, 1),
+            Self::SlowWrite { number, micros } => (Self::FailedWrite { number }, micros.max(2)),
         }
     }
 
@@ -56,6 +67,9 @@ impl Decision {
             Self::Any { .. } => "request out of order",
             Self::Withheld { .. } => "test withheld",
             Self::Synchronised { .. } => "collective synchronised",
+            Self::FailedWrite { .. } => "failed write",
+            Self::ShortWrite { .. } => "short write",
+            Self::SlowWrite { .. } => "slow write",
         }
     }
 }
@@ -79,6 +93,15 @@ impl fmt::Display for Forced {
             Decision::Synchronised { context, number } => {
                 write!(f, "collective {number} of context {context} waits for all of its ranks")
             }
+            Decision::FailedWrite { number } => {
+                write!(f, "rank {rank}'s write {number} to a file fails")
+            }
+            Decision::ShortWrite { number } => {
+                write!(f, "rank {rank}'s write {number} to a file is short")
+            }
+            Decision::SlowWrite { number, micros } => {
+                write!(f, "rank {rank}'s write {number} to a file takes {micros} µs")
+            }
         }
     }
 }
@@ -92,6 +115,10 @@ pub struct Steering {
     pub unbuffered: u8,
     pub withheld: u8,
     pub synchronised: u8,
+    /// A write to a file is slow or short, which no program should notice.
+    pub odd_writes: u8,
+    /// It fails. No seed asks for this by itself, since a program need not survive it.
+    pub failed_writes: u8,
 }
 
 impl Steering {
@@ -102,6 +129,7 @@ impl Steering {
             unbuffered: pick(rng, &[0, 0, 0, 10, 50, 100]),
             withheld: pick(rng, &[0, 0, 10, 50]),
             synchronised: pick(rng, &[0, 0, 30, 100]),
+            ..Self::default()
         }
     }
 }
@@ -115,6 +143,8 @@ pub(crate) struct Chooser {
     anys: u32,
     admissions: u32,
     withheld_in_a_row: u32,
+    writes: u32,
+    odd_writes: u32,
     /// What was rolled and went the unusual way, since this was last emptied.
     pub rolled: Vec<Decision>,
     /// Receives that were narrowed to a source by force, and have not matched.
@@ -179,7 +209,32 @@ impl Chooser {
                 let roll = self.roll(steering.synchronised, [4, context, number.into()]);
                 (asked, roll.and(Some(asked)))
             }
+            Choice::Write => {
+                let number = next(&mut self.writes);
+                let asked = Decision::FailedWrite { number };
+                let odd = |roll: usize| match roll % 2 {
+                    0 => Decision::ShortWrite { number },
+                    _ => Decision::SlowWrite { number, micros: 10 << (roll / 2 % 19) },
+                };
+                let failed =
+                    self.roll(steering.failed_writes, [5, rank, number.into()]).and(Some(asked));
+                let rolled =
+                    failed.or(self.roll(steering.odd_writes, [6, rank, number.into()]).map(odd));
+                let rolled = rolled.filter(|_| self.odd_writes < MOST_ODD_WRITES);
+                self.odd_writes += u32::from(rolled.is_some());
+                (asked, rolled)
+            }
         })
+    }
+
+    /// What became of the last write, given the answer to it.
+    pub fn last_write(&self, answer: u32) -> Decision {
+        let number = self.writes.wrapping_sub(1);
+        match answer {
+            0 => Decision::FailedWrite { number },
+            1 => Decision::ShortWrite { number },
+            micros => Decision::SlowWrite { number, micros },
+        }
     }
 
     /// What the last call that takes any one of `complete` returned, given the answer to it.

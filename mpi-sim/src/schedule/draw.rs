@@ -43,7 +43,17 @@ impl Schedule {
         schedule.config.idle_after = Duration::from_micros(pick(rng, &[0, 0, 2_000, 1_000_000]));
         schedule.config.relay_radix = pick(rng, &[2, 16, 16]);
         schedule.config.recall_after = pick(rng, &[1, 2, 2, 8]);
+        let odd_writes = pick(rng, &[0, 5, 50]);
+        if let (Some(steering), [_, ..]) = (&mut schedule.steering, faults.kinds()) {
+            steering.odd_writes = odd_writes;
+        }
         schedule
+    }
+
+    /// Lets some writes to files fail too, as on a full disk. The seed decides how many.
+    pub fn fail_writes(&mut self) {
+        let usual = Steering { key: self.seed as u32, ..Steering::default() };
+        self.steering.get_or_insert(usual).failed_writes = [50, 10, 1][self.seed as usize % 3];
     }
 
     /// Lets `seed` decide the timing, the choices and some of `faults`, on the same machine with

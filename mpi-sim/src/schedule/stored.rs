@@ -193,6 +193,9 @@ structs! {
     struct Steering = super::Steering {
         "key" key: u32, "reordered" reordered: u8, "unbuffered" unbuffered: u8,
         "withheld" withheld: u8, "synchronised" synchronised: u8,
+    } or {
+        "odd-writes" odd_writes: u8 = 0,
+        "failed-writes" failed_writes: u8 = 0,
     }
     struct Forced = super::Forced { "rank" rank: u32, "choice" choice: Decision }
     struct Fault = fault::Fault {
@@ -212,6 +215,9 @@ enums! {
         "any" Any { "number" number: u32, "index" index: u32 },
         "withheld" Withheld { "number" number: u32 },
         "synchronised" Synchronised { "context" context: u64, "number" number: u32 },
+        "failed-write" FailedWrite { "number" number: u32 },
+        "short-write" ShortWrite { "number" number: u32 },
+        "slow-write" SlowWrite { "number" number: u32, "micros" micros: u32 },
     }
     enum Step = fabric_trait::Step {
         "eager" Eager, "announce" Rts, "pull" Cts, "data" Data, "read" Read, "write" Write,
