@@ -68,9 +68,9 @@ impl Installation {
         let mut variables = vec![list("LD_LIBRARY_PATH", [ours, inherited("LD_LIBRARY_PATH")])];
         variables.push((crash::KEEL_VARIABLE.into(), self.prefix.join("bin/keel").into()));
         if always_preload || files.iter().any(|file| has_rpath(file) == Some(true)) {
-            // A path here would be cut at a space. No RPATH to another MPI holds this name.
-            variables
-                .push(list("LD_PRELOAD", [inherited("LD_PRELOAD"), Some("libkeel.so".into())]));
+            // A path here would be cut at a space. No RPATH to another MPI holds these names.
+            let ours = Some("libkeel.so:libkeelfort.so".into());
+            variables.push(list("LD_PRELOAD", [inherited("LD_PRELOAD"), ours]));
         }
         variables
     }

@@ -69,6 +69,13 @@ pub fn lay_out(shell: &Shell, built: &Path, prefix: &Path) -> anyhow::Result<()>
     for name in LIBRARIES {
         link("libmpi.so.12", &prefix.join("lib").join(name))?;
     }
+    // The loader takes this empty library for MPICH's Fortran one, wherever an RPATH leads.
+    let empty = shell.create_temp_dir()?;
+    let alias = empty.path().join("libkeelfort.so");
+    cmd!(shell, "cc -shared -nostdlib -Wl,-soname,libmpifort.so.12 -o {alias} -x c /dev/null")
+        .quiet()
+        .run()?;
+    copy(&alias, &prefix.join("lib/libkeelfort.so"))?;
     headers(shell, &prefix.join("include"))?;
 
     let pkg_config = include_str!("../../packaging/keel.pc").replace("@VERSION@", VERSION);
