@@ -9,5 +9,6 @@ fn main() {
         "../fabric-trait/src",
         "../fabric-verbs/src",
         "../mpi-core/src",
+        "../mpi-io/src",
     ]);
 }

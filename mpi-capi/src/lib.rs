@@ -26,6 +26,7 @@ mod communicator;
 mod datatype;
 mod environment;
 mod error;
+mod file;
 mod group;
 mod handle;
 mod hints;

@@ -1,6 +1,7 @@
 //! Why a call failed.
 
 use mpi_core::ErrorClass;
+use std::io::ErrorKind;
 
 /// Why a call failed. A failure of the job itself, such as a deadlock or a dead host, is no error
 /// of one call: Keel reports it and ends the job.
@@ -22,6 +23,9 @@ pub enum Error {
     /// Any other argument is wrong.
     #[error("{0}")]
     Argument(String),
+    /// A file cannot be opened, read or written.
+    #[error("{message}")]
+    File { kind: ErrorKind, message: String },
     /// The process could not join its job. The user has been told why.
     #[error("{0}")]
     Start(String),
@@ -39,7 +43,16 @@ impl Error {
     }
 
     pub(crate) fn from_engine(error: mpi_core::Error) -> Self {
+        let on_file = |kind| Self::File { kind, message: error.message.clone() };
         match error.class {
+            ErrorClass::NoSuchFile => on_file(ErrorKind::NotFound),
+            ErrorClass::FileExists => on_file(ErrorKind::AlreadyExists),
+            ErrorClass::Access | ErrorClass::ReadOnly => on_file(ErrorKind::PermissionDenied),
+            ErrorClass::NoSpace => on_file(ErrorKind::StorageFull),
+            ErrorClass::Quota => on_file(ErrorKind::QuotaExceeded),
+            ErrorClass::Io | ErrorClass::BadFile | ErrorClass::FileInUse => {
+                on_file(ErrorKind::Other)
+            }
             ErrorClass::Truncate => Self::Truncated(error.message),
             ErrorClass::Count => Self::Count(error.message),
             _ => Self::Argument(error.message),

@@ -98,12 +98,6 @@ static void truncated_receives(void) {
   }
 }
 
-static void calls_that_are_not_built(void) {
-  MPI_File file;
-  FAILS(MPI_ERR_UNSUPPORTED_OPERATION, "MPI_File_open",
-        MPI_File_open(WORLD, "x", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
-}
-
 static void finalize_on(int signal) { MPI_Finalize(); }
 
 int main(int argc, char **argv) {
@@ -132,7 +126,6 @@ int main(int argc, char **argv) {
   wrong_handles();
   wrong_arrays_of_requests();
   truncated_receives();
-  calls_that_are_not_built();
   finish();
   if (!strcmp(fatal, "late")) MPI_Barrier(WORLD);
   return 0;

@@ -17,6 +17,7 @@ static void refuses(int code, int expected, const char *name, const char *call) 
 
 int main(int argc, char **argv) {
   MPI_Comm comm;
+  MPI_File file;
   MPI_Group group;
   MPI_Info info;
   MPI_Session session;
@@ -32,10 +33,12 @@ int main(int argc, char **argv) {
   MPI_Win_create(exposed, sizeof exposed, 1, info, comm, &window);
   MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
   MPI_Session_init(info, MPI_ERRORS_RETURN, &session);
+  MPI_File_open(comm, "/dev/null", MPI_MODE_RDWR, info, &file);
   MPI_Win_lock_all(0, window);
 #include "wrong_calls.h"
   CHECK(misses == 0);
   MPI_Win_unlock_all(window);
+  MPI_File_close(&file);
   MPI_Win_free(&window);
   MPI_Session_finalize(&session);
   return finish();

@@ -7,6 +7,7 @@ mod diagnosis;
 mod doctor;
 mod dynamic;
 mod endings;
+mod files;
 mod lab;
 mod launcher;
 mod manual;

@@ -7,6 +7,7 @@ mod cards;
 mod detector;
 mod dynamic;
 mod field;
+mod files;
 mod floods;
 mod freed;
 mod generated;

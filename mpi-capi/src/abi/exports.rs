@@ -6,7 +6,7 @@ use super::fortran::aliases;
 use super::fortran::sections::{self, Argument, Signature, Use};
 use super::*;
 use crate::argument::*;
-use crate::error::{Scope, missing, not_running, raise, unsupported};
+use crate::error::{Scope, missing, not_running, raise};
 use crate::request::Completion;
 use crate::state::is_running;
 use crate::status::Statuses;

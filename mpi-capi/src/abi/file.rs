@@ -23,24 +23,15 @@ impl From<FileHandle> for FilePointer {
 
 /// The program's variable for a file's handle.
 #[derive(Clone, Copy)]
-pub enum FileOut<'a> {
-    C(&'a Cell<FilePointer>),
-    Fortran(&'a Cell<FileHandle>),
-}
+pub struct FileOut<'a>(pub &'a Cell<FilePointer>);
 
 impl FileOut<'_> {
     pub fn get(self) -> FileHandle {
-        match self {
-            Self::C(cell) => cell.get().into(),
-            Self::Fortran(cell) => cell.get(),
-        }
+        self.0.get().into()
     }
 
     pub fn set(self, handle: FileHandle) {
-        match self {
-            Self::C(cell) => cell.set(handle.into()),
-            Self::Fortran(cell) => cell.set(handle),
-        }
+        self.0.set(handle.into())
     }
 }
 

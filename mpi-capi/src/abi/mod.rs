@@ -3,8 +3,8 @@
 //! The others get handles as types that they cannot see into, and may compare an integer constant
 //! for equality only. This module converts, and checks nothing.
 
+mod cxx;
 mod exports;
-#[allow(dead_code, reason = "until the functions on files are built")]
 mod file;
 pub mod fortran;
 mod handle;

@@ -37,7 +37,7 @@ impl Retained {
     }
 
     /// A handle for the program, which it must free unless the type is predefined.
-    pub(super) fn give(&self) -> Result<TypeHandle> {
+    pub fn give(&self) -> Result<TypeHandle> {
         let Type { core, origin, is_committed, .. } = &*self.object;
         match origin {
             Origin::Named | Origin::Precision { .. } => Ok(self.handle),

@@ -29,6 +29,9 @@ struct Added {
 pub(super) fn verdict(class: i32) -> (Verdict, &'static str) {
     match class {
         MPI_ERR_NO_MEM => (Verdict::Exhausted, "Free what is no longer used, or ask for less."),
+        MPI_ERR_NO_SPACE | MPI_ERR_QUOTA => {
+            (Verdict::Exhausted, "Make room on the file system, or write to another.")
+        }
         MPI_ERR_INTERN => (Verdict::Internal, "This is a bug in Keel. Please report it."),
         MPI_ERR_UNSUPPORTED_OPERATION => {
             (Verdict::Misconfigured, "Keel's manual lists what it has in supported-mpi.md.")

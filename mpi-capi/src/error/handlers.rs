@@ -4,6 +4,7 @@ use super::{Facts, Failure, Result, Scope, codes, end_job, fail};
 use crate::abi::*;
 use crate::argument::{Callback, Untyped};
 use crate::communicator::{self, Comm};
+use crate::file::{self, File};
 use crate::handle::{Object, Table};
 use crate::session::{self, Session};
 use crate::window::{self, Win};
@@ -124,6 +125,10 @@ pub fn initial() -> (ErrhandlerHandle, &'static str) {
 pub struct Handling(Mutex<Handler>);
 
 impl Handling {
+    pub fn returning() -> Self {
+        Self(Mutex::new(Handler(MPI_ERRORS_RETURN)))
+    }
+
     pub fn initial() -> Self {
         Self(Mutex::new(Handler::initial()))
     }
@@ -222,6 +227,22 @@ pub fn session_get_errhandler(session: SessionHandle, handler: &Cell<ErrhandlerH
 pub fn session_call_errhandler(session: SessionHandle, code: i32) -> Result {
     session::TABLE.get(session)?;
     call("MPI_Session_call_errhandler", Scope::Session(session), code);
+    Ok(())
+}
+
+pub fn file_set_errhandler(file: FileHandle, handler: ErrhandlerHandle) -> Result {
+    file::handling(file)?.set(Handler::new(handler, File::NOUN)?);
+    Ok(())
+}
+
+pub fn file_get_errhandler(file: FileHandle, handler: &Cell<ErrhandlerHandle>) -> Result {
+    handler.set(file::handling(file)?.get().give_to_program());
+    Ok(())
+}
+
+pub fn file_call_errhandler(file: FileHandle, code: i32) -> Result {
+    file::handling(file)?;
+    call("MPI_File_call_errhandler", Scope::File(file), code);
     Ok(())
 }
 

@@ -11,8 +11,7 @@ use crate::{communicator, session, window};
 use handlers::Handler;
 use mpi_core::ErrorClass;
 use mpi_core::report::{Report, Verdict};
-use mpi_runtime::{Mutex, REENTERED, side_channel, standstill};
-use std::collections::BTreeSet;
+use mpi_runtime::{REENTERED, side_channel, standstill};
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -115,7 +114,10 @@ impl Scope {
         let own = match self {
             Self::Comm(handle) => of_comm(handle),
             Self::Win(handle) => window::TABLE.find(handle).map(|it| (it.handling.get(), self)),
-            Self::File(_) => None,
+            Self::File(handle) => {
+                let of_file = |it| Some((crate::file::handling(it).ok()?.get(), Self::File(it)));
+                of_file(handle).or_else(|| of_file(MPI_FILE_NULL))
+            }
             Self::Session(it) => session::TABLE.find(it).map(|it| (it.handling.get(), self)),
             Self::Given(handle) => Handler::given(handle),
             Self::Process => None,
@@ -135,7 +137,10 @@ pub fn raise(call: &str, failure: Failure, scope: Scope) -> i32 {
     if handler.is_fatal() {
         end_job(call, &failure);
     }
-    if started().is_some_and(|process| !process.host().is_forked()) {
+    // Programs expect errors on files, as when they delete one that may not exist.
+    if !matches!(scope, Scope::File(_))
+        && started().is_some_and(|process| !process.host().is_forked())
+    {
         standstill::note_error(format!("{call} failed: {}", failure.0.message));
     }
     handler.call(scope, failure.code(call))
@@ -206,33 +211,4 @@ pub fn not_running(call: &str) -> i32 {
 #[inline(never)]
 pub fn missing(call: &str, argument: &str, scope: Scope) -> i32 {
     raise(call, Failure::new(ErrorClass::Arg, format!("{argument} is a null pointer")), scope)
-}
-
-#[cold]
-#[inline(never)]
-pub fn unsupported(call: &str, area: &str, scope: Scope) -> i32 {
-    let message = format!("Keel does not have {call} ({area})");
-    let failure = Failure::new(ErrorClass::UnsupportedOperation, message);
-    // Errors in the tools interface and on files return by default (MPI 4.1, 15.3.10 and 14.7).
-    if call.starts_with("MPI_T_") {
-        return failure.code(call);
-    }
-    let is_on_file = call.starts_with("MPI_File_");
-    if is_on_file || !scope.handler().0.is_fatal() {
-        warn_once(if is_on_file { "MPI_File_" } else { call }, call, &failure);
-    }
-    if is_on_file { failure.code(call) } else { raise(call, failure, scope) }
-}
-
-/// Few programs expect a call to be missing: they ignore its error, or wait for its result.
-fn warn_once(topic: &str, call: &str, failure: &Failure) {
-    static TOLD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if !TOLD.held().insert(topic.to_owned()) {
-        return;
-    }
-    let warning = Report::warning(format!("{call} failed: {}", failure.0.message));
-    match started().filter(|_| is_in_job()) {
-        Some(process) => process.host().report(&warning),
-        None => eprintln!("{warning}"),
-    }
 }

@@ -59,9 +59,8 @@ fn prototypes() -> String {
     let mut declared = functions();
     declared.retain(|function| !function.is("undeclared"));
     let section = |members: &[Function]| {
-        let note = if members[0].is_built() { "" } else { ": MPI_ERR_UNSUPPORTED_OPERATION" };
         let lines: String = members.iter().map(declarations).collect();
-        format!("\n/* {}{note} */\n{lines}", members[0].section)
+        format!("\n/* {} */\n{lines}", members[0].section)
     };
     declared.chunk_by(|a, b| a.section == b.section).map(section).collect()
 }

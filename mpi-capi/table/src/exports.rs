@@ -95,9 +95,6 @@ pub(crate) fn body(function: &Function, binding: Binding) -> String {
         return crate::tools::body(function);
     }
     let scope = scope(function, binding);
-    if !function.is_built() {
-        return format!("unsupported({name}, {:?}, {scope})", function.section);
-    }
     let taken = || function.parameters.iter().filter(|parameter| !parameter.is_command_line());
     let mut arguments: Vec<_> = taken().map(|parameter| argument(parameter, binding)).collect();
     if function.is("grouped") {
@@ -257,7 +254,7 @@ fn argument(parameter: &Parameter, binding: Binding) -> String {
         ("weights", _) => format!("Weights::new({name}, {name:?})"),
         ("ranges", _) => array,
         ("File", _) if input => format!("FileHandle::from({value})"),
-        ("File", _) => format!("FileOut::C(cell({name}))"),
+        ("File", _) => format!("FileOut(cell({name}))"),
         ("index", _) => format!("Indices::new({array})"),
         ("Status", _) if direction == Direction::Out => format!("Statuses::new({name})"),
         ("Status" | "FortranStatus" | "F08Status", _) => format!("cell({name})"),

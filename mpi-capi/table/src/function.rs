@@ -41,11 +41,6 @@ const MARKS: [&str; 10] = [
 ];
 
 impl Function {
-    /// Whether it does its job, and not only names itself in an error.
-    pub fn is_built(&self) -> bool {
-        self.module != "unsupported"
-    }
-
     pub(crate) fn is(&self, mark: &str) -> bool {
         self.marks.contains(&mark)
     }

@@ -5,14 +5,12 @@ use crate::{Function, functions};
 
 const MARKER: &str = "<!-- The rest is generated from mpi-capi/table/functions. -->\n\n";
 
-/// Two Markdown tables: what is built, and what only names itself in an error.
+/// A Markdown table, under its heading.
 fn function_list() -> String {
-    let (built, missing): (Vec<_>, Vec<_>) = functions().into_iter().partition(Function::is_built);
     format!(
-        "## Built\n\nNames lack their `MPI_`. A * marks those that also have a large-count form, \
-         ending in `_c`.\n\n{}\n## Exported but not built\n\n{}",
-        table(&built),
-        table(&missing)
+        "## Functions\n\nNames lack their `MPI_`. A * marks those that also have a large-count form, \
+         ending in `_c`.\n\n{}",
+        table(&functions())
     )
 }
 

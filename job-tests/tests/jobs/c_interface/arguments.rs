@@ -22,10 +22,11 @@ const LEFT_OUT: [&str; 8] = [
 ];
 
 /// A kind of handle, a right one, and the class for a wrong one.
-const HANDLES: [(&str, &str, &str); 10] = [
+const HANDLES: [(&str, &str, &str); 11] = [
     ("MPI_Comm", "comm", "COMM"),
     ("MPI_Datatype", "MPI_INT", "TYPE"),
     ("MPI_Errhandler", "MPI_ERRORS_RETURN", "ERRHANDLER"),
+    ("MPI_File", "file", "FILE"),
     ("MPI_Group", "group", "GROUP"),
     ("MPI_Info", "info", "INFO"),
     ("MPI_Message", "MPI_MESSAGE_NO_PROC", "REQUEST"),
@@ -91,6 +92,7 @@ impl<'a> Parameter<'a> {
         let is_result =
             self.is_pointer && !self.name.contains("weights") && !self.name.ends_with("argv");
         match (self.handle(), self.name) {
+            _ if is_value && self.kind == "MPI_File" => Some(("(MPI_File)12345", "FILE")),
             (Some((_, class)), _) if is_value => Some(("12345", class)),
             (_, "dest" | "source" | "target_rank") if is_value => Some(("7", "RANK")),
             (_, "root") => Some(("7", "ROOT")),
@@ -126,8 +128,7 @@ fn wrong_calls(line: &str) -> Option<String> {
 #[test]
 fn every_call_refuses_a_wrong_handle_count_rank_tag_or_result() {
     let header = fs::read_to_string(prefix().join("include/mpi.h")).unwrap();
-    let (built, _) = header.split_once(": MPI_ERR_UNSUPPORTED_OPERATION */").unwrap();
-    let calls: String = built.lines().filter_map(wrong_calls).collect();
+    let calls: String = header.lines().filter_map(wrong_calls).collect();
     assert!(calls.lines().count() > 1500, "{calls}");
     let folder = scratch();
     fs::write(folder.path().join("wrong_calls.h"), calls).unwrap();

@@ -18,8 +18,7 @@ fn integer(constant: &str) -> &'static str {
 }
 
 pub(crate) fn modules() -> String {
-    let mut all = procedures();
-    all.retain(|procedure| procedure.function.is_built());
+    let all = procedures();
     let both = |make: fn(&Procedure, &str) -> Option<String>| -> String {
         all.iter().flat_map(|it| ["", "P"].map(|prefix| make(it, prefix))).flatten().collect()
     };
