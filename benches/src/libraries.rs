@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
 const PROGRAM: &str = include_str!("../programs/measure.c");
+const FILES_PROGRAM: &str = include_str!("../programs/files.c");
 const JOB_SECONDS: &str = "300";
 const CONDA_PEERS: [&str; 3] = ["mpich", "openmpi", "mvapich"];
 
@@ -36,6 +37,8 @@ pub fn find(
     let shell = Shell::new()?;
     let source = folder.join("measure.c");
     shell.write_file(&source, PROGRAM)?;
+    let files_source = folder.join("files.c");
+    shell.write_file(&files_source, FILES_PROGRAM)?;
     let in_prefix = |prefix: &Path| (prefix.join("bin/mpicc"), prefix.join("bin/mpiexec"));
     let mut tools: Vec<_> = given.iter().map(|prefix| in_prefix(prefix)).collect();
     if tools.is_empty() && cmd!(shell, "micromamba --version").quiet().read().is_ok() {
@@ -68,7 +71,14 @@ pub fn find(
         let compilers = [("MPICH_CC", "cc"), ("OMPI_CC", "cc")];
         // Without their environment activated, some do not say where their library is either.
         let path = format!("-Wl,-rpath,{}", mpicc.with_file_name("../lib").display());
-        cmd!(shell, "{mpicc} -O2 -o {program} {source} {path}").envs(compilers).quiet().run()?;
+        for (program, source) in
+            [(&program, &source), (&program.with_extension("files"), &files_source)]
+        {
+            cmd!(shell, "{mpicc} -O2 -o {program} {source} {path}")
+                .envs(compilers)
+                .quiet()
+                .run()?;
+        }
         let mut library = Library { name: "Keel".into(), dialect: Dialect::Keel, mpiexec, program };
         if at > 0 {
             library.identify(&shell)?;
@@ -100,6 +110,12 @@ impl Library {
     pub fn run(&self, job: &Job, hosts: &[String]) -> Result<(String, Result<()>)> {
         let shell = Shell::new()?;
         let (Self { mpiexec, program, .. }, ranks) = (self, job.ranks.to_string());
+        let program = program.with_extension(if job.files { "files" } else { "" });
+        program
+            .parent()
+            .into_iter()
+            .filter(|_| job.files)
+            .for_each(|folder| shell.change_dir(folder));
         let (flags, variables) = self.launch_options(job, hosts);
         let threads = job.threads.then_some("threads");
         let rows = job.rows.iter().filter_map(|row| row.argument.as_ref());
@@ -176,7 +192,7 @@ mod tests {
 
     #[test]
     fn each_launcher_is_told_to_put_half_of_the_ranks_on_each_host() {
-        let job = Job { ranks: 8, threads: false, tcp: false, rows: Vec::new() };
+        let job = Job { ranks: 8, threads: false, tcp: false, files: false, rows: Vec::new() };
         let dialects =
             [(Dialect::Keel, "-hosts"), (Dialect::Hydra, "-hosts"), (Dialect::OpenMpi, "--host")];
         for (dialect, flag) in dialects {

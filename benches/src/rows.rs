@@ -15,6 +15,8 @@ pub enum Set {
     Sizes,
     /// Collectives, strided types, put and get, threads, 8 ranks, TCP, and starting a job
     Breadth,
+    /// Collective writes and reads of a file, contiguous and interleaved
+    Files,
 }
 
 #[derive(Clone, PartialEq)]
@@ -31,6 +33,8 @@ pub struct Job {
     pub ranks: usize,
     pub threads: bool,
     pub tcp: bool,
+    /// The program is `files.c`, and not `measure.c`.
+    pub files: bool,
     pub rows: Vec<Row>,
 }
 
@@ -45,6 +49,9 @@ fn row(kind: &str, bytes: usize, target: f64) -> Row {
         "fresh" => "latency of fresh data",
         "strided" => "strided latency",
         "match" => "match among 4,096",
+        "write" => "write a file in blocks",
+        "rewrite" => "write it again in blocks",
+        "read" => "read it in blocks",
         other => other,
     };
     Row { label: format!("{name}{size}"), argument: Some(format!("{kind}:{bytes}")), target }
@@ -62,7 +69,7 @@ impl Row {
 
 impl Job {
     fn pair(rows: Vec<Row>) -> Self {
-        Self { ranks: 2, threads: false, tcp: false, rows }
+        Self { ranks: 2, threads: false, tcp: false, files: false, rows }
     }
 
     fn labelled(mut self, how: &str) -> Self {
@@ -86,6 +93,13 @@ impl Set {
                 row("allreduce", MIB, 0.85),
                 row("match", 8, 0.80),
             ])],
+            Self::Files => {
+                // A block of 16 MiB is all of a rank's data.
+                let blocks = [16 * MIB, 256 * KIB, 4 * KIB, 64];
+                let rows =
+                    ["write", "rewrite", "read"].map(|kind| blocks.map(|it| row(kind, it, 0.90)));
+                vec![Job { files: true, ..Job::pair(rows.concat()) }]
+            }
             Self::Sizes => {
                 let sizes: Vec<_> = (0..=26).map(|power| 1 << power).collect();
                 // A hypervisor tends to move the cores of a long job apart.
