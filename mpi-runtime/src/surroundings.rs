@@ -74,11 +74,14 @@ impl Surroundings for ThisProcess {
         // SAFETY: `getauxval` has no preconditions.
         let program = object_of(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
         let outside = stack.iter().filter(|&&frame| keel == program || object_of(frame) != keel);
-        // Nor is the C library's read, whose frames only start the thread.
-        let c_library =
-            object_of(libc::getauxval as *const () as usize).filter(|&it| Some(it) != program);
-        let outside =
-            outside.take_while(|&&frame| c_library.is_none() || object_of(frame) != c_library);
+        // Nor is the C library's read, or the loader's, whose frames only start or end the thread.
+        // SAFETY: as above.
+        let loader = unsafe { libc::getauxval(libc::AT_BASE) } as usize;
+        let system = [libc::getauxval as *const () as usize, loader].map(object_of);
+        let is_systems = |object: Option<usize>| {
+            object.is_some() && object != program && system.contains(&object)
+        };
+        let outside = outside.take_while(|&&frame| !is_systems(object_of(frame)));
         let places = outside.flat_map(|&frame| places(frame));
         let mut places =
             places.take_while(|it| !matches!(it, Place::Function(name) if name == COROUTINE_BASE));

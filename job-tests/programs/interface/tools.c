@@ -138,6 +138,7 @@ int main(int argc, char **argv) {
     CHECK(is_done == (argc == 1));
     MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD);
     MPI_Waitall(MESSAGES, requests, MPI_STATUSES_IGNORE);
+    MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_T_pvar_stop(session, frames);
     MPI_T_pvar_readreset(session, frames, &count);
     CHECK(count > MESSAGES && reading(session, frames) == 0);
@@ -146,6 +147,8 @@ int main(int argc, char **argv) {
     MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     CHECK(reading(session, waiting) == MESSAGES);
     for (int at = 0; at < MESSAGES; at++) MPI_Recv(&number, 1, MPI_INT, 0, TAG, WORLD, MPI_STATUS_IGNORE);
+    /* Until now nothing else may come. */
+    MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
   }
   MPI_T_event_handle_free(sends, &freed, on_free);
   CHECK(freed == 1 && MPI_T_event_handle_free(sends, NULL, NULL) == MPI_T_ERR_INVALID_HANDLE);

@@ -47,14 +47,14 @@ fn mistakes_with_sessions_are_named() {
     let mistakes = [
         ("deadlock", "deadlock: rank 0 waits for rank 1, which is in exit"),
         ("deadlock", "MPI_Recv(source=1, tag=7, solver)"),
-        ("absent", "MPI_Comm_create_from_group"),
+        ("absent", "has not joined rank 0 in MPI_Comm_create_from_group"),
         ("world", "exist only from MPI_Init to MPI_Finalize"),
         ("late", "after its last session had ended"),
         ("unended", "keel: rank-failed: "),
     ];
     let live = mistakes.map(|(case, _)| job(2, "shm", &program).arg(case).start());
     for (live, (case, words)) in live.into_iter().zip(mistakes) {
-        live.finish().fails().stderr_has(words);
+        live.finish().fails().stderr_has(words).stderr_lacks("dl-");
         simulated("-n 2 --seed 1", case).fails().stderr_has(words);
     }
 }
