@@ -11,7 +11,8 @@ const FIXED: &str = "Keel's Fortran types are those of gfortran, and cannot be s
 
 /// The optional Fortran types, all of which Keel has.
 const OPTIONAL: &str = "logical1 logical2 logical4 logical8 logical16 integer1 integer2 integer4 \
-    integer8 integer16 real2 real4 real8 real16 complex4 complex8 complex16 complex32 double_complex";
+    integer8 integer16 real2 real4 real8 real16 complex4 complex8 complex16 complex32 \
+    double_complex";
 
 fn sizes(types: &[(&str, TypeHandle)]) -> Result<info::Pairs> {
     let pair = |&(name, handle): &(&str, TypeHandle)| {

@@ -71,7 +71,9 @@ static void looking_at_requests(void) {
   MPI_Status_get_tag(&statuses[1], &field);
   CHECK(field == 1 && requests[1] != MPI_REQUEST_NULL);
   MPI_Waitall(3, requests, MPI_STATUSES_IGNORE);
-  MPI_Status_set_source(statuses, 4), MPI_Status_set_tag(statuses, 5), MPI_Status_set_error(statuses, 6);
+  MPI_Status_set_source(statuses, 4);
+  MPI_Status_set_tag(statuses, 5);
+  MPI_Status_set_error(statuses, 6);
   MPI_Status_get_source(statuses, &index), MPI_Status_get_error(statuses, &field);
   CHECK(index == 4 && statuses[0].MPI_TAG == 5 && field == 6);
 }
@@ -84,7 +86,8 @@ static void error_codes(void) {
   FAILS(MPI_ERR_ARG, "still has 1 error code", MPI_Remove_error_class(class));
   FAILS(MPI_ERR_ARG, "MPI_Remove_error_string first", MPI_Remove_error_code(code));
   FAILS(MPI_ERR_ARG, "did not come from", MPI_Remove_error_class(MPI_ERR_TAG));
-  CHECK(!MPI_Remove_error_string(code) && !MPI_Remove_error_code(code) && !MPI_Remove_error_class(class));
+  CHECK(!MPI_Remove_error_string(code) && !MPI_Remove_error_code(code) &&
+        !MPI_Remove_error_class(class));
   MPI_Comm_get_attr(WORLD, MPI_LASTUSEDCODE, &last, &found);
   CHECK(*last == MPI_ERR_LASTCODE);
   FAILS(MPI_ERR_ARG, "not an error code", MPI_Error_class(code, &class));
@@ -99,7 +102,8 @@ static int split(int type, const char *key, const char *value) {
   if (key) MPI_Info_set(info, key, value);
   CHECK(MPI_Comm_split_type(WORLD, type, 0, info, &part) == MPI_SUCCESS);
   if (part != MPI_COMM_NULL) MPI_Comm_size(part, &size), MPI_Comm_free(&part);
-  CHECK(type != MPI_COMM_TYPE_HW_UNGUIDED || has(info, "mpi_hw_resource_type", size ? "keel://host" : NULL));
+  CHECK(type != MPI_COMM_TYPE_HW_UNGUIDED ||
+        has(info, "mpi_hw_resource_type", size ? "keel://host" : NULL));
   MPI_Info_free(&info);
   return size;
 }

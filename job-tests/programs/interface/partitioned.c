@@ -30,7 +30,8 @@ static void ring(int total, int sent, int received, int stride) {
       do MPI_Parrived(requests[1], part, &flag);
       while (!flag);
       for (int at = part * room; at < (part + 1) * room; at++)
-        CHECK(in[at * stride] == value(previous, round, at) && (stride == 1 || !in[at * stride + 1]));
+        CHECK(in[at * stride] == value(previous, round, at) &&
+              (stride == 1 || !in[at * stride + 1]));
     }
     MPI_Waitall(2, requests, statuses);
     CHECK(statuses[1].MPI_SOURCE == previous && statuses[1].MPI_TAG == 3);
@@ -81,7 +82,8 @@ static void edges(void) {
   int out[4] = {1, 2, 3, 4}, in[4] = {0};
   MPI_Request send, receive;
   MPI_Status status;
-  FAILS(MPI_ERR_ARG, "at least 1", MPI_Psend_init(out, 0, 1, MPI_INT, 0, 0, WORLD, MPI_INFO_NULL, &send));
+  FAILS(MPI_ERR_ARG, "at least 1",
+        MPI_Psend_init(out, 0, 1, MPI_INT, 0, 0, WORLD, MPI_INFO_NULL, &send));
   FAILS(MPI_ERR_RANK, "MPI_ANY_SOURCE",
         MPI_Precv_init(in, 1, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_INFO_NULL, &receive));
   MPI_Precv_init(in, 1, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD, MPI_INFO_NULL, &receive);

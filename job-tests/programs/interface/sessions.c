@@ -131,7 +131,8 @@ static void wrongly(const char *how) {
   MPI_Session session = begin("MPI_THREAD_SINGLE");
   MPI_Comm comm = everyone(session, "solver");
   MPI_Comm_rank(comm, &rank);
-  if (!strcmp(how, "deadlock") && rank == 0) MPI_Recv(&ranks, 1, MPI_INT, 1, 7, comm, MPI_STATUS_IGNORE);
+  if (!strcmp(how, "deadlock") && rank == 0)
+    MPI_Recv(&ranks, 1, MPI_INT, 1, 7, comm, MPI_STATUS_IGNORE);
   if (!strcmp(how, "absent") && rank == 0) everyone(session, "second");
   if (!strcmp(how, "world")) MPI_Barrier(WORLD);
   if (!strcmp(how, "unended") && rank == 1) exit(0);

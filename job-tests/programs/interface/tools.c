@@ -46,7 +46,8 @@ static void catalogue(void) {
   CHECK(total[0] > 20 && total[1] > 20 && !memcmp(total, listed, sizeof total));
   for (int at = 0; at < total[1]; at++) {
     length = sizeof text;
-    MPI_T_pvar_get_info(at, NULL, NULL, NULL, NULL, NULL, NULL, text, &length, NULL, NULL, NULL, NULL);
+    MPI_T_pvar_get_info(at, NULL, NULL, NULL, NULL, NULL, NULL, text, &length, NULL, NULL, NULL,
+                        NULL);
     CHECK(strlen(text) == sizeof text - 1 && length == sizeof text);
   }
   CHECK(MPI_T_category_get_num_events(categories, &events) == MPI_T_ERR_INVALID_INDEX);
@@ -78,7 +79,8 @@ static MPI_T_event_registration listen_to(const char *name, MPI_T_event_cb_funct
   MPI_T_enum_get_item(names, 1, NULL, element, &length);
   CHECK(!strcmp(element, "tag"));
   MPI_T_event_handle_alloc(index, NULL, MPI_INFO_NULL, &registration);
-  MPI_T_event_register_callback(registration, MPI_T_CB_REQUIRE_NONE, MPI_INFO_NULL, &seen, callback);
+  MPI_T_event_register_callback(registration, MPI_T_CB_REQUIRE_NONE, MPI_INFO_NULL, &seen,
+                                callback);
   return registration;
 }
 
@@ -146,7 +148,8 @@ int main(int argc, char **argv) {
   } else {
     MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     CHECK(reading(session, waiting) == MESSAGES);
-    for (int at = 0; at < MESSAGES; at++) MPI_Recv(&number, 1, MPI_INT, 0, TAG, WORLD, MPI_STATUS_IGNORE);
+    for (int at = 0; at < MESSAGES; at++)
+      MPI_Recv(&number, 1, MPI_INT, 0, TAG, WORLD, MPI_STATUS_IGNORE);
     /* Until now nothing else may come. */
     MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
   }

@@ -91,7 +91,7 @@ pub(super) fn skipped(
     Some(report)
 }
 
-/// The same for a call among the members of a group, which has no place in any communicator's order.
+/// The same for a call among a group's members, which has no place in a communicator's order.
 fn skipped_by_member(caller: &Snapshot, leaver: &Snapshot, context: u64) -> Option<Report> {
     let mut running = caller.operations().filter(|it| it.scope.context == context);
     let call = running.find_map(|it| it.action.collective().filter(|call| call.place.is_none()));
