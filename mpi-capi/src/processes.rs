@@ -49,6 +49,9 @@ fn command(
         Ok((owned(&line[..at]), owned(&line[at + 1..])))
     };
     let lines = hint(&["env"]).unwrap_or_default().split(|&byte| byte == b'\n');
+    let variables = lines.filter(|line| !line.is_empty()).map(variable);
+    let handler = hint(&["mpi_initial_errhandler"]);
+    let handler = handler.map(|name| Ok(("KEEL_INITIAL_ERRHANDLER".into(), owned(name))));
     Ok(Command {
         words: [program].into_iter().chain(arguments.iter()).map(owned).collect(),
         ranks: ranks as u32,
@@ -56,7 +59,7 @@ fn command(
         search_path: hint(&["path"]).map(owned),
         hosts: hint(&["host", "hosts"]).map(|hosts| String::from_utf8_lossy(hosts).into_owned()),
         host_file: hint(&["hostfile"]).map(owned),
-        variables: lines.filter(|line| !line.is_empty()).map(variable).collect::<AtRoot<_>>()?,
+        variables: variables.chain(handler).collect::<AtRoot<_>>()?,
     })
 }
 

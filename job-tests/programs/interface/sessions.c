@@ -125,6 +125,38 @@ static void in_threads(void) {
   for (int at = 0; at < THREADS; at++) pthread_join(threads[at], NULL);
 }
 
+/* Neither the parents nor their child call MPI_Init. The first parent sends it two partitions. */
+static void family(char *program) {
+  MPI_Session session = begin("MPI_THREAD_SINGLE");
+  MPI_Comm own = everyone(session, "family"), other;
+  MPI_Request request;
+  MPI_Info info;
+  int data[2] = {0};
+  MPI_Comm_rank(own, &rank);
+  MPI_Comm_get_parent(&other);
+  if (other != MPI_COMM_NULL) {
+    FAILS(MPI_ERR_COMM, "only from MPI_Init", MPI_Barrier(WORLD));
+    MPI_Precv_init(data, 1, 2, MPI_INT, 0, 0, other, MPI_INFO_NULL, &request);
+    MPI_Start(&request);
+  } else {
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "mpi_initial_errhandler", "mpi_errors_return");
+    MPI_Comm_spawn(program, (char *[]){"spawn", NULL}, 1, info, 0, own, &other, NULL);
+    MPI_Info_free(&info);
+    data[0] = 3, data[1] = 4;
+    MPI_Psend_init(data, 2, 1, MPI_INT, rank ? MPI_PROC_NULL : 0, 0, other, MPI_INFO_NULL,
+                   &request);
+    MPI_Start(&request);
+    MPI_Pready(1, request);
+    MPI_Pready(0, request);
+  }
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  CHECK(data[0] == 3 && data[1] == 4);
+  MPI_Request_free(&request);
+  MPI_Comm_disconnect(&other);
+  MPI_Session_finalize(&session);
+}
+
 static void at_exit(void) { library("exit handler"); }
 
 static void wrongly(const char *how) {
@@ -134,6 +166,7 @@ static void wrongly(const char *how) {
   if (!strcmp(how, "deadlock") && rank == 0)
     MPI_Recv(&ranks, 1, MPI_INT, 1, 7, comm, MPI_STATUS_IGNORE);
   if (!strcmp(how, "absent") && rank == 0) everyone(session, "second");
+  if (!strcmp(how, "tags")) everyone(session, rank ? "color" : "colour");
   if (!strcmp(how, "world")) MPI_Barrier(WORLD);
   if (!strcmp(how, "unended") && rank == 1) exit(0);
   MPI_Session_finalize(&session);
@@ -166,6 +199,8 @@ int main(int argc, char **argv) {
     MPI_Finalize();
     MPI_Barrier(comm);
     MPI_Session_finalize(&outer);
+  } else if (!strcmp(argv[1], "spawn")) {
+    family(argv[0]);
   } else if (!strcmp(argv[1], "threads")) {
     in_threads();
     in_threads();

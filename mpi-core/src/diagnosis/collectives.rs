@@ -137,11 +137,13 @@ impl<F: Fabric> Describer<'_, F> {
         // The arguments of the collectives that make a window or join groups are Keel's own.
         let shared =
             shared.filter(|_| !MADE_OF_OTHERS.iter().any(|it| call.name().starts_with(it)));
+        // The world only lends its context to a call that is made from a group.
+        let has_parent = !call.name().contains("_from_group");
         CollectiveCall {
             call: call.name().to_owned(),
             kind: signature.kind,
             has_slack: signature.has_slack,
-            communicator: self.scope(context).name,
+            communicator: if has_parent { self.scope(context).name } else { "a group".into() },
             place,
             root: shared.and_then(|shared| shared.root),
             operation: shared.and_then(|shared| Some(shared.operation?.name().to_owned())),

@@ -3,10 +3,11 @@
 use super::calls::{Row, table};
 use super::capture::UNNAMED;
 use super::graph::WaitGraph;
-use super::mismatch::{collective_mismatch, left_early, objection, skipped};
+use super::mismatch::{GROUP_ADVICE, collective_mismatch, left_early, objection, skipped};
 use super::near_miss::{near_misses, overlooked_match};
 use super::renaming::legend;
 use super::{Action, Activity, Limit, Need, Snapshot};
+use crate::collective::CollectiveKind;
 use crate::report::{self, Report, Verdict};
 use fabric_trait::Rank;
 
@@ -152,7 +153,9 @@ fn advice(graph: &WaitGraph, cycle: &[Rank]) -> String {
     let leaver = cycle.iter().find(|&&rank| !graph.is_stuck(rank));
     let sends = any(|action| matches!(action, Action::Send { .. }));
     let collective = actions(graph, cycle).find_map(|(rank, it)| Some((rank, it.collective()?)));
-    if let Some((rank, call)) = collective {
+    if collective.is_some_and(|(_, call)| call.kind == CollectiveKind::CreateGroup) {
+        GROUP_ADVICE.to_owned()
+    } else if let Some((rank, call)) = collective {
         let next = cycle.iter().cycle().skip_while(|&&other| other != rank).nth(1);
         let has_called = |one: &&Snapshot| one.collective_calls().any(|it| it.place == call.place);
         let absent = next.and_then(|&next| graph.snapshot(next)).filter(|one| !has_called(one));

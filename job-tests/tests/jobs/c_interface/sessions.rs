@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::{job, passes, source};
 
-const CASES: [&str; 5] = ["alone", "after", "around", "threads", "threads-within"];
+const CASES: [&str; 6] = ["alone", "after", "around", "spawn", "threads", "threads-within"];
 
 fn simulated(flags: &str, case: &str) -> job_tests::Outcome {
     let (mut command, folder) = (keel(), scratch());
@@ -48,6 +48,7 @@ fn mistakes_with_sessions_are_named() {
         ("deadlock", "deadlock: rank 0 waits for rank 1, which is in exit"),
         ("deadlock", "MPI_Recv(source=1, tag=7, solver)"),
         ("absent", "has not joined rank 0 in MPI_Comm_create_from_group"),
+        ("tags", "with the same group and tag"),
         ("world", "exist only from MPI_Init to MPI_Finalize"),
         ("late", "after its last session had ended"),
         ("unended", "keel: rank-failed: "),
