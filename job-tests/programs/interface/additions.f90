@@ -55,12 +55,27 @@ subroutine with_integers(comm)
   type(MPI_Status) :: typed
   type(c_ptr) :: base
   integer, pointer :: memory(:)
-  integer :: status(MPI_STATUS_SIZE), unused, length, ierror
+  integer :: status(MPI_STATUS_SIZE), unused, length, ierror, rank, requests(2)
+  integer, asynchronous :: sent(2), received(2)
 
   if (comm /= MPI_Comm(comm%MPI_VAL)) error stop 'comparing handles'
   call MPI_Status_set_tag(status, 5, ierror)
   call MPI_Status_f2f08(status, typed, ierror)
   if (typed%MPI_TAG /= 5) error stop 'a typed status'
+
+  ! The integer after a narrow count is not part of it.
+  sent = [1, 4]
+  call MPI_Comm_rank(comm%MPI_VAL, rank, ierror)
+  call MPI_Psend_init(sent, 2, sent(1), MPI_INTEGER, rank, 0, comm%MPI_VAL, MPI_INFO_NULL, &
+                      requests(1), ierror)
+  call MPI_Precv_init(received, 1, 2_MPI_COUNT_KIND, MPI_INTEGER, rank, 0, comm%MPI_VAL, &
+                      MPI_INFO_NULL, requests(2), ierror)
+  call MPI_Startall(2, requests, ierror)
+  call MPI_Pready_range(0, 1, requests(1), ierror)
+  call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, ierror)
+  if (any(received /= sent)) error stop 'counts of either width'
+  call MPI_Request_free(requests(1), ierror)
+  call MPI_Request_free(requests(2), ierror)
 
   call MPI_Alloc_mem(8_MPI_ADDRESS_KIND, MPI_INFO_NULL, base, ierror)
   call c_f_pointer(base, memory, [2])

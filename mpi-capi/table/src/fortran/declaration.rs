@@ -11,6 +11,9 @@ pub(super) fn in_mpi(parameter: &Parameter, of: &Procedure) -> String {
         "buffer" | "pointer" | "cpointer" | "weights" => {
             format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\ntype(*), target :: {name}(*)")
         }
+        "bigcount" if of.has_count_of_either_width() => {
+            format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\ntype(*) :: {name}")
+        }
         "Status" | "ranges" => format!("integer :: {name}(*)"),
         "F08Status" => format!("type(MPI_Status) :: {name}"),
         _ if parameter.is_callback() => format!("external :: {name}"),

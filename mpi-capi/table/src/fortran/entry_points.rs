@@ -31,13 +31,17 @@ fn entry_points(procedure: &Procedure, prefix: &str) -> String {
     if !procedure.is_in_f08() {
         return source;
     }
-    let mut target = format!("{body}_f08");
-    if procedure.takes("buffer") {
-        source += &with_descriptors(procedure, &target, &body);
-    } else if procedure.takes("cpointer") || procedure.takes("level") {
+    let mut target = body;
+    if procedure.takes("cpointer")
+        || procedure.takes("level")
+        || procedure.has_count_of_either_width()
+    {
+        target += "_f08";
         source += &function(procedure, prefix, &target, true);
-    } else {
-        target = body;
+    }
+    if procedure.takes("buffer") {
+        source += &with_descriptors(procedure, &format!("{target}_ts"), &target);
+        target += "_ts";
     }
     source + &format!("aliases!({target}: {});\n", f08_symbols(procedure, prefix).join(" "))
 }
@@ -138,6 +142,9 @@ fn c_argument(of: &Procedure, parameters: &[Parameter], f08: bool, around: &mut 
         }
         ("buffer" | "weights", _) => format!("fortran::{kind}({name})"),
         ("logical", _) => format!("{name}.cast::<u8>()"),
+        ("bigcount", _) if !f08 && of.has_count_of_either_width() => {
+            format!("i64::from(*{name}.cast::<i32>())")
+        }
         ("Status", _) => format!("fortran::status({name})"),
         ("int", Direction::Out) if name == "array_of_errcodes" => {
             format!("fortran::errcodes({name})")

@@ -77,6 +77,12 @@ impl Procedure {
         self.takes("buffer") && (keeps || !self.takes("Datatype"))
     }
 
+    /// The standard gives a partition's count 64 bits, but outside `mpi_f08` MPICH reads 32, and so
+    /// programs pass either. The low half is right for both.
+    fn has_count_of_either_width(&self) -> bool {
+        self.parameters().any(|parameter| parameter.name == "partitions")
+    }
+
     /// The place of the request that it returns.
     fn request(&self) -> Option<usize> {
         self.parameters().position(|it| it.kind == "Request" && it.direction == Direction::Out)
