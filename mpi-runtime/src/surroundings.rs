@@ -16,6 +16,7 @@ const OWN_CRATES: &[&str] = &[
     "backtrace",
     "corosensei",
     "mpi_core",
+    "mpi_io",
     "mpi_runtime",
     "mpi_sim",
     "keel",
@@ -165,6 +166,7 @@ fn is_own_file(symbol: &backtrace::Symbol) -> bool {
     let Some(file) = symbol.filename().and_then(|path| path.to_str()) else { return false };
     let folders = [
         "mpi-core/src/",
+        "mpi-io/src/",
         "mpi-runtime/src/",
         "mpi-rust/src/",
         "mpi-sim/src/",
