@@ -142,6 +142,18 @@ static void alignment(void) {
   }
 }
 
+/* MPI_PROC_NULL stands for the first rank with memory, even where that cannot be reached. */
+static void first_part(void) {
+  char own[8], *base;
+  MPI_Aint size;
+  MPI_Win window;
+  int unit;
+  MPI_Win_create(own, sizeof own, 1, MPI_INFO_NULL, WORLD, &window);
+  MPI_Win_shared_query(window, MPI_PROC_NULL, &size, &unit, &base);
+  CHECK(rank == 0 ? base == own && size == sizeof own : size == 0);
+  MPI_Win_free(&window);
+}
+
 static void versions_and_handles(void) {
   int major, minor, truth = 7, falsehood = 7, is_set;
   MPI_Datatype pair;
@@ -176,6 +188,7 @@ int main(int argc, char **argv) {
   error_codes();
   resources_and_hints();
   alignment();
+  first_part();
   versions_and_handles();
   return finish();
 }

@@ -93,9 +93,7 @@ pub fn win_shared_query(
     let mut part_of = |rank| call.rma().exposed(win.core.id, rank);
     let rank = if rank == MPI_PROC_NULL {
         let mut ranks = 0..win.core.comm.size();
-        ranks
-            .find(|&rank| part_of(rank).is_ok_and(|it| it.size > 0 && !it.base.is_null()))
-            .unwrap_or(0)
+        ranks.find(|&rank| part_of(rank).is_ok_and(|it| it.size > 0)).unwrap_or(0)
     } else {
         rank as u32
     };

@@ -56,13 +56,11 @@ fn definitions() -> String {
 
 /// The C declarations of every function and of its profiling twin.
 fn prototypes() -> String {
-    let mut declared = functions();
-    declared.retain(|function| !function.is("undeclared"));
     let section = |members: &[Function]| {
         let lines: String = members.iter().map(declarations).collect();
         format!("\n/* {} */\n{lines}", members[0].section)
     };
-    declared.chunk_by(|a, b| a.section == b.section).map(section).collect()
+    functions().chunk_by(|a, b| a.section == b.section).map(section).collect()
 }
 
 fn declarations(function: &Function) -> String {

@@ -27,7 +27,7 @@ pub(crate) enum Form {
     Persistent,
 }
 
-const MARKS: [&str; 10] = [
+const MARKS: [&str; 9] = [
     "anytime",
     "three-forms",
     "small",
@@ -37,7 +37,6 @@ const MARKS: [&str; 10] = [
     "r-form",
     "c-only",
     "tool",
-    "undeclared",
 ];
 
 impl Function {
