@@ -19,7 +19,7 @@ static int attribute(int key) {
   return found ? *value : -1;
 }
 
-/* Long and partitioned messages, a collective and a window. */
+/* Long and partitioned messages, a collective, a window and a file. */
 static void use(MPI_Comm comm) {
   enum { LONG = 100000 };
   static int out[LONG], in[LONG];
@@ -46,6 +46,17 @@ static void use(MPI_Comm comm) {
   MPI_Win_fence(0, window);
   CHECK(*cell == last);
   MPI_Win_free(&window);
+  MPI_File file;
+  int mode = MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE;
+  char path[4096];
+  if (me == 0) strcat(getcwd(path, sizeof path - 8), "/ranks");
+  MPI_Bcast(path, sizeof path, MPI_CHAR, 0, comm);
+  CHECK(MPI_File_open(comm, path, mode, MPI_INFO_NULL, &file) == MPI_SUCCESS);
+  MPI_File_write_ordered(file, &me, 1, MPI_INT, MPI_STATUS_IGNORE);
+  MPI_File_sync(file), MPI_Barrier(comm), MPI_File_sync(file);
+  MPI_File_read_at_all(file, next * sizeof(int), in, 1, MPI_INT, MPI_STATUS_IGNORE);
+  CHECK(in[0] == next);
+  MPI_File_close(&file);
 }
 
 /* Merges, and makes a communicator of the same processes from their group. */
@@ -141,6 +152,9 @@ static void together(MPI_Comm inter, int is_second) {
   if (!strcmp(words[1], "deadlock")) {
     if (rank == 0) MPI_Send(NULL, 0, MPI_INT, 0, 7, inter);
     if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, 0, 8, inter, MPI_STATUS_IGNORE);
+  } else if (!strcmp(words[1], "slow")) {
+    if (is_second) pause();
+    MPI_Barrier(inter);
   } else if (!strcmp(words[1], "death")) {
     if (is_second && rank == size - 1) raise(SIGKILL);
     MPI_Barrier(inter);

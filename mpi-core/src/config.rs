@@ -97,6 +97,14 @@ impl Config {
         Self { rank, size, ..Self::default() }
     }
 
+    /// For a job that was spawned. Its parent's work is at stake, so it waits out a fault at start-up
+    /// as it would later.
+    #[must_use]
+    pub fn spawned(self) -> Self {
+        let proof_deadline = self.proof_deadline.saturating_add(self.path_deadline);
+        Self { startup_deadline: self.path_deadline, proof_deadline, ..self }
+    }
+
     /// `segment_size`, as a multiple of every predefined type's size. Short collectives need none.
     pub(crate) fn segment(&self) -> usize {
         self.segment_size.clamp(4 << 10, 1 << 30).next_multiple_of(crate::op::WHOLE_ELEMENTS)

@@ -107,6 +107,13 @@ fn a_child_that_fails_ends_its_launcher_with_its_status_even_after_its_parent() 
 }
 
 #[test]
+fn a_timeout_ends_parent_and_children_with_one_report() {
+    let outcome = job("-n 1 -timeout 3", "spawn slow", scratch().path()).run().exits_with(124);
+    assert_eq!(outcome.stderr.matches("keel: ").count(), 1, "{outcome}");
+    outcome.stderr_lacks("short of the PMI barrier");
+}
+
+#[test]
 fn a_parent_with_no_launcher_is_told_of_its_childs_death() {
     let outcome = job("", "spawn death", scratch().path()).run().fails();
     outcome.stderr_has("SIGKILL").stderr_has("rank 0 of job 1 ended while rank 0 was connected");
@@ -206,6 +213,8 @@ fn the_simulator_runs_what_a_program_spawns_and_finds_its_deadlock() {
 fn children_are_started_on_another_host_through_ssh() {
     let Some(cluster) = Cluster::with_ssh() else { return };
     let line = r#"mpiexec -n 1 -hosts n0,n1 "$1" generations && mpiexec -n 1 -hosts n0,n1:2 "$1" spawn death"#;
-    let outcome = cluster.shell("n0", line).arg(program()).run().exits_with(137);
+    let (line, folder) = (format!(r#"cd "$2" && {line}"#), scratch());
+    let outcome =
+        cluster.shell("n0", &line).arg(program()).arg(folder.path()).run().exits_with(137);
     outcome.stdout_has("4 in all").stderr_has("rank 1 on n1 was killed");
 }

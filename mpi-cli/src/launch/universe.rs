@@ -58,6 +58,7 @@ struct State {
     is_ending: bool,
     /// The first, with its status.
     failure: Option<(Report, u8)>,
+    /// Summaries, since a signal or a timeout ends each job with the same.
     said: HashSet<String>,
     notices: Vec<Report>,
 }
@@ -109,7 +110,7 @@ impl Universe {
     /// Returns whether the user is yet to be told. A fatal failure ends the other jobs.
     pub fn fail(&self, job: &str, (report, status): (&Report, u8), is_fatal: bool) -> bool {
         let mut state = self.state();
-        let is_news = !state.is_ending && state.said.insert(report.to_string());
+        let is_news = !state.is_ending && state.said.insert(report.summary.clone());
         if is_news && (is_fatal || state.failure.is_none()) {
             state.failure = Some((report.clone(), status));
         }

@@ -204,6 +204,10 @@ fn join(
 
     // Start-up keeps this deadline itself, by a clock that stops while the rank does.
     let mut config = Config { proof_deadline: Duration::MAX, ..settings.for_engine(rank, size) };
+    let parent_port = phases.ask(|launcher| Ok(launcher.parent_port.take()))?;
+    if parent_port.is_some() {
+        config = config.spawned();
+    }
     let fabrics = fabrics.network;
     // Ranks that take turns on cores would wait for a turn at each ring's worth of a payload, and
     // gain nothing by each copying half.
@@ -272,7 +276,7 @@ fn join(
         crate::early_exit::watch(uplink.clone());
     }
     sentinel.guard(uplink).map_err(|error| phases.failed(format!("starting a thread: {error}")))?;
-    if let Some(port) = phases.ask(|launcher| Ok(launcher.parent_port.take()))? {
+    if let Some(port) = parent_port {
         process.join_parent(&port)?;
     }
     phases.enter(Phase::Running);

@@ -104,7 +104,7 @@ impl<R: Ranks> Job<'_, R> {
         }
         let status = if let Pause::Fails { status } = pause { Some(status) } else { None };
         if !self.output.reports().is_empty() {
-            self.hear_reports(status.unwrap_or(1));
+            self.hear_reports(rank, status.unwrap_or(1));
         }
         if let Some(status) = status {
             let summary = format!("{} aborted the job with code {status}", self.who(rank));
@@ -116,8 +116,13 @@ impl<R: Ranks> Job<'_, R> {
         }
     }
 
-    fn hear_reports(&mut self, status: u8) {
-        for report in std::mem::take(&mut self.output.remark().reports) {
+    fn hear_reports(&mut self, rank: Rank, status: u8) {
+        for mut report in std::mem::take(&mut self.output.remark().reports) {
+            if self.world_of(rank).number > 0 {
+                report
+                    .evidence
+                    .push(format!("this is told by {}, which was spawned", self.who(rank)));
+            }
             match report.verdict {
                 Verdict::Deadlock if self.judge.failure.is_none() => self.check_deadlock(report),
                 Verdict::Deadlock => {}

@@ -115,6 +115,7 @@ impl SimRank {
         let (schedule, world) = (&self.setup.schedule, self.world.clone());
         let fabrics = self.open_fabrics(executor.is_process());
         let config = Config { size: world.size(), ..schedule.config_of(world.own(self.rank)) };
+        let config = if world.parent_port.is_some() { config.spawned() } else { config };
         let mut engine = Engine::new(config, fabrics);
         let program =
             if executor.is_process() { mpi_runtime::program() } else { "a closure".to_owned() };

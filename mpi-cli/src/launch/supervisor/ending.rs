@@ -62,7 +62,9 @@ impl Supervisor {
         self.set_timer(Timer::Beat, self.plan.silence / BEATS);
         self.begin_wait(Timer::Launch);
         let left = self.options.timeout.map(|limit| self.options.universe.time_left(limit));
-        left.inspect(|&left| self.set_timer(Timer::Timeout, left));
+        // The first job speaks first, since its report also shows the jobs that it waits for.
+        let lag = self.options.origin.as_ref().map_or(Duration::ZERO, |_| 2 * Timer::HEARING);
+        left.inspect(|left| self.set_timer(Timer::Timeout, left.saturating_add(lag)));
     }
 
     /// Never puts off a timer that is running.
@@ -95,8 +97,9 @@ impl Supervisor {
     /// Asks through a host that has a rank inside MPI, if there is one.
     pub(super) fn ask_for_status(&mut self) {
         let mut ranks = self.rank_table.ranks.iter().zip(&self.plan.host_of_rank);
-        let asked =
-            ranks.find(|(entry, _)| entry.stage == Stage::PastBarrier && entry.exit.is_none());
+        // A job of one needs no barrier.
+        let inside = if ranks.len() == 1 { Stage::Initializing } else { Stage::PastBarrier };
+        let asked = ranks.find(|(entry, _)| entry.stage == inside && entry.exit.is_none());
         let Some((_, &host)) = asked else { return self.on_status(Vec::new()) };
         self.direct(host, &Directive::Status { host });
         self.set_timer(Timer::Status, Timer::STATUS);
