@@ -11,11 +11,11 @@ use mpi_core::report::{Report, count};
 use mpi_runtime::{Mutex, ThreadLevel};
 
 static USERS: Mutex<Users> =
-    Mutex::new(Users { sessions: 0, has_had_sessions: false, is_leaving: false });
+    Mutex::new(Users { sessions: 0, uses_sessions: false, is_leaving: false });
 
 struct Users {
     sessions: u64,
-    has_had_sessions: bool,
+    uses_sessions: bool,
     is_leaving: bool,
 }
 
@@ -64,6 +64,8 @@ fn join(level: ThreadLevel) -> bool {
 }
 
 pub(super) fn begin_world(level: ThreadLevel) {
+    // Before the simulator forks this process for each schedule.
+    USERS.held().uses_sessions |= executable_starts_sessions() == Some(true);
     if !join(level) {
         enter("MPI_Init").allow_threads();
     }
@@ -87,7 +89,7 @@ pub fn begin_session(level: ThreadLevel) -> Result {
              before it, or if the executable itself calls MPI_Session_init"
         );
     }
-    users.has_had_sessions = true;
+    users.uses_sessions = true;
     drop(users);
     // A level holds for one session, and other threads may have others.
     let level = if level == ThreadLevel::Serialized { ThreadLevel::Multiple } else { level };
@@ -113,7 +115,7 @@ pub fn end_session() {
 /// For `MPI_Finalize`. After true, no session can start.
 pub(super) fn decide_to_leave() -> bool {
     let mut users = USERS.held();
-    users.is_leaving = !users.has_had_sessions && executable_starts_sessions() != Some(true);
+    users.is_leaving = !users.uses_sessions;
     users.is_leaving
 }
 
