@@ -101,10 +101,9 @@ impl Job {
     }
 
     /// Ends the job unless `work` succeeds.
-    pub fn succeed(&self, work: impl FnOnce() -> Result<()>) {
-        if let Err(error) = self.guard(work) {
-            self.fail(Some(format!("returned an error: {error}")), 1);
-        }
+    pub fn succeed<T>(&self, work: impl FnOnce() -> Result<T>) -> T {
+        self.guard(work)
+            .unwrap_or_else(|error| self.fail(Some(format!("returned an error: {error}")), 1))
     }
 
     /// Makes one MPI call.

@@ -63,9 +63,15 @@ fn join(level: ThreadLevel) -> bool {
     has_joined
 }
 
+/// A level holds for one session, and any other thread may yet start its own.
+fn beside_sessions(level: ThreadLevel) -> ThreadLevel {
+    if level == ThreadLevel::Single { level } else { ThreadLevel::Multiple }
+}
+
 pub(super) fn begin_world(level: ThreadLevel) {
     // Before the simulator forks this process for each schedule.
     USERS.held().uses_sessions |= executable_starts_sessions() == Some(true);
+    let level = if USERS.held().uses_sessions { beside_sessions(level) } else { level };
     if !join(level) {
         enter("MPI_Init").allow_threads();
     }
@@ -91,9 +97,7 @@ pub fn begin_session(level: ThreadLevel) -> Result {
     }
     users.uses_sessions = true;
     drop(users);
-    // A level holds for one session, and other threads may have others.
-    let level = if level == ThreadLevel::Serialized { ThreadLevel::Multiple } else { level };
-    if !join(level) && (level == ThreadLevel::Multiple || state::is_running()) {
+    if !join(beside_sessions(level)) && (level != ThreadLevel::Single || state::is_running()) {
         enter("MPI_Session_init").allow_threads();
     }
     let mut users = USERS.held();

@@ -25,13 +25,15 @@ use std::slice::{from_mut, from_ref};
 #[derive(Debug)]
 pub struct Epoch<'epoch, 'env: 'epoch, T> {
     window: &'env Window<'env, T>,
+    /// The one rank whose accesses its end completes, unless that is all.
+    only: Option<u32>,
     /// Neither lifetime may shrink, as for a scope.
     lifetimes: PhantomData<(&'epoch mut &'epoch (), &'env mut &'env ())>,
 }
 
 impl<'epoch, 'env, T: Element> Epoch<'epoch, 'env, T> {
-    pub(super) fn new(window: &'env Window<'env, T>) -> Self {
-        Self { window, lifetimes: PhantomData }
+    pub(super) fn new(window: &'env Window<'env, T>, only: Option<u32>) -> Self {
+        Self { window, only, lifetimes: PhantomData }
     }
 
     /// `MPI_Put`.
@@ -88,6 +90,11 @@ impl<'epoch, 'env, T: Element> Epoch<'epoch, 'env, T> {
         let Window { communicator, id, .. } = self.window;
         let (rank, datatype) =
             (communicator.check_rank(rank)?, &communicator.job.datatype(T::SHAPE)?);
+        if let Some(locked) = self.only.filter(|&locked| locked != rank) {
+            return Err(Error::Argument(format!(
+                "this epoch has locked rank {locked}, not {rank}"
+            )));
+        }
         let target =
             Target { rank, displacement: at.try_into().unwrap_or(i64::MAX), count, datatype };
         let issued = communicator.job.call(name, |call| {

@@ -22,7 +22,8 @@ pub struct Window<'job, T> {
 
 impl<'job> Communicator<'job> {
     /// `MPI_Win_allocate`: makes a window whose part here starts as a copy of `initial`, runs
-    /// `body`, and frees the window. Every rank must call it.
+    /// `body`, and frees the window. Every rank must call it. An error from `body` ends the job,
+    /// since the others would wait for this rank.
     ///
     /// ```
     /// use keel::{Op, Simulation};
@@ -55,12 +56,12 @@ impl<'job> Communicator<'job> {
         });
         let made = made.map_err(Error::from_engine)?;
         let window = Window { communicator: self.clone(), id: made.id, element: PhantomData };
-        let result = self.job.guard(|| body(&window));
+        let value = self.job.succeed(|| body(&window));
         let freed = self.job.call("MPI_Win_free", |call| {
             // SAFETY: it has been left, and `body` can have kept nothing of it.
             call.leave_window(&made).map(|()| unsafe { call.release_window(&made) })
         });
-        result.and_then(|value| freed.map(|()| value).map_err(Error::from_engine))
+        freed.map(|()| value).map_err(Error::from_engine)
     }
 }
 
@@ -70,14 +71,16 @@ type Step<'a> = (&'static str, &'a dyn Fn(&mut Call<'_>) -> mpi_core::Result<Req
 /// Each epoch ends, and its accesses are complete, before its method returns. If `body` panics,
 /// the job ends.
 impl<T: Element> Window<'_, T> {
-    /// An epoch between two `MPI_Win_fence`. Every rank must call it.
+    /// An epoch between two `MPI_Win_fence`. Every rank must call it. An error from `body` ends the
+    /// job, since the others would wait for this rank.
     pub fn fence<'env, R>(
         &'env self,
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         let open: Step = ("MPI_Win_fence", &|call| call.rma().fence(self.id, true));
         let close: Step = ("MPI_Win_fence", &|call| call.rma().fence(self.id, false));
-        self.between(open, close, || body(&Epoch::new(self)))
+        let job = self.communicator.job;
+        self.between(open, close, || Ok(job.succeed(|| body(&Epoch::new(self, None)))))
     }
 
     /// `MPI_Win_lock`: an epoch in which no other rank has `rank`'s part locked.
@@ -86,7 +89,7 @@ impl<T: Element> Window<'_, T> {
         rank: u32,
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.locked(rank, Lock::Exclusive, || body(&Epoch::new(self)))
+        self.locked(rank, Lock::Exclusive, || body(&Epoch::new(self, Some(rank))))
     }
 
     /// The same with `MPI_LOCK_SHARED`, which only keeps [`Window::lock`] out.
@@ -95,7 +98,7 @@ impl<T: Element> Window<'_, T> {
         rank: u32,
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.locked(rank, Lock::Shared, || body(&Epoch::new(self)))
+        self.locked(rank, Lock::Shared, || body(&Epoch::new(self, Some(rank))))
     }
 
     /// `MPI_Win_lock_all`: a shared lock on every rank's part.
@@ -105,7 +108,7 @@ impl<T: Element> Window<'_, T> {
     ) -> Result<R> {
         let open: Step = ("MPI_Win_lock_all", &|call| call.rma().lock_all(self.id, false));
         let close: Step = ("MPI_Win_unlock_all", &|call| call.rma().unlock_all(self.id));
-        self.between(open, close, || body(&Epoch::new(self)))
+        self.between(open, close, || body(&Epoch::new(self, None)))
     }
 
     /// `MPI_Win_start` and `MPI_Win_complete`: an epoch at `targets`, which each expose their part.
@@ -117,7 +120,7 @@ impl<T: Element> Window<'_, T> {
         let targets: Group = self.communicator.group_of(targets)?;
         let open: Step = ("MPI_Win_start", &|call| call.rma().start_epoch(self.id, &targets));
         let close: Step = ("MPI_Win_complete", &|call| call.rma().complete_epoch(self.id));
-        self.between(open, close, || body(&Epoch::new(self)))
+        self.between(open, close, || body(&Epoch::new(self, None)))
     }
 
     /// `MPI_Win_post` and `MPI_Win_wait`: runs `body`, and returns once each of `origins` has had

@@ -62,6 +62,8 @@ fn an_access_outside_its_window_or_its_lock_is_an_error() {
                     assert!(epoch.put(&[1, 2], 1, at).is_err(), "{at}");
                 }
                 assert!(epoch.put(&[1], 0, 0).is_err());
+                // Its unlock would not wait for an access to the other rank.
+                assert!(window.lock_shared(0, |inner| inner.start_put(&[1], 1, 0)).is_err());
                 assert!(matches!(epoch.put(&[1], 2, 0), Err(Error::NoSuchRank { .. })));
                 assert!(epoch.fetch_and_op(1, 1, 0, &Op::new(|a, b| a ^ b)).is_err());
                 assert!(window.fence(|_| Ok(())).is_err() && window.lock(1, |_| Ok(())).is_err());
@@ -83,4 +85,16 @@ fn a_panic_in_an_epoch_ends_the_job_though_the_program_would_catch_it() {
     let failure = failure.unwrap_err();
     assert_eq!(failure.verdict(), Verdict::RankFailed);
     assert!(failure.to_string().contains("panicked: in the epoch"), "{failure}");
+}
+
+#[test]
+fn an_error_in_a_window_is_reported_though_the_others_wait_elsewhere() {
+    let failure = Simulation::new(2).seeds(0..1).search(|world| {
+        world.window(&[0_u8; 4], |_| match world.rank() {
+            0 => Err(Error::other("no input")),
+            _ => world.receive(&mut [0_u8], 0, 0).map(drop),
+        })
+    });
+    let failure = failure.unwrap_err().to_string();
+    assert!(failure.contains("rank 0 returned an error: no input"), "{failure}");
 }

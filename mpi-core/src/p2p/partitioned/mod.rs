@@ -204,7 +204,7 @@ impl<F: Fabric> P2p<F> {
         Ok(())
     }
 
-    /// Whether a receive's partition is whole. Between rounds, all are.
+    /// Whether a receive's partition is whole. Between rounds all are, and so is an empty one.
     pub fn has_arrived(&mut self, id: PartitionedId, partition: u32) -> Result<bool> {
         let end = self.partitioned.end(id)?;
         if !end.receives {
@@ -215,7 +215,7 @@ impl<F: Fabric> P2p<F> {
         let Some(round) = &end.round else { return Ok(true) };
         let (bytes, each) = (end.bytes_of(&own), end.far.map_or(0, |send| send.len as usize));
         if bytes.is_empty() || each == 0 {
-            return Ok(false);
+            return Ok(bytes.is_empty());
         }
         let number = |partition: usize| u32::try_from(partition).unwrap_or(u32::MAX);
         let (first, last) = (number(bytes.start / each), number((bytes.end - 1) / each));
