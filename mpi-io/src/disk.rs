@@ -138,21 +138,24 @@ impl Visit<'_> {
         if range.is_empty() || !is_atomic && descriptor.caching() != Caching::Incoherent {
             return work();
         }
-        self.retry(|| Ok(!is_locked.swap(true, Acquire)))?;
-        let outcome = self.retry(|| descriptor.try_lock(range.clone(), lock)).and_then(|()| {
-            let outcome = work();
-            let released = self.retry(|| descriptor.try_lock(range.clone(), Lock::Released));
-            outcome.and_then(|value| released.and(Ok(value)))
-        });
+        self.retry(lock, || Ok(!is_locked.swap(true, Acquire)))?;
+        let outcome =
+            self.retry(lock, || descriptor.try_lock(range.clone(), lock)).and_then(|()| {
+                let outcome = work();
+                let released =
+                    self.retry(lock, || descriptor.try_lock(range.clone(), Lock::Released));
+                outcome.and_then(|value| released.and(Ok(value)))
+            });
         is_locked.store(false, Release);
         outcome
     }
 
     /// It goes on for as long as the lock is another's, and meanwhile stall reports name the rank.
-    fn retry(&self, try_lock: impl Fn() -> io::Result<bool>) -> Result<()> {
+    fn retry(&self, lock: Lock, try_lock: impl Fn() -> io::Result<bool>) -> Result<()> {
         let mut pause = FIRST_PAUSE;
         let deed = "take the lock that atomic mode or NFS needs (see the mount options) on";
-        while !try_lock().map_err(|error| self.failure(deed, &error))? {
+        let fail = if lock == Lock::Exclusive { Self::loss } else { Self::failure };
+        while !try_lock().map_err(|error| fail(self, deed, &error))? {
             self.process.stay_away(pause);
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
@@ -208,7 +211,7 @@ impl Visit<'_> {
 
     pub fn set_size(&self, size: usize) -> Result<()> {
         self.disk.is_dirty.store(true, Relaxed);
-        self.disk.descriptor.set_size(size).map_err(|error| self.failure("set the size of", &error))
+        self.disk.descriptor.set_size(size).map_err(|error| self.loss("set the size of", &error))
     }
 
     /// Where room cannot be reserved, zeros are written after the file's end.
@@ -216,7 +219,7 @@ impl Visit<'_> {
         self.disk.is_dirty.store(true, Relaxed);
         match self.disk.descriptor.allocate(size) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {}
-            outcome => return outcome.map_err(|error| self.failure("allocate room for", &error)),
+            outcome => return outcome.map_err(|error| self.loss("allocate room for", &error)),
         }
         let (end, zeros) = (self.size(Lock::Exclusive)?, vec![0; ZEROS]);
         self.guarded(end..size, Lock::Exclusive, false, || {

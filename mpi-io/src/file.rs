@@ -7,9 +7,10 @@ use crate::hints::{self, Hints};
 use crate::pointers::SharedPointer;
 use crate::script::Meeting;
 use crate::view::View;
-use crate::{Caching, Displacement, FileSystem, Lock, Mode, ViewSpecification};
+use crate::{Caching, Descriptor, Displacement, FileSystem, Lock, Mode, ViewSpecification};
 use mpi_core::{CollectiveKind, Communicator, Datatype, ErrorClass, Result};
 use mpi_runtime::{Mutex, Process};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -77,24 +78,23 @@ impl File {
         let meeting = Meeting { process, call, kind: CollectiveKind::OpenFile, comm: &comm };
         meeting.require_same("the mode", mode.check().and(Ok(mode.word())))?;
         let mut disk = None;
-        let mut open = |mode| -> Result<()> {
-            let opened = process.in_file_system(call, &name, || system.open(path, mode));
+        let mut open = |open: &dyn Fn() -> io::Result<Box<dyn Descriptor>>| -> Result<()> {
+            let opened = process.in_file_system(call, &name, open);
             let descriptor = opened.map_err(|error| failure(process, "open", &name, &error))?;
             disk = Some(Disk::new(descriptor, name.clone(), process, is_observed));
             Ok(())
         };
-        // Only one rank can create it exclusively. The others still ask to create it, or an NFS
-        // client might answer from its memory that there is no such file.
-        meeting.by_first_rank(|| open(mode).and(Ok([])))?;
+        meeting.by_first_rank(|| open(&|| system.open(path, mode)).and(Ok([])))?;
         let opened =
-            if comm.rank() == 0 { Ok(()) } else { open(Mode { is_exclusive: false, ..mode }) };
+            if comm.rank() == 0 { Ok(()) } else { open(&|| open_again(&*system, path, mode)) };
         let facts = opened.and_then(|()| {
             let disk = disk.as_ref().expect("it has been opened");
             let is_wanted = mode.appends && comm.rank() == 0;
             let end =
                 if is_wanted { disk.attend(call, |visit| visit.size(any_lock(mode)))? } else { 0 };
             let [a, b, c, d] = hints::parse(hints);
-            Ok([end, disk.descriptor.block_size(), a, b, c, d])
+            let is_local = disk.descriptor.caching() == Caching::Local;
+            Ok([end, if is_local { 0 } else { disk.descriptor.block_size() }, a, b, c, d])
         });
         let [position, block_size, given @ ..] = meeting.agree(facts)?;
 
@@ -317,6 +317,24 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         self.shared.end(self.state.held().is_closed);
+    }
+}
+
+/// Opens what the first rank has opened. An NFS client may remember that there was no such file,
+/// but asks its server when told to create one exclusively.
+fn open_again(system: &dyn FileSystem, path: &Path, mode: Mode) -> io::Result<Box<dyn Descriptor>> {
+    let open = |creates, is_exclusive| system.open(path, Mode { creates, is_exclusive, ..mode });
+    match open(false, false) {
+        Err(error) if error.kind() == ErrorKind::NotFound && mode.creates => {}
+        opened => return opened,
+    }
+    match open(true, true) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => open(true, false),
+        Err(error) => Err(error),
+        Ok(_) => {
+            system.delete(path)?;
+            Err(io::Error::other("the first rank's file is not there: the folder must be shared"))
+        }
     }
 }
 

@@ -6,6 +6,7 @@ const AGGREGATORS: usize = 8;
 const BUFFER_ON_ONE_HOST: usize = 512 << 10;
 const BUFFER: usize = 16 << 20;
 const LARGEST_BUFFER: usize = 1 << 30;
+const PAGE: usize = 4096;
 
 const KEYS: [&str; 4] = ["cb_nodes", "cb_buffer_size", "striping_unit", "collective_buffering"];
 
@@ -18,6 +19,8 @@ pub(crate) struct Hints {
     pub aggregators: usize,
     pub buffer_size: usize,
     pub striping_unit: usize,
+    /// If not, the unit is a page and is given out as 0, since libraries lay files out by it.
+    is_striped: bool,
     pub aggregates: bool,
     ranks: usize,
 }
@@ -36,13 +39,15 @@ pub(crate) fn parse(pairs: &[(Vec<u8>, Vec<u8>)]) -> Given {
 }
 
 impl Hints {
+    /// `block_size` is 0 on a local file system.
     pub fn new(ranks: usize, hosts: usize, block_size: usize) -> Self {
-        let striping_unit = block_size.clamp(1, BUFFER);
+        let striping_unit = if block_size == 0 { PAGE } else { block_size.min(BUFFER) };
         let buffer_size = if hosts == 1 { BUFFER_ON_ONE_HOST } else { BUFFER };
         Self {
             aggregators: ranks.min(AGGREGATORS).max(hosts),
             buffer_size: buffer_size.max(striping_unit),
             striping_unit,
+            is_striped: block_size > 0,
             aggregates: true,
             ranks,
         }
@@ -59,14 +64,15 @@ impl Hints {
             aggregators: or(aggregators, self.aggregators, self.ranks),
             buffer_size: or(buffer_size, old_size, LARGEST_BUFFER),
             striping_unit: unit,
+            is_striped: self.is_striped || striping_unit > 0,
             aggregates: if aggregates == 0 { self.aggregates } else { aggregates == 2 },
             ..self
         }
     }
 
     pub fn pairs(self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let numbers =
-            [self.aggregators, self.buffer_size, self.striping_unit].map(|it| it.to_string());
+        let unit = if self.is_striped { self.striping_unit } else { 0 };
+        let numbers = [self.aggregators, self.buffer_size, unit].map(|it| it.to_string());
         let values = numbers.into_iter().chain([self.aggregates.to_string()]);
         KEYS.into_iter().zip(values).map(|(key, value)| (key.into(), value.into())).collect()
     }

@@ -11,7 +11,7 @@ use std::ops::{ControlFlow, Range};
 /// Data with gaps, in memory or in the file, passes through a buffer of this size.
 const STAGE: usize = 512 << 10;
 /// A system call takes about as long as copying so many bytes.
-const CALL_COST: usize = 8 << 10;
+pub(crate) const CALL_COST: usize = 8 << 10;
 
 impl Transfer {
     /// Returns the bytes that were moved, which are all unless a read meets the end of the file.

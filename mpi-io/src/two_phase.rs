@@ -10,6 +10,7 @@ use crate::Way;
 use crate::access::Transfer;
 use crate::coverage::Coverage;
 use crate::hints::Hints;
+use crate::independent::CALL_COST;
 use crate::script::{Rounds, buffer_of};
 use crate::view::part_of;
 use bytemuck::{Pod, Zeroable};
@@ -67,7 +68,7 @@ fn bounds_of(summaries: &[Summary]) -> Range<usize> {
     active().map(|it| it.start).min().unwrap_or(0)..active().map(|it| it.end).max().unwrap_or(0)
 }
 
-fn is_worth_aggregating(summaries: &[Summary], hints: Hints) -> bool {
+fn is_worth_aggregating(way: Way, summaries: &[Summary], hints: Hints) -> bool {
     let mut active: Vec<_> = summaries.iter().filter(|it| it.len > 0).collect();
     let (len, runs) = active
         .iter()
@@ -75,6 +76,8 @@ fn is_worth_aggregating(summaries: &[Summary], hints: Hints) -> bool {
     if !hints.aggregates
         || runs == active.len() as u128
         || len / runs >= LONG_RUN.max(hints.striping_unit) as u128
+// An aggregator reads the gaps too.
+|| way == Way::Read && (bounds_of(summaries).len() as u128).saturating_sub(len) / runs > CALL_COST as u128
     {
         return false;
     }
@@ -139,13 +142,17 @@ impl Transfer {
             }
         }
         let mut outcome = None;
-        let aggregates = is_worth_aggregating(&summaries, hints);
+        let aggregates = is_worth_aggregating(self.way, &summaries, hints);
         if aggregates {
             let mut end = if takes_part { positions.end } else { positions.start };
             if self.way == Way::Read {
                 let size = || self.disk.attend(self.call, |visit| visit.size(self.lock()));
                 let size = if rounds.rank == 0 { size() } else { Ok(0) };
                 let [size] = rounds.agree(size.map(|size| [size])).await?;
+                // A device says so too.
+                if size == 0 {
+                    return self.independently();
+                }
                 summaries.iter_mut().for_each(|summary| summary.end = summary.end.min(size));
                 end = view.position_at(size, positions.start..end);
             }

@@ -2,6 +2,7 @@
  * ways to end them wrongly. */
 #include "check.h"
 #include <pthread.h>
+#include <unistd.h>
 
 enum { THREADS = 3, LONG = 200000 };
 static int rank, ranks, heard;
@@ -157,6 +158,27 @@ static void family(char *program) {
   MPI_Session_finalize(&session);
 }
 
+static void *late_session(void *unused) {
+  sleep(3);
+  return library("late");
+}
+
+/* Rank 0's funneled session waits for what only its other thread's can bring about. */
+static void beside_a_funneled_session(void) {
+  MPI_Session session = begin("MPI_THREAD_FUNNELED");
+  MPI_Comm comm = everyone(session, "first");
+  pthread_t thread;
+  int first;
+  MPI_Comm_rank(comm, &first);
+  first = first == 0;
+  if (first) pthread_create(&thread, NULL, late_session, NULL);
+  else library("late");
+  MPI_Barrier(comm);
+  if (first) pthread_join(thread, NULL);
+  MPI_Comm_free(&comm);
+  MPI_Session_finalize(&session);
+}
+
 static void at_exit(void) { library("exit handler"); }
 
 static void wrongly(const char *how) {
@@ -201,6 +223,8 @@ int main(int argc, char **argv) {
     MPI_Session_finalize(&outer);
   } else if (!strcmp(argv[1], "spawn")) {
     family(argv[0]);
+  } else if (!strcmp(argv[1], "beside")) {
+    beside_a_funneled_session();
   } else if (!strcmp(argv[1], "threads")) {
     in_threads();
     in_threads();

@@ -79,6 +79,19 @@ fn memory_does_not_grow_with_the_file() {
 }
 
 #[test]
+fn ranks_that_see_different_folders_cannot_open_one_file() {
+    let (folder, program) = (scratch(), compile(source("array.c")));
+    let mut job = mpiexec();
+    for name in ["a", "b"] {
+        fs::create_dir(folder.path().join(name)).unwrap();
+        job.args((name == "b").then_some(":")).args(["-n", "1", "-wdir", name]);
+        job.arg(&program).args(["array", "20", "fatal"]);
+    }
+    job.current_dir(&folder).run().fails().stderr_has("the folder must be shared");
+    assert_eq!(fs::read_dir(folder.path().join("b")).unwrap().count(), 0);
+}
+
+#[test]
 fn a_full_disk_is_an_error_on_every_rank() {
     let (folder, program) = (scratch(), compile(source("array.c")));
     let outcome = job(folder.path(), 3, &program).args(["/dev/full", "100"]).run().succeeds();

@@ -137,8 +137,8 @@ pub fn raise(call: &str, failure: Failure, scope: Scope) -> i32 {
     if handler.is_fatal() {
         end_job(call, &failure);
     }
-    // Programs expect errors on files, as when they delete one that may not exist.
-    if !matches!(scope, Scope::File(_))
+    // Programs try these on files that may not exist.
+    if !matches!(call, "MPI_File_open" | "MPI_File_delete")
         && started().is_some_and(|process| !process.host().is_forked())
     {
         standstill::note_error(format!("{call} failed: {}", failure.0.message));

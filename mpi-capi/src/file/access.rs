@@ -7,7 +7,7 @@ use crate::error::{Result, Scope, fail};
 use crate::request;
 use crate::state::{enter, process};
 use crate::status::Statuses;
-use mpi_core::{RequestId, Status};
+use mpi_core::{RequestId, Status, Wait};
 use mpi_io::{Access, Position, Way};
 use std::cell::Cell;
 
@@ -92,12 +92,15 @@ pub fn start_at(
     start(call, how.at(offset), file, data, request)
 }
 
+/// As in MPICH it does all the work, so nothing is lost if the program never ends it.
 pub fn begin(call: &'static str, how: How, file: FileHandle, data: Data) -> Result {
     let file = TABLE.get(file)?;
     if let Some(Split { call, .. }) = *file.split.held() {
         return fail!(Io, "the file's {call} has not been ended");
     }
-    let (_, request) = file.core.start(process(), how.check(call, file, data)?)?;
+    let (mut engine, request) = file.core.start(process(), how.check(call, file, data)?)?;
+    engine.wait(Wait::All(&[request]));
+    drop(engine);
     *file.split.held() = Some(Split { call, request });
     Ok(())
 }

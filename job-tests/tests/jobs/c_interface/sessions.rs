@@ -26,6 +26,11 @@ fn sessions_start_again_after_they_end_and_after_finalize() {
 }
 
 #[test]
+fn a_thread_that_has_yet_to_start_its_session_may_end_a_wait() {
+    passes(job(2, "shm", &compile(source("sessions.c"))).arg("beside"));
+}
+
+#[test]
 fn sessions_end_cleanly_under_another_launcher() {
     if have(&["mpiexec.hydra"]) {
         let mut hydra = Command::new("mpiexec.hydra");
