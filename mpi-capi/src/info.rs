@@ -153,12 +153,10 @@ pub fn info_get_string(
 
 /// Stores as much of `text` as there is `room` for, and then in `room` what all of it needs.
 pub fn give_string(text: &[u8], room: &Cell<i32>, place: TextOut) -> Result {
-    // Only in C does the length count a terminator.
-    let terminator = i32::from(!place.is_fortran());
     if natural(room.get(), ErrorClass::Arg, "the string's length")? > 0 {
-        place.set(text, room.get().saturating_add(1 - terminator))?;
+        place.set(text, room.get())?;
     }
-    room.set(text.len() as i32 + terminator);
+    room.set(text.len() as i32 + 1);
     Ok(())
 }
 

@@ -36,6 +36,9 @@ program additions
   call MPI_Comm_detach_buffer(comm, detached, length)
   if (.not. c_associated(detached, c_loc(MPI_BUFFER_AUTOMATIC))) error stop 'detaching it'
 
+  call MPI_Error_string(MPI_ERR_RANK, name(:5), length)
+  if (length /= 5) error stop 'a string that is cut short'
+
   call MPI_Abi_get_fortran_booleans(4, truth, falsehood, flag)
   if (.not. (truth .and. flag) .or. falsehood) error stop 'logicals'
 

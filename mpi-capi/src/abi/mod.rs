@@ -13,8 +13,6 @@ mod tools;
 
 pub use constants::*;
 pub use file::*;
-#[allow(unused_imports, reason = "until the functions on files are built")]
-pub use fortran::is_null_conversion;
 pub use handle::*;
 pub use status::{RawStatus, STATUS_IGNORE};
 pub use tools::*;

@@ -44,36 +44,27 @@ impl Strings {
 }
 
 /// Where to store a string.
-pub struct TextOut {
-    start: *mut u8,
-    /// Fortran says how long its variable is, and pads it with blanks.
-    fortran_len: Option<usize>,
-}
+pub struct TextOut(*mut u8);
 
 impl TextOut {
     /// # Safety
     /// Unless null, it must be valid during the call for the length that MPI gives it.
-    pub unsafe fn new(start: *mut u8, fortran_len: Option<usize>) -> Self {
-        Self { start, fortran_len }
-    }
-
-    pub fn is_fortran(&self) -> bool {
-        self.fortran_len.is_some()
+    pub unsafe fn new(start: *mut u8) -> Self {
+        Self(start)
     }
 
     /// Stores as much as fits a C array of `room` bytes with its terminator, and returns how much.
     pub fn set(&self, text: impl AsRef<[u8]>, room: i32) -> Result<i32> {
-        if self.start.is_null() {
+        if self.0.is_null() {
             return fail!(Arg, "the string to be filled in is a null pointer");
         }
         let text = text.as_ref();
         let most = usize::try_from(room - 1).unwrap_or(0);
-        let len = text.len().min(most).min(self.fortran_len.unwrap_or(most));
-        let (filler, end) = self.fortran_len.map_or((0, len + 1), |whole| (b' ', whole));
+        let len = text.len().min(most);
         // SAFETY: rule 1.
         unsafe {
-            self.start.copy_from(text.as_ptr(), len);
-            self.start.add(len).write_bytes(filler, end - len);
+            self.0.copy_from(text.as_ptr(), len);
+            self.0.add(len).write(0);
         }
         Ok(len as i32)
     }

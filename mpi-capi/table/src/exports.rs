@@ -248,7 +248,7 @@ fn argument(parameter: &Parameter, binding: Binding) -> String {
         ("buffer", _) => format!("Address::new({name})"),
         ("string", _) if fortran => fortran_text(name),
         ("string", _) if input => format!("c_text({name})"),
-        ("string", _) => format!("TextOut::new({name}, None)"),
+        ("string", _) => format!("TextOut::new({name})"),
         ("word" | "oldword", _) if input => format!("Word::new({name}, {word})"),
         ("word" | "oldword", _) => format!("WordOut::new({name}, {word})"),
         ("weights", _) => format!("Weights::new({name}, {name:?})"),

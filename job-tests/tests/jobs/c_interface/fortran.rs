@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use job_tests::{Run, compile, compile_with, have, keel, prefix, repository, tool};
+use job_tests::{Run, compile, compile_with, have, keel, prefix, repository, scratch, tool};
 
 use super::{job, passes, source};
 
@@ -20,6 +20,14 @@ fn the_header_and_both_modules_work() {
 fn the_modules_have_the_additions_of_mpi_4_and_5() {
     if have(&["gfortran"]) {
         passes(&mut job(2, "shm", &compile(source("additions.f90"))));
+    }
+}
+
+#[test]
+fn files_take_array_sections_and_fortran_callbacks() {
+    if have(&["gfortran"]) {
+        let folder = scratch();
+        passes(job(2, "shm", &compile(source("files.f90"))).arg(folder.path().join("data")));
     }
 }
 

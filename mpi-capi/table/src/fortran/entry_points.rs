@@ -160,6 +160,9 @@ fn c_argument(of: &Procedure, parameters: &[Parameter], f08: bool, around: &mut 
         }
         ("string", _) => {
             through_copy("fortran::room()", &format!("fortran::pad(&@, {name}, {name}_length);"));
+            if of.parameters().any(|it| it.name == "resultlen") {
+                around.after += &format!("*resultlen = (*resultlen).min({name}_length as i32);");
+            }
             format!("{name}_in_c.as_mut_ptr()")
         }
         ("int", Direction::InOut) if is_before_string => through_copy(
