@@ -12,6 +12,7 @@ use mpi_core::ErrorClass;
 
 /// Fortran passes each argument as an address, and then each string's length.
 pub type Argument = *mut u8;
+type ReadScope = unsafe fn(Argument) -> Scope;
 
 /// What becomes of a section that has gaps.
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ pub struct Signature {
     pub name: &'static str,
     pub buffers: &'static [(usize, Use)],
     /// The argument whose error handler hears of a failure.
-    pub owner: Option<(usize, unsafe fn(Argument) -> Scope)>,
+    pub owner: Option<(usize, ReadScope)>,
     pub request: Option<usize>,
     pub ierror: usize,
 }
