@@ -35,7 +35,8 @@ static void use(MPI_Comm comm) {
   MPI_Precv_init(in, 2, 1, MPI_INT, last, 0, comm, MPI_INFO_NULL, parts + 1);
   MPI_Startall(2, parts);
   MPI_Pready_range(0, 1, parts[0]);
-  for (int at = 0; at < 2; at++) MPI_Wait(parts + at, MPI_STATUS_IGNORE), MPI_Request_free(parts + at);
+  for (int at = 0; at < 2; at++)
+    MPI_Wait(parts + at, MPI_STATUS_IGNORE), MPI_Request_free(parts + at);
   CHECK(in[0] == last + 1 && in[1] == last + 2);
   MPI_Allreduce(&me, &sum, 1, MPI_INT, MPI_SUM, comm);
   CHECK(sum == all * (all - 1) / 2);
@@ -76,7 +77,8 @@ static MPI_Comm unite(MPI_Comm *inter, int high) {
 /* Parents spawn two children, and all together spawn one more. */
 static void generations(void) {
   int is_child = parent != MPI_COMM_NULL, is_last = is_child && size == 1, all;
-  MPI_Comm inter = is_child ? parent : spawn(2, MPI_INFO_NULL, WORLD), team = unite(&inter, is_child);
+  MPI_Comm inter = is_child ? parent : spawn(2, MPI_INFO_NULL, WORLD);
+  MPI_Comm team = unite(&inter, is_child);
   MPI_Comm_get_parent(&parent);
   CHECK(parent == MPI_COMM_NULL);
   if (!is_last) {
@@ -109,7 +111,8 @@ static void places(void) {
   MPI_Info_set(infos[1], "env", "GIVEN=a=b");
   if (words[1]) MPI_Info_set(infos[1], "host", words[1]);
   MPI_Comm children;
-  MPI_Comm_spawn_multiple(2, commands, (char **[]){first, second}, counts, infos, 0, WORLD, &children, codes);
+  MPI_Comm_spawn_multiple(2, commands, (char **[]){first, second}, counts, infos, 0, WORLD,
+                          &children, codes);
   CHECK(codes[0] == MPI_SUCCESS && codes[2] == MPI_SUCCESS);
   unite(&children, 0);
 }
@@ -200,7 +203,8 @@ int main(int argc, char **argv) {
   if (!strcmp(words[0], "generations")) generations();
   if (!strcmp(words[0], "places")) places();
   if (!strcmp(words[0], "errors")) errors();
-  if (!strcmp(words[0], "spawn")) together(is_child ? parent : spawn(2, MPI_INFO_NULL, WORLD), is_child);
+  if (!strcmp(words[0], "spawn"))
+    together(is_child ? parent : spawn(2, MPI_INFO_NULL, WORLD), is_child);
   if (!strcmp(words[0], "serve")) serve();
   if (!strcmp(words[0], "call")) call();
   if (!strcmp(words[0], "join")) {

@@ -79,7 +79,8 @@ fn fortran_passes_its_arrays_of_strings() {
 #[test]
 fn pythons_pool_works_under_mpiexec_and_with_no_launcher() {
     let Some(python) = python_with_mpi4py() else { return };
-    let script = "from mpi4py.futures import MPIPoolExecutor as Pool; print(sum(Pool(2).map(abs, range(-4, 0))))";
+    let script = "from mpi4py.futures import MPIPoolExecutor as Pool; \
+                  print(sum(Pool(2).map(abs, range(-4, 0))))";
     let (mut launched, mut alone) = (launch("-n 1"), Command::new(&python));
     alone.envs(LOOPBACK).env("LD_LIBRARY_PATH", prefix().join("lib"));
     for command in [launched.arg(&python), &mut alone] {

@@ -135,7 +135,7 @@ impl Universe {
         first
     }
 
-    /// Serves a rank that is `who`, and has `variables`. A spawn is answered when its job has ended.
+    /// Serves a rank that is `who`, and has `variables`. A spawn is answered at its end.
     pub fn serve(
         self: &Arc<Self>,
         service: Service,

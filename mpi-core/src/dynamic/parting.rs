@@ -173,12 +173,14 @@ impl<F: Fabric> Dynamic<'_, F> {
                 Verdict::RankFailed,
                 format!("rank {peer} ended while rank {me} was connected to it"),
             )
-            .advice("That job's own output may say why. After MPI_Comm_disconnect, either job may end alone."),
+            .advice("That job's own output may say why.")
+            .advice("After MPI_Comm_disconnect, either job may end alone."),
             Silence::Overdue => Report::new(
                 Verdict::Unreachable,
                 format!("rank {peer}, to which rank {me} is connected, does not answer over TCP"),
             )
-            .advice("Check its host, and for a firewall. KEEL_PATH_DEADLINE sets how long Keel waits."),
+            .advice("Check its host, and for a firewall.")
+            .advice("KEEL_PATH_DEADLINE sets how long Keel waits."),
         };
         report.evidence = evidence;
         report.evidence.extend(self.peers.jobs().job_of(peer).map(|job| job.legend(peer)));

@@ -1,5 +1,5 @@
-//! A port's name: `keel-`, then in hexadecimal the build, the owner's contact and the port's number.
-//! The contact holds the key that callers must prove, so the name is itself the secret.
+//! A port's name: `keel-`, then in hexadecimal the build, the owner's contact and the port's
+//! number. The contact holds the key that callers must prove, so the name is itself the secret.
 
 use mpi_core::{Error, ErrorClass, Port, Result};
 
@@ -51,7 +51,10 @@ mod tests {
         #![proptest_config(crate::seeded_cases(1000))]
 
         #[test]
-        fn a_name_that_is_cut_or_made_up_is_a_port_error(cut in 0..240usize, tail in "[0-9a-g]{0,40}") {
+        fn a_name_that_is_cut_or_made_up_is_a_port_error(
+            cut in 0..240usize,
+            tail in "[0-9a-g]{0,40}",
+        ) {
             let name = write(&largest());
             prop_assert_eq!(read(&name.as_bytes()[..cut]).unwrap_err().class, ErrorClass::Port);
             let made_up = read(format!("{}{tail}", &name[..cut]).as_bytes());

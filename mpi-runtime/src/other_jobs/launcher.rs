@@ -103,7 +103,10 @@ mod tests {
         #![proptest_config(crate::seeded_cases(500))]
 
         #[test]
-        fn a_request_that_is_read_is_written_alike(kind in 0..5u8, rest in prop::collection::vec(0..4u8, 0..40)) {
+        fn a_request_that_is_read_is_written_alike(
+            kind in 0..5u8,
+            rest in prop::collection::vec(0..4u8, 0..40),
+        ) {
             if let Some(service) = read_service(&[&[kind], &rest[..]].concat()) {
                 let again = read_service(&postcard::to_stdvec(&service).unwrap());
                 prop_assert_eq!(again, Some(service));

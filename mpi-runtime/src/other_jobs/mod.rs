@@ -1,9 +1,9 @@
 //! A real process's side of dynamic processes. None of it exists until the program needs it.
 //!
-//! Between jobs there is a control channel of its own, on TCP, with a thread that serves and watches
-//! it (`thread.rs`). Callers prove a key that is derived from the job's secret, and that they have
-//! from the name of a port or from an introduction. `launcher.rs` starts jobs, and `names.rs` keeps
-//! published names where other jobs find them.
+//! Between jobs there is a control channel of its own, on TCP, with a thread that serves and
+//! watches it (`thread.rs`). Callers prove a key that is derived from the job's secret, and that
+//! they have from the name of a port or from an introduction. `launcher.rs` starts jobs, and
+//! `names.rs` keeps published names where other jobs find them.
 
 mod launcher;
 mod names;

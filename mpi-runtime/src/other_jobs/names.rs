@@ -1,6 +1,6 @@
-//! Published names. Keel's `mpiexec` keeps those of its own jobs. Each is also a file in a folder of
-//! the user's, where other jobs find it. Its publisher holds a lock on it, so the name of a process
-//! that has died is not found.
+//! Published names. Keel's `mpiexec` keeps those of its own jobs. Each is also a file in a folder
+//! of the user's, where other jobs find it. Its publisher holds a lock on it, so the name of a
+//! process that has died is not found.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
