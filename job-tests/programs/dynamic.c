@@ -158,6 +158,8 @@ static void together(MPI_Comm inter, int is_second) {
   } else if (!strcmp(words[1], "slow")) {
     if (is_second) pause();
     MPI_Barrier(inter);
+  } else if (!strcmp(words[1], "unawaited-death")) {
+    if (is_second) usleep(300000), raise(SIGKILL);
   } else if (!strcmp(words[1], "death")) {
     if (is_second && rank == size - 1) raise(SIGKILL);
     MPI_Barrier(inter);
@@ -184,6 +186,24 @@ static void serve(void) {
   }
 }
 
+/* Each child leaves its name published. */
+static void republish(void) {
+  char port[MPI_MAX_PORT_NAME];
+  if (parent != MPI_COMM_NULL) {
+    MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Publish_name("service", MPI_INFO_NULL, port);
+    MPI_Comm_disconnect(&parent);
+    return;
+  }
+  MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+  for (int round = 0; round < 2; round++) {
+    MPI_Comm child = spawn(1, MPI_INFO_NULL, WORLD);
+    MPI_Comm_disconnect(&child);
+    for (int tries = 0; MPI_Lookup_name("service", MPI_INFO_NULL, port) == MPI_SUCCESS; tries++)
+      CHECK(tries < 3000 && !usleep(10000));
+  }
+}
+
 /* It is given the port, or else looks it up. */
 static void call(void) {
   char port[MPI_MAX_PORT_NAME];
@@ -205,6 +225,7 @@ int main(int argc, char **argv) {
   if (!strcmp(words[0], "errors")) errors();
   if (!strcmp(words[0], "spawn"))
     together(is_child ? parent : spawn(2, MPI_INFO_NULL, WORLD), is_child);
+  if (!strcmp(words[0], "republish")) republish();
   if (!strcmp(words[0], "serve")) serve();
   if (!strcmp(words[0], "call")) call();
   if (!strcmp(words[0], "join")) {

@@ -26,6 +26,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use mpi_core::report::{Report, Verdict};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
 use compiler::Language;
 
@@ -70,6 +71,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Whoever started this may block signals or ignore its children, and launchers need both.
+    let _ = SigSet::empty().thread_set_mask();
+    // SAFETY: it installs no handler.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
     dispatch(env::args_os().collect()).unwrap_or_else(|error| {
         match error.downcast::<Report>() {
             Ok(report) => eprintln!("{report}"),

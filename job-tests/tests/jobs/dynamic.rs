@@ -121,6 +121,26 @@ fn a_parent_with_no_launcher_is_told_of_its_childs_death() {
 }
 
 #[test]
+fn a_parent_that_is_in_finalize_is_told_of_its_childs_death_too() {
+    let outcome = job("", "spawn unawaited-death", scratch().path()).run().fails();
+    outcome.stderr_has("of job 1 ended while rank 0 was connected");
+}
+
+#[test]
+fn a_parent_that_blocks_signals_or_ignores_its_children_can_spawn() {
+    for flag in ["--block-signal=CHLD", "--ignore-signal=CHLD"] {
+        let mut parent = Command::new("env");
+        parent.arg(flag).arg(program()).args(["spawn", "meet"]).envs(LOOPBACK);
+        parent.run().succeeds().stdout_has("met").stderr_lacks("keel");
+    }
+}
+
+#[test]
+fn a_name_ends_with_the_job_that_published_it() {
+    job("-n 1", "republish", scratch().path()).run().succeeds().stderr_lacks("keel");
+}
+
+#[test]
 fn a_server_turns_outsiders_away_and_outlives_a_client_that_has_disconnected() {
     let names = scratch();
     let (server, port) = server("-n 2", "meet 2", names.path());

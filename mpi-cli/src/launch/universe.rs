@@ -104,7 +104,9 @@ impl Universe {
     }
 
     pub fn leave(&self, job: &str) {
-        self.state().running.remove(job);
+        let mut state = self.state();
+        state.running.remove(job);
+        state.names.forget(job);
     }
 
     /// Returns whether the user is yet to be told. A fatal failure ends the other jobs.
@@ -135,15 +137,15 @@ impl Universe {
         first
     }
 
-    /// Serves a rank that is `who`, and has `variables`. A spawn is answered at its end.
+    /// Serves a rank of `job` that is `who`, and has `variables`. A spawn is answered at its end.
     pub fn serve(
         self: &Arc<Self>,
         service: Service,
-        (who, variables): (String, Variables),
+        (job, who, variables): (&str, String, Variables),
         answer: impl FnOnce(Answer) + Send + 'static,
     ) {
         let Service::Spawn(spawn) = service else {
-            return answer(self.state().names.serve(&service));
+            return answer(self.state().names.serve(&service, job));
         };
         let universe = self.clone();
         let run = move || {
@@ -224,7 +226,7 @@ pub fn run_alone() -> anyhow::Result<ExitCode> {
     let parent = Job::new(&flags, vec!["parent".into()])?;
     let (universe, who) = (Universe::of(&parent), format!("process {}", nix::unistd::getppid()));
     let answer = move |answer| mpi_runtime::write_answer(line, &answer);
-    universe.serve(service, (who, parent.variables), answer);
+    universe.serve(service, ("", who, parent.variables), answer);
     let report = Report::new(Verdict::Ok, "");
     let none = Ending { report, status: 0, notices: Vec::new(), marks: Vec::new() };
     Ok(universe.conclude(none).status.into())

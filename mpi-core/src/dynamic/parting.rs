@@ -4,7 +4,8 @@
 //! request under way on one. For each such communicator it has a partner in that job, and the
 //! relation is mutual. In `MPI_Finalize` it asks leave of its partners and of whomever it has
 //! exchanged frames with, before it enters its own job's barrier. So a job stays while any process
-//! that is connected to it runs, and to such a process its end is a death.
+//! that is connected to it runs, and to such a process its end is a death. Nobody ends before each
+//! partner has answered, so a partner that ends without a word has died, even in `MPI_Finalize`.
 
 use super::{Dynamic, Errand, Message};
 use crate::communicator::{Communicator, Context};
@@ -109,9 +110,9 @@ impl<F: Fabric> Dynamic<'_, F> {
     pub(crate) fn take_leave(&mut self) -> bool {
         if self.peers.is_open() && self.state.parting.leaving.is_none() {
             let met = self.p2p.peers().iter().map(|(rank, _)| rank);
-            let mut awaited = std::mem::take(&mut self.state.parting.partners);
-            awaited.extend(met.filter(|it| it.is_of_other_job()));
-            awaited.retain(|&it| self.peers.contains(it) && !self.state.has_departed(it));
+            let mut awaited = self.state.parting.partners.clone();
+            awaited.extend(met.filter(|&it| it.is_of_other_job() && !self.state.has_departed(it)));
+            awaited.retain(|&it| self.peers.contains(it));
             let leaving = Leaving { awaited, again: Instant(0), pause: FIRST_PAUSE };
             self.state.parting.leaving = Some(leaving);
             self.want_tick();
@@ -143,24 +144,35 @@ impl<F: Fabric> Dynamic<'_, F> {
     pub(super) fn on_may_leave(&mut self, from: Rank) {
         if self.state.parting.leaving.is_some() {
             self.part_from(from, "");
+            self.await_no_more(from);
         }
     }
 
     fn part_from(&mut self, peer: Rank, cause: &str) {
         self.fail_calls_to(peer, cause);
         let parting = &mut self.state.parting;
-        parting.partners.remove(&peer);
         parting.departed.insert(peer);
-        parting.leaving.iter_mut().for_each(|leaving| _ = leaving.awaited.remove(&peer));
+        if !parting.partners.contains(&peer) {
+            self.await_no_more(peer);
+        }
         self.state.ports.forget(peer);
         self.p2p.forget(peer);
     }
 
+    fn await_no_more(&mut self, peer: Rank) {
+        let parting = &mut self.state.parting;
+        parting.partners.remove(&peer);
+        parting.leaving.iter_mut().for_each(|leaving| _ = leaving.awaited.remove(&peer));
+    }
+
     pub(crate) fn on_absence(&mut self, peer: Rank, Absence { silence, evidence }: Absence) {
         let cause = format!("the port's owner cannot be reached ({})", evidence.join("; "));
-        let is_over = self.state.parting.leaving.is_some() || self.state.has_departed(peer);
+        let Parting { leaving, partners, .. } = &self.state.parting;
+        let is_over =
+            leaving.is_some() && !partners.contains(&peer) || self.state.has_departed(peer);
         if is_over || !self.is_connected_to(peer) {
             self.part_from(peer, &cause);
+            self.await_no_more(peer);
             self.state.parting.departed.remove(&peer);
             self.peers.remove(peer);
             return self.queue(peer, Errand::Forget);

@@ -23,7 +23,10 @@ pub(super) fn read(name: &[u8]) -> Result<Port> {
     let digits = name.trim_ascii().strip_prefix(PREFIX.as_bytes()).ok_or_else(malformed)?;
     let bytes = hex::decode(digits).map_err(|_| malformed())?;
     match postcard::take_from_bytes(&bytes).map_err(|_| malformed())? {
-        (crate::PROTOCOL_VERSION, rest) => postcard::from_bytes(rest).map_err(|_| malformed()),
+        (crate::PROTOCOL_VERSION, rest) => {
+            let is_possible = |port: &Port| port.owner.job.id.0 >> crate::other_jobs::ID_BITS == 0;
+            postcard::from_bytes(rest).ok().filter(is_possible).ok_or_else(malformed)
+        }
         _ => Err(failure("the port was opened by another build of Keel")),
     }
 }
@@ -35,7 +38,11 @@ mod tests {
     use proptest::prelude::*;
 
     fn largest() -> Port {
-        let job = Job { id: Name(1 << 59), size: 1 << 20, program: String::new() };
+        let job = Job {
+            id: Name((1 << crate::other_jobs::ID_BITS) - 1),
+            size: 1 << 20,
+            program: String::new(),
+        };
         let (rank, contact) = (job.size - 1, vec![0xff; LONGEST_CONTACT]);
         Port { owner: Introduction { job, rank, first_on_host: rank, contact }, number: u32::MAX }
     }

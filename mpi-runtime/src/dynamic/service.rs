@@ -54,23 +54,30 @@ impl Spawn {
     }
 }
 
-/// The names that are published among the jobs of one launcher.
+/// The names that are published among the jobs of one launcher, each with its port and job.
 #[derive(Default)]
-pub struct Names(BTreeMap<Vec<u8>, Vec<u8>>);
+pub struct Names(BTreeMap<Vec<u8>, (Vec<u8>, String)>);
 
 impl Names {
-    /// Answers anything but a spawn.
-    pub fn serve(&mut self, service: &Service) -> Result<Vec<u8>> {
+    /// Answers anything but a spawn, for a rank of `job`.
+    pub fn serve(&mut self, service: &Service, job: &str) -> Result<Vec<u8>> {
+        let port_of = |name| self.0.get(name).map(|(port, _)| port);
         match service {
-            Service::Publish { name, port } if !self.0.contains_key(name) => {
-                Ok(self.0.insert(name.clone(), port.clone()).unwrap_or_default())
+            Service::Publish { name, port } if port_of(name).is_none() => {
+                self.0.insert(name.clone(), (port.clone(), job.into()));
+                Ok(Vec::new())
             }
-            Service::Unpublish { name, port } if self.0.get(name) == Some(port) => {
-                Ok(self.0.remove(name).unwrap_or_default())
+            Service::Unpublish { name, port } if port_of(name) == Some(port) => {
+                self.0.remove(name);
+                Ok(Vec::new())
             }
-            Service::Lookup { name } if self.0.contains_key(name) => Ok(self.0[name].clone()),
+            Service::Lookup { name } => port_of(name).cloned().ok_or_else(|| service.refusal()),
             _ => Err(service.refusal()),
         }
+    }
+
+    pub fn forget(&mut self, job: &str) {
+        self.0.retain(|_, (_, publisher)| publisher != job);
     }
 }
 

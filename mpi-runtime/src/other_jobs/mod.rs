@@ -32,7 +32,7 @@ use crate::uplink::Uplink;
 use crate::{Backend, Mutex, Settings};
 
 /// With a rank added, a name is still short enough for the control channel.
-const ID_BITS: u32 = 59;
+pub(crate) const ID_BITS: u32 = 59;
 
 /// How another job reaches a process.
 #[derive(Serialize, Deserialize)]

@@ -27,7 +27,7 @@ impl<R: Ranks> Job<'_, R> {
                 Ok(()) => return,
                 Err(cause) => Err(Error::new(ErrorClass::Spawn, cause)),
             },
-            _ => self.names.serve(&service),
+            _ => self.names.serve(&service, &self.world_of(rank).ranks.start.to_string()),
         };
         let at = self.output.clock.max(self.network.now()) + ANSWER_TIME;
         self.agenda.add(at, Due::Control(rank, Inbound::Answer(ticket, answer).into()));

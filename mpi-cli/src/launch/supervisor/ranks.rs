@@ -79,7 +79,11 @@ impl Supervisor {
         variables.extend(programs.flat_map(|program| program.variables.clone()));
         // A failed send means that this job is over.
         let answer = move |answer| drop(inputs.send(Input::Answer { host, call, answer }));
-        self.options.universe.serve(service, (reports::who(&self.plan, rank), variables), answer);
+        self.options.universe.serve(
+            service,
+            (&self.plan.job, reports::who(&self.plan, rank), variables),
+            answer,
+        );
     }
 
     fn on_barrier(&mut self, rank: u32, puts: Vec<(String, String)>, on_keel: bool) {
