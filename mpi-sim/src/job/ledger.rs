@@ -171,7 +171,7 @@ impl Ledger {
             }
         }
         self.coverage.count("turns".to_owned(), self.turns);
-        self.coverage.count("turns of the helper thread".to_owned(), self.progress_turns);
+        self.coverage.count("turns of the progress thread".to_owned(), self.progress_turns);
         self.coverage.count(format!("verdict {}", outcome.verdict()), 1);
     }
 }
