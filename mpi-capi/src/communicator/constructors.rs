@@ -7,7 +7,17 @@ use crate::point_to_point::attached;
 use crate::state::enter;
 use crate::{group, info, request};
 use mpi_core::{Collective, RequestId};
+use mpi_runtime::Mutex;
 use std::cell::Cell;
+
+/// The collectives of copies that have failed here, which the program has no request for.
+static FAILED_COPIES: Mutex<Vec<RequestId>> = Mutex::new(Vec::new());
+
+/// Left under way at finalize, their later messages would be taken for a mismatch.
+pub fn await_failed_copies(name: &'static str) {
+    let failed = std::mem::take(&mut *FAILED_COPIES.held());
+    failed.into_iter().for_each(|id| drop(enter(name).wait_for(id)));
+}
 
 /// Starts the copy, and gives it a handle with the attributes that their callbacks choose.
 fn start_duplicate(
@@ -26,7 +36,10 @@ fn start_duplicate(
         copy.hints.update(info).and_then(|()| old.attributes.copy_to(comm, &copy.attributes));
     if let Err(failure) = filled {
         // The other ranks' copies may succeed, and need this one's messages.
-        enter(name).detach(id);
+        let (mut call, mut failed) = (enter(name), FAILED_COPIES.held());
+        failed.retain(|&earlier| call.p2p.take(earlier).is_none());
+        failed.push(id);
+        drop((failed, call));
         // The first failure is the one to tell.
         _ = copy.attributes.clear(handle);
         return TABLE.remove(handle).and(Err(failure));

@@ -3,6 +3,7 @@
 //! It joins for its first session or for `MPI_Init`. It leaves in `MPI_Finalize`, unless it may yet
 //! start a session, and then it leaves as it exits.
 
+use crate::communicator::constructors;
 use crate::error::{self, Result, fail};
 use crate::point_to_point::buffered;
 use crate::state::{self, World, enter, process, started};
@@ -126,6 +127,7 @@ pub(super) fn decide_to_leave() -> bool {
 /// Waits for every rank to do the same.
 pub(super) fn leave(name: &'static str) {
     buffered::flush_all(name);
+    constructors::await_failed_copies(name);
     process().finalize_in(name);
     state::note_left();
 }

@@ -50,3 +50,8 @@ fn a_request_that_another_thread_waits_for_is_refused() {
     let outcome = program("-n 1 --seed 0", "shared_request").arg("wait").run().fails();
     outcome.stderr_has("keel: erroneous: ").stderr_has("another thread is waiting");
 }
+
+#[test]
+fn a_copy_of_a_communicator_that_fails_is_no_mismatch_at_finalize() {
+    passes(&mut program("-n 4 --seeds 20", "failed_copy"));
+}
