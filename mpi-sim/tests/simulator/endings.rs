@@ -66,7 +66,7 @@ fn watching_the_clock_takes_virtual_time_while_the_progress_thread_answers() {
         if world.rank() == 0 { world.send(&[0u8], 1, 0) } else { Ok(()) }
     });
     assert_eq!(outcome.verdict(), Verdict::Ok, "{}", outcome.report);
-    assert!(outcome.elapsed > LONG && outcome.coverage.times("turns of the helper") > 0);
+    assert!(outcome.elapsed > LONG && outcome.coverage.times("turns of the progress") > 0);
 }
 
 #[test]

@@ -118,7 +118,7 @@ fn a_correct_program_survives_every_fault_and_choice() {
     let phases = ["start-up", "running", "recovery", "finalize"];
     let faults = phases.map(|phase| format!("fault retry-exc in {phase}"));
     let others = [
-        "turns of the helper",
+        "turns of the progress",
         "choice wildcard",
         "choice send",
         "choice test",
