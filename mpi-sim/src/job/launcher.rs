@@ -3,7 +3,7 @@
 use super::actor::Actor;
 use super::{Due, Job, Ranks};
 use crate::Schedule;
-use crate::rank::turn::World;
+use crate::rank::turn::{Pause, World};
 use fabric_trait::Rank;
 use mpi_core::{Error, ErrorClass};
 use mpi_runtime::{Inbound, Service, Spawn};
@@ -27,10 +27,23 @@ impl<R: Ranks> Job<'_, R> {
                 Ok(()) => return,
                 Err(cause) => Err(Error::new(ErrorClass::Spawn, cause)),
             },
-            _ => self.names.serve(&service, &self.world_of(rank).ranks.start.to_string()),
+            _ => self.names.serve(&service, &self.job_name(rank)),
         };
         let at = self.output.clock.max(self.network.now()) + ANSWER_TIME;
         self.agenda.add(at, Due::Control(rank, Inbound::Answer(ticket, answer).into()));
+    }
+
+    /// Drops a job's published names once all of its ranks have finalized, as `rank` just has.
+    pub(super) fn forget_names(&mut self, rank: Rank) {
+        let has_finalized = |it: u32| self.actors[it as usize].pause == Pause::Finalized;
+        // A lone job leaves nobody to look one up, and may be too large to go through for each rank.
+        if self.worlds.len() > 1 && self.world_of(rank).ranks.clone().all(has_finalized) {
+            self.names.forget(&self.job_name(rank));
+        }
+    }
+
+    fn job_name(&self, rank: Rank) -> String {
+        self.world_of(rank).ranks.start.to_string()
     }
 
     fn launch(&mut self, spawn: &Spawn) -> Result<(), String> {

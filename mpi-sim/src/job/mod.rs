@@ -233,10 +233,7 @@ impl<R: Ranks> Job<'_, R> {
         self.judge_turn(rank);
         if self.output.pause == Pause::Finalized {
             self.tell_watchers(rank);
-            let world = self.world_of(rank).ranks.clone();
-            if world.clone().all(|it| self.actors[it as usize].pause == Pause::Finalized) {
-                self.names.forget(&world.start.to_string());
-            }
+            self.forget_names(rank);
         }
         let services = self.output.remarks.take().map(|remarks| remarks.services);
         services
