@@ -3,7 +3,7 @@
 use crate::choice::{Choice, Schedule};
 use crate::counters::Counters;
 use crate::event::{Cause, Event};
-use crate::report::Report;
+use crate::report::{Check, Report, Stack};
 use crate::surroundings::Surroundings;
 use fabric_trait::{FabricError, FabricKind, Rank};
 use serde::{Deserialize, Serialize};
@@ -141,6 +141,14 @@ impl Journal {
     /// The source line of a call site.
     pub fn locate(&self, site: u64) -> Option<String> {
         self.surroundings.as_ref().filter(|_| site != 0)?.locate(site)
+    }
+
+    pub fn stack(&self, site: u64) -> Stack {
+        self.surroundings.as_ref().map_or_else(Stack::new, |around| around.stack(site))
+    }
+
+    pub fn ignores(&self, check: Check, site: u64) -> bool {
+        self.surroundings.as_ref().is_some_and(|around| around.ignores(check, site))
     }
 
     /// Oldest first.

@@ -1,5 +1,7 @@
 //! What a report needs that only the driver can find out.
 
+use crate::report::{Check, Stack};
+
 /// The process around an engine. It is asked only about waits that linger, never on the fast path.
 pub trait Surroundings: Send {
     fn host(&self) -> String;
@@ -15,6 +17,17 @@ pub trait Surroundings: Send {
 
     /// The source line of a call site, as in `solver.c:41`. It may be slow.
     fn locate(&self, call_site: u64) -> Option<String>;
+
+    /// All that is known of a call site. It may be slow.
+    fn stack(&self, _call_site: u64) -> Stack {
+        Stack::new()
+    }
+
+    /// Whether a rule of the user's silences `check` at a call site. At site 0, whether one does
+    /// everywhere.
+    fn ignores(&self, _check: Check, _call_site: u64) -> bool {
+        false
+    }
 
     /// How many threads could be inside MPI at once, if that is known: 1 unless the thread level
     /// is `MPI_THREAD_MULTIPLE`. A rank is blocked only if that many wait.

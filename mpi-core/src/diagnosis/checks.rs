@@ -10,7 +10,7 @@ use crate::communicator::Context;
 use crate::datatype::Datatype;
 use crate::finalize::Stage;
 use crate::p2p::{Arrival, BufferUse, Finding, Owner};
-use crate::report::{self, Report, Verdict, count};
+use crate::report::{self, Check, Report, Verdict, count};
 use fabric_trait::{Fabric, Rank};
 
 /// The most requests, messages or fields that a report lists.
@@ -25,7 +25,8 @@ impl<F: Fabric> Diagnosis<'_, F> {
                 let report =
                     self.erroneous("changed the buffer of a send that was under way".into());
                 let advice = "Leave a send's buffer alone until a wait or test completes it.";
-                self.fail(report.evidence(self.words(&used)).advice(advice));
+                let report = report.evidence(self.words(&used)).advice(advice);
+                self.flag(Check::SendBufferChanged, &[used.site], report);
             }
             Finding::Mismatch { arrival, room, .. } if arrival.envelope.context.is_collective() => {
                 self.object_to_collective(arrival, room.map(|room| room as u64));
@@ -46,7 +47,15 @@ impl<F: Fabric> Diagnosis<'_, F> {
             }
             _ => "A receive owns its buffer until a wait or test completes it.",
         };
-        self.fail(report.evidence(self.words(earlier)).evidence(self.words(later)).advice(advice));
+        let report = report.evidence(self.words(earlier)).evidence(self.words(later));
+        self.flag(Check::Overlap, &[later.site, earlier.site], report.advice(advice));
+    }
+
+    /// Ends the job, unless a rule silences `check` at one of `sites`.
+    pub(super) fn flag(&mut self, check: Check, sites: &[u64], report: Report) {
+        if let Some(finding) = self.parts.p2p.finding(check, sites, report) {
+            self.fail(finding);
+        }
     }
 
     /// At the start of `MPI_Finalize` (MPI 4.1, section 11.2.2).

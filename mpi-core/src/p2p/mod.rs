@@ -7,6 +7,7 @@
 
 mod buffers_in_use;
 mod cancel;
+mod checking;
 mod completion;
 mod drain;
 mod echo;

@@ -1,12 +1,17 @@
 //! What Keel says to its user: what happened, then the evidence, then what to do.
 
+mod check;
 mod format;
+mod stack;
 mod verdict;
 
+pub use check::Check;
 pub use format::{Inert, count, list, ranks};
+pub use stack::{Code, Frame, Stack};
 pub use verdict::Verdict;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
 use std::fmt;
 
 /// A verdict with its reasons. `Display` gives the text for standard error, with no final newline;
@@ -14,13 +19,23 @@ use std::fmt;
 ///
 /// Each string is one line. It may hold any text of the user's: control characters are escaped
 /// when it is shown, so a name can neither forge a line nor steer the terminal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Report {
     version: u32,
     pub verdict: Verdict,
     pub summary: String,
     pub evidence: Vec<String>,
     pub advice: Vec<String>,
+    /// Not part of the text or the JSON.
+    #[serde(default)]
+    pub origin: Option<Box<Origin>>,
+}
+
+/// The check that made a report and the calls at fault, of which a rule to silence it is made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub check: Check,
+    pub stacks: Vec<Stack>,
 }
 
 impl Report {
@@ -29,7 +44,16 @@ impl Report {
 
     pub fn new(verdict: Verdict, summary: impl Into<String>) -> Self {
         let summary = summary.into();
-        Self { version: Self::VERSION, verdict, summary, evidence: Vec::new(), advice: Vec::new() }
+        let (evidence, advice) = (Vec::new(), Vec::new());
+        Self { version: Self::VERSION, verdict, summary, evidence, advice, origin: None }
+    }
+
+    /// Makes it a finding of `check`. The call that is most at fault comes first.
+    #[must_use]
+    pub fn found_by(mut self, check: Check, stacks: impl IntoIterator<Item = Stack>) -> Self {
+        let stacks = stacks.into_iter().filter(|stack| !stack.is_empty()).collect();
+        self.origin = Some(Box::new(Origin { check, stacks }));
+        self
     }
 
     /// Adds a line of evidence.
@@ -68,6 +92,22 @@ impl fmt::Display for Report {
         Inert(&self.summary).fmt(f)?;
         let mut lines = self.evidence.iter().chain(&self.advice);
         lines.try_for_each(|line| write!(f, "\n  {}", Inert(line)))
+    }
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let has_origin = !serializer.is_human_readable();
+        let mut fields = serializer.serialize_struct("Report", 5 + usize::from(has_origin))?;
+        fields.serialize_field("version", &self.version)?;
+        fields.serialize_field("verdict", &self.verdict)?;
+        fields.serialize_field("summary", &self.summary)?;
+        fields.serialize_field("evidence", &self.evidence)?;
+        fields.serialize_field("advice", &self.advice)?;
+        if has_origin {
+            fields.serialize_field("origin", &self.origin)?;
+        }
+        fields.end()
     }
 }
 

@@ -1,0 +1,54 @@
+//! The table of checks that a rule can silence.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+macro_rules! checks {
+    ($($variant:ident $name:literal $meaning:literal)*) => {
+        /// A check after which a run can go on. Its name is in users' rules, and never changes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Check {
+            $(#[doc = $meaning] #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Check {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// One sentence for the manual.
+            pub const fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $meaning,)*
+                }
+            }
+        }
+    };
+}
+
+checks! {
+    // Messages and collectives.
+    Buffering "buffering" "A standard send has to return before its receive is posted."
+    TypeMismatch "type-mismatch" "A receive lists other basic types than its send."
+    CollectiveTypes "collective-types" "Ranks give a collective different types."
+    Forbidden "forbidden" "An argument that MPI forbids and MPICH lets pass."
+
+    // Buffers in use.
+    Overlap "overlap" "A receive buffer overlaps another buffer in use."
+    SendBufferChanged "send-buffer-changed" "A send's buffer is changed before it completes."
+
+    // What is left at the end.
+    LeakedRequest "leaked-request" "A request is neither completed nor freed at `MPI_Finalize`."
+    UnreceivedMessage "unreceived-message" "A message is never received."
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
