@@ -80,9 +80,13 @@ impl Reporter {
         let keel = find_keel()?;
         let pass_on =
             |name| CString::new(format!("{name}={}", env::var(name).unwrap_or_default())).ok();
+        let rank = side_channel::rank().map(|rank| rank.to_string()).unwrap_or_default();
         Some(Self {
             keel: CString::new(keel.into_os_string().into_vec()).ok()?,
-            variables: [pass_on(side_channel::VARIABLE)?, pass_on("PMI_RANK")?],
+            variables: [
+                pass_on(side_channel::VARIABLE)?,
+                CString::new(format!("PMI_RANK={rank}")).ok()?,
+            ],
         })
     }
 }

@@ -65,6 +65,11 @@ fn table() -> Option<u64> {
     fs::metadata("/proc/self").ok().map(|folder| folder.dev())
 }
 
+/// This process's parent, and so on, as far as a rank is looked for below its launcher.
+pub(crate) fn ancestors() -> impl Iterator<Item = Stat> {
+    std::iter::successors(stat("self").ok(), |child| stat(child.ppid).ok()).skip(1).take(64)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -72,7 +72,8 @@ impl SideChannel {
 
 /// The rank that the launcher started this process as.
 pub(crate) fn rank() -> Option<u32> {
-    let address = env::var(VARIABLE).or_else(|_| env::var("PMI_RANK")).ok()?;
+    let address =
+        [VARIABLE, "PMI_RANK", "PMIX_RANK"].into_iter().find_map(|it| env::var(it).ok())?;
     address.split(':').next()?.parse().ok()
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fabric_trait::Rank;
 use mpi_core::report::Report;
 
-use crate::pmi::{Answer, Pmi1};
+use crate::pmi::{Answer, Launcher};
 use crate::{side_channel, streams};
 
 /// Other launchers kill at once on an abort, and may lose what a rank has only just written.
@@ -19,12 +19,12 @@ pub(crate) struct Uplink {
     pub size: u32,
     pub host: String,
     /// `None` for a job of one that nothing launched, and after `MPI_Finalize`.
-    launcher: Mutex<Option<Pmi1>>,
+    launcher: Mutex<Option<Box<dyn Launcher>>>,
     process: u32,
 }
 
 impl Uplink {
-    pub fn new(rank: Rank, size: u32, launcher: Option<Pmi1>) -> Self {
+    pub fn new(rank: Rank, size: u32, launcher: Option<Box<dyn Launcher>>) -> Self {
         let host = this_host();
         Self { rank, size, host, launcher: Mutex::new(launcher), process: std::process::id() }
     }
@@ -40,20 +40,23 @@ impl Uplink {
         std::process::id() != self.process
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Pmi1>> {
+    fn lock(&self) -> MutexGuard<'_, Option<Box<dyn Launcher>>> {
         // If the launcher's socket has been closed, the rank ends here.
         fabric_trait::descriptor::are_intact();
         self.launcher.held()
     }
 
     /// Without a launcher, the answer is the default.
-    pub fn ask<T: Default>(&self, question: impl FnOnce(&mut Pmi1) -> Answer<T>) -> Answer<T> {
-        self.lock().as_mut().map_or_else(|| Ok(T::default()), question)
+    pub fn ask<T: Default>(
+        &self,
+        question: impl FnOnce(&mut dyn Launcher) -> Answer<T>,
+    ) -> Answer<T> {
+        self.lock().as_mut().map_or_else(|| Ok(T::default()), |it| question(it.as_mut()))
     }
 
     /// Hangs up when the launcher dies.
     pub fn lifeline(&self) -> Option<RawFd> {
-        self.lock().as_ref().map(Pmi1::lifeline)
+        self.lock().as_ref().map(|launcher| launcher.lifeline())
     }
 
     /// Whether a launcher still expects this process to finalize.
@@ -62,7 +65,7 @@ impl Uplink {
     }
 
     pub fn is_under_keel_run(&self) -> bool {
-        self.lock().as_ref().is_some_and(|launcher| launcher.is_keel)
+        self.lock().as_ref().is_some_and(|launcher| launcher.is_keel())
     }
 
     pub fn tell(&self, report: &Report) {
@@ -80,7 +83,7 @@ impl Uplink {
         if !self.is_forked()
             && let Some(launcher) = self.lock().as_mut()
         {
-            if !launcher.is_keel {
+            if !launcher.is_keel() {
                 std::thread::sleep(TIME_TO_FORWARD_OUTPUT);
             }
             launcher.abort(status);

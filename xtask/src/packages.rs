@@ -32,6 +32,7 @@ const TESTS: &[Package] = &[
     ("gfortran", "gcc-gfortran"),
     ("git", "git"),
     ("libmpich-dev", ""),
+    ("libpmix-dev", "pmix-devel"),
     ("meson", "meson"),
     ("mpich", ""),
     ("netpipe-mpich2", ""),

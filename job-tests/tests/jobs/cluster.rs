@@ -6,18 +6,18 @@ use job_tests::{Cluster, Outcome, Run, compile, eventually, have, scratch};
 
 use crate::launcher::fate_program;
 
-const TWO_ON_EACH: [&str; 4] = ["0/4 on n0", "1/4 on n0", "2/4 on n1", "3/4 on n1"];
+pub const TWO_ON_EACH: [&str; 4] = ["0/4 on n0", "1/4 on n0", "2/4 on n1", "3/4 on n1"];
 
-fn places(outcome: &Outcome) -> Vec<&str> {
+pub fn places(outcome: &Outcome) -> Vec<&str> {
     outcome.sorted_lines().iter().filter_map(|line| Some(line.split_once(": sum")?.0)).collect()
 }
 
-fn run(cluster: &Cluster, line: &str, program: &Path) -> Outcome {
+pub fn run(cluster: &Cluster, line: &str, program: &Path) -> Outcome {
     cluster.shell("n0", line).arg(program).run()
 }
 
 /// `launcher` starts one rank on each host.
-fn check_reports_status_and_recovery(cluster: &Cluster, launcher: &str) {
+pub fn check_reports_status_and_recovery(cluster: &Cluster, launcher: &str) {
     let deadlock =
         run(cluster, &format!(r#"{launcher} "$1""#), &compile("examples/deadlock_tags.c"));
     deadlock.fails().stderr_has("keel: deadlock: ").stderr_has("rank 1 on n1").stderr_has("tag=8");
@@ -40,8 +40,8 @@ fn check_reports_status_and_recovery(cluster: &Cluster, launcher: &str) {
     }
 
     // Resets every connection between the two ranks. `ss` lists each socket that it destroys.
-    // Ranks also inherit Hydra's own connection.
-    let reset = r#"ss -Htnp state established | awk '/"fate"/ && !/hydra/ { print $3 }' | xargs -rn1 ss -HK state established src"#;
+    // Ranks also inherit Hydra's own connection, and reach a PMIx launcher on loopback.
+    let reset = r#"ss -Htnp state established | awk '/"fate"/ && !/hydra|127.0.0.1/ { print $3 }' | xargs -rn1 ss -HK state established src"#;
     cluster.shell("n1", reset).run().succeeds().stdout_has("198.51.100.1");
     std::fs::write(gate, "").unwrap();
     job.finish().succeeds().stdout_has("finished");

@@ -12,6 +12,7 @@ mod lab;
 mod launcher;
 mod manual;
 mod packages;
+mod pmix;
 mod ranks;
 mod rerun;
 mod simulator;

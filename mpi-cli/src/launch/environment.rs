@@ -20,6 +20,7 @@ const NOT_PASSED_ON: &[&str] = &[
     "OLDPWD",
     "OMPI_MCA_coll",
     "OMPI_MCA_mpi_show_mca_params*",
+    "PMIX_*",
     "PMI_*",
     "PWD",
     "SLURMD_NODENAME",

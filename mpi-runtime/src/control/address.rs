@@ -13,7 +13,7 @@ pub(crate) const BACKLOG: i32 = 1 << 16;
 /// The kernel's default for `overflowuid`.
 const UNMAPPED: u32 = 65534;
 /// A Unix socket's name has room for 107 bytes.
-const LONGEST_JOB_NAME: usize = 56;
+pub(crate) const LONGEST_JOB_NAME: usize = 56;
 
 /// The name of a rank's Unix socket. It is in the abstract namespace, so it needs no folder,
 /// goes when the rank does, and is listed in `/proc/net/unix` for `keel status` to find.

@@ -12,35 +12,26 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::Socket;
 
 use super::line::{LONGEST_LINE, Line};
-use super::{Answer, BARRIER, LONGEST_VALUE, LauncherError, LauncherFault, LongWait, Observer};
-use crate::{AwakeClock, StallTimer};
-
-/// The longest that a rank on its way out waits for the launcher to listen.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+use super::{
+    Answer, BARRIER, LONGEST_VALUE, Launcher, LauncherError, LauncherFault, Observer, Pending,
+    last_words,
+};
+use crate::AwakeClock;
+use crate::placement::Placement;
 
 const PIECE: usize = 4096;
 
-struct Pending {
-    command: &'static str,
-    clock: AwakeClock,
-    stall: StallTimer,
-}
-
-/// A session with a process manager: a key-value store with a barrier, and a way to end the job.
 pub(crate) struct Pmi1 {
     socket: Socket,
     unread: Vec<u8>,
     stall_warning: Duration,
-    pub observer: Observer,
+    observer: Observer,
     /// Answers still to come for commands that were given up on.
     overdue: u32,
     store: String,
-    /// Whether this is `keel run`, which prints reports and notices deaths by itself.
-    pub is_keel: bool,
-    /// Only a launcher that shares sockets names its network namespace.
-    pub network: Option<u32>,
-    /// Where a job that `keel run` has spawned finds its parent.
-    pub parent_port: Option<String>,
+    is_keel: bool,
+    network: Option<u32>,
+    parent_port: Option<String>,
     /// What came with the last answer.
     descriptor: Option<OwnedFd>,
 }
@@ -143,14 +134,12 @@ impl Pmi1 {
                 Ok(_) | Err(nix::Error::EINTR) => {}
                 Err(error) => return Err(LauncherFault::Io(error.into())),
             }
-            let (command, waited) = (pending.command, pending.clock.read());
-            let wait = LongWait { command, waited, stalled_for: pending.stall.poll(waited) };
-            (self.observer)(wait).map_err(|report| LauncherFault::GivenUp(report.into()))?;
+            pending.observe(&mut self.observer)?;
         }
     }
 
     fn begin(&self, command: &'static str) -> Pending {
-        Pending { command, clock: AwakeClock::start(), stall: StallTimer::new(self.stall_warning) }
+        Pending::begin(command, self.stall_warning)
     }
 
     /// Sends a command that gets no answer.
@@ -171,9 +160,28 @@ fn unexpected(command: &'static str, line: &Line) -> LauncherError {
     LauncherError { command, fault: LauncherFault::Unexpected(line.quoted()) }
 }
 
-impl Pmi1 {
-    /// Opens the session, and returns the job's name.
-    pub fn greet(&mut self) -> Answer<String> {
+impl Launcher for Pmi1 {
+    fn observe_with(&mut self, observer: Observer) {
+        self.observer = observer;
+    }
+
+    fn describe(&self) -> String {
+        "PMI-1".to_owned()
+    }
+
+    fn is_keel(&self) -> bool {
+        self.is_keel
+    }
+
+    fn network(&self) -> Option<u32> {
+        self.network
+    }
+
+    fn parent_port(&self) -> Option<String> {
+        self.parent_port.clone()
+    }
+
+    fn greet(&mut self) -> Answer<String> {
         let line = self.demand("init", " pmi_version=1 pmi_subversion=1", "response_to_init")?;
         self.is_keel = line.get("keel").is_some();
         self.network = line.get("keel_netns").and_then(|number| number.parse().ok());
@@ -188,25 +196,23 @@ impl Pmi1 {
         Ok(self.store.clone())
     }
 
-    /// The launcher's `PMI_process_mapping`, if it has one.
-    pub fn process_mapping(&mut self) -> Answer<Option<String>> {
+    fn placement(&mut self, size: u32) -> Answer<Option<Placement>> {
         let line = self.look_up("PMI_process_mapping")?;
-        Ok(line.get("value").filter(|_| line.succeeded()).map(str::to_owned))
+        let mapping = line.get("value").filter(|_| line.succeeded());
+        Ok(mapping.and_then(|mapping| Placement::from_mapping(size, mapping)))
     }
 
-    /// The place of this rank's program on the command line, if the launcher knows.
-    pub fn application_number(&mut self) -> Answer<Option<u32>> {
+    fn application_number(&mut self) -> Answer<Option<u32>> {
         let line = self.ask("get_appnum", "", "appnum")?;
         Ok(line.get("appnum").and_then(|number| number.parse().ok()))
     }
 
-    pub fn universe_size(&mut self) -> Answer<Option<u32>> {
+    fn universe_size(&mut self) -> Answer<Option<u32>> {
         let line = self.ask("get_universe_size", "", "universe_size")?;
         Ok(line.get("size").and_then(|size| size.parse().ok()))
     }
 
-    /// Hands `keel run` a request, and returns the socket on which its answer will come.
-    pub fn call(&mut self, request: &[u8]) -> Answer<Option<OwnedFd>> {
+    fn call(&mut self, request: &[u8]) -> Answer<Option<OwnedFd>> {
         if !self.is_keel {
             return Ok(None);
         }
@@ -218,18 +224,17 @@ impl Pmi1 {
         self.descriptor.take().map(Some).ok_or_else(|| unexpected("keel_call", &line))
     }
 
-    /// Publishes a value, which others can get after the next barrier.
-    pub fn put(&mut self, key: &str, value: &[u8]) -> Answer<()> {
+    fn put(&mut self, key: &str, value: &[u8]) -> Answer<()> {
         debug_assert!(value.len() <= LONGEST_VALUE);
         let arguments = format!(" kvsname={} key={key} value={}", self.store, hex::encode(value));
         self.demand("put", &arguments, "put_result").map(drop)
     }
 
-    pub fn barrier(&mut self) -> Answer<()> {
+    fn barrier(&mut self) -> Answer<()> {
         self.demand(BARRIER, "", "barrier_out").map(drop)
     }
 
-    pub fn get(&mut self, key: &str) -> Answer<Vec<u8>> {
+    fn get(&mut self, _: Rank, key: &str) -> Answer<Vec<u8>> {
         let line = self.look_up(key)?;
         let value = line.get("value").filter(|_| line.succeeded());
         value.and_then(|value| hex::decode(value).ok()).ok_or_else(|| {
@@ -238,43 +243,36 @@ impl Pmi1 {
         })
     }
 
-    /// A new Unix stream socket of the launcher's network namespace, if it gives any.
-    pub fn share_socket(&mut self) -> Answer<Option<Socket>> {
+    fn share_socket(&mut self) -> Answer<Option<Socket>> {
         if self.network.is_some() {
             self.ask("keel_socket", "", "keel_socket_result")?;
         }
         Ok(self.descriptor.take().map(Socket::from))
     }
 
-    /// Hands a report to the launcher, and returns whether it will be printed there.
-    pub fn report(&mut self, report: &Report) -> bool {
+    fn report(&mut self, report: &Report) -> bool {
         self.is_keel
             && serde_json::to_vec(report).is_ok_and(|json| {
                 self.tell("keel_report", &format!(" value={}", hex::encode(json))).is_ok()
             })
     }
 
-    /// Tells `keel run` that `rank` seems no longer to listen. It finds out whether and why.
-    pub fn report_gone(&mut self, rank: Rank) {
+    fn report_gone(&mut self, rank: Rank) {
         // If this fails, the launcher is gone, and the lifeline says so.
         let _ = self.tell("keel_gone", &format!(" rank={rank}"));
     }
 
-    /// Asks the launcher to end the whole job.
-    pub fn abort(&mut self, status: i32) {
-        self.observer = Box::new(|wait| match wait.waited < LAST_WORDS {
-            true => Ok(()),
-            false => Err(Report::warning("the launcher does not listen")),
-        });
+    fn abort(&mut self, status: i32) {
+        self.observer = last_words();
         // If this fails, the launcher is gone or will see this rank exit.
         let _ = self.tell("abort", &format!(" exitcode={status}"));
     }
 
-    pub fn finalize(&mut self) -> Answer<()> {
+    fn finalize(&mut self) -> Answer<()> {
         self.demand("finalize", "", "finalize_ack").map(drop)
     }
 
-    pub fn lifeline(&self) -> RawFd {
+    fn lifeline(&self) -> RawFd {
         self.socket.as_raw_fd()
     }
 }

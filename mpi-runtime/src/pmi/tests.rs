@@ -18,7 +18,7 @@ fn client(answers: &[u8]) -> (Pmi1, UnixStream) {
 
 fn launch(variables: &[(&str, &str)]) -> Result<Launch, String> {
     let find = |name: &str| variables.iter().find(|set| set.0 == name).map(|set| set.1.to_owned());
-    detect(find).map_err(|report| report.to_string())
+    detect(find, |socket| socket == 6).map_err(|report| report.to_string())
 }
 
 #[test]
@@ -33,10 +33,10 @@ fn a_session_says_what_hydra_expects() {
           cmd=finalize_ack\n",
     );
     assert_eq!(pmi.greet().unwrap(), "kvs_7_0");
-    assert_eq!(pmi.process_mapping().unwrap(), None);
+    assert_eq!(pmi.placement(2).unwrap(), None);
     pmi.put("a", b" =\n").unwrap();
     pmi.barrier().unwrap();
-    assert_eq!(pmi.get("b").unwrap(), [0, 255]);
+    assert_eq!(pmi.get(Rank(0), "b").unwrap(), [0, 255]);
     assert!(!pmi.report(&Report::warning("Hydra takes no reports")));
     pmi.finalize().unwrap();
     drop(pmi);
@@ -54,14 +54,14 @@ fn a_session_says_what_hydra_expects() {
 #[test]
 fn a_silent_launcher_is_waited_for_until_the_observer_gives_up_and_its_late_answer_is_skipped() {
     let (mut pmi, mut launcher) = client(b"");
-    pmi.observer = Box::new(|wait| match wait.stalled_for {
+    pmi.observe_with(Box::new(|wait| match wait.stalled_for {
         Some(waited) if waited > STALL_WARNING => Err(Report::warning(format!("{waited:?}"))),
         _ => Ok(()),
-    });
-    let error = pmi.get("a").unwrap_err();
+    }));
+    let error = pmi.get(Rank(0), "a").unwrap_err();
     assert_eq!(error.to_string(), "PMI command `get`: warning: 150ms");
     launcher.write_all(b"cmd=get_result rc=0 value=0a\ncmd=get_result rc=0 value=0b\n").unwrap();
-    assert_eq!(pmi.get("b").unwrap(), [11]);
+    assert_eq!(pmi.get(Rank(0), "b").unwrap(), [11]);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_mapping_of_any_real_length_is_read_and_an_endless_line_is_refused() {
     let answers = format!("cmd=get_result rc=0 value={mapping}\n{}", "x".repeat(16 << 20));
     let writer =
         std::thread::spawn(move || launcher.write_all(answers.as_bytes()).map(|()| launcher));
-    assert!(pmi.process_mapping().unwrap() == Some(mapping));
+    assert_eq!(pmi.placement(150_000).unwrap().unwrap().host_of(Rank(149_999)), 99_999);
     assert!(pmi.greet().unwrap_err().to_string().ends_with("a line of over 16777216 bytes"));
     writer.join().unwrap().unwrap();
 }
@@ -92,9 +92,19 @@ fn a_batch_script_or_a_single_task_runs_alone() {
 
 #[test]
 fn a_foreign_launcher_is_refused_with_the_flag_that_works() {
-    let refusal = launch(&[("SLURM_STEP_NUM_TASKS", "4"), ("PMIX_RANK", "2")]).unwrap_err();
+    let refusal = launch(&[("SLURM_STEP_NUM_TASKS", "4")]).unwrap_err();
     assert!(refusal.contains("Use `srun --mpi=pmi2`"), "{refusal}");
     assert!(launch(&[("OMPI_COMM_WORLD_SIZE", "2")]).unwrap_err().contains("Open MPI"));
+}
+
+#[test]
+fn of_two_launchers_the_one_whose_socket_is_open_is_the_inner() {
+    let with_socket = |socket| {
+        let pmix = [("PMIX_RANK", "2"), ("PMIX_NAMESPACE", "job")];
+        launch(&[&pmix[..], &[("PMI_FD", socket), ("PMI_SIZE", "1"), ("PMI_RANK", "0")]].concat())
+    };
+    assert_eq!(with_socket("6"), Ok(Launch::Pmi1 { socket: 6, rank: Rank(0), size: 1 }));
+    assert_eq!(with_socket("7"), Ok(Launch::Pmix { rank: Rank(2) }));
 }
 
 #[test]
@@ -125,10 +135,10 @@ proptest! {
         launcher.shutdown(Shutdown::Write).unwrap();
         let errors = [
             pmi.greet().err(),
-            pmi.process_mapping().err(),
+            pmi.placement(2).err(),
             pmi.application_number().err(),
             pmi.barrier().err(),
-            pmi.get("a").err(),
+            pmi.get(Rank(0), "a").err(),
             pmi.finalize().err(),
         ];
         for error in errors.into_iter().flatten() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fabric_trait::tuning::Tuning;
 
 use super::value::{
-    FabricChoice, Parsed, bytes, deadline, fabric, folder, mtu, name, number, or_auto, or_none,
+    FabricChoice, Parsed, bytes, deadline, fabric, mtu, name, number, or_auto, or_none, path,
     ring_use, spin, switch,
 };
 use super::{InitialErrhandler, tuning};
@@ -63,6 +63,11 @@ settings! {
         "KEEL_CONTROL_INTERFACE" = "auto", control_interface: Option<String> = or_auto(name),
         "The network interface for link set-up, recovery and diagnosis between hosts. `auto` \
          tries all of a host's addresses, and keeps the first that answers with the job's secret."
+    }
+    "Launchers" {
+        "KEEL_PMIX_LIBRARY" = "auto", pmix_library: Option<String> = or_auto(path),
+        "The libpmix to load under a [PMIx launcher](cluster.md#pmix). `auto` is the launcher's \
+         own where Keel can see which that is, and else the `libpmix.so.2` that the loader finds."
     }
     "Deadlines" {
         "KEEL_STARTUP_DEADLINE" = "none", startup_deadline: Option<Duration> = or_none(deadline),
@@ -133,7 +138,7 @@ settings! {
         "KEEL_CONNECT_TIMEOUT" = "180s", connect_timeout: Option<Duration> = or_none(deadline),
         "How long `MPI_Comm_connect` waits for the port's owner to accept, before it fails with \
          `MPI_ERR_PORT`. The info key `timeout` overrules it."
-        "KEEL_NAME_FOLDER" = "auto", name_folder: Option<String> = or_auto(folder),
+        "KEEL_NAME_FOLDER" = "auto", name_folder: Option<String> = or_auto(path),
         "Where [published names](dynamic-processes.md#published-names) are kept for jobs of other \
          launchers. `auto` is `keel-names-UID` in the host's temporary folder."
     }

@@ -42,7 +42,7 @@ pub(super) fn fabric(text: &str) -> Parsed<FabricChoice> {
 }
 
 /// Ranks may start in different folders.
-pub(super) fn folder(text: &str) -> Parsed<String> {
+pub(super) fn path(text: &str) -> Parsed<String> {
     text.starts_with('/')
         .then(|| text.to_owned())
         .ok_or_else(|| "a path that starts with /".to_owned())

@@ -71,7 +71,7 @@ impl EndpointAddress {
     }
 
     pub fn fetch(uplink: &Uplink, rank: Rank) -> Result<Self, AddressError> {
-        let bytes = uplink.ask(|launcher| launcher.get(&Self::key(rank)));
+        let bytes = uplink.ask(|launcher| launcher.get(rank, &Self::key(rank)));
         let bytes = bytes.map_err(AddressError::Launcher)?;
         let address = postcard::from_bytes::<Self>(&bytes).ok();
         address

@@ -146,7 +146,7 @@ impl Phases<'_> {
             invitation
         } else {
             self.barrier()?;
-            let invitation: Invitation = self.read_value(&invitation_key)?;
+            let invitation: Invitation = self.read_value(on_host[0].0, &invitation_key)?;
             take(&invitation, invitation.accept(shared_socket).map_err(failed)?)?;
             self.barrier()?;
             invitation
@@ -155,7 +155,7 @@ impl Phases<'_> {
         let have_all_come = found.file.as_ref().is_some_and(|file| file.users() == on_host.len());
         let mut members = Vec::new();
         for (rank, addresses) in &mut found.addresses {
-            if have_all_come || self.read_value(&format!("keel-member-{rank}"))? {
+            if have_all_come || self.read_value(*rank, &format!("keel-member-{rank}"))? {
                 members.push(*rank);
                 *addresses = vec![invitation.relay_address(*rank)];
             }
@@ -218,7 +218,7 @@ impl Phases<'_> {
         for (rank, addresses) in &mut found.addresses {
             if !found.sharers.contains(rank) {
                 let (port, hosts): (u16, Vec<IpAddr>) =
-                    self.read_value(&format!("{key}-{rank}"))?;
+                    self.read_value(*rank, &format!("{key}-{rank}"))?;
                 *addresses = tcp_addresses(&hosts, port);
             }
         }
@@ -244,8 +244,8 @@ impl Phases<'_> {
         self.publish(&key, &(listeners.port, &listeners.addresses))
     }
 
-    fn read_value<T: DeserializeOwned>(&self, key: &str) -> Result<T, Report> {
-        postcard::from_bytes(&self.read(key)?)
+    fn read_value<T: DeserializeOwned>(&self, owner: Rank, key: &str) -> Result<T, Report> {
+        postcard::from_bytes(&self.read(owner, key)?)
             .map_err(|error| self.failed(format!("{key}: {error}")))
     }
 }

@@ -24,8 +24,7 @@ impl Phases<'_> {
         if size == 1 {
             return Ok(Placement::one_host(size));
         }
-        let mapping = self.ask(|launcher| launcher.process_mapping())?;
-        match mapping.and_then(|mapping| Placement::from_mapping(size, &mapping)) {
+        match self.ask(|launcher| launcher.placement(size))? {
             Some(placement) => Ok(placement),
             None => self.compare_host_names(),
         }
@@ -39,7 +38,7 @@ impl Phases<'_> {
         let mut numbers = HashMap::new();
         let hosts = (0..self.uplink.size).map(|rank| {
             let next = numbers.len() as u32;
-            Ok(*numbers.entry(self.read(&key(rank))?).or_insert(next))
+            Ok(*numbers.entry(self.read(Rank(rank), &key(rank))?).or_insert(next))
         });
         Ok(Placement::from_hosts(&hosts.collect::<Result<Vec<_>, Report>>()?))
     }
@@ -87,7 +86,8 @@ impl Phases<'_> {
         } else {
             self.barrier()?;
             for key in keys {
-                let bundle = postcard::from_bytes::<Vec<Neighbourly>>(&self.read(&key)?);
+                let bundle =
+                    postcard::from_bytes::<Vec<Neighbourly>>(&self.read(neighbours[0], &key)?);
                 on_host.extend(bundle.map_err(|_| foreign(neighbours[0]))?);
             }
         }
@@ -112,8 +112,8 @@ impl Phases<'_> {
         self.ask(|launcher| launcher.put(key, &bytes))
     }
 
-    pub fn read(&self, key: &str) -> Result<Vec<u8>, Report> {
-        self.ask(|launcher| launcher.get(key))
+    pub fn read(&self, owner: Rank, key: &str) -> Result<Vec<u8>, Report> {
+        self.ask(|launcher| launcher.get(owner, key))
     }
 
     pub fn barrier(&self) -> Result<(), Report> {

@@ -35,7 +35,7 @@ impl Listeners {
         let mut listeners = Self { sockets, salt, port: 0, addresses: Vec::new() };
         // The launcher and `keel status` look in the launcher's network namespace.
         let shared_socket =
-            uplink.ask(|launcher| match launcher.network == namespaces::network() {
+            uplink.ask(|launcher| match launcher.network() == namespaces::network() {
                 true => Ok(None),
                 false => launcher.share_socket(),
             });

@@ -28,7 +28,7 @@ use crate::descriptor_guard::Sentinel;
 use crate::namespaces::Namespaces;
 use crate::other_jobs::OtherJobs;
 use crate::placement::Placement;
-use crate::pmi::{Launch, Pmi1, detect};
+use crate::pmi::{Launch, Pmi1, Pmix, detect, lone_rank};
 use crate::progress_thread::{ControlQueues, FailureDetector, ProgressThread};
 use crate::real_host::RealHost;
 use crate::uplink::Uplink;
@@ -39,6 +39,7 @@ use cores::Cores;
 use listeners::Listeners;
 pub use phases::LAUNCHER_KEEPS_DEADLINE;
 use phases::{Phase, Phases};
+use waiting::Waiting;
 
 /// Under other launchers each waiting rank reports for itself, and the first to abort ends all.
 const TIME_FOR_OTHERS_TO_REPORT: Duration = Duration::from_secs(2);
@@ -82,7 +83,7 @@ impl Process {
         let settings = Settings::from_env();
         let in_force = settings.clone().unwrap_or_default();
         let tell = |report: &Report| crate::side_channel::report_failure(report, 1);
-        let uplink = Arc::new(find_launcher(in_force.stall_warning).inspect_err(tell)?);
+        let uplink = Arc::new(find_launcher(&in_force).inspect_err(tell)?);
         let phases = Phases::begin(&uplink, &in_force);
         let joined = phases.ask(|launcher| launcher.greet().map(Some)).and_then(|job| {
             let job = job.unwrap_or_else(|| format!("alone-{}", std::process::id()));
@@ -98,13 +99,33 @@ impl Process {
     }
 }
 
-fn find_launcher(stall_warning: Duration) -> Result<Uplink, Report> {
-    Ok(match detect(|name| std::env::var(name).ok())? {
-        Launch::Alone => Uplink::new(Rank(0), 1, None),
+fn find_launcher(settings: &Settings) -> Result<Uplink, Report> {
+    let (variable, alone) = (|name: &str| std::env::var(name).ok(), Uplink::new(Rank(0), 1, None));
+    match detect(variable, is_socket)? {
+        Launch::Alone => Ok(alone),
         Launch::Pmi1 { socket, rank, size } => {
-            Uplink::new(rank, size, Some(Pmi1::new(claim(socket)?, stall_warning)))
+            let session = Pmi1::new(claim(socket)?, settings.stall_warning);
+            Ok(Uplink::new(rank, size, Some(Box::new(session))))
         }
-    })
+        Launch::Pmix { rank } => {
+            let waiting = Waiting::for_launcher(&Uplink::new(rank, rank.0 + 1, None), settings);
+            match Pmix::connect(rank, &waiting.who.clone(), settings, waiting.observer(false)) {
+                Ok(session) => {
+                    if session.size == 1 {
+                        lone_rank(variable)?;
+                    }
+                    Ok(Uplink::new(rank, session.size, Some(Box::new(session))))
+                }
+                // Such as the second program that is run in a shell which srun started.
+                Err(_) if rank == Rank(0) && lone_rank(variable) == Ok(true) => Ok(alone),
+                Err(report) => Err(report),
+            }
+        }
+    }
+}
+
+fn is_socket(descriptor: RawFd) -> bool {
+    descriptor::file_type(descriptor) == Some(libc::S_IFSOCK)
 }
 
 /// Takes over the socket that the launcher left open, and keeps it from the rank's children.
@@ -113,9 +134,8 @@ fn claim(descriptor: RawFd) -> Result<Socket, Report> {
     if CLAIMED.swap(true, Ordering::Relaxed) {
         return Err(Report::new(Verdict::Erroneous, "a process can join its job only once"));
     }
-    let is_socket = descriptor::file_type(descriptor) == Some(libc::S_IFSOCK);
     // SAFETY: the descriptor is open, the launcher made it for this, and it is claimed once.
-    let socket = is_socket.then(|| unsafe { Socket::from_raw_fd(descriptor) });
+    let socket = is_socket(descriptor).then(|| unsafe { Socket::from_raw_fd(descriptor) });
     socket.filter(|socket| socket.set_cloexec(true).is_ok()).ok_or_else(|| {
         Report::new(Verdict::Misconfigured, format!("PMI_FD={descriptor} is not an open socket"))
             .evidence("a wrapper closed it, or this process was started by a rank")
@@ -137,6 +157,9 @@ fn join(
         Settings::misspellings().iter().for_each(|warning| uplink.tell(warning));
     }
 
+    if let Some(protocol) = phases.ask(|launcher| Ok(Some(launcher.describe())))? {
+        phases.narrate(|| format!("speaks {protocol}"));
+    }
     phases.enter(Phase::Placement);
     let given = hosts.filter(|hosts| hosts.len() == size as usize).map(Placement::from_hosts);
     let placement = given.map_or_else(|| phases.find_placement(), Ok)?;
@@ -204,7 +227,7 @@ fn join(
 
     // Start-up keeps this deadline itself, by a clock that stops while the rank does.
     let mut config = Config { proof_deadline: Duration::MAX, ..settings.for_engine(rank, size) };
-    let parent_port = phases.ask(|launcher| Ok(launcher.parent_port.take()))?;
+    let parent_port = phases.ask(|launcher| Ok(launcher.parent_port()))?;
     if parent_port.is_some() {
         config = config.spawned();
     }

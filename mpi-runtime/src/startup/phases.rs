@@ -11,7 +11,7 @@ use mpi_core::report::{Inert, Report, Verdict};
 
 use super::address::{AddressError, Build};
 use super::waiting::Waiting;
-use crate::pmi::{Answer, LauncherError, LauncherFault, Pmi1, report_stalls};
+use crate::pmi::{Answer, Launcher, LauncherError, LauncherFault, report_stalls};
 use crate::uplink::{Uplink, print};
 use crate::{AwakeClock, Settings, StallTimer};
 
@@ -51,14 +51,7 @@ pub(super) struct Phases<'a> {
 
 impl<'a> Phases<'a> {
     pub fn begin(uplink: &'a Arc<Uplink>, settings: &Settings) -> Self {
-        let waiting = RefCell::new(Waiting {
-            who: uplink.who(),
-            rank: uplink.rank,
-            size: uplink.size,
-            phase: Phase::Launcher,
-            deadline: settings.startup_deadline,
-            host: None,
-        });
+        let waiting = RefCell::new(Waiting::for_launcher(uplink, settings));
         let narrated_from = settings.verbose.then(Instant::now);
         let phases = Self { uplink, waiting, stall_warning: settings.stall_warning, narrated_from };
         phases.enter(Phase::Launcher);
@@ -76,10 +69,10 @@ impl<'a> Phases<'a> {
         // A launcher that keeps the deadline knows when it was itself suspended.
         waiting.deadline.take_if(|_| std::env::var_os(LAUNCHER_KEEPS_DEADLINE).is_some());
         let _ = self.uplink.ask(|launcher| {
-            launcher.observer = match phase {
+            launcher.observe_with(match phase {
                 Phase::Running => report_stalls(waiting.who),
-                _ => waiting.observer(launcher.is_keel),
-            };
+                _ => waiting.observer(launcher.is_keel()),
+            });
             Ok(())
         });
         self.narrate(|| format!("phase {}", phase.name()));
@@ -133,7 +126,7 @@ impl<'a> Phases<'a> {
     /// As [`Uplink::ask`].
     pub fn ask<T: Default>(
         &self,
-        question: impl FnOnce(&mut Pmi1) -> Answer<T>,
+        question: impl FnOnce(&mut dyn Launcher) -> Answer<T>,
     ) -> Result<T, Report> {
         self.uplink.ask(question).map_err(|error| self.launcher_failed(error))
     }

@@ -6,18 +6,17 @@ use std::fs;
 use fabric_trait::Rank;
 use procfs_core::process::Stat;
 
-use crate::procfs::{living_threads, stat};
-
-/// The furthest that a rank is looked for below its launcher.
-const MOST_WRAPPERS: usize = 64;
+use crate::procfs::{ancestors, living_threads, stat};
 
 /// If a rank on this host has exited, the living children of the launcher: each with its rank,
 /// where that can be read. Both launchers start all of a host's ranks before they answer any.
 pub(super) fn survivors() -> Option<Vec<Option<Rank>>> {
-    let parent = |child: &Stat| stat(child.ppid).ok();
-    let ancestors = std::iter::successors(stat("self").ok(), parent).take(MOST_WRAPPERS);
-    let (launcher, started) =
-        ancestors.skip(1).find_map(|it| Some((it.pid, ranks_started_by(&it)?)))?;
+    // Open MPI answers ranks while it starts others, and may itself be a task of Slurm's.
+    if std::env::var_os("OMPI_COMM_WORLD_SIZE").is_some() && std::env::var_os("PMIX_RANK").is_some()
+    {
+        return None;
+    }
+    let (launcher, started) = ancestors().find_map(|it| Some((it.pid, ranks_started_by(&it)?)))?;
     let mut children = Vec::new();
     for thread in fs::read_dir(format!("/proc/{launcher}/task")).ok()? {
         let list = fs::read_to_string(thread.ok()?.path().join("children")).ok()?;
@@ -38,6 +37,8 @@ fn ranks_started_by(process: &Stat) -> Option<usize> {
 
 fn rank_of(process: &str) -> Option<Rank> {
     let environment = fs::read(format!("/proc/{process}/environ")).ok()?;
-    let rank = environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"PMI_RANK="))?;
+    let find =
+        |name: &[u8]| environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(name));
+    let rank = find(b"PMI_RANK=").or_else(|| find(b"PMIX_RANK="))?;
     str::from_utf8(rank).ok()?.parse().ok().map(Rank)
 }

@@ -9,9 +9,10 @@ use mpi_core::report::{Report, Verdict, ranks};
 
 use super::phases::Phase;
 use super::siblings;
-use crate::pmi::{BARRIER, LongWait, Observer};
+use crate::Settings;
+use crate::pmi::{LongWait, Observer, is_barrier};
 use crate::status::is_listening;
-use crate::uplink::print;
+use crate::uplink::{Uplink, print};
 
 const LOOK_FOR_EXITS_EVERY: Duration = Duration::from_secs(1);
 
@@ -28,6 +29,12 @@ pub(super) struct Waiting {
 }
 
 impl Waiting {
+    pub fn for_launcher(uplink: &Uplink, settings: &Settings) -> Self {
+        let (who, Uplink { rank, size, .. }) = (uplink.who(), uplink);
+        let deadline = settings.startup_deadline;
+        Self { who, rank: *rank, size: *size, phase: Phase::Launcher, deadline, host: None }
+    }
+
     pub fn stalled(&self, waited: Duration) -> Report {
         Report::new(Verdict::Stalled, self.summary(waited))
             .advice("The job goes on. KEEL_STARTUP_DEADLINE would set a limit to this wait.")
@@ -52,11 +59,11 @@ impl Waiting {
             if let Some(report) = self.overdue(waited) {
                 return Err(self.with_evidence(report, command));
             }
-            if command == BARRIER && under_keel_run {
+            if is_barrier(command) && under_keel_run {
                 return Ok(());
             }
             let look = waited.div_duration_f32(LOOK_FOR_EXITS_EVERY) as u64;
-            if command == BARRIER && std::mem::replace(&mut looks, look) < look {
+            if is_barrier(command) && std::mem::replace(&mut looks, look) < look {
                 // The kernel's list of children may skip one while another process exits.
                 let survivors = siblings::survivors();
                 if std::mem::replace(&mut saw_an_exit, survivors.is_some())
@@ -88,7 +95,7 @@ impl Waiting {
 
     fn with_evidence(&self, report: Report, command: &str) -> Report {
         let mut report = report.evidence(format!("pending PMI command: {command}"));
-        if command != BARRIER {
+        if !is_barrier(command) {
             return report.evidence("the launcher does not answer");
         }
         if self.host.is_some() && self.speaks_for_host() {
