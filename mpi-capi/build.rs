@@ -9,6 +9,8 @@ fn main() -> std::io::Result<()> {
     fs::write(out.join("c.rs"), mpi_table::rust_exports())?;
     fs::write(out.join("fortran.rs"), mpi_table::rust_fortran())?;
     fs::write(out.join("fortran_types.rs"), mpi_table::rust_fortran_types())?;
+    fs::write(out.join("entry_table.rs"), mpi_table::rust_entry_table())?;
+    fs::write(out.join("varying.rs"), mpi_table::rust_varying_constants())?;
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi.so.12");
     // The progress thread and the exit handlers must outlive a `dlclose`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");

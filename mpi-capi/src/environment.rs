@@ -28,7 +28,7 @@ pub fn get_version(version: &Cell<i32>, subversion: &Cell<i32>) -> Result {
 
 pub fn get_library_version(version: TextOut, len: &Cell<i32>) -> Result {
     let text = concat!("Keel ", env!("CARGO_PKG_VERSION"));
-    version.set(text, MPI_MAX_LIBRARY_VERSION_STRING).map(|stored| len.set(stored))
+    version.set(text, program::MPI_MAX_LIBRARY_VERSION_STRING.get()).map(|stored| len.set(stored))
 }
 
 /// The process keeps its host's name as text, which has lost any bytes that are not UTF-8.
@@ -41,7 +41,7 @@ pub fn host_name() -> Vec<u8> {
 }
 
 pub fn get_processor_name(name: TextOut, len: &Cell<i32>) -> Result {
-    name.set(host_name(), MPI_MAX_PROCESSOR_NAME).map(|stored| len.set(stored))
+    name.set(host_name(), program::MPI_MAX_PROCESSOR_NAME.get()).map(|stored| len.set(stored))
 }
 
 /// The process's own clock takes over, which in the simulator is virtual.

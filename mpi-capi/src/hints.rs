@@ -50,7 +50,7 @@ pub fn memory_kinds(asked: Option<&[u8]>) -> Vec<u8> {
         }
     }
     Some(kinds.join(&b','))
-        .filter(|list| list.len() < MPI_MAX_INFO_VAL as usize)
+        .filter(|list| list.len() < program::MPI_MAX_INFO_VAL.get() as usize)
         .unwrap_or(HOST_MEMORY.into())
 }
 

@@ -39,7 +39,9 @@ fn environment() -> Pairs {
         ("wdir", std::env::current_dir().ok().map(|path| path.into_os_string().into_vec())),
     ];
     let known = pairs.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
-    known.filter(|(_, value): &(_, Vec<u8>)| value.len() < MPI_MAX_INFO_VAL as usize).collect()
+    known
+        .filter(|(_, value): &(_, Vec<u8>)| value.len() < program::MPI_MAX_INFO_VAL.get() as usize)
+        .collect()
 }
 
 /// Adds to `MPI_INFO_ENV` what only `MPI_Init` can know.
@@ -74,8 +76,9 @@ pub fn put(pairs: &mut Pairs, key: &[u8], value: &[u8]) {
 }
 
 fn check_key(key: &[u8]) -> Result {
-    if key.is_empty() || key.len() > MPI_MAX_INFO_KEY as usize {
-        return fail!(InfoKey, "a key has 1 to {MPI_MAX_INFO_KEY} bytes, not {}", key.len());
+    let most = longest_info_key();
+    if key.is_empty() || key.len() > most as usize {
+        return fail!(InfoKey, "a key has 1 to {most} bytes, not {}", key.len());
     }
     Ok(())
 }
@@ -108,9 +111,10 @@ pub fn info_free(info: &Cell<InfoHandle>) -> Result {
 pub fn info_set(info: InfoHandle, key: &[u8], value: &[u8]) -> Result {
     let info = TABLE.get(info)?;
     check_key(key)?;
-    if value.len() > MPI_MAX_INFO_VAL as usize {
+    let most = program::MPI_MAX_INFO_VAL.get();
+    if value.len() > most as usize {
         let len = value.len();
-        return fail!(InfoValue, "a value has at most {MPI_MAX_INFO_VAL} bytes, not {len}");
+        return fail!(InfoValue, "a value has at most {most} bytes, not {len}");
     }
     put(&mut info.0.held(), key, value);
     Ok(())
@@ -180,7 +184,7 @@ pub fn info_get_nkeys(info: InfoHandle, keys: &Cell<i32>) -> Result {
 pub fn info_get_nthkey(info: InfoHandle, n: i32, key: TextOut) -> Result {
     let pairs = TABLE.get(info)?.0.held();
     match usize::try_from(n).ok().and_then(|n| pairs.get(n)) {
-        Some((found, _)) => key.set(found, MPI_MAX_INFO_KEY + 1).map(drop),
+        Some((found, _)) => key.set(found, longest_info_key() + 1).map(drop),
         None => fail!(Arg, "n is {n}, but the info object has {} keys", pairs.len()),
     }
 }

@@ -21,7 +21,7 @@ static ON_LOAD: extern "C" fn() = {
 /// a buffer that nothing outside C++ can flush. The standard allows the streams but does not
 /// require them to part from C's, so they stay as they are.
 #[unsafe(export_name = "_ZNSt8ios_base15sync_with_stdioEb")]
-extern "C" fn sync_with_stdio(sync: bool) -> bool {
+pub extern "C" fn sync_with_stdio(sync: bool) -> bool {
     static IS_SYNCHRONISED: AtomicBool = AtomicBool::new(true);
     IS_SYNCHRONISED.fetch_and(sync, Ordering::Relaxed)
 }

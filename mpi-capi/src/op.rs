@@ -11,13 +11,13 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 /// The count is an `int` or an `MPI_Count`.
-type Function = unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut u8, *mut TypeHandle);
+type Function = unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut u8, *mut usize);
 
 static TABLE: Table<UserOp> = Table::new();
 
 #[derive(Clone, Copy)]
 struct UserOp {
-    function: Function,
+    function: Untyped,
     width: Width,
     commutes: bool,
 }
@@ -38,6 +38,9 @@ impl UserOp {
         datatype: TypeHandle,
     ) {
         let most = if self.width == Width::Wide { isize::MAX } else { i32::MAX as isize } as usize;
+        let datatype = datatype.for_callback(self.function);
+        // SAFETY: rule 2.
+        let function = unsafe { std::mem::transmute::<Untyped, Function>(self.function) };
         for first in (0..count).step_by(most) {
             let (at, mut datatype) = (first as isize * extent, datatype);
             let mut wide = most.min(count - first) as i64;
@@ -48,7 +51,7 @@ impl UserOp {
             };
             let (left, right) = (left.wrapping_offset(at), right.wrapping_offset(at));
             // SAFETY: rule 2, and the engine's operands hold `count` elements.
-            unsafe { (self.function)(left, right, len, &mut datatype) };
+            unsafe { function(left, right, len, &mut datatype) };
         }
     }
 }
@@ -85,8 +88,6 @@ fn bound_user(op: OpHandle, datatype: TypeHandle) -> Result<Op> {
 
 pub fn op_create(width: Width, function: Callback, commutes: bool, op: &Cell<OpHandle>) -> Result {
     let Some(function) = function else { return fail!(Arg, "the function is a null pointer") };
-    // SAFETY: rule 2.
-    let function = unsafe { std::mem::transmute::<Untyped, Function>(function) };
     TABLE.insert(UserOp { function, width, commutes }).map(|made| op.set(made))
 }
 

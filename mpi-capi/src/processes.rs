@@ -77,7 +77,7 @@ fn spawn(
     // Only the root knows how many were asked for. The array is null if it is to be ignored.
     let (len, code) = match made {
         Ok(()) => (communicator::get(new.get())?.remote_size() as usize, MPI_SUCCESS),
-        Err(_) => (asked, MPI_ERR_SPAWN),
+        Err(_) => (asked, program::MPI_ERR_SPAWN.get()),
     };
     codes.cells(len).unwrap_or_default().iter().for_each(|cell| cell.set(code));
     made
@@ -138,9 +138,9 @@ pub fn comm_get_parent(parent: &Cell<CommHandle>) -> Result {
 
 pub fn open_port(info: InfoHandle, port: TextOut) -> Result {
     info::hints(info)?;
-    port.set("", MPI_MAX_PORT_NAME)?;
+    port.set("", program::MPI_MAX_PORT_NAME.get())?;
     let name = enter("MPI_Open_port").open_port()?;
-    port.set(name, MPI_MAX_PORT_NAME).map(drop)
+    port.set(name, program::MPI_MAX_PORT_NAME.get()).map(drop)
 }
 
 pub fn close_port(port: &[u8]) -> Result {
@@ -207,7 +207,7 @@ pub fn unpublish_name(name: &[u8], info: InfoHandle, port: &[u8]) -> Result {
 pub fn lookup_name(name: &[u8], info: InfoHandle, port: TextOut) -> Result {
     info::hints(info)?;
     let name = name.into();
-    port.set("", MPI_MAX_PORT_NAME)?;
+    port.set("", program::MPI_MAX_PORT_NAME.get())?;
     let found = enter("MPI_Lookup_name").ask_launcher(Service::Lookup { name })?;
-    port.set(found, MPI_MAX_PORT_NAME).map(drop)
+    port.set(found, program::MPI_MAX_PORT_NAME.get()).map(drop)
 }

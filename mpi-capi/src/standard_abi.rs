@@ -1,5 +1,5 @@
-//! What a program may ask of the ABI (MPI 5.0, chapter 20). This library has MPICH's and not the
-//! standard's, and was built knowing its Fortran compiler.
+//! What a program may ask of the ABI (MPI 5.0, chapter 20). This library was built knowing its
+//! Fortran compiler.
 
 use crate::abi::*;
 use crate::argument::Address;
@@ -22,8 +22,9 @@ fn sizes(types: &[(&str, TypeHandle)]) -> Result<info::Pairs> {
 }
 
 pub fn abi_get_version(major: &Cell<i32>, minor: &Cell<i32>) -> Result {
-    major.set(-1);
-    minor.set(-1);
+    let version = abi_version().unwrap_or((-1, -1));
+    major.set(version.0);
+    minor.set(version.1);
     Ok(())
 }
 

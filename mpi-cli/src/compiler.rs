@@ -1,4 +1,5 @@
 //! `mpicc`, `mpicxx` and `mpifort`: run the system's compiler with Keel's flags, or show them.
+//! `mpicc_abi` and `mpicxx_abi` do so for the standard ABI.
 //!
 //! Build systems ask in MPICH's dialect (`-show`) or Open MPI's (`--showme:link`); both are
 //! answered.
@@ -21,13 +22,15 @@ pub enum Language {
     Fortran,
 }
 
-pub const WRAPPERS: [(&str, Language); 6] = [
+pub const WRAPPERS: [(&str, Language); 8] = [
     ("mpicc", Language::C),
     ("mpicxx", Language::Cxx),
     ("mpic++", Language::Cxx),
     ("mpifort", Language::Fortran),
     ("mpif90", Language::Fortran),
     ("mpif77", Language::Fortran),
+    ("mpicc_abi", Language::C),
+    ("mpicxx_abi", Language::Cxx),
 ];
 
 /// For the man page only: a wrapper passes on every flag that it does not know.
@@ -118,27 +121,34 @@ impl Word {
     }
 }
 
-pub fn run(language: Language, arguments: &[OsString]) -> anyhow::Result<ExitCode> {
+pub fn run(name: &str, language: Language, arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     let installation = Installation::find()?;
     let (mut query, mut chosen, mut passed) = (None, None, Vec::new());
+    let mut is_standard = name.ends_with("_abi");
     for argument in arguments {
         let text = argument.to_str().unwrap_or_default();
         let flag = text.strip_prefix("--").or(text.strip_prefix('-')).unwrap_or_default();
         match flag.split_once('=') {
             Some(("cc" | "cxx" | "fc" | "f77" | "f90", compiler)) => chosen = Some(compiler),
+            _ if matches!(flag, "mpi-abi" | "mpi_abi") => is_standard = true,
             _ if is_query(flag) => query = Some(flag),
             _ => passed.push(Word::plain(argument)),
         }
     }
 
     let compiler: Vec<_> = language.compiler(chosen)?.into_iter().map(Word::plain).collect();
-    let compile = vec![Word::new("-I", installation.include())];
+    if is_standard && language == Language::Fortran {
+        bail!("the standard ABI has no Fortran interface; leave out -mpi-abi");
+    }
+    let library = if is_standard { "mpi_abi" } else { "mpi" };
+    let mut compile = vec![Word::new("-I", installation.include())];
+    compile.extend(is_standard.then(|| Word::plain("-DMPI_ABI")));
     // A run path, unlike an rpath, gives way to `mpiexec`: the program survives a move of Keel.
     let link = vec![
         Word::new("-L", installation.lib()),
         Word::new("-Wl,-rpath,", installation.lib()),
         Word::plain("-Wl,--enable-new-dtags"),
-        Word::plain("-lmpi"),
+        Word::new("-l", library),
     ];
     let is = |word: &Word, flags: &[&str]| flags.iter().any(|flag| word.value == *flag);
     let only_compiles =
@@ -162,7 +172,7 @@ pub fn run(language: Language, arguments: &[OsString]) -> anyhow::Result<ExitCod
         "showme:link" | "show-link-info" => link,
         "showme:incdirs" => vec![Word::plain(installation.include())],
         "showme:libdirs" => vec![Word::plain(installation.lib())],
-        "showme:libs" => vec![Word::plain("mpi")],
+        "showme:libs" => vec![Word::plain(library)],
         "showme:version" => vec![Word::plain("Keel"), Word::plain(env!("CARGO_PKG_VERSION"))],
         _ => bail!("-{query} is not a question this wrapper answers; try -show"),
     };

@@ -94,8 +94,8 @@ fn report_of(error: anyhow::Error) -> Report {
 fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     // The stem, so that `mpicc.keel`, the name beside another MPI, is `mpicc` too.
     let name = words.first().and_then(|word| Path::new(word).file_stem()?.to_str());
-    if let Some(language) = name.and_then(Language::of_wrapper) {
-        return compiler::run(language, &words[1..]);
+    if let Some((name, language)) = name.zip(name.and_then(Language::of_wrapper)) {
+        return compiler::run(name, language, &words[1..]);
     }
     if name.is_some_and(|name| run::NAMES.contains(&name)) {
         return run::run(run::Args::parse_from(respelt(&run::Args::command(), words, 1)));

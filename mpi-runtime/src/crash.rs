@@ -105,7 +105,8 @@ fn keel_beside_this_library() -> Option<PathBuf> {
         Path::new(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()))
     };
     let library = library.canonicalize().ok()?;
-    library.file_name()?.as_bytes().starts_with(b"libmpi.so").then_some(())?;
+    let name = library.file_name()?.as_bytes();
+    (name.starts_with(b"libmpi.so") || name.starts_with(b"libkeel.so")).then_some(())?;
     Some(library.ancestors().nth(2)?.join("bin/keel")).filter(|keel| keel.is_file())
 }
 

@@ -8,6 +8,7 @@ pub mod fd_passing;
 mod leak_check;
 pub mod namespaces;
 pub mod open_mpi;
+pub mod own_code;
 pub mod process_tree;
 pub mod side_channel;
 pub mod standstill;

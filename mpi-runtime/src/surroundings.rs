@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
+use crate::own_code::{is_layer, object_of};
 use crate::procfs;
 
 /// How far up the stack the program's own frames are looked for.
@@ -75,6 +76,7 @@ impl Surroundings for ThisProcess {
         // SAFETY: `getauxval` has no preconditions.
         let program = object_of(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
         let outside = stack.iter().filter(|&&frame| keel == program || object_of(frame) != keel);
+        let outside = outside.filter(|&&frame| !is_layer(frame));
         // Nor is the C library's read, or the loader's, whose frames only start or end the thread.
         // SAFETY: as above.
         let loader = unsafe { libc::getauxval(libc::AT_BASE) } as usize;
@@ -111,16 +113,6 @@ impl Surroundings for ThisProcess {
 /// The kernel's count holds at one instant, whereas a listing may miss threads that come and go.
 pub(crate) fn program_threads() -> Option<u32> {
     fabric_trait::own_threads::others(|| Some(procfs::living_threads(&procfs::stat("self").ok()?)))
-}
-
-/// Where the executable or library that holds `address` is loaded.
-fn object_of(address: usize) -> Option<usize> {
-    // SAFETY: `Dl_info` is four pointers, for which zero is valid, and `dladdr` only compares the
-    // address and fills in the structure.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address as *const c_void, &mut info) != 0).then_some(info.dli_fbase as usize)
-    }
 }
 
 /// The most that is known of where a call was made.

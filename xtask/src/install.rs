@@ -12,8 +12,18 @@ use crate::packages::{BUILD, VERBS};
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The other names of `bin/keel`.
-pub const COMMANDS: [&str; 8] =
-    ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"];
+pub const COMMANDS: [&str; 10] = [
+    "mpiexec",
+    "mpirun",
+    "mpicc",
+    "mpicxx",
+    "mpic++",
+    "mpifort",
+    "mpif90",
+    "mpif77",
+    "mpicc_abi",
+    "mpicxx_abi",
+];
 
 /// The other names of `lib/libmpi.so.12`: the linker's, the one that is preloaded, and those
 /// that MPICH's binaries ask for.
@@ -51,9 +61,9 @@ pub fn run(shell: &Shell, build: &Build, prefix: &Path) -> anyhow::Result<()> {
 }
 
 fn compile(shell: &Shell, build: &Build) -> anyhow::Result<()> {
-    let profile = &build.profile;
+    let (profile, layers) = (&build.profile, crate::layers::PACKAGES);
     let features = build.without_verbs.then_some("--no-default-features");
-    cmd!(shell, "cargo build --profile {profile} -p mpi-cli -p mpi-capi {features...}").run().with_context(|| {
+    cmd!(shell, "cargo build --profile {profile} -p mpi-cli -p mpi-capi {layers...} {features...}").run().with_context(|| {
         let debian = [BUILD, VERBS].concat().iter().map(|names| names.0).collect::<Vec<_>>();
         format!("the build failed. It needs these Debian packages or their like, most of them only for verbs (see --without-verbs): {}", debian.join(" "))
     })
@@ -76,6 +86,7 @@ pub fn lay_out(shell: &Shell, built: &Path, prefix: &Path) -> anyhow::Result<()>
         .quiet()
         .run()?;
     copy(&alias, &prefix.join("lib/libkeelfort.so"))?;
+    crate::layers::lay_out(shell, built, &prefix.join("lib"))?;
     headers(shell, &prefix.join("include"))?;
 
     let pkg_config = include_str!("../../packaging/keel.pc").replace("@VERSION@", VERSION);
@@ -123,7 +134,7 @@ fn headers(shell: &Shell, include: &Path) -> anyhow::Result<()> {
 }
 
 /// Replaces `to` in one step, so that running jobs keep the old file. Skips an unchanged file.
-fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
+pub fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
     let stamp = |path| fs::metadata(path).and_then(|file| Ok((file.len(), file.modified()?)));
     let source = stamp(from).with_context(|| format!("cannot read {}", from.display()))?;
     if stamp(to).is_ok_and(|installed| installed == source) {
@@ -139,7 +150,7 @@ pub fn link(target: &str, at: &Path) -> anyhow::Result<()> {
     replace(at, |draft| symlink(target, draft))
 }
 
-fn replace(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> anyhow::Result<()> {
+pub fn replace(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> anyhow::Result<()> {
     let draft = path.with_file_name(format!(".draft-{}", std::process::id()));
     fs::create_dir_all(path.parent().unwrap_or(path))
         .and_then(|()| make(&draft))

@@ -7,6 +7,7 @@ mod coverage;
 mod demo;
 mod dist;
 mod install;
+mod layers;
 mod packages;
 
 use std::env;

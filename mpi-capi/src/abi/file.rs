@@ -1,10 +1,9 @@
 //! `MPI_File` is a pointer in C and an integer in Fortran. The pointer holds the integer's bits.
 
-use super::{FileHandle, Handle};
+use super::FileHandle;
 use std::cell::Cell;
 
-/// A file's handle as C has it. Its first four bytes are Fortran's, so an error handler of either
-/// language can be given its address.
+/// A file's handle as C has it.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct FilePointer(usize);
@@ -39,7 +38,7 @@ macro_rules! conversions {
     ($($to_integer:ident $to_pointer:ident)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $to_integer(file: FilePointer) -> i32 {
-            FileHandle::from(file).to_fortran()
+            FileHandle::from(file).0
         }
 
         #[unsafe(no_mangle)]

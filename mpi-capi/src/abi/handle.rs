@@ -4,7 +4,9 @@
 //! top bits set, and the slot in the low 26.
 
 use super::constants::*;
+use crate::argument::Untyped;
 use mpi_core::{Basic, Operation, RequestId};
+use mpi_layer::Kind;
 use std::fmt::{self, Display};
 
 /// How many objects of one kind can exist at once.
@@ -20,12 +22,13 @@ pub trait Handle: Copy + Eq + Display + Send + Sync + 'static {
     fn from_slot(slot: u32) -> Self;
     /// `None` unless it has the form of those from [`Handle::from_slot`].
     fn slot(self) -> Option<u32>;
-    /// What a callback in Fortran is given.
-    fn to_fortran(self) -> i32;
+    /// The handle as the program's `function` knows it. On these little-endian machines the word
+    /// serves for an `int` too, by value or by address.
+    fn for_callback(self, function: Untyped) -> usize;
 }
 
 macro_rules! handles {
-    ($($name:ident $null:ident,)*) => {$(
+    ($($name:ident $kind:ident $null:ident,)*) => {$(
         #[repr(transparent)]
         #[derive(Clone, Copy, PartialEq, Eq)]
         pub struct $name(pub(super) i32);
@@ -43,8 +46,8 @@ macro_rules! handles {
                 Some((self.0 ^ (IN_TABLE | $null.0)).cast_unsigned()).filter(|&slot| slot < SLOTS)
             }
 
-            fn to_fortran(self) -> i32 {
-                self.0
+            fn for_callback(self, function: Untyped) -> usize {
+                super::layer::handle_for(function, Kind::$kind, self.0)
             }
         }
 
@@ -57,18 +60,18 @@ macro_rules! handles {
 }
 
 handles! {
-    CommHandle MPI_COMM_NULL,
-    ErrhandlerHandle MPI_ERRHANDLER_NULL,
-    FileHandle MPI_FILE_NULL,
-    GroupHandle MPI_GROUP_NULL,
-    InfoHandle MPI_INFO_NULL,
-    KeyHandle MPI_KEYVAL_INVALID,
-    MessageHandle MPI_MESSAGE_NULL,
-    OpHandle MPI_OP_NULL,
-    RequestHandle MPI_REQUEST_NULL,
-    SessionHandle MPI_SESSION_NULL,
-    TypeHandle MPI_DATATYPE_NULL,
-    WinHandle MPI_WIN_NULL,
+    CommHandle Comm MPI_COMM_NULL,
+    ErrhandlerHandle Errhandler MPI_ERRHANDLER_NULL,
+    FileHandle File MPI_FILE_NULL,
+    GroupHandle Group MPI_GROUP_NULL,
+    InfoHandle Info MPI_INFO_NULL,
+    KeyHandle Key MPI_KEYVAL_INVALID,
+    MessageHandle Message MPI_MESSAGE_NULL,
+    OpHandle Op MPI_OP_NULL,
+    RequestHandle Request MPI_REQUEST_NULL,
+    SessionHandle Session MPI_SESSION_NULL,
+    TypeHandle Datatype MPI_DATATYPE_NULL,
+    WinHandle Win MPI_WIN_NULL,
 }
 
 impl RequestHandle {

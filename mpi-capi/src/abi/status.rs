@@ -14,6 +14,21 @@ pub struct RawStatus {
 }
 
 impl RawStatus {
+    /// Lets a callback of the program's fill it in, at an address where it has the program's layout.
+    pub fn lend<T>(&mut self, callback: impl FnOnce(*mut u8) -> T) -> T {
+        let ours = (&raw mut *self).cast();
+        let Some(layer) = super::layer::attached() else { return callback(ours) };
+        let mut theirs = [0_u64; 4];
+        let theirs = (&raw mut theirs).cast();
+        // SAFETY: each has room for its ABI's status.
+        unsafe {
+            (layer.status_outward)(ours, theirs);
+            let value = callback(theirs);
+            (layer.status_inward)(theirs, ours);
+            value
+        }
+    }
+
     pub fn bytes(self) -> usize {
         (self.bytes_high_and_cancelled as usize >> 1) << 32 | self.bytes_low as usize
     }

@@ -8,9 +8,9 @@ pub struct ToolHandle(usize);
 impl ToolHandle {
     pub const NULL: Self = Self(0);
 
-    /// They differ for different numbers, and none has a meaning of its own.
+    /// They differ for different numbers, and none has a meaning of its own in any ABI.
     pub const fn numbered(number: usize) -> Self {
-        Self(number + 1)
+        Self(number + 2)
     }
 }
 

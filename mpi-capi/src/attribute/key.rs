@@ -10,8 +10,8 @@ use mpi_runtime::Mutex;
 use std::mem::transmute;
 use std::sync::{Arc, OnceLock, Weak};
 
-type CCopy<H> = unsafe extern "C-unwind" fn(H, KeyHandle, isize, isize, Wide, Int) -> i32;
-type CDelete<H> = unsafe extern "C-unwind" fn(H, KeyHandle, isize, isize) -> i32;
+type CCopy = unsafe extern "C-unwind" fn(usize, usize, isize, isize, Wide, Int) -> i32;
+type CDelete = unsafe extern "C-unwind" fn(usize, usize, isize, isize) -> i32;
 type Int = *mut i32;
 /// On these little-endian machines it serves for MPI-1's narrow integers too.
 type Wide = *mut isize;
@@ -89,17 +89,18 @@ impl Key {
     pub fn copy<H: Handle>(&self, owner: H, old: &Attribute) -> Result<Option<Arc<Attribute>>> {
         let Some(copy) = self.copy else { return Ok(None) };
         let Word { value: mut extra, language, .. } = self.extra;
-        let (key, mut value) = (self.handle(), old.seen_from(language));
+        let (owner, key) = (owner.for_callback(copy), self.handle().for_callback(copy));
+        let mut value = old.seen_from(language);
         let (mut new, mut flag, mut code) = (0, 0, 0);
         // SAFETY: rule 2.
         unsafe {
             if language == Language::C {
-                code = transmute::<Untyped, CCopy<H>>(copy)(
+                code = transmute::<Untyped, CCopy>(copy)(
                     owner, key, extra, value, &mut new, &mut flag,
                 );
             } else {
                 let copy = transmute::<Untyped, FortranCopy>(copy);
-                let (owner, key) = (&mut owner.to_fortran(), &mut key.to_fortran());
+                let (owner, key) = (&mut (owner as i32), &mut (key as i32));
                 copy(owner, key, &mut extra, &mut value, &mut new, &mut flag, &mut code);
             }
         }
@@ -113,14 +114,15 @@ impl Key {
     pub fn delete<H: Handle>(&self, owner: H, attribute: &Attribute) -> Result {
         let Some(delete) = self.delete else { return Ok(()) };
         let Word { value: mut extra, language, .. } = self.extra;
-        let (key, mut value, mut code) = (self.handle(), attribute.seen_from(language), 0);
+        let (owner, key) = (owner.for_callback(delete), self.handle().for_callback(delete));
+        let (mut value, mut code) = (attribute.seen_from(language), 0);
         // SAFETY: rule 2.
         unsafe {
             if language == Language::C {
-                code = transmute::<Untyped, CDelete<H>>(delete)(owner, key, value, extra);
+                code = transmute::<Untyped, CDelete>(delete)(owner, key, value, extra);
             } else {
                 let delete = transmute::<Untyped, FortranDelete>(delete);
-                let (owner, key) = (&mut owner.to_fortran(), &mut key.to_fortran());
+                let (owner, key) = (&mut (owner as i32), &mut (key as i32));
                 delete(owner, key, &mut value, &mut extra, &mut code);
             }
         }

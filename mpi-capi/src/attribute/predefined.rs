@@ -23,8 +23,8 @@ fn seen_from<T>(language: Language, place: *const T, value: isize) -> isize {
 pub fn of_communicator(key: KeyHandle, language: Language) -> Option<Option<isize>> {
     let value: Option<&'static i32> = match key.predefined()? {
         MPI_TAG_UB => Some(&i32::MAX),
-        MPI_HOST => Some(&MPI_PROC_NULL),
-        MPI_IO => Some(&MPI_ANY_SOURCE),
+        MPI_HOST => Some(program::MPI_PROC_NULL.place()),
+        MPI_IO => Some(program::MPI_ANY_SOURCE.place()),
         MPI_WTIME_IS_GLOBAL => Some(&0),
         MPI_UNIVERSE_SIZE => Some(&SIZE),
         MPI_APPNUM => APPLICATION.as_ref(),
@@ -43,7 +43,7 @@ pub fn of_window(win: &Win, key: KeyHandle, language: Language) -> Option<isize>
         MPI_WIN_SIZE => return Some(seen_from(language, &win.size, win.size)),
         MPI_WIN_DISP_UNIT => &win.unit,
         MPI_WIN_CREATE_FLAVOR => &win.flavor,
-        MPI_WIN_MODEL => &MPI_WIN_UNIFIED,
+        MPI_WIN_MODEL => program::MPI_WIN_UNIFIED.place(),
         _ => return None,
     };
     Some(seen_from(language, value, *value as isize))

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 /// Stands for a string among the tags of the world's own constructors.
 fn tag_of(text: &[u8]) -> Result<i32> {
-    if text.len() >= MPI_MAX_STRINGTAG_LEN as usize {
+    if text.len() >= program::MPI_MAX_STRINGTAG_LEN.get() as usize {
         return fail!(Arg, "the string tag is longer than MPI_MAX_STRINGTAG_LEN allows");
     }
     Ok((BuildHasherDefault::<DefaultHasher>::new().hash_one(text) >> 33) as i32)

@@ -49,7 +49,7 @@ pub fn comm_remote_group(comm: CommHandle, group: &Cell<GroupHandle>) -> Result 
 pub fn comm_get_name(comm: CommHandle, name: TextOut, len: &Cell<i32>) -> Result {
     let own =
         if comm == MPI_COMM_NULL { CommHandle::NULL_NAME.into() } else { get(comm)?.name_bytes() };
-    name.set(own, MPI_MAX_OBJECT_NAME).map(|stored| len.set(stored))
+    name.set(own, program::MPI_MAX_OBJECT_NAME.get()).map(|stored| len.set(stored))
 }
 
 pub fn comm_set_name(comm: CommHandle, name: &[u8]) -> Result {

@@ -100,18 +100,22 @@ impl Contents {
     }
 
     fn order(&mut self, order: Order) -> &mut Self {
-        self.integers.push(if order == Order::C { MPI_ORDER_C } else { MPI_ORDER_FORTRAN });
+        self.integers.push(if order == Order::C {
+            program::MPI_ORDER_C.get()
+        } else {
+            program::MPI_ORDER_FORTRAN.get()
+        });
         self
     }
 
     fn darray(&mut self, array: &Darray) -> &mut Self {
         let code = |distribution: &Distribution| {
             let (code, block) = match *distribution {
-                Distribution::Block(block) => (MPI_DISTRIBUTE_BLOCK, block),
-                Distribution::Cyclic(block) => (MPI_DISTRIBUTE_CYCLIC, block),
-                Distribution::None(block) => (MPI_DISTRIBUTE_NONE, block),
+                Distribution::Block(block) => (program::MPI_DISTRIBUTE_BLOCK.get(), block),
+                Distribution::Cyclic(block) => (program::MPI_DISTRIBUTE_CYCLIC.get(), block),
+                Distribution::None(block) => (program::MPI_DISTRIBUTE_NONE.get(), block),
             };
-            (i64::from(code), block.unwrap_or(MPI_DISTRIBUTE_DFLT_DARG.into()))
+            (i64::from(code), block.unwrap_or(program::MPI_DISTRIBUTE_DFLT_DARG.get().into()))
         };
         let (codes, blocks): (Vec<_>, Vec<_>) = array.distributions.iter().map(code).unzip();
         self.integers(&[array.size, array.rank, array.sizes.len() as i64]).counts(&array.sizes);
@@ -143,6 +147,14 @@ impl Contents {
         addresses.write(&self.addresses)?;
         let mut places = types.cells(self.types.len())?.iter().zip(self.types);
         places.try_for_each(|(place, old)| old.give().map(|handle| place.set(handle)))
+    }
+}
+
+/// How many datatypes it was made from.
+pub fn parts(datatype: TypeHandle) -> usize {
+    match TABLE.find(datatype).map(|it| &it.origin) {
+        Some(Origin::Constructed { olds, .. }) => olds.len(),
+        _ => 0,
     }
 }
 

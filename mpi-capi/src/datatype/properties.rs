@@ -65,7 +65,7 @@ pub fn type_get_name(datatype: TypeHandle, name: TextOut, len: &Cell<i32>) -> Re
         MPI_DATATYPE_NULL => TypeHandle::NULL_NAME.into(),
         _ => TABLE.get(datatype)?.name.held().clone(),
     };
-    name.set(own, MPI_MAX_OBJECT_NAME).map(|stored| len.set(stored))
+    name.set(own, program::MPI_MAX_OBJECT_NAME.get()).map(|stored| len.set(stored))
 }
 
 pub fn type_set_name(datatype: TypeHandle, name: &[u8]) -> Result {

@@ -1,4 +1,5 @@
-//! Error codes and classes, and their strings. The user's own count up from `MPI_ERR_LASTCODE`.
+//! Error codes and classes, and their strings. All are numbered as in the program's ABI, and the
+//! user's own count up from `MPI_ERR_LASTCODE`.
 
 use super::{Result, fail};
 use crate::abi::*;
@@ -7,6 +8,7 @@ use mpi_core::report::{Verdict, count};
 use mpi_runtime::Mutex;
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 /// Older codes keep their class and lose their message.
@@ -15,7 +17,8 @@ const MESSAGES_KEPT: usize = 128;
 static RECENT: Mutex<VecDeque<(i32, String)>> = Mutex::new(VecDeque::new());
 static ADDED: Mutex<BTreeMap<i32, Added>> = Mutex::new(BTreeMap::new());
 /// The attribute `MPI_LASTUSEDCODE`.
-pub static LAST_USED: AtomicI32 = AtomicI32::new(MPI_ERR_LASTCODE);
+pub static LAST_USED: LazyLock<AtomicI32> =
+    LazyLock::new(|| program::MPI_ERR_LASTCODE.get().into());
 
 /// One of the user's classes or codes.
 struct Added {
@@ -27,7 +30,7 @@ struct Added {
 
 /// How a job ends on a fatal error of this class, and what the user can do.
 pub(super) fn verdict(class: i32) -> (Verdict, &'static str) {
-    match class {
+    match engine_class(class) {
         MPI_ERR_NO_MEM => (Verdict::Exhausted, "Free what is no longer used, or ask for less."),
         MPI_ERR_NO_SPACE | MPI_ERR_QUOTA => {
             (Verdict::Exhausted, "Make room on the file system, or write to another.")
@@ -43,7 +46,7 @@ pub(super) fn verdict(class: i32) -> (Verdict, &'static str) {
 /// A fresh code of this class, for which `MPI_Error_string` gives `message`.
 pub(super) fn remember(class: i32, message: String) -> i32 {
     // Programs compare a result with this class itself, as the standard's examples do.
-    if class == MPI_ERR_IN_STATUS {
+    if class == program::MPI_ERR_IN_STATUS.get() {
         return class;
     }
     let mut recent = RECENT.held();
@@ -56,18 +59,18 @@ pub(super) fn remember(class: i32, message: String) -> i32 {
 }
 
 fn predefined_name(class: i32) -> Option<&'static str> {
-    CLASS_NAMES.iter().find(|(value, _)| *value == class).map(|(_, name)| *name)
+    CLASS_NAMES.iter().find(|(value, _)| *value == engine_class(class)).map(|(_, name)| *name)
 }
 
 pub(super) fn class_of(code: i32) -> Option<i32> {
-    match code > MPI_ERR_LASTCODE {
+    match code > program::MPI_ERR_LASTCODE.get() {
         true => ADDED.held().get(&code).map(|added| added.class),
         false => class_of_code(code),
     }
 }
 
 pub(super) fn class_name(code: i32) -> String {
-    let class = class_of(code).unwrap_or(MPI_ERR_UNKNOWN);
+    let class = class_of(code).unwrap_or(program::MPI_ERR_UNKNOWN.get());
     predefined_name(class).map_or_else(|| format!("number {class}"), str::to_owned)
 }
 
@@ -76,12 +79,12 @@ pub(super) fn text(code: i32) -> Option<Vec<u8>> {
     if let Some(added) = ADDED.held().get(&code) {
         return Some(added.text.clone().unwrap_or_default());
     }
-    let recent = RECENT.held().iter().find(|(it, _)| *it == code).map(|(_, text)| text.clone());
+    let recent = RECENT.held().iter().rfind(|(it, _)| *it == code).map(|(_, text)| text.clone());
     Some(format!("{}: {}", class_name(class), recent.as_deref().unwrap_or(meaning(class))).into())
 }
 
 fn meaning(class: i32) -> &'static str {
-    match class {
+    match engine_class(class) {
         MPI_SUCCESS => "no error",
         MPI_ERR_BUFFER => "invalid buffer",
         MPI_ERR_COUNT => "invalid count",
@@ -124,7 +127,7 @@ pub fn error_class(code: i32, class: &Cell<i32>) -> Result {
 
 pub fn error_string(code: i32, string: TextOut, len: &Cell<i32>) -> Result {
     let Some(text) = text(code) else { return fail!(Arg, "{code} is not an error code") };
-    len.set(string.set(&text, MPI_MAX_ERROR_STRING)?);
+    len.set(string.set(&text, program::MPI_MAX_ERROR_STRING.get())?);
     Ok(())
 }
 
@@ -181,7 +184,10 @@ fn remove(code: i32, as_class: bool) -> Result {
     }
     added.remove(&code);
     added.get_mut(&class).into_iter().for_each(|class| class.codes -= 1);
-    LAST_USED.store(added.last_key_value().map_or(MPI_ERR_LASTCODE, |(last, _)| *last), Relaxed);
+    LAST_USED.store(
+        added.last_key_value().map_or(program::MPI_ERR_LASTCODE.get(), |(last, _)| *last),
+        Relaxed,
+    );
     Ok(())
 }
 

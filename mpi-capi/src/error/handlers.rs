@@ -13,13 +13,13 @@ use mpi_runtime::{InitialErrhandler, Mutex, Settings};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 
-type Function = unsafe extern "C-unwind" fn(*mut u8, *mut i32, ...);
+type Function = unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...);
 
 static TABLE: Table<UserHandler> = Table::new();
 
 /// The program compares handles, so one keeps its value while anything refers to it.
 struct UserHandler {
-    function: Function,
+    function: Untyped,
     /// The noun of the objects that it is for.
     kind: &'static str,
     /// The program's handles, and the [`Handler`]s.
@@ -77,21 +77,19 @@ impl Handler {
     }
 
     /// Returns the code, which the handler may have changed.
-    pub fn call(&self, mut scope: Scope, mut code: i32) -> i32 {
-        let mut pointer;
-        let object = match &mut scope {
-            Scope::Comm(comm) => (&raw mut *comm).cast(),
-            Scope::Win(win) => (&raw mut *win).cast(),
-            Scope::File(file) => {
-                pointer = FilePointer::from(*file);
-                (&raw mut pointer).cast()
-            }
-            Scope::Session(session) => (&raw mut *session).cast(),
+    pub fn call(&self, scope: Scope, mut code: i32) -> i32 {
+        let Some(&UserHandler { function, .. }) = TABLE.find(self.0) else { return code };
+        let mut object = match scope {
+            Scope::Comm(comm) => comm.for_callback(function),
+            Scope::Win(win) => win.for_callback(function),
+            Scope::File(file) => file.for_callback(function),
+            Scope::Session(session) => session.for_callback(function),
             Scope::Given(_) | Scope::Process => return code,
         };
-        if let Some(user) = TABLE.find(self.0) {
-            // SAFETY: rule 2. As in MPICH, the further arguments are one null pointer.
-            unsafe { (user.function)(object, &mut code, std::ptr::null::<u8>()) };
+        // SAFETY: rule 2. As in MPICH, the further arguments are one null pointer.
+        unsafe {
+            let function = std::mem::transmute::<Untyped, Function>(function);
+            function(&mut object, &mut code, std::ptr::null::<u8>());
         }
         code
     }
@@ -164,8 +162,6 @@ impl Clone for Handling {
 
 pub fn create<T: Object>(function: Callback, handle: &Cell<ErrhandlerHandle>) -> Result {
     let Some(function) = function else { return fail!(Arg, "the function is a null pointer") };
-    // SAFETY: rule 2.
-    let function = unsafe { std::mem::transmute::<Untyped, Function>(function) };
     let (references, held) = (AtomicUsize::new(1), AtomicI32::new(1));
     handle.set(TABLE.insert(UserHandler { function, kind: T::NOUN, references, held })?);
     Ok(())

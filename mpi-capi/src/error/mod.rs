@@ -27,7 +27,7 @@ pub(crate) use fail;
 pub struct Failure(Box<Facts>);
 
 struct Facts {
-    /// A class, or whatever a callback of the user's returned.
+    /// A class as the program's ABI numbers it, or whatever a callback of the user's returned.
     code: i32,
     message: String,
     is_users: bool,
@@ -50,7 +50,12 @@ impl Failure {
     #[cold]
     #[inline(never)]
     pub fn new(class: ErrorClass, message: String) -> Self {
-        Self(Box::new(Facts { code: class_code(class), message, is_users: false, scope: None }))
+        Self(Box::new(Facts {
+            code: program_class(class_code(class)),
+            message,
+            is_users: false,
+            scope: None,
+        }))
     }
 
     #[cold]
@@ -86,7 +91,7 @@ impl Failure {
     pub fn in_status(mut self, index: usize) -> Self {
         let class = codes::class_name(self.0.code);
         self.0.message = format!("request {index} failed with {class}: {}", self.0.message);
-        (self.0.code, self.0.is_users) = (class_code(ErrorClass::InStatus), false);
+        (self.0.code, self.0.is_users) = (program::MPI_ERR_IN_STATUS.get(), false);
         self
     }
 }
@@ -148,7 +153,7 @@ pub fn raise(call: &str, failure: Failure, scope: Scope) -> i32 {
 
 fn end_job(call: &str, failure: &Failure) -> ! {
     let Facts { code, message, .. } = &*failure.0;
-    let class = codes::class_of(*code).unwrap_or(MPI_ERR_OTHER);
+    let class = codes::class_of(*code).unwrap_or(program::MPI_ERR_OTHER.get());
     let (verdict, advice) = codes::verdict(class);
     let who = started().map(|it| format!(" in rank {} on {}", it.rank(), it.host().name()));
     let summary = format!("{call} failed{}: {message}", who.unwrap_or_default());
@@ -184,7 +189,10 @@ pub fn end_job_on_panic() {
         if panic.to_string().ends_with(REENTERED) {
             let summary = format!("{REENTERED}{}", who.unwrap_or_default());
             let advice = "A signal handler must not call MPI, nor `exit` if that would call it.";
-            abort(&Report::new(Verdict::Erroneous, summary).advice(advice), MPI_ERR_OTHER);
+            abort(
+                &Report::new(Verdict::Erroneous, summary).advice(advice),
+                program::MPI_ERR_OTHER.get(),
+            );
         }
         let report =
             Report::new(Verdict::Internal, format!("Keel failed{}", who.unwrap_or_default()));

@@ -105,7 +105,7 @@ pub fn file_get_info(file: FileHandle, info: &Cell<InfoHandle>) -> Result {
     let file = TABLE.get(file)?;
     let mut pairs = file.core.hints();
     info::put(&mut pairs, MEMORY_KINDS.as_bytes(), HOST_MEMORY.as_bytes());
-    if file.name.len() < MPI_MAX_INFO_VAL as usize {
+    if file.name.len() < program::MPI_MAX_INFO_VAL.get() as usize {
         info::put(&mut pairs, b"filename", &file.name);
     }
     info::create(pairs).map(|made| info.set(made))

@@ -54,12 +54,12 @@ pub fn register_datarep(
     extra: Word,
 ) -> Result {
     let Some(extent) = extent else { return fail!(Arg, "the extent function is a null pointer") };
-    if !(1..MPI_MAX_DATAREP_STRING as usize).contains(&name.len()) {
+    if !(1..program::MPI_MAX_DATAREP_STRING.get() as usize).contains(&name.len()) {
         return fail!(
             Arg,
             "the name has {} bytes, and must have 1 to {}",
             name.len(),
-            MPI_MAX_DATAREP_STRING - 1
+            program::MPI_MAX_DATAREP_STRING.get() - 1
         );
     }
     let mut registered = REGISTERED.held();
@@ -81,9 +81,10 @@ fn refusal<T>(message: String) -> mpi_core::Result<T> {
 
 impl Registered {
     fn size_of(&self, basic: Basic) -> mpi_core::Result<usize> {
-        type C = unsafe extern "C-unwind" fn(TypeHandle, *mut isize, isize) -> i32;
-        type Fortran = unsafe extern "C-unwind" fn(&TypeHandle, *mut isize, &isize, *mut i32);
-        let (datatype, name) = (TypeHandle::of(basic).unwrap_or(MPI_DATATYPE_NULL), basic.name());
+        type C = unsafe extern "C-unwind" fn(usize, *mut isize, isize) -> i32;
+        type Fortran = unsafe extern "C-unwind" fn(&usize, *mut isize, &isize, *mut i32);
+        let datatype = TypeHandle::of(basic).unwrap_or(MPI_DATATYPE_NULL);
+        let (datatype, name) = (datatype.for_callback(self.extent), basic.name());
         let (extra, mut extent, mut code) = (self.extra.value, 0, 0);
         // SAFETY: rule 2.
         unsafe {
@@ -141,10 +142,11 @@ impl Registered {
         count: i64,
         bytes: &mut [u8],
     ) -> i32 {
-        type C<N> = unsafe extern "C-unwind" fn(usize, TypeHandle, N, *mut u8, i64, isize) -> i32;
+        type C<N> = unsafe extern "C-unwind" fn(usize, usize, N, *mut u8, i64, isize) -> i32;
         /// The first half of the count is its value as an `INTEGER`.
         type Fortran =
-            unsafe extern "C-unwind" fn(usize, &TypeHandle, &i64, *mut u8, &i64, &isize, *mut i32);
+            unsafe extern "C-unwind" fn(usize, &usize, &i64, *mut u8, &i64, &isize, *mut i32);
+        let datatype = datatype.for_callback(function);
         let (extra, bytes, mut code) = (self.extra.value, bytes.as_mut_ptr(), 0);
         // SAFETY: rules 1 and 2.
         unsafe {

@@ -57,7 +57,7 @@ pub fn file_get_view(
 ) -> Result {
     let file = TABLE.get(file)?;
     let view = file.view.held().clone();
-    name.set(view.representation, MPI_MAX_DATAREP_STRING)?;
+    name.set(view.representation, program::MPI_MAX_DATAREP_STRING.get())?;
     etype.set(view.etype.give()?);
     filetype.set(view.filetype.give()?);
     displacement.set(file.core.displacement())

@@ -143,7 +143,7 @@ pub fn send(
     let Some(owner) = owners.into_iter().find(|it| POOL.held().attached.contains_key(it)) else {
         return fail!(Buffer, "no buffer has been given to MPI_Buffer_attach");
     };
-    let charge = data.len() + MPI_BSEND_OVERHEAD as usize;
+    let charge = data.len() + program::MPI_BSEND_OVERHEAD.get() as usize;
     if POOL.held().room(owner) < charge {
         make_room(call, owner, charge);
         let pool = POOL.held();

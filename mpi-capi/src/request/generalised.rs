@@ -44,9 +44,8 @@ impl Callbacks {
 
     pub fn query(&self, status: Statuses) -> Result {
         let mut answer = status::empty();
-        let address = &raw mut answer;
         // SAFETY: it takes a status.
-        let code = unsafe { self.call(self.query, address, address.cast()) };
+        let code = answer.lend(|address| unsafe { self.call(self.query, address, address) });
         status.update(|it| (*it, it.error) = (answer, it.error));
         Failure::check_callback(code, "a generalised request's query function")
     }

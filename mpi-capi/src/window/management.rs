@@ -28,10 +28,12 @@ fn create(
     };
     hints.update(info)?;
     let flavor = match memory {
-        WindowMemory::Given(base) => require_memory(base, bytes).and(Ok(MPI_WIN_FLAVOR_CREATE))?,
-        WindowMemory::Allocated => MPI_WIN_FLAVOR_ALLOCATE,
-        WindowMemory::Shared => MPI_WIN_FLAVOR_SHARED,
-        WindowMemory::Dynamic => MPI_WIN_FLAVOR_DYNAMIC,
+        WindowMemory::Given(base) => {
+            require_memory(base, bytes).and(Ok(program::MPI_WIN_FLAVOR_CREATE.get()))?
+        }
+        WindowMemory::Allocated => program::MPI_WIN_FLAVOR_ALLOCATE.get(),
+        WindowMemory::Shared => program::MPI_WIN_FLAVOR_SHARED.get(),
+        WindowMemory::Dynamic => program::MPI_WIN_FLAVOR_DYNAMIC.get(),
     };
     // SAFETY: rule 1.
     let core = unsafe { enter(name).create_window(comm, memory, bytes, unit as usize) }?;
@@ -87,7 +89,7 @@ pub fn win_shared_query(
     base: &Cell<usize>,
 ) -> Result {
     let (win, mut call) = (TABLE.get(win)?, enter("MPI_Win_shared_query"));
-    if win.flavor == MPI_WIN_FLAVOR_DYNAMIC {
+    if win.flavor == program::MPI_WIN_FLAVOR_DYNAMIC.get() {
         return fail!(RmaFlavor, "a dynamic window has no memory to share");
     }
     let mut part_of = |rank| call.rma().exposed(win.core.id, rank);
@@ -142,7 +144,7 @@ pub fn win_get_name(win: WinHandle, name: TextOut, len: &Cell<i32>) -> Result {
         MPI_WIN_NULL => WinHandle::NULL_NAME.into(),
         _ => TABLE.get(win)?.name.held().clone(),
     };
-    name.set(own, MPI_MAX_OBJECT_NAME).map(|stored| len.set(stored))
+    name.set(own, program::MPI_MAX_OBJECT_NAME.get()).map(|stored| len.set(stored))
 }
 
 pub fn win_set_name(win: WinHandle, name: &[u8]) -> Result {

@@ -1,5 +1,6 @@
 //! Reads `functions/`, and derives the forms that it only marks.
 
+use crate::Abi;
 use crate::kind::{Binding, Parameter};
 
 /// One MPI function. Its large-count form, if it has one, is a [`Binding`] of it.
@@ -42,6 +43,17 @@ const MARKS: [&str; 9] = [
 impl Function {
     pub(crate) fn is(&self, mark: &str) -> bool {
         self.marks.contains(&mark)
+    }
+
+    pub(crate) fn takes(&self, kind: &str) -> bool {
+        self.parameters.iter().any(|parameter| parameter.kind == kind)
+    }
+
+    /// The standard ABI leaves out Fortran's statuses (MPI 5.0, section 20.4).
+    pub(crate) fn is_in(&self, abi: Abi) -> bool {
+        let knows_fortran = self.takes("FortranStatus") || self.takes("F08Status");
+        abi == Abi::Mpich
+            || self.name.starts_with("MPI_") && (abi == Abi::OpenMpi || !knows_fortran)
     }
 
     /// Those of C.

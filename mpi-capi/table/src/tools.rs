@@ -18,12 +18,14 @@ pub(crate) fn body(function: &Function) -> String {
     };
     let arguments: Vec<_> = function.parameters.iter().map(argument).collect();
     let Function { module, implementation, .. } = function;
-    let call =
-        format!("crate::{module}::{implementation}({}).err().unwrap_or(0)", arguments.join(", "));
+    let call = format!(
+        "crate::{module}::{implementation}({}).err().map_or(0, program_class)",
+        arguments.join(", ")
+    );
     match function.is("anytime") {
         true => call,
         false => format!(
-            "if crate::tools::is_initialized() {{ {call} }} else {{ MPI_T_ERR_NOT_INITIALIZED }}"
+            "if crate::tools::is_initialized() {{ {call} }} else {{ program_class(MPI_T_ERR_NOT_INITIALIZED) }}"
         ),
     }
 }

@@ -132,7 +132,7 @@ pub fn errcodes(address: *mut i32) -> *mut i32 {
     if is_ignored { null_mut() } else { address }
 }
 
-/// Whether it is `MPI_ARGV_NULL` or `MPI_ARGVS_NULL`.
+/// Whether it is `MPI_ARGV_NULL` or `MPI_ARGVS_NULL`. Another ABI's layer passes C's.
 pub(super) fn is_no_arguments(address: *mut u8) -> bool {
-    [ARGV_NULL, ARGVS_NULL, F08_ARGV_NULL, F08_ARGVS_NULL].contains(&address)
+    [null_mut(), ARGV_NULL, ARGVS_NULL, F08_ARGV_NULL, F08_ARGVS_NULL].contains(&address)
 }

@@ -4,6 +4,7 @@
 use super::addresses::is_no_arguments;
 use super::{stripped, terminated, text};
 use crate::abi::CommHandle;
+use crate::abi::layer::is_root;
 use std::ptr::null_mut;
 
 /// An array as C has it, with all that it points to. The default is a null pointer.
@@ -28,9 +29,7 @@ impl Pointers {
 
 /// Other ranks may pass anything, so theirs is not read.
 pub fn at_root(root: i32, comm: CommHandle, read: impl FnOnce() -> Pointers) -> Pointers {
-    let is_root = |comm: &mpi_core::Communicator| comm.rank() as i32 == root;
-    let is_root = crate::state::is_running() && crate::communicator::get(comm).is_ok_and(is_root);
-    is_root.then(read).unwrap_or_default()
+    is_root(root, comm).then(read).unwrap_or_default()
 }
 
 /// # Safety

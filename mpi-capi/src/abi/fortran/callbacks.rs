@@ -2,31 +2,7 @@
 
 use super::aliases;
 use crate::argument::Untyped;
-use std::cell::Cell;
-
-type Unused = *const u8;
-type Integer<'a> = &'a Cell<i32>;
-
-/// `T` is the integer that holds an attribute.
-extern "C" fn copy<T: Copy, const COPIES: bool>(
-    _object: Unused,
-    _key: Unused,
-    _extra: Unused,
-    old: &Cell<T>,
-    new: &Cell<T>,
-    flag: Integer,
-    ierror: Integer,
-) {
-    if COPIES {
-        new.set(old.get());
-    }
-    flag.set(COPIES.into());
-    ierror.set(0);
-}
-
-extern "C" fn delete(_object: Unused, _key: Unused, _: Unused, _extra: Unused, ierror: Integer) {
-    ierror.set(0);
-}
+use mpi_layer::predefined::{copy, delete, nothing};
 
 aliases!(copy::<i32, true>: mpi_dup_fn_);
 aliases!(copy::<isize, true>:
@@ -44,8 +20,6 @@ aliases!(delete: mpi_null_delete_fn_
     mpi_type_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_delete_fn
     mpi_win_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_delete_fn
 );
-
-extern "C" fn nothing() {}
 
 // The compiler cannot see into it, which is all that it is for (MPI 4.1, section 19.1.7).
 aliases!(nothing: mpi_f_sync_reg_ pmpi_f_sync_reg_ mpi_f_sync_reg_f08ts_ pmpir_f_sync_reg_f08ts_);

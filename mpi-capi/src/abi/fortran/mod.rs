@@ -11,6 +11,7 @@ mod types;
 pub use addresses::*;
 pub use arguments::*;
 pub use callbacks::is_null_conversion;
+pub(super) use mpi_layer::aliases;
 pub use strings::*;
 
 use super::MPI_UNDEFINED;
@@ -39,19 +40,3 @@ pub unsafe fn count_from_one(indices: *mut i32, len: i32) {
         *index += i32::from(*index != MPI_UNDEFINED);
     }
 }
-
-/// `aliases!(function: a b)` exports each name as a jump to the function. A Fortran procedure has
-/// up to six names, and this costs the compiler far less than a function for each.
-macro_rules! aliases {
-    ($function:path: $($name:ident)*) => {$(
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        pub(in crate::abi) unsafe extern "C-unwind" fn $name() {
-            #[cfg(target_arch = "x86_64")]
-            std::arch::naked_asm!("jmp {}", sym $function);
-            #[cfg(target_arch = "aarch64")]
-            std::arch::naked_asm!("b {}", sym $function);
-        }
-    )*};
-}
-pub(super) use aliases;

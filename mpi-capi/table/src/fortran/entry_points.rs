@@ -72,7 +72,7 @@ fn bypasses_c(procedure: &Procedure) -> bool {
 }
 
 /// The names and types of the arguments, as gfortran passes them.
-fn passed(procedure: &Procedure, f08: bool) -> Vec<(String, String)> {
+pub(crate) fn passed(procedure: &Procedure, f08: bool) -> Vec<(String, String)> {
     let raw = |parameter: &Parameter| match raw_type(parameter, Binding::Fortran) {
         _ if parameter.widens() && procedure.binding == Binding::Large => "*mut i64".to_owned(),
         raw => raw,

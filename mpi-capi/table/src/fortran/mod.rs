@@ -8,9 +8,11 @@ mod entry_points;
 mod modules;
 mod types;
 
+pub(crate) use entry_points::passed;
 pub use entry_points::rust_fortran;
 pub(crate) use modules::{header, modules};
 pub use types::rust_fortran_types;
+pub(crate) use types::type_table;
 
 use crate::kind::{Binding, Direction, Parameter};
 use crate::{Constant, Function, constants, functions};
@@ -35,14 +37,14 @@ const OLDER_THAN_F08: [&str; 15] = [
 ];
 
 /// A function as Fortran has it, with counts of one width.
-struct Procedure {
-    function: Function,
+pub(crate) struct Procedure {
+    pub function: Function,
     /// That of the C function which it calls.
     binding: Binding,
     /// With `MPI_`, and without `_c`.
-    name: String,
+    pub name: String,
     /// Only `mpi_f08` has these.
-    is_large: bool,
+    pub is_large: bool,
 }
 
 impl Procedure {
@@ -50,8 +52,8 @@ impl Procedure {
         self.function.parameters.iter().filter(|parameter| !parameter.is_command_line())
     }
 
-    fn takes(&self, kind: &str) -> bool {
-        self.parameters().any(|parameter| parameter.kind == kind)
+    pub fn takes(&self, kind: &str) -> bool {
+        self.function.takes(kind)
     }
 
     fn is_in_f08(&self) -> bool {
@@ -79,7 +81,7 @@ impl Procedure {
 
     /// The standard gives a partition's count 64 bits, but outside `mpi_f08` MPICH reads 32, and so
     /// programs pass either. The low half is right for both.
-    fn has_count_of_either_width(&self) -> bool {
+    pub fn has_count_of_either_width(&self) -> bool {
         self.parameters().any(|parameter| parameter.name == "partitions")
     }
 
@@ -89,7 +91,7 @@ impl Procedure {
     }
 }
 
-fn procedures() -> Vec<Procedure> {
+pub(crate) fn procedures() -> Vec<Procedure> {
     let mut all = Vec::new();
     for mut function in functions() {
         // What C takes as bytes of any length in `MPI_Abi_get_fortran_booleans`.

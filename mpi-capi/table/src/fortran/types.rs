@@ -55,20 +55,20 @@ fn sizes() -> String {
     fixed.chain(f08).collect()
 }
 
-/// What a polymorphic variable needs of a type of so many integers.
 fn type_tables(name: &str, integers: usize) -> String {
-    let tables = |module| {
-        let unique = format!("{module}_Mpi_{name}");
-        // As gfortran computes it.
-        let hash = unique
-            .bytes()
-            .fold(0u32, |hash, byte| hash.wrapping_mul(65599).wrapping_add(byte.into()));
-        let (hash, initial) = (hash % 100_000_000, format!("__{module}_MOD___def_init_{unique}"));
-        format!(
-            "#[unsafe(no_mangle)] static {initial}: [i32; {integers}] = [0; {integers}];\n\
+    ["mpi_f08_types", "mpi_constants"].map(|module| type_table(module, name, integers)).concat()
+}
+
+/// What a polymorphic variable needs of a type of so many integers.
+pub(crate) fn type_table(module: &str, name: &str, integers: usize) -> String {
+    let unique = format!("{module}_Mpi_{name}");
+    // As gfortran computes it.
+    let hash =
+        unique.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(65599).wrapping_add(byte.into()));
+    let (hash, initial) = (hash % 100_000_000, format!("__{module}_MOD___def_init_{unique}"));
+    format!(
+        "#[unsafe(no_mangle)] static {initial}: [i32; {integers}] = [0; {integers}];\n\
              #[unsafe(no_mangle)] static __{module}_MOD___vtab_{unique}: TypeTable<{integers}> = \
              TypeTable::new({hash}, &{initial});\n"
-        )
-    };
-    ["mpi_f08_types", "mpi_constants"].map(tables).concat()
+    )
 }
