@@ -10,8 +10,8 @@ mod doctor;
 mod info;
 mod installation;
 mod launch;
+mod loader;
 mod manuals;
-mod other_abi;
 mod replay;
 mod report_file;
 mod rerun;
@@ -65,6 +65,9 @@ enum Command {
     Scenario {
         name: String,
     },
+    /// Takes the place of a process that has loaded two MPI libraries, and reports it.
+    #[command(hide = true)]
+    TwoMpis(loader::TwoMpis),
     /// Writes the man pages and shell completions.
     #[command(hide = true)]
     Manuals(manuals::Args),
@@ -118,6 +121,7 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Doctor(args) => doctor::run(*args),
         Command::Accept(args) => accept::run(args),
         Command::Scenario { name } => accept::play(&name),
+        Command::TwoMpis(args) => Ok(args.report()),
         Command::Info(args) => info::run(args),
         Command::Manuals(args) => manuals::run(args),
     }

@@ -1,4 +1,5 @@
-//! Stops a rank that starts Open MPI, before its `MPI_Init` returns.
+//! Stops a rank that starts an Open MPI for which Keel cannot stand in, before its `MPI_Init`
+//! returns: one that is linked statically, or has another name.
 //!
 //! Open MPI does not speak PMI-1, so each rank would run as rank 0 of a job of its own. But it can
 //! be told to list its parameters in a file during `MPI_Init`, however it was linked or loaded.
@@ -43,8 +44,7 @@ impl Trap {
     pub fn report(who: &str) -> Report {
         Report::new(Verdict::Misconfigured, format!("{who} started Open MPI, not Keel"))
             .evidence("it was stopped in MPI_Init: each rank would have run as a job of one")
-            .advice("Build the program again with Keel's mpicc.")
-            .advice("For mpi4py, install PyPI's wheel where there is no Open MPI beside it.")
+            .advice("Keel stands in for libmpi.so.40, if scripts pass on LD_AUDIT. Build a static program, or one for another version, again with Keel's mpicc.")
     }
 }
 

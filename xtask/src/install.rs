@@ -25,18 +25,6 @@ pub const COMMANDS: [&str; 10] = [
     "mpicxx_abi",
 ];
 
-/// The other names of `lib/libmpi.so.12`: the linker's, the one that is preloaded, and those
-/// that MPICH's binaries ask for.
-const LIBRARIES: [&str; 7] = [
-    "libmpi.so",
-    "libkeel.so",
-    "libmpich.so",
-    "libmpich.so.12",
-    "libmpifort.so",
-    "libmpifort.so.12",
-    "libmpichfort.so.12",
-];
-
 const MODULES: [&str; 2] = ["mpi.mod", "mpi_f08.mod"];
 
 #[derive(clap::Args)]
@@ -76,18 +64,9 @@ pub fn lay_out(shell: &Shell, built: &Path, prefix: &Path) -> anyhow::Result<()>
         link("keel", &prefix.join("bin").join(name))?;
     }
     copy(&built.join("libmpi.so"), &prefix.join("lib/libmpi.so.12"))?;
-    for name in LIBRARIES {
-        link("libmpi.so.12", &prefix.join("lib").join(name))?;
-    }
-    // The loader takes this empty library for MPICH's Fortran one, wherever an RPATH leads.
-    let empty = shell.create_temp_dir()?;
-    let alias = empty.path().join("libkeelfort.so");
-    cmd!(shell, "cc -shared -nostdlib -Wl,-soname,libmpifort.so.12 -o {alias} -x c /dev/null")
-        .quiet()
-        .run()?;
-    copy(&alias, &prefix.join("lib/libkeelfort.so"))?;
     crate::layers::lay_out(shell, built, &prefix.join("lib"))?;
     headers(shell, &prefix.join("include"))?;
+    crate::library_names::install(shell, prefix)?;
 
     let pkg_config = include_str!("../../packaging/keel.pc").replace("@VERSION@", VERSION);
     shell.write_file(prefix.join("lib/pkgconfig/keel.pc"), pkg_config)?;

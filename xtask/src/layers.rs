@@ -16,14 +16,14 @@ pub const PACKAGES: [&str; 4] = ["-p", "mpi-layer-standard", "-p", "mpi-layer-op
 /// It is as long as `libmpi.so.12`, whose place it takes in the file.
 const ENGINE: &str = "libkeel.so.1";
 
-/// What Cargo builds, its installed name, and its other names. Those with `keel` are preloaded.
+/// What Cargo builds, its installed name, and its other names.
 const LAYERS: [(&str, &str, &[&str]); 2] = [
-    ("libmpi_layer_standard.so", "libmpi_abi.so.1", &["libmpi_abi.so", "libkeel-standard.so"]),
-    ("libmpi_layer_open_mpi.so", "libmpi.so.40", &["libkeel-open-mpi.so"]),
+    ("libmpi_layer_standard.so", "libmpi_abi.so.1", &["libmpi_abi.so"]),
+    ("libmpi_layer_open_mpi.so", "libmpi.so.40", &[]),
 ];
 
 /// Open MPI's other libraries. `libmpi.so.40` has their symbols, so these only need that.
-const BINDINGS: [&str; 5] = [
+pub const BINDINGS: [&str; 5] = [
     "libmpi_cxx.so.40",
     "libmpi_mpifh.so.40",
     "libmpi_usempi.so.40",
@@ -31,9 +31,9 @@ const BINDINGS: [&str; 5] = [
     "libmpi_usempif08.so.40",
 ];
 
-/// Its internal ones, which programs list but do not use. They lie in a folder that only ranks
-/// search, since Open MPI's own `mpirun` needs the real ones.
-const INTERNALS: [&str; 3] = ["libopen-pal.so.40", "libopen-pal.so.80", "libopen-rte.so.40"];
+/// Its internal ones, which programs list but do not use. They lie in a folder that only the
+/// auditor looks in, since Open MPI's own `mpirun` needs the real ones.
+pub const INTERNALS: [&str; 3] = ["libopen-pal.so.40", "libopen-pal.so.80", "libopen-rte.so.40"];
 
 pub fn lay_out(shell: &Shell, built: &Path, lib: &Path) -> anyhow::Result<()> {
     engine(&built.join("libmpi.so"), &lib.join(ENGINE))?;

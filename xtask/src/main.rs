@@ -8,6 +8,7 @@ mod demo;
 mod dist;
 mod install;
 mod layers;
+mod library_names;
 mod packages;
 
 use std::env;

@@ -4,9 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use job_tests::{
-    Run, compile, compile_for_mpich, compile_with, have, keel, mpiexec, scratch, tool,
-};
+use job_tests::{Run, compile, compile_for_mpich, have, keel, mpiexec, scratch};
 
 fn source(name: &str) -> PathBuf {
     Path::new("job-tests/programs/files").join(name)
@@ -131,26 +129,4 @@ fn a_rank_that_is_stuck_in_the_file_system_is_named_with_its_file_and_call() {
         let _reader = fs::File::open(pipe).unwrap();
         job.finish().succeeds().stdout_has("ok\n");
     }
-}
-
-/// conda-forge's PnetCDF is linked with MPICH's Fortran and C++ libraries, and finds them by RPATH.
-#[test]
-fn a_program_whose_rpath_leads_to_mpichs_other_libraries_loads() {
-    let folder = scratch();
-    for (name, needed) in [("mpifort", "MPII_Comm_get_attr"), ("mpicxx", "MPIX_Op_create_x")] {
-        let (name, text) =
-            (format!("lib{name}.so.12"), format!("int {needed}(); void *p = {needed};"));
-        fs::write(folder.path().join("needs.c"), text).unwrap();
-        let mut cc = Command::new("cc");
-        cc.current_dir(folder.path()).args(["-shared", "-fPIC", "needs.c", "-o", &name]);
-        cc.arg(format!("-Wl,-soname,{name}")).run().succeeds();
-    }
-    let flags = format!(
-        "-Wl,--disable-new-dtags,-rpath,{0},--allow-shlib-undefined,--no-as-needed,{0}/libmpifort.so.12,{0}/libmpicxx.so.12",
-        folder.path().display()
-    );
-    let mut mpicc = tool("mpicc");
-    mpicc.arg(&flags);
-    let program = compile_with(mpicc, source("array.c"), &["-Wl,--disable-new-dtags"]);
-    job(folder.path(), 2, &program).args(["array", "10"]).run().succeeds();
 }

@@ -1,5 +1,6 @@
 //! Real jobs on an installed Keel, one module for each area. One binary, because linking is slow.
 
+mod binaries;
 mod build_systems;
 mod c_interface;
 mod cluster;

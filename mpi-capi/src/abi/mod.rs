@@ -5,8 +5,8 @@
 //! these entry points through a layer, and `layer.rs` has the little that the layer cannot convert.
 
 mod codes;
-mod cxx;
 mod exports;
+mod extensions;
 mod file;
 pub mod fortran;
 mod handle;
@@ -16,6 +16,7 @@ mod tools;
 
 pub use codes::*;
 pub use constants::*;
+pub use extensions::ERRORS_THROW_EXCEPTIONS;
 pub use file::*;
 pub use handle::*;
 pub use layer::{abi_version, longest_info_key, program};

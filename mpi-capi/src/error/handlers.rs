@@ -104,7 +104,10 @@ impl Drop for Handler {
 }
 
 fn is_predefined(handle: ErrhandlerHandle) -> bool {
-    matches!(handle, MPI_ERRORS_ARE_FATAL | MPI_ERRORS_RETURN | MPI_ERRORS_ABORT)
+    matches!(
+        handle,
+        MPI_ERRORS_ARE_FATAL | MPI_ERRORS_RETURN | MPI_ERRORS_ABORT | ERRORS_THROW_EXCEPTIONS
+    )
 }
 
 /// The handler that the user chose at launch, and its name (MPI 5.0, section 11.8.4). Start-up

@@ -110,7 +110,7 @@ pub struct Flags {
     #[arg(long, alias = "bootstrap-exec", value_name = "PROGRAM", env = "HYDRA_LAUNCHER_EXEC")]
     pub launcher_exec: Option<OsString>,
 
-    /// Forces Keel's library on a program with an RPATH to MPICH that a script starts
+    /// Preloads Keel with MPICH's ABI, in place of having the loader ask for it (LD_AUDIT)
     #[arg(long)]
     pub preload: bool,
 

@@ -123,9 +123,9 @@ pub fn launch(command: &[String], folder: &Path) -> anyhow::Result<Launch> {
     ensure!(folder.is_dir(), "the folder {} is missing", folder.display());
     let program = find_program(name, std::env::var_os("PATH").as_deref(), folder);
     let installation = Installation::find()?;
-    crate::other_abi::check(&installation, &words, std::env::var_os("PATH").as_deref(), folder)?;
     words[0] = program.with_context(|| format!("there is no program {name:?}"))?.into();
-    let variables = installation.library_variables(&words);
+    let variables =
+        crate::loader::variables(&installation, &words, folder, false, |it| std::env::var_os(it))?;
     let mut launch = Launch::new(words);
     (launch.folder, launch.variables) = (Some(folder.to_owned()), variables);
     Ok(launch)

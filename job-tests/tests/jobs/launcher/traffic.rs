@@ -80,9 +80,9 @@ fn a_binary_with_a_path_to_mpich_gets_keel() {
     }
 
     let hidden = format!("exec '{}' none", rpath.display());
-    let on_mpich =
-        launch("-n 2 sh -c").arg(&hidden).run().succeeds().stdout_has("sum 1, program 0, MPIC");
-    on_mpich.stderr_has("runs on another MPI library").stderr_has("--preload");
+    launch("-n 2 sh -c").arg(&hidden).run().succeeds().stdout_has("Keel");
+    let on_mpich = launch("-n 2 env -u LD_AUDIT sh -c").arg(&hidden).run().succeeds();
+    on_mpich.stdout_has("sum 1, program 0, MPIC").stderr_has("runs on another MPI library");
     launch("-n 2 --preload sh -c").arg(&hidden).run().succeeds().stdout_has("Keel");
 }
 

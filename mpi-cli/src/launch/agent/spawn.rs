@@ -112,11 +112,15 @@ impl<'a> Spawner<'a> {
         };
         let installation =
             Installation::find().map_err(|error| failure(format!("on {host}, {error}")))?;
-        crate::other_abi::check(&installation, &program.command, search_path.as_deref(), folder)?;
-        let words = program.command[1..].iter().map(|word| folder.join(word));
-        let files: Vec<_> = [path.clone()].into_iter().chain(words).collect();
+        let command = [&[path.clone().into()], &program.command[1..]].concat();
         let inherited = |name: &str| variables.get(OsStr::new(name)).cloned();
-        let loader = installation.loader_variables(&files, self.plan.preload, inherited);
+        let loader = crate::loader::variables(
+            &installation,
+            &command,
+            folder,
+            self.plan.preload,
+            inherited,
+        )?;
         variables.extend(loader);
 
         // A bound rank cannot tell from its own share. This count heeds a container's quota too.

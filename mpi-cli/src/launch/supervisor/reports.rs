@@ -106,7 +106,7 @@ pub fn stopped(plan: &Plan, rank: u32, pid: i32, signal: i32) -> Report {
 
 pub fn other_library(plan: &Plan, rank: u32) -> Report {
     Report::warning(format!("{} runs on another MPI library, not on Keel", who(plan, rank))).advice(
-        "If a script starts a program with an RPATH, add --preload. Link a static program again.",
+        "If it is linked statically, build it again with Keel's mpicc. A script must pass on LD_AUDIT.",
     )
 }
 
