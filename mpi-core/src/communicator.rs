@@ -64,6 +64,11 @@ impl Context {
         Self(self.0 | 3)
     }
 
+    /// Whether it is for neither the messages nor the collectives of its communicator.
+    pub fn is_auxiliary(self) -> bool {
+        self.0 & 2 != 0
+    }
+
     /// Whether it carries Keel's own messages, which the program never sees.
     #[inline]
     pub fn is_collective(self) -> bool {

@@ -58,7 +58,7 @@ pub use link::Striped;
 pub use matching::{Envelope, Pattern};
 pub use op::{Op, Operation, UserFunction, in_default_float_mode};
 pub use p2p::{Message, P2p, Received, RequestId, SendMode, SpinBudget, Status, Wait};
-pub use p2p::{PartitionedId, Traffic};
+pub use p2p::{PartitionedId, Testimony, Traffic};
 pub use peers::Peers;
 #[doc(hidden)]
 pub use planted::Bug;

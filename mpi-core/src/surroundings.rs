@@ -15,6 +15,11 @@ pub trait Surroundings: Send {
     /// unknown. It is asked on the calling thread.
     fn call_site(&self) -> u64;
 
+    /// The same for the program's return addresses, innermost first, that were noted earlier.
+    fn site_of(&self, _frames: &[usize]) -> u64 {
+        0
+    }
+
     /// The source line of a call site, as in `solver.c:41`. It may be slow.
     fn locate(&self, call_site: u64) -> Option<String>;
 

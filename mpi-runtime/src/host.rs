@@ -1,9 +1,9 @@
 //! What surrounds an engine: real in production, virtual in the simulator.
 
-use crate::{Backend, Engine, Service, Ticket};
+use crate::{Backend, Engine, Service, Ticket, WindowCall};
 use fabric_trait::Rank;
 use mpi_core::report::Report;
-use mpi_core::{ControlMessage, Incident, Instant, Inward, Name, Outward};
+use mpi_core::{ControlMessage, Incident, Instant, Inward, Name, Outward, WindowId};
 use std::time::Duration;
 
 /// How a rank waits.
@@ -117,6 +117,12 @@ pub trait Host: Send + Sync {
     fn is_forked(&self) -> bool {
         false
     }
+
+    /// Only if the engine has a witness.
+    fn on_window_call(&self, _engine: &mut Engine, _window: WindowId, _call: WindowCall<'_>) {}
+
+    /// A call lets go of the engine for good, and that has said that it may have output.
+    fn on_return(&self) {}
 
     fn on_finalize_begun(&self) {}
 

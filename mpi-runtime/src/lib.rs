@@ -48,6 +48,7 @@ mod tsan;
 pub mod unsignalled;
 mod uplink;
 mod window;
+mod window_calls;
 
 pub use alarm::Ticket;
 pub use allocator::Allocator;
@@ -64,6 +65,7 @@ pub use startup::{LAUNCHER_KEEPS_DEADLINE, Parts, ThreadLevel};
 pub use surroundings::{ThisProcess, program};
 pub use tsan::{Mutex, MutexGuard};
 pub use window::{Window, WindowMemory};
+pub use window_calls::{Assertions, Synchronisation, WindowCall};
 
 /// A hash of the sources on which ranks must agree, from `build.rs`.
 pub const PROTOCOL_VERSION: u32 = match u32::from_str_radix(env!("FINGERPRINT"), 16) {

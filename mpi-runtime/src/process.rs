@@ -168,6 +168,7 @@ impl Process {
         self.wake_sleepers(&mut driven);
         drop(driven);
         self.after_call.get().into_iter().for_each(|deliver| deliver());
+        self.host.on_return();
     }
 
     #[inline(always)]

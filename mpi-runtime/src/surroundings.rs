@@ -59,12 +59,16 @@ impl Surroundings for ThisProcess {
             stack.push(frame.ip() as usize);
             stack.len() < FRAMES
         });
+        self.site_of(&stack)
+    }
+
+    fn site_of(&self, frames: &[usize]) -> u64 {
         let mut stacks = self.stacks.borrow_mut();
         if stacks.len() == STACKS {
-            return stacks.get(&stack).copied().unwrap_or(0);
+            return stacks.get(frames).copied().unwrap_or(0);
         }
         let next = stacks.len() as u64 + 1;
-        *stacks.entry(stack).or_insert(next)
+        *stacks.entry(frames.to_vec()).or_insert(next)
     }
 
     fn locate(&self, call_site: u64) -> Option<String> {

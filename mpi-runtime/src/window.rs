@@ -1,7 +1,7 @@
 //! Making and freeing windows. Memory that Keel allocates is shared among each host's ranks, so
 //! that their puts and gets are plain copies.
 
-use crate::Call;
+use crate::{Call, Synchronisation, WindowCall};
 use bytemuck::Pod;
 use fabric_trait::{Fabric, RemoteAddress};
 use mpi_core::{
@@ -91,14 +91,22 @@ impl Call<'_> {
             // SAFETY: as above.
             unsafe { self.rma().map_window(id, rank, base) };
         }
+        self.tell(id, WindowCall::Opens { comm: &comm, own: exposed });
         self.finish(request)?;
+        if matches!(memory, WindowMemory::Shared) && self.is_witnessed() {
+            for rank in 0..comm.size() {
+                let part = self.rma().exposed(id, rank)?;
+                self.tell(id, WindowCall::Reaches { rank, part });
+            }
+        }
         Ok(Window { id, comm, base: exposed.map_or(null_mut(), |own| own.base), block })
     }
 
     /// Returns once no rank uses the window any more.
     pub fn leave_window(&mut self, window: &Window) -> Result<()> {
         let request = self.rma().start_closing(window.id)?;
-        self.finish(request).map(|()| self.rma().withdraw_window(window.id))
+        self.synchronising(window.id, Synchronisation::Free, |call| call.finish(request))
+            .map(|()| self.rma().withdraw_window(window.id))
     }
 
     /// # Safety

@@ -14,6 +14,7 @@ mod guest;
 mod job;
 mod outcome;
 mod program;
+mod races;
 mod rank;
 mod regressions;
 mod reply_slot;

@@ -3,9 +3,11 @@
 //! A message is a head and then a tail of items: notices after a request, and commands after a
 //! reply. They are read into lists that are used again, so most turns allocate nothing.
 
+use crate::races::Located;
 use crate::rank::turn::{Examination, Setup, TurnInput, TurnOutput, World};
 use crate::reply_slot::ReplySlot;
 use fabric_sim::{Command, Notice, Place};
+use mpi_core::report::Check;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use postcard::ser_flavors::Flavor;
 use serde::de::DeserializeOwned;
@@ -67,6 +69,8 @@ pub(crate) enum Request {
         len: usize,
     },
     Examine,
+    /// A call site of the witness's, for a finding of this check.
+    Locate(Check, u64),
     /// The job has ended. With `trap`, a debugger is to stop the rank first.
     Quit {
         trap: bool,
@@ -78,6 +82,7 @@ pub(crate) enum Reply {
     Turn(TurnOutput),
     Bytes(Option<ByteBuf>),
     Examined(Option<Box<Examination>>),
+    Located(Box<Located>),
     /// The copy has ended, with this wait status.
     Ended(i32),
 }

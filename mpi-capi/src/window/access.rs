@@ -6,6 +6,7 @@ use crate::argument::{Address, Data, natural};
 use crate::error::{Result, Scope, fail};
 use crate::{datatype, op, request};
 use mpi_core::{Access, Buffer, ErrorClass, Operation, RequestId, Target};
+use mpi_runtime::WindowCall;
 use std::cell::Cell;
 
 /// The target's rank, displacement, count and datatype.
@@ -29,8 +30,17 @@ fn issue(
         MPI_PROC_NULL => RequestId::DONE,
         _ => call.rma().access(id, target, access, request.is_some())?,
     };
+    let mut handed = started;
+    if call.is_witnessed() && rank != MPI_PROC_NULL {
+        fabric_trait::hint::unlikely();
+        // A wait must show which access it ends.
+        if request.is_some() && started == RequestId::DONE {
+            handed = call.p2p.start_complete();
+        }
+        call.tell(id, WindowCall::Issues { target, access, request: request.map(|_| handed) });
+    }
     if let Some(request) = request {
-        request.set(request::register(&mut call, started, Scope::Win(win))?);
+        request.set(request::register(&mut call, handed, Scope::Win(win))?);
         // A program may read a flag in a loop, and the wait for such a request does not poll.
         let reads = matches!(access, Access::Get(_) | Access::Accumulate { result: Some(_), .. });
         if reads && started == RequestId::DONE {

@@ -8,7 +8,7 @@ use crate::hints::Hints;
 use crate::state::enter;
 use crate::{communicator, group};
 use mpi_core::ErrorClass;
-use mpi_runtime::WindowMemory;
+use mpi_runtime::{WindowCall, WindowMemory};
 use std::cell::Cell;
 
 /// Returns where this rank's part starts.
@@ -100,6 +100,7 @@ pub fn win_shared_query(
         rank as u32
     };
     let part = part_of(rank)?;
+    call.tell(win.core.id, WindowCall::Reaches { rank, part });
     let is_shared = part.size > 0 && !part.base.is_null();
     base.set(if is_shared { part.base.expose_provenance() } else { 0 });
     size.set(if is_shared { part.size } else { 0 })?;
@@ -109,12 +110,18 @@ pub fn win_shared_query(
 pub fn win_attach(win: WinHandle, base: Address, size: i64) -> Result {
     let (id, size) = (id_of(win)?, natural(size, ErrorClass::Size, "the size")?);
     require_memory(base.pointer(), size)?;
+    let mut call = enter("MPI_Win_attach");
     // SAFETY: rule 1.
-    Ok(unsafe { enter("MPI_Win_attach").rma().attach_memory(id, base.pointer(), size) }?)
+    unsafe { call.rma().attach_memory(id, base.pointer(), size) }?;
+    call.tell(id, WindowCall::Attaches { base: base.pointer().addr(), size });
+    Ok(())
 }
 
 pub fn win_detach(win: WinHandle, base: Address) -> Result {
-    Ok(enter("MPI_Win_detach").rma().detach_memory(id_of(win)?, base.pointer())?)
+    let (mut call, id) = (enter("MPI_Win_detach"), id_of(win)?);
+    call.rma().detach_memory(id, base.pointer())?;
+    call.tell(id, WindowCall::Detaches { base: base.pointer().addr() });
+    Ok(())
 }
 
 pub fn win_free(win: &Cell<WinHandle>) -> Result {

@@ -6,64 +6,77 @@ use crate::error::{Result, fail};
 use crate::group;
 use crate::request::Claim;
 use crate::state::enter;
-use mpi_core::{Lock, RequestId, Wait, WindowId};
-use mpi_runtime::Call;
+use mpi_core::{Group, Lock, RequestId, Wait, WindowId};
+use mpi_runtime::{Assertions, Call, Synchronisation};
 use std::cell::Cell;
 use std::sync::atomic::{Ordering, fence};
 
+type What<'a> = Synchronisation<u32, &'a Group>;
+
 #[inline(always)]
 fn synchronise(
-    name: &'static str,
+    (name, what): (&'static str, What),
     win: WinHandle,
     start: impl FnOnce(&mut Call, WindowId) -> mpi_core::Result<RequestId>,
 ) -> Result {
     let (mut call, id) = enter_window(name, win)?;
     let request = start(&mut call, id)?;
-    Ok(call.finish_synchronising(request)?)
+    Ok(call.synchronising(id, what, |call| call.finish_synchronising(request))?)
 }
 
 /// The same for a call that names one target, which may be `MPI_PROC_NULL`.
 #[inline(never)]
 fn synchronise_with(
-    name: &'static str,
+    (name, what): (&'static str, What),
     rank: i32,
     win: WinHandle,
     start: impl FnOnce(&mut Call, WindowId, u32) -> mpi_core::Result<RequestId>,
 ) -> Result {
-    synchronise(name, win, |call, id| match rank {
+    let what = if rank == MPI_PROC_NULL { What::Sync } else { what };
+    synchronise((name, what), win, |call, id| match rank {
         MPI_PROC_NULL => Ok(RequestId::DONE),
         _ => start(call, id, rank as u32),
     })
 }
 
-fn check_assertions(given: i32, allowed: i32) -> Result {
+fn check_assertions(given: i32, allowed: i32) -> Result<Assertions> {
     if given & !allowed != 0 {
         return fail!(Assert, "the assertion {given} has bits that this call does not take");
     }
-    Ok(())
+    Ok(Assertions {
+        no_check: given & MPI_MODE_NOCHECK != 0,
+        no_store: given & MPI_MODE_NOSTORE != 0,
+        no_put: given & MPI_MODE_NOPUT != 0,
+        no_precede: given & MPI_MODE_NOPRECEDE != 0,
+        no_succeed: given & MPI_MODE_NOSUCCEED != 0,
+    })
 }
 
 pub fn win_fence(assertions: i32, win: WinHandle) -> Result {
     let allowed = MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
-    check_assertions(assertions, allowed)?;
-    synchronise("MPI_Win_fence", win, |call, id| {
-        call.rma().fence(id, assertions & MPI_MODE_NOSUCCEED == 0)
+    let assertions = check_assertions(assertions, allowed)?;
+    synchronise(("MPI_Win_fence", What::Fence(assertions)), win, |call, id| {
+        call.rma().fence(id, !assertions.no_succeed)
     })
 }
 
 pub fn win_post(group: GroupHandle, assertions: i32, win: WinHandle) -> Result {
-    check_assertions(assertions, MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT)?;
-    Ok(enter("MPI_Win_post").rma().post(id_of(win)?, group::get(group)?)?)
+    let allowed = MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT;
+    let assertions = check_assertions(assertions, allowed)?;
+    let (mut call, id, group) = (enter("MPI_Win_post"), id_of(win)?, group::get(group)?);
+    call.rma().post(id, group)?;
+    call.synchronising(id, What::Post(group, assertions), |_| Ok(()))
 }
 
 pub fn win_start(group: GroupHandle, assertions: i32, win: WinHandle) -> Result {
-    check_assertions(assertions, MPI_MODE_NOCHECK)?;
+    let assertions = check_assertions(assertions, MPI_MODE_NOCHECK)?;
     let group = group::get(group)?;
-    synchronise("MPI_Win_start", win, |call, id| call.rma().start_epoch(id, group))
+    let what = What::Start(group, assertions);
+    synchronise(("MPI_Win_start", what), win, |call, id| call.rma().start_epoch(id, group))
 }
 
 pub fn win_complete(win: WinHandle) -> Result {
-    synchronise("MPI_Win_complete", win, |call, id| call.rma().complete_epoch(id))
+    synchronise(("MPI_Win_complete", What::Complete), win, |call, id| call.rma().complete_epoch(id))
 }
 
 fn claim_exposure(call: &mut Call, id: WindowId) -> Result<(RequestId, Claim)> {
@@ -76,7 +89,7 @@ pub fn win_wait(win: WinHandle) -> Result {
     let (request, claim) = claim_exposure(&mut call, id)?;
     let ended = claim.hold(&mut call, |call| call.finish_synchronising(request));
     call.rma().end_exposure(id);
-    Ok(ended?)
+    Ok(call.synchronising(id, What::Wait, |_| ended)?)
 }
 
 pub fn win_test(win: WinHandle, flag: &Cell<i32>) -> Result {
@@ -86,39 +99,49 @@ pub fn win_test(win: WinHandle, flag: &Cell<i32>) -> Result {
     flag.set(is_over.into());
     if is_over {
         call.rma().end_exposure(id);
-        call.finish(request)?;
+        call.synchronising(id, What::Wait, |call| call.finish(request))?;
     }
     Ok(())
 }
 
 pub fn win_lock(kind: i32, rank: i32, assertions: i32, win: WinHandle) -> Result {
-    check_assertions(assertions, MPI_MODE_NOCHECK)?;
+    let no_check = check_assertions(assertions, MPI_MODE_NOCHECK)?.no_check;
     let lock = match kind {
-        MPI_LOCK_EXCLUSIVE | MPI_LOCK_SHARED if assertions != 0 => Lock::Assumed,
+        MPI_LOCK_EXCLUSIVE | MPI_LOCK_SHARED if no_check => Lock::Assumed,
         MPI_LOCK_EXCLUSIVE => Lock::Exclusive,
         MPI_LOCK_SHARED => Lock::Shared,
         _ => return fail!(LockType, "{kind} is neither MPI_LOCK_EXCLUSIVE nor MPI_LOCK_SHARED"),
     };
-    synchronise_with("MPI_Win_lock", rank, win, |call, id, rank| call.rma().lock(id, rank, lock))
-}
-
-pub fn win_unlock(rank: i32, win: WinHandle) -> Result {
-    let own = TABLE.get(win)?.core.comm.rank();
-    synchronise_with("MPI_Win_unlock", rank, win, |call, id, rank| {
-        let request = call.rma().unlock(id, rank)?;
-        // A rank's own lock is had without a look at the fabrics. `DONE` makes the call take one,
-        // since a program may lock and unlock until another rank's access arrives.
-        if rank == own { call.finish(request).and(Ok(RequestId::DONE)) } else { Ok(request) }
+    let is_exclusive = kind == MPI_LOCK_EXCLUSIVE;
+    let what = What::Lock { target: Some(rank as u32), is_exclusive, no_check };
+    synchronise_with(("MPI_Win_lock", what), rank, win, |call, id, rank| {
+        call.rma().lock(id, rank, lock)
     })
 }
 
+pub fn win_unlock(rank: i32, win: WinHandle) -> Result {
+    let (name, what) = ("MPI_Win_unlock", What::Unlock(Some(rank as u32)));
+    if rank as u32 != TABLE.get(win)?.core.comm.rank() {
+        return synchronise_with((name, what), rank, win, |call, id, it| call.rma().unlock(id, it));
+    }
+    let (mut call, id) = enter_window(name, win)?;
+    let request = call.rma().unlock(id, rank as u32)?;
+    call.synchronising(id, what, |call| call.finish(request))?;
+    // A rank's own lock is had without a look at the fabrics. `DONE` makes the call take one,
+    // since a program may lock and unlock until another rank's access arrives.
+    Ok(call.finish_synchronising(RequestId::DONE)?)
+}
+
 pub fn win_lock_all(assertions: i32, win: WinHandle) -> Result {
-    check_assertions(assertions, MPI_MODE_NOCHECK)?;
-    synchronise("MPI_Win_lock_all", win, |call, id| call.rma().lock_all(id, assertions != 0))
+    let no_check = check_assertions(assertions, MPI_MODE_NOCHECK)?.no_check;
+    let what = What::Lock { target: None, is_exclusive: false, no_check };
+    synchronise(("MPI_Win_lock_all", what), win, |call, id| call.rma().lock_all(id, no_check))
 }
 
 pub fn win_unlock_all(win: WinHandle) -> Result {
-    synchronise("MPI_Win_unlock_all", win, |call, id| call.rma().unlock_all(id))
+    synchronise(("MPI_Win_unlock_all", What::Unlock(None)), win, |call, id| {
+        call.rma().unlock_all(id)
+    })
 }
 
 #[inline(always)]
@@ -128,7 +151,14 @@ fn flush_one(name: &'static str, rank: i32, win: WinHandle, is_local: bool) -> R
         MPI_PROC_NULL => RequestId::DONE,
         _ => call.rma().flush_window(id, Some(rank as u32), is_local)?,
     };
-    Ok(call.finish_flush(request)?)
+    let what = What::Flush { target: Some(rank as u32), is_local };
+    let what = if rank == MPI_PROC_NULL { What::Sync } else { what };
+    Ok(call.synchronising(
+        id,
+        what,
+        #[inline(always)]
+        |call| call.finish_flush(request),
+    )?)
 }
 
 #[inline(always)]
@@ -136,8 +166,13 @@ pub fn win_flush(rank: i32, win: WinHandle) -> Result {
     flush_one("MPI_Win_flush", rank, win, false)
 }
 
+fn flush_all(name: &'static str, win: WinHandle, is_local: bool) -> Result {
+    let what = What::Flush { target: None, is_local };
+    synchronise((name, what), win, |call, id| call.rma().flush_window(id, None, is_local))
+}
+
 pub fn win_flush_all(win: WinHandle) -> Result {
-    synchronise("MPI_Win_flush_all", win, |call, id| call.rma().flush_window(id, None, false))
+    flush_all("MPI_Win_flush_all", win, false)
 }
 
 pub fn win_flush_local(rank: i32, win: WinHandle) -> Result {
@@ -145,10 +180,10 @@ pub fn win_flush_local(rank: i32, win: WinHandle) -> Result {
 }
 
 pub fn win_flush_local_all(win: WinHandle) -> Result {
-    synchronise("MPI_Win_flush_local_all", win, |call, id| call.rma().flush_window(id, None, true))
+    flush_all("MPI_Win_flush_local_all", win, true)
 }
 
 pub fn win_sync(win: WinHandle) -> Result {
     fence(Ordering::SeqCst);
-    synchronise("MPI_Win_sync", win, |_, _| Ok(RequestId::DONE))
+    synchronise(("MPI_Win_sync", What::Sync), win, |_, _| Ok(RequestId::DONE))
 }

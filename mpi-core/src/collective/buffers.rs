@@ -47,4 +47,24 @@ impl Collective {
             Self::NeighborAlltoall { .. } => [&[], &[]],
         }
     }
+
+    /// The same for a neighbourhood collective, with the blocks of its real neighbours.
+    pub(super) fn neighbour_buffers(&self, comm: &Communicator) -> Option<[Vec<Buffer>; 2]> {
+        let real = |blocks: &[Buffer], peers: Vec<Option<u32>>| {
+            blocks
+                .iter()
+                .zip(peers)
+                .filter_map(|(block, peer)| peer.and(Some(block.clone())))
+                .collect()
+        };
+        let (topology, rank) = (comm.topology()?, comm.rank());
+        let (send, receive) = match self {
+            Self::NeighborAllgather { send, receive } => (vec![send.clone()], receive),
+            Self::NeighborAlltoall { send, receive } => {
+                (real(send, topology.destinations(rank)), receive)
+            }
+            _ => return None,
+        };
+        Some([send, real(receive, topology.sources(rank))])
+    }
 }

@@ -197,7 +197,9 @@ impl<'a, F: Fabric> Collectives<'a, F> {
     #[cold]
     fn begin_uses(&mut self, id: RequestId, comm: &Communicator, collective: &Collective) {
         let name = self.state.latest_call().name();
-        for (buffers, receives) in collective.buffers(comm).into_iter().zip([false, true]) {
+        let neighbours = collective.neighbour_buffers(comm);
+        let all = neighbours.as_ref().map_or_else(|| collective.buffers(comm), |[a, b]| [a, b]);
+        for (buffers, receives) in all.into_iter().zip([false, true]) {
             let of = Purpose { receives, context: comm.context(), peer: None, tag: None };
             for buffer in buffers.iter().filter(|buffer| !buffer.is_empty()) {
                 if let Some(used) = self.p2p.buffer_use(of, Some(name), buffer) {

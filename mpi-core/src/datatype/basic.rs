@@ -190,6 +190,11 @@ impl Basic {
         SIZES[self as usize].1 as usize
     }
 
+    /// Whether the two are laid out and computed with alike, as `MPI_INT` and `MPI_INT32_T` are.
+    pub fn is_like(self, other: Self) -> bool {
+        (self.scalar(), self.size()) == (other.scalar(), other.size())
+    }
+
     pub(crate) const fn alignment(self) -> usize {
         let least = match self.family() {
             Family::Pair(_, index) => index.scalar().size(),

@@ -162,7 +162,7 @@ impl Buffer {
     }
 
     /// The start and end addresses of its first `most` contiguous runs. None is empty.
-    pub(crate) fn runs(&self, most: usize) -> SmallVec<[(usize, usize); 1]> {
+    pub fn runs(&self, most: usize) -> SmallVec<[(usize, usize); 1]> {
         let start = self.start.addr();
         if self.is_contiguous {
             return (self.len > 0).then_some((start, start + self.len)).into_iter().collect();

@@ -2,7 +2,7 @@
 
 use super::receive::{Receive, Received};
 use super::request::{Composite, Operation, Owner, Parent, Request, RequestId, Status, Wait};
-use super::{P2p, Upcall};
+use super::{P2p, Testimony, Upcall};
 use crate::choice::Choice;
 use crate::communicator::Context;
 use fabric_trait::Fabric;
@@ -121,6 +121,7 @@ impl<F: Fabric> P2p<F> {
     pub fn detach(&mut self, id: RequestId) {
         // The program will never ask about it, so nothing says when its buffer is free.
         self.observer.iter_mut().for_each(|observer| drop(observer.buffers.remove(id)));
+        self.testify(Testimony::Abandoned(id));
         if self.take(id).is_none()
             && let Some(request) = self.requests.get_mut(id)
         {

@@ -25,6 +25,7 @@ mod send;
 mod throttle;
 mod transfer;
 mod wire;
+mod witness;
 
 pub(crate) use buffers_in_use::{BufferUse, Purpose};
 pub use listener::Traffic;
@@ -40,6 +41,7 @@ pub use request::{RequestId, Status, Wait};
 pub use send::SendMode;
 pub(crate) use send::{Outbound, Send};
 pub(crate) use throttle::{Budget, Throttle};
+pub use witness::Testimony;
 
 use crate::config::Config;
 use crate::journal::Journal;
@@ -72,6 +74,7 @@ pub struct P2p<F> {
     partitioned: Box<partitioned::State>,
     /// Present under the costly checks, and where a schedule steers.
     observer: Option<Box<Observer>>,
+    witness: Option<witness::Witness>,
     upcalls: VecDeque<Upcall>,
     findings: VecDeque<Finding>,
     served: u32,
@@ -130,6 +133,7 @@ impl<F: Fabric> P2p<F> {
     pub(crate) fn new(config: Config, fabrics: Vec<F>) -> Self {
         Self {
             observer: config.checks.then(Box::default),
+            witness: None,
             links: Links::new(config, fabrics),
             journal: Journal::default(),
             peers: PeerMap::default(),

@@ -8,6 +8,7 @@ use super::progress::SpinBudget;
 use super::receive::{Arrival, Received};
 use super::request::{Owner, RequestId};
 use super::send::{Outbound, SendMode};
+use super::witness::Testimony;
 use crate::choice::{Choice, Schedule};
 use crate::communicator::Context;
 use crate::datatype::Buffer;
@@ -90,6 +91,9 @@ impl<F: Fabric> P2p<F> {
         if self.config().checks {
             outbound.signature = data.signature(data.len());
         }
+        if mode == SendMode::Synchronous {
+            self.testify(Testimony::Synchronous);
+        }
         let (to, message) = (outbound.to, self.peer(outbound.to).messages_sent);
         let unbuffered =
             mode == SendMode::Standard && self.choose(Choice::Buffer { to, message }) == Some(0);
@@ -142,7 +146,7 @@ impl<F: Fabric> P2p<F> {
         Ok(received)
     }
 
-    fn begin_receiving(&mut self, id: Option<RequestId>, asked: Pattern, room: &Buffer) {
+    pub(super) fn begin_receiving(&mut self, id: Option<RequestId>, asked: Pattern, room: &Buffer) {
         let (context, peer, tag) = (asked.context(), asked.source(), asked.tag());
         let purpose = Purpose { receives: true, context, peer, tag };
         self.buffer_use(purpose, None, room).into_iter().for_each(|used| self.begin_use(id, used));
@@ -162,6 +166,7 @@ impl<F: Fabric> P2p<F> {
 
     /// With no request, the use is over already.
     pub(crate) fn begin_use(&mut self, id: Option<RequestId>, used: BufferUse) {
+        self.lend(id, &used.buffer, used.of.receives);
         let Some(observer) = &mut self.observer else { return };
         match (observer.buffers.conflict_with(&used).cloned(), id) {
             (Some(earlier), _) => self.find(Finding::Overlap(earlier, used)),
@@ -175,6 +180,7 @@ impl<F: Fabric> P2p<F> {
     pub fn end_uses(&mut self, id: RequestId) {
         #[cold]
         fn check<F: Fabric>(p2p: &mut P2p<F>, id: RequestId) {
+            p2p.testify(Testimony::Returned(id));
             let Some(observer) = &mut p2p.observer else { return };
             if let Some(used) = observer.buffers.remove(id).into_iter().find(BufferUse::is_broken) {
                 p2p.find(Finding::ChangedWhileSent(used));

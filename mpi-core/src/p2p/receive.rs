@@ -7,6 +7,7 @@ use super::progress::SpinBudget;
 use super::rendezvous::Fetch;
 use super::request::{Operation, Owner, RequestId, Status};
 use super::wire::{self, Header, Piece, Rts};
+use super::witness::Testimony;
 use crate::datatype::Buffer;
 use crate::error::{Error, ErrorClass};
 use crate::event::Event;
@@ -303,12 +304,16 @@ impl<F: Fabric> P2p<F> {
 
     /// The oldest message that a receive for `pattern` would get now.
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
-        Some(self.unexpected.peek(pattern)?.1.arrival.received().into())
+        let arrival = self.unexpected.peek(pattern)?.1.arrival;
+        self.testify(Testimony::Probed { from: arrival.from, message: arrival.message });
+        Some(arrival.received().into())
     }
 
     pub fn matched_probe(&mut self, pattern: Pattern) -> Option<Message> {
         let (_, arrived) = self.unexpected.take(pattern)?;
         self.observer.iter_mut().for_each(|observer| observer.probed += 1);
+        let Arrival { from, message, .. } = arrived.arrival;
+        self.testify(Testimony::Probed { from, message });
         Some(Message(arrived))
     }
 
@@ -316,12 +321,11 @@ impl<F: Fabric> P2p<F> {
     pub fn receive_matched(&mut self, Message(arrived): Message, room: &Buffer) -> RequestId {
         self.observer.iter_mut().for_each(|it| it.probed = it.probed.saturating_sub(1));
         let Envelope { context, source, tag } = arrived.arrival.envelope;
-        let id = self.new_receive(
-            Pattern::new(context, Some(source), Some(tag)),
-            0,
-            room,
-            Owner::Application,
-        );
+        let pattern = Pattern::new(context, Some(source), Some(tag));
+        let id = self.new_receive(pattern, 0, room, Owner::Application);
+        if self.is_observed() {
+            self.begin_receiving(Some(id), pattern, room);
+        }
         self.deliver_arrived(id, &arrived);
         id
     }

@@ -45,6 +45,13 @@ checks! {
     // What is left at the end.
     LeakedRequest "leaked-request" "A request is neither completed nor freed at `MPI_Finalize`."
     UnreceivedMessage "unreceived-message" "A message is never received."
+
+    // Races.
+    ReceiveBufferTouched "receive-buffer-touched" "A receive's buffer is used before it completes."
+    OriginBuffer "origin-buffer" "A one-sided call's buffer is used before it completes."
+    WindowRace "window-race" "Two accesses to a window conflict, and nothing orders them."
+    OpenEpoch "open-epoch" "An epoch is left open, or a window is locked and exposed at once."
+    FalseAssertion "false-assertion" "An `MPI_MODE_` assertion is false."
 }
 
 impl fmt::Display for Check {

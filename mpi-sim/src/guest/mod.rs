@@ -166,6 +166,9 @@ impl Guest {
                 Reply::Bytes(sim_rank.read(notices, place, len).map(ByteBuf::from))
             }
             Request::Examine => Reply::Examined(sim_rank.examine(process).map(Box::new)),
+            Request::Locate(check, site) => {
+                Reply::Located(Box::new(sim_rank.witness.locate(check, site)))
+            }
             Request::Quit { trap } => quit(trap),
             Request::Start { .. } | Request::Resume(_) => exit(1),
         }

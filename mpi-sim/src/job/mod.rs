@@ -9,7 +9,9 @@ mod control;
 mod judge;
 mod launcher;
 mod ledger;
+mod races;
 
+use crate::races::Located;
 use crate::rank::turn::{Examination, NEVER, Pause, Setup, TurnInput, TurnOutput, World};
 use crate::{Outcome, Pacing};
 use actor::{Actor, Role};
@@ -17,7 +19,7 @@ use fabric_sim::{Agenda, Memories, Network, Planner};
 use fabric_trait::Rank;
 use judge::Judge;
 use ledger::Ledger;
-use mpi_core::report::{Report, Verdict};
+use mpi_core::report::{Check, Report, Verdict};
 use mpi_runtime::{Inbound, Names, Spawn};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -41,6 +43,10 @@ pub(crate) trait Ranks: Memories {
     fn progress(&mut self, rank: Rank, input: &mut TurnInput, output: &mut TurnOutput);
 
     fn examine(&mut self, rank: Rank) -> Option<Examination>;
+
+    fn locate(&mut self, _rank: Rank, _check: Check, _site: u64) -> Located {
+        Located::default()
+    }
 
     /// Once all have finalized: the first that then failed, with its status.
     fn late_failure(&mut self) -> Option<(Report, u8)> {
@@ -83,6 +89,8 @@ struct Job<'a, R> {
     input: TurnInput,
     output: TurnOutput,
     judge: Judge,
+    /// From the first window on.
+    races: Option<Box<crate::races::Judge>>,
     ledger: Ledger,
 }
 
@@ -110,6 +118,7 @@ pub(crate) fn run(setup: &Setup, ranks: &mut impl Ranks) -> Outcome {
         input: TurnInput::default(),
         output: TurnOutput::default(),
         judge: Judge::new(schedule.ranks()),
+        races: None,
         ledger: Ledger::new(setup),
         setup,
         pacing,
@@ -211,6 +220,7 @@ impl<R: Ranks> Job<'_, R> {
         }
         let (input, done) = (&mut self.input, &mut self.output);
         (input.now, input.queue_pairs) = (now, self.network.queue_pairs(rank));
+        input.is_traced = self.races.is_some();
         std::mem::swap(&mut input.control, &mut actor.inbox);
         std::mem::swap(&mut input.notices, self.network.notices(rank));
         match role {
@@ -230,6 +240,7 @@ impl<R: Ranks> Job<'_, R> {
         if !done.control.is_empty() {
             self.carry_control(rank);
         }
+        self.judge_races(rank);
         self.judge_turn(rank);
         if self.output.pause == Pause::Finalized {
             self.tell_watchers(rank);

@@ -6,13 +6,14 @@ mod process;
 mod spawned;
 
 use crate::job::{self, Ranks};
+use crate::races::Located;
 use crate::rank::turn::{Examination, Pause, Setup, TurnInput, TurnOutput, World};
 use crate::wire::{Reply, Request};
 use crate::{Outcome, Record, Schedule, Subject};
 use binding::Binding;
 use fabric_sim::{Command, Memories, Notice, Place};
 use fabric_trait::Rank;
-use mpi_core::report::{Report, Verdict};
+use mpi_core::report::{Check, Report, Verdict};
 use mpi_runtime::Spawn;
 use out_of_band::OutOfBand;
 use process::{Failure, RankProcess, Stage};
@@ -237,6 +238,13 @@ impl Ranks for Processes<'_> {
         let reply = self.ask(rank, &Request::Examine, &mut Vec::new(), &mut Vec::new())?;
         let Reply::Examined(examination) = reply else { return None };
         examination.map(|examination| *examination)
+    }
+
+    fn locate(&mut self, rank: Rank, check: Check, site: u64) -> Located {
+        match self.ask(rank, &Request::Locate(check, site), &mut Vec::new(), &mut Vec::new()) {
+            Some(Reply::Located(located)) => *located,
+            _ => Located::default(),
+        }
     }
 
     fn late_failure(&mut self) -> Option<(Report, u8)> {

@@ -5,9 +5,11 @@ use super::{Executor, SimRank};
 use crate::{Decision, Record, What};
 use fabric_sim::Phase;
 use fabric_trait::Rank;
+use mpi_core::WindowId;
 use mpi_core::diagnosis::Surroundings;
 use mpi_core::report::Report;
 use mpi_core::{Choice, ControlMessage, Event, Incident, Instant, Name, Outward};
+use mpi_runtime::WindowCall;
 use mpi_runtime::{Backend, Engine, Host, Inbound, Pace, Service, ThisProcess, Ticket, Turn};
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,12 +32,15 @@ impl SimHost {
     fn enter(&self, name: &'static str) {
         self.executor.arrive();
         let sim_rank = &self.sim_rank;
+        let has_finding = sim_rank.witness.on_call();
         let mut state = sim_rank.lock();
         let is_polling = state.clock.futile_polls > 0;
         state.done.moved |= !is_polling || state.clock.has_watched();
         let has_failed = state.done.reports().iter().any(|report| report.verdict.ends_job());
         let pause = state.clock.enter_call();
-        if let Some(pause) = pause.or(has_failed.then_some(Pause::Computes { until: 0 })) {
+        if let Some(pause) =
+            pause.or((has_failed || has_finding).then_some(Pause::Computes { until: 0 }))
+        {
             drop(state);
             self.executor.pause(pause);
             state = sim_rank.lock();
@@ -158,7 +163,16 @@ impl Host for SimHost {
         self.executor.is_forked()
     }
 
+    fn on_window_call(&self, engine: &mut Engine, window: WindowId, call: WindowCall<'_>) {
+        self.sim_rank.witness.on_window_call(engine, window, call);
+    }
+
+    fn on_return(&self) {
+        self.sim_rank.witness.on_return();
+    }
+
     fn on_finalize_begun(&self) {
+        self.sim_rank.witness.on_finalize();
         self.sim_rank.note(|done| done.phase = Some(Phase::Finalize));
     }
 
@@ -167,6 +181,10 @@ impl Host for SimHost {
     }
 
     fn finalize(&self) {
+        // Once it has left, it can no longer be asked for source lines.
+        if self.sim_rank.witness.has_last_words() {
+            self.executor.pause(Pause::Computes { until: 0 });
+        }
         let mut state = self.sim_rank.lock();
         state.has_finalized = true;
         self.sim_rank.trace(&mut state, || What::Finalized);
@@ -205,6 +223,7 @@ impl mpi_core::Schedule for Observer {
     }
 
     fn observe(&mut self, event: &Event) {
+        self.0.witness.on_event(event);
         let state = &mut *self.0.lock();
         state.chooser.observe(event);
         match *event {
@@ -258,6 +277,10 @@ impl Surroundings for SimSurroundings {
 
     fn call_site(&self) -> u64 {
         if self.has_lines { self.process.call_site() } else { 0 }
+    }
+
+    fn site_of(&self, frames: &[usize]) -> u64 {
+        if self.has_lines { self.process.site_of(frames) } else { 0 }
     }
 
     fn locate(&self, call_site: u64) -> Option<String> {

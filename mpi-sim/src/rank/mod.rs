@@ -8,6 +8,7 @@ mod fabrics;
 mod host;
 pub(crate) mod turn;
 
+use crate::races::Witness;
 use crate::schedule::Chooser;
 use crate::{Entry, Record, What};
 use clock::Clock;
@@ -52,6 +53,7 @@ pub(crate) struct SimRank {
     pub rank: Rank,
     pub setup: Arc<Setup>,
     pub world: Arc<World>,
+    pub witness: Witness,
     numbering: Numbering,
     mailbox: Mailbox,
     state: BiasedLock<State>,
@@ -84,6 +86,7 @@ impl SimRank {
             rank,
             setup,
             world,
+            witness: Witness::default(),
             numbering,
             mailbox: Mailbox::default(),
             state: BiasedLock::new(state),
@@ -124,6 +127,13 @@ impl SimRank {
         engine.peers.set_oversubscribed(schedule.oversubscribed);
         engine.p2p.set_schedule(Box::new(Observer(self.clone())));
         engine.set_surroundings(Box::new(SimSurroundings::new(self, executor.clone())));
+        if schedule.config.checks && executor.is_process() {
+            let surroundings = Box::new(SimSurroundings::new(self, executor.clone()));
+            let seat = (self.rank, self.numbering.clone(), &*self.setup);
+            self.witness.begin(seat, surroundings, &mut engine);
+            let own = self.clone();
+            engine.p2p.set_witness(move |testimony| own.witness.on_testimony(testimony));
+        }
         Process::new(engine, Box::new(SimHost { sim_rank: self.clone(), executor }))
     }
 
@@ -151,6 +161,9 @@ impl SimRank {
         let mut state = self.lock();
         let has_news = !input.notices.is_empty() || !input.control.is_empty();
         state.clock.begin_turn(input.now, has_news);
+        if input.is_traced {
+            self.witness.trace();
+        }
         if !input.control.is_empty() {
             state.inbox.extend(input.control.drain(..));
         }
@@ -168,6 +181,7 @@ impl SimRank {
         std::mem::swap(&mut state.done, output);
         std::mem::swap(&mut state.done.commands, &mut output.commands);
         self.mailbox.collect(&mut output.commands);
+        self.witness.end_turn(output);
         if !state.chooser.rolled.is_empty() {
             output.remark().rolled.append(&mut state.chooser.rolled);
         }

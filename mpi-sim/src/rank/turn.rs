@@ -1,5 +1,6 @@
 //! What the job and a rank tell each other at the start and the end of a turn.
 
+use crate::races::Act;
 use crate::{Decision, Entry, Record, Schedule};
 use fabric_sim::{Command, Machine, Notice, Phase, Placement};
 use fabric_trait::Rank;
@@ -91,16 +92,15 @@ pub(crate) struct TurnInput {
     pub control: Vec<Inbound>,
     /// What the host's cards hold, on a machine.
     pub queue_pairs: Option<[u32; Machine::MOST_CARDS]>,
+    /// A rank has made a window, so all must tell what orders them.
+    pub is_traced: bool,
 }
 
 impl TurnInput {
     /// Takes out the head of a message, and lends its tail.
     pub fn split(&mut self) -> (Self, &mut Vec<Notice>) {
         let control = std::mem::take(&mut self.control);
-        (
-            Self { now: self.now, notices: Vec::new(), control, queue_pairs: self.queue_pairs },
-            &mut self.notices,
-        )
+        (Self { notices: Vec::new(), control, ..*self }, &mut self.notices)
     }
 }
 
@@ -181,6 +181,7 @@ pub(crate) struct Remarks {
     pub matches: Vec<Decision>,
     pub links_lost: Vec<Cause>,
     pub entries: Vec<Entry>,
+    pub acts: Vec<Act>,
     /// What it asks of its launcher, each with its ticket.
     pub services: Vec<(u32, Service)>,
     /// Set when the rank finalizes.

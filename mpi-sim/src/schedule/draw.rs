@@ -9,6 +9,11 @@ use rand_chacha::ChaCha8Rng;
 use std::time::Duration;
 
 const MOST_ON_A_HOST: u32 = 64;
+/// A trap takes as long as some tens of calls, so few seeds get many, or watch messages at all.
+pub(super) const MANY_TRAPS: u32 = 8192;
+const FEW_TRAPS: u32 = 512;
+const SEEDS_PER_MANY_TRAPS: u64 = 8;
+const SEEDS_PER_WATCH_OF_MESSAGES: u64 = 32;
 
 impl Schedule {
     /// Lets `seed` decide everything, and switch on some of `faults`.
@@ -28,6 +33,8 @@ impl Schedule {
             steering: checks.then_some(steering),
             dice: Dice::draw(rng, faults),
             oversubscribed: rng.random(),
+            traps: if seed.is_multiple_of(SEEDS_PER_MANY_TRAPS) { MANY_TRAPS } else { FEW_TRAPS },
+            watches_messages: seed.is_multiple_of(SEEDS_PER_WATCH_OF_MESSAGES),
             ..Self::calm(0)
         };
         let config = &mut schedule.config;
@@ -59,8 +66,9 @@ impl Schedule {
     /// Lets `seed` decide the timing, the choices and some of `faults`, on the same machine with
     /// the same settings.
     pub fn varied(&self, seed: u64, faults: &FaultList) -> Self {
-        let Self { timing, pacing, dice, steering, config, hardware, .. } =
-            Self::draw(seed, 1, faults);
+        let Self {
+            timing, pacing, dice, steering, config, hardware, traps, watches_messages, ..
+        } = Self::draw(seed, 1, faults);
         let Hardware { slow_to_fail, transfer_pieces, .. } = hardware;
         Self {
             seed,
@@ -70,6 +78,8 @@ impl Schedule {
             timing,
             pacing,
             dice,
+            traps,
+            watches_messages,
             steering,
             ..self.clone()
         }

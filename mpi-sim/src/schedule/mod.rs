@@ -55,6 +55,10 @@ pub struct Schedule {
     /// A program may give up polling, so it is only taken to be stalled after this many polls in
     /// a row have found nothing.
     pub polls: u64,
+    /// Under the checks, how many of its loads and stores each rank may trap, to look for races.
+    pub traps: u32,
+    /// Whether those are sought in the buffers of messages too, and not only of one-sided calls.
+    pub watches_messages: bool,
     /// Rolls for more faults as the job runs.
     pub dice: Option<Dice>,
     /// Rolls for more choices as the job runs.
@@ -104,6 +108,8 @@ impl Schedule {
             timing: Timing::default(),
             pacing: Pacing::default(),
             polls: 1_000_000,
+            traps: draw::MANY_TRAPS,
+            watches_messages: true,
             dice: None,
             steering: None,
             matches: Vec::new(),

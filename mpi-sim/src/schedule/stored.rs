@@ -112,6 +112,8 @@ structs! {
         "machine" machine: Option<Machine> = None,
         "timed" is_timed: bool = false,
         "spawned" spawned: u32 = 0,
+        "traps" traps: u32 = 0,
+        "watches_messages" watches_messages: bool = false,
     }
     struct Config = mpi_core::Config { "planted" planted: Option<String> } or {
         "rank" rank: u32 = 0,

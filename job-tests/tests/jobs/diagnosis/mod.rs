@@ -3,6 +3,7 @@
 mod deadlocks;
 mod patience;
 mod picture;
+mod races;
 mod status;
 mod wrong_programs;
 

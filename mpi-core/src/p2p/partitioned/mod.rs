@@ -9,6 +9,7 @@ mod protocol;
 use super::P2p;
 use super::buffers_in_use::Purpose;
 use super::request::{Composite, RequestId};
+use super::witness::Testimony;
 use crate::communicator::Communicator;
 use crate::datatype::Buffer;
 use crate::error::{Error, ErrorClass, Result, bail};
@@ -162,7 +163,11 @@ impl<F: Fabric> P2p<F> {
         }
         let request = self.start_composite(Composite::Partitioned(id));
         let round = Round { request, ready: RangeSet::new(), moved: RangeSet::new() };
-        self.partitioned.end(id)?.round = Some(round);
+        let end = self.partitioned.end(id)?;
+        end.round = Some(round);
+        if let Some(room) = end.receives.then(|| end.buffer.clone()) {
+            self.lend(Some(request), &room, true);
+        }
         self.clear_sender(id);
         Ok(request)
     }
@@ -219,7 +224,12 @@ impl<F: Fabric> P2p<F> {
         }
         let number = |partition: usize| u32::try_from(partition).unwrap_or(u32::MAX);
         let (first, last) = (number(bytes.start / each), number((bytes.end - 1) / each));
-        Ok(round.moved.get(&first).is_some_and(|run| last < run.end))
+        let has_arrived = round.moved.get(&first).is_some_and(|run| last < run.end);
+        if let (true, Some(witness)) = (has_arrived, &mut self.witness) {
+            let part = end.buffer.part(bytes.start, bytes.len());
+            witness(Testimony::PartReturned(round.request, &part));
+        }
+        Ok(has_arrived)
     }
 
     /// MPI forbids this during a round.

@@ -1,0 +1,107 @@
+//! Races on windows and buffers under `keel sim`. Each wrong program has a corrected twin.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use job_tests::{Run, keel, repository};
+
+use super::case;
+
+/// A file of cases, its ranks, and for each case its name and some words of its report.
+type Cases = (&'static str, u32, &'static [(&'static str, &'static str)]);
+
+const RACES: Cases = (
+    "races",
+    3,
+    &[
+        ("two_puts", "both reach bytes 0 to 3"),
+        ("put_and_get_of_one_origin", "rank 1's MPI_Get races with rank 1's MPI_Put"),
+        ("get_and_accumulate", "rank 1  MPI_Accumulate"),
+        ("accumulates_of_two_operations", "MPI_PROD"),
+        ("accumulates_of_two_types", "MPI_SHORT"),
+        ("accumulates_that_do_not_line_up", "elements of MPI_LONG that do not line up"),
+        ("interleaved_columns", "both reach bytes 16 to 19"),
+        ("shared_locks_do_not_exclude", "MPI_Put races with"),
+        ("barrier_without_a_flush", "rank 2's MPI_Get races with rank 1's MPI_Put"),
+        ("wait_for_a_put_is_only_local", "rank 2's MPI_Put races with rank 1's MPI_Rput"),
+        ("standard_send_orders_one_way", "MPI_Put races with"),
+        ("probe_comes_too_late", "MPI_Put races with"),
+        ("broadcast_from_the_wrong_root", "MPI_Put races with"),
+        ("two_origins_in_one_exposure", "MPI_Put races with"),
+        ("flag_overtakes_its_data", "rank 2's MPI_Get races with rank 1's MPI_Put"),
+        ("spin_lock_released_too_soon", "both reach bytes 4 to 7"),
+        ("puts_to_attached_memory", "both reach addresses 0x"),
+        ("puts_through_two_windows", "MPI_Put races with"),
+        ("get_into_a_cell_that_is_read", "MPI_Get races with"),
+        ("receive_into_a_cell_that_is_put", "rank 0  MPI_Recv"),
+    ],
+);
+
+const EPOCHS: Cases = (
+    "epochs",
+    2,
+    &[
+        ("free_before_the_fence", "calls MPI_Win_free with the epoch of an MPI_Put open"),
+        ("lock_before_the_fence", "calls MPI_Win_lock with the epoch of an MPI_Put open"),
+        ("finalize_with_a_lock", "calls MPI_Finalize with the epoch of an MPI_Win_lock open"),
+        ("lock_of_an_exposed_window", "rank 1 holds the lock of rank 0, which has posted"),
+        ("put_after_a_fence_with_noput", "rank 0 asserts MPI_MODE_NOPUT, and rank 1 updates"),
+        ("accumulate_after_a_post_with_noput", "rank 0 asserts MPI_MODE_NOPUT, and rank 1 updates"),
+        ("noprecede_after_a_put", "asserts MPI_MODE_NOPRECEDE"),
+        ("nosucceed_on_one_rank", "rank 0 gives a fence MPI_MODE_NOSUCCEED, and rank 1 does not"),
+        ("nostore_after_a_get_into_the_window", "asserts MPI_MODE_NOSTORE"),
+        ("nocheck_start_before_the_post", "cannot know that rank 0 has posted"),
+        ("nocheck_on_the_post_alone", "only one of rank 1's start and rank 0's post"),
+        ("nocheck_on_a_contended_lock", "rank 1 asserts MPI_MODE_NOCHECK, but rank 0 may want"),
+        ("two_gets_into_one_buffer", "gives MPI_Get the buffer of an MPI_Get under way"),
+        ("put_of_what_is_still_fetched", "gives MPI_Put the buffer of an MPI_Fetch_and_op"),
+        ("reduction_of_what_is_still_fetched", "gives MPI_Allreduce the buffer of an MPI_Get"),
+        ("put_source_changed", "the buffer of an MPI_Put under way"),
+    ],
+);
+
+const ALL: [Cases; 2] = [RACES, EPOCHS];
+
+fn simulate(ranks: u32, seeds: u32) -> Command {
+    let mut command = keel();
+    command.args(["sim", "--no-shrink", "-n", &ranks.to_string(), "--seeds", &seeds.to_string()]);
+    command
+}
+
+fn twins_pass((file, ranks, cases): Cases, seeds: u32) {
+    for (name, _) in cases {
+        let job = simulate(ranks, seeds).args(case(&format!("{file}/{name}"), "right")).start();
+        job.finish_within(Duration::from_secs(120 + u64::from(seeds))).succeeds();
+    }
+}
+
+fn check(all @ (file, ranks, cases): Cases) {
+    let source = repository().join(format!("job-tests/programs/wrong/{file}.c"));
+    assert_eq!(fs::read_to_string(source).unwrap().matches("CASE(").count(), cases.len());
+    for (name, words) in cases {
+        let job = simulate(ranks, 100).args(case(&format!("{file}/{name}"), "wrong")).start();
+        job.finish()
+            .fails()
+            .stderr_has("keel: erroneous: ")
+            .stderr_has(words)
+            .stderr_has(&format!("{file}.c:"));
+    }
+    twins_pass(all, 4);
+}
+
+#[test]
+fn accesses_that_conflict_are_caught_and_their_twins_pass() {
+    check(RACES);
+}
+
+#[test]
+fn open_epochs_and_false_assertions_are_caught_and_their_twins_pass() {
+    check(EPOCHS);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn race_twins_pass_a_thousand_seeds() {
+    ALL.into_iter().for_each(|cases| twins_pass(cases, 1000));
+}
