@@ -3,7 +3,11 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
+#[path = "../packaging/sysroot.rs"]
+mod sysroot;
+
 fn main() -> std::io::Result<()> {
+    sysroot::link();
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
     fs::write(out.join("constants.rs"), mpi_table::rust_constants())?;
     fs::write(out.join("c.rs"), mpi_table::rust_exports())?;

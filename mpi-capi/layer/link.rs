@@ -6,7 +6,11 @@ use std::{env, fs};
 
 use mpi_table::Abi;
 
+#[path = "../../packaging/sysroot.rs"]
+mod sysroot;
+
 fn main() -> std::io::Result<()> {
+    sysroot::link();
     let (abi, name) = match env!("CARGO_PKG_NAME") {
         "mpi-layer-standard" => (Abi::Standard, "libmpi_abi.so.1"),
         _ => (Abi::OpenMpi, "libmpi.so.40"),

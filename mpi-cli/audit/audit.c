@@ -85,6 +85,7 @@ static const Name *on_library_path(const char *file) {
 static const Name *answer(const char *request) {
     const char *file = file_name(request);
     bool is_path = file != request;
+    if (!after_last(file, ".so")) return NULL;
     if (!versioned(file) && !with_version(file, names)) return NULL;
     /* mpi4py tries one path after another, and takes the ABI of the first that is there. */
     if (is_path && !exists(request)) return NULL;

@@ -9,6 +9,7 @@ mod dist;
 mod install;
 mod layers;
 mod library_names;
+mod old_glibc;
 mod packages;
 
 use std::env;
@@ -43,7 +44,7 @@ enum Task {
         #[command(flatten)]
         build: Build,
     },
-    /// Makes a tarball and, where there is dpkg-deb, a Debian package.
+    /// Makes a tarball, a Debian package, an RPM and a Python wheel.
     Dist {
         /// Where to put them [default: target/dist]
         #[arg(long, value_name = "DIR")]
@@ -100,6 +101,8 @@ fn install_release(shell: &Shell) -> anyhow::Result<PathBuf> {
 
 fn test(shell: &Shell, arguments: &[OsString]) -> anyhow::Result<()> {
     packages::require(shell, &[packages::BUILD, packages::VERBS], &packages::for_tests())?;
+    // The tests of packages take this build, and so all tests run on what is shipped.
+    old_glibc::choose(shell);
     // Cargo picks each crate's features from all that one command builds. Built apart from the
     // tests, the library and the command would have most crates compiled a second time.
     cmd!(shell, "cargo build --workspace --lib --bin keel --tests").run()?;

@@ -22,6 +22,8 @@ pub const VERBS: &[Package] = &[
     ("python3", "python3"),
 ];
 
+pub const DIST: &[Package] = &[("rpm", "rpm-build"), ("zip", "zip")];
+
 /// Without one of these, the tests that need it say that they are skipped.
 const TESTS: &[Package] = &[
     ("chromium", "chromium"),
@@ -68,7 +70,7 @@ const LAB: &[Package] = &[
 pub fn for_tests() -> Vec<&'static [Package]> {
     let has_lab = std::env::var_os("JOB_TESTS_LAB").is_some()
         || crate::repository().join("../shared/tools/roce-lab").exists();
-    [Some(TESTS), is_root().then_some(TEST_HOSTS), has_lab.then_some(LAB)]
+    [Some(TESTS), Some(DIST), is_root().then_some(TEST_HOSTS), has_lab.then_some(LAB)]
         .into_iter()
         .flatten()
         .collect()

@@ -149,6 +149,13 @@ fn memcheck_finds_no_fault_with_the_auditor() {
 }
 
 #[test]
+fn the_auditor_survives_any_name_and_any_variables() {
+    let flags = ["-fsanitize=address"];
+    let fuzzer = compile_with(Command::new("cc"), source("fuzz_auditor.c"), &flags);
+    Command::new(fuzzer).run().succeeds().stdout_has("ok");
+}
+
+#[test]
 fn an_extension_works_or_returns_an_error_that_names_it() {
     let program = compile(source("extensions.c"));
     for mut launcher in launchers() {

@@ -1,4 +1,4 @@
-//! Keel as others get it: from the tarball, the Debian package or a git URL, outside the checkout.
+//! Keel as others get it: from one of its packages or a git URL, outside the checkout.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
-use job_tests::{Outcome, Run, have, prefix, repository, shell, target, unshare};
+use job_tests::{Outcome, Run, have, prefix, repository, shell, skip, target, unshare};
 use nix::unistd::geteuid;
 use tempfile::{TempDir, tempdir};
 
@@ -103,6 +103,87 @@ fn the_debian_package_installs_beside_mpich_and_is_removed_cleanly() {
     let folder = workplace();
     private.args(["bash", "-c", &script, "bash", "traffic.c", ".keel"]).arg(package(".deb"));
     check_was_used(private.env_remove("LD_LIBRARY_PATH").current_dir(&folder).run());
+}
+
+#[test]
+fn the_rpm_installs_and_is_removed_cleanly() {
+    if !have(&["rpm", "rpmbuild"]) {
+        return;
+    }
+    let script = format!(
+        r#"set -e; rpm=(rpm --dbpath "$PWD/database" --nodeps)
+        "${{rpm[@]}}" --install --badreloc --relocate "/usr=$PWD/usr" "$3"
+        rpm --query --package --provides --requires "$3"
+        {USE_IT}
+        PKG_CONFIG_PATH=usr/lib64/pkgconfig pkg-config --libs keel | grep lib/keel/lib
+        test -s usr/share/man/man1/mpiexec.keel.1 -a -s usr/share/modulefiles/keel/{VERSION}
+        "${{rpm[@]}}" --erase keel
+        test -z "$(find usr ! -type d)""#
+    );
+    let folder = workplace();
+    let mut session = shell(&folder.path().join("usr"), &script);
+    session.args(["traffic.c", ".keel"]).arg(package(".rpm")).current_dir(&folder);
+    let outcome = check_was_used(session.run()).stdout_has("glibc >= 2.");
+    assert!(!outcome.stdout.contains("libmpi.so.12()"), "{outcome}");
+}
+
+#[test]
+fn the_wheel_gives_keel_to_mpi4py_with_no_compiler() {
+    if !have(&["python3", "zip"]) {
+        return;
+    }
+    let folder = workplace();
+    let install = r#"python3 -m venv env && env/bin/pip install -q "$1" || exit
+        env/bin/pip install -q --only-binary=:all: --retries=1 mpi4py==4.1.2 || echo no mpi4py"#;
+    let mut pip = shell(folder.path(), install);
+    if pip.arg(package(".whl")).current_dir(&folder).run().succeeds().stdout.contains("no mpi4py") {
+        return skip("mpi4py cannot be installed");
+    }
+    let app = "from mpi4py import MPI\n\
+               print(MPI.COMM_WORLD.allreduce(1), 'on', MPI.Get_library_version())";
+    fs::write(folder.path().join("app.py"), app).unwrap();
+    let environment = folder.path().join("env");
+    let run = |script| shell(&environment, script).arg("traffic.c").current_dir(&folder).run();
+    let alone = |command: &str| {
+        let mut session = shell(&environment, &format!("PATH=$PWD/env/bin; {command}"));
+        session.current_dir(&folder).run().succeeds()
+    };
+    alone("python app.py").stdout_has("1 on Keel");
+    alone("mpiexec -n 2 python app.py").stdout_has("2 on Keel");
+    alone("MPI4PY_MPIABI=openmpi mpiexec -n 2 python app.py").stdout_has("2 on Keel");
+    alone("keel sim -n 3 --seed 1 python app.py").stdout_has("3 on Keel").stderr_has("keel: ok: ");
+    check_was_used(run(USE_IT));
+    if have(&["mpicc.mpich"]) {
+        let for_mpich = r#"mpicc.mpich "$1" -o other && keel sim -n 2 --seed 1 ./other 7"#;
+        check_was_used(run(for_mpich));
+    }
+    run("pip uninstall -qy keel-mpi && ! ls env/bin/mpi* && ! ls env/lib/lib*").succeeds();
+}
+
+#[test]
+fn the_packages_run_on_the_glibc_of_rhel_8() {
+    let sysroot = env::var_os("GLIBC_SYSROOT").map(PathBuf::from).filter(|it| it.is_dir());
+    let Some(sysroot) = sysroot else { return skip("Keel was linked against this host's glibc") };
+    let Some(mut private) = unshare("--mount") else { return };
+    let folder = workplace();
+    let prefix = unpacked_tarball(folder.path());
+    let needs = fs::read_to_string(prefix.join("share/doc/keel/REQUIREMENTS")).unwrap();
+    assert!(needs.starts_with("glibc 2.28 "), "{needs}");
+    // From the mount on, every new process has the old loader. Run by name, it brings in the auditor.
+    let script = r#"set -e; old=$1/usr/lib64
+        "$2/bin/mpicc" --sysroot="$1" -B"$old" -L"$old" -L"$1/lib64" -Wl,--allow-shlib-undefined \
+            "$3" -o alone
+        loader=$(readelf -l alone | sed -n 's/.*interpreter: \(.*\)]/\1/p')
+        mount --bind "$1/lib64/ld-2.28.so" "$loader"
+        export LD_LIBRARY_PATH=$1/lib64:$1/../../lib LD_BIND_NOW=1
+        "$2/bin/mpiexec" -n 2 "$loader" ./alone
+        "$2/bin/keel" sim -n 3 --seeds 3 ./alone
+        for library in "$2"/lib/lib*.so.*; do LD_PRELOAD=$library "$2/bin/keel" --version; done"#;
+    private.args(["bash", "-c", script, "bash"]).arg(sysroot).arg(prefix);
+    private.arg(repository().join("job-tests/programs/binaries/alone.c"));
+    let outcome = private.env_remove("LD_LIBRARY_PATH").current_dir(&folder).run().succeeds();
+    let outcome = outcome.stdout_has("2 ranks on Keel with glibc 2.28").stderr_has("keel: ok: ");
+    outcome.stderr_lacks("ld.so");
 }
 
 /// Runs `script` with the repository's git URL in `$URL`. Its builds are as quick as can be, and
