@@ -101,12 +101,12 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
         return compiler::run(name, language, &words[1..]);
     }
     if name.is_some_and(|name| run::NAMES.contains(&name)) {
-        return run::run(run::Args::parse_from(respelt(&run::Args::command(), words, 1)));
+        return run::run(run::Args::parse_from(respelt(&run::Args::command(), words, 1)?));
     }
     let keel = Keel::command();
     let words = match words.get(1).and_then(|name| keel.find_subcommand(name)) {
         Some(command) if command.get_arguments().any(|flag| flag.get_id() == "ranks") => {
-            respelt(command, words, 2)
+            respelt(command, words, 2)?
         }
         _ => words,
     };
@@ -128,7 +128,11 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
 }
 
 /// Launch flags may have one dash. The first `kept` words name the command.
-fn respelt(command: &clap::Command, mut words: Vec<OsString>, kept: usize) -> Vec<OsString> {
+fn respelt(
+    command: &clap::Command,
+    mut words: Vec<OsString>,
+    kept: usize,
+) -> anyhow::Result<Vec<OsString>> {
     let flags = words.split_off(kept);
-    [words, launch::respell(command, flags)].concat()
+    Ok([words, launch::respell(command, flags, |name| env::var_os(name))?].concat())
 }

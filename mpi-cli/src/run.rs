@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use mpi_sim::files;
 
 use crate::launch::{self, Ending, Flags, Job, Section};
@@ -24,7 +24,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
-    /// The program and its arguments. After a `:` come another program's flags and words
+    /// The program and its arguments. After a `:` come another program's flags and words.
+    /// -configfile FILE or --app FILE gives one program on each line
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     words: Vec<OsString>,
 
@@ -32,16 +33,12 @@ pub struct Args {
     launch: Flags,
 }
 
-/// What follows a `:`.
+/// What follows a `:`, once the flags for the whole job have been moved to the front.
 #[derive(Parser)]
 #[command(name = "mpiexec ... :", no_binary_name = true, args_override_self = true)]
 struct Next {
     #[command(flatten)]
     section: Section,
-
-    /// Hydra takes this flag anywhere, for all ranks.
-    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
-    genv: Vec<OsString>,
 
     /// Open MPI repeats this flag for each program.
     #[arg(short = 'x', value_name = "NAME[=VALUE]")]
@@ -67,12 +64,8 @@ fn job(args: &Args) -> anyhow::Result<Job> {
     let mut sections = args.words.split(|word| word == ":").map(<[_]>::to_vec);
     let mut job = Job::new(&args.launch, sections.next().unwrap_or_default())?;
     for words in sections {
-        let Next { mut section, genv, export, command } =
-            Next::parse_from(launch::respell(&Next::command(), words));
+        let Next { mut section, export, command } = Next::parse_from(words);
         section.env.extend(launch::exported(&export).into_iter().flat_map(<[_; 2]>::from));
-        for (name, value) in launch::pairs(&genv)? {
-            job.set_variable(name, value);
-        }
         job.add(&section, command)?;
     }
     if let Some(fabric) = &args.fabric {

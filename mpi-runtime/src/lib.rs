@@ -10,6 +10,7 @@ pub mod namespaces;
 pub mod open_mpi;
 pub mod own_code;
 pub mod process_tree;
+pub mod rank_variables;
 pub mod side_channel;
 pub mod standstill;
 pub mod status;

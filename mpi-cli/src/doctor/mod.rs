@@ -58,9 +58,9 @@ fn consult() -> anyhow::Result<ExitCode> {
 
 fn launch(mut flags: Flags) -> anyhow::Result<ExitCode> {
     let command = vec![own_binary()?.into(), "doctor".into()];
-    let hosts = Job::new(&flags, command.clone())?.hosts().len() as u32;
-    (flags.section.ranks, flags.ppn, flags.prepend_rank) = (Some(hosts), Some(1), false);
+    flags.output = Default::default();
     let mut job = Job::new(&flags, command)?;
+    job.arrange(&Vec::from_iter(0..job.hosts().len() as u32))?;
     let settings = job.settings()?;
     if settings.startup_deadline == Settings::default().startup_deadline {
         job.set_variable("KEEL_STARTUP_DEADLINE", STARTUP_DEADLINE);

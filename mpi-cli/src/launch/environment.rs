@@ -60,7 +60,8 @@ pub fn for_all_ranks(flags: &Flags) -> anyhow::Result<Variables> {
     Ok(variables)
 }
 
-/// Reads words that are `NAME=VALUE`, or the `NAME` of one of the launcher's variables.
+/// Reads words that are `NAME=VALUE`, or the `NAME` of one of the launcher's variables, or
+/// `START*`.
 pub fn exported(words: &[OsString]) -> Variables {
     let variable = |(name, value): (OsString, Option<OsString>)| {
         let value = value.or_else(|| env::var_os(&name)).filter(|_| !name.is_empty());
@@ -69,7 +70,14 @@ pub fn exported(words: &[OsString]) -> Variables {
         }
         Some((name, value?))
     };
-    words.iter().map(|word| split(word)).filter_map(variable).collect()
+    let expand = |word: &OsString| match split(word) {
+        (name, None) if name.as_bytes().ends_with(b"*") => {
+            let fits = |it: &OsString| matches(&name.to_string_lossy(), &it.to_string_lossy());
+            env::vars_os().filter(|(name, _)| fits(name)).collect()
+        }
+        pair => Vec::from_iter(variable(pair)),
+    };
+    words.iter().flat_map(expand).collect()
 }
 
 /// Reads names and values that take turns.

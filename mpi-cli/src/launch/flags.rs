@@ -1,13 +1,13 @@
-//! The launch flags: Hydra's, with Open MPI's spellings as aliases.
+//! The launch flags as Keel spells them. `spelling/table.rs` has every other spelling.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::value_parser;
 
-use super::agent::Binding;
-use super::foreign::Foreign;
 use super::hosts::{self, Slots};
+use super::mapping::MappingFlags;
+use super::output::OutputFlags;
 use super::placement::MOST_RANKS;
 
 fn rank_count() -> clap::builder::RangedI64ValueParser<u32> {
@@ -34,11 +34,11 @@ pub struct Section {
     pub ranks: Option<u32>,
 
     /// The hosts, such as a,b or a:4,b:2 [default: the Slurm allocation, else this host]
-    #[arg(long, short_alias = 'H', aliases = ["host", "hostlist"], value_name = "LIST")]
+    #[arg(long, short_alias = 'H', value_name = "LIST")]
     pub hosts: Vec<String>,
 
     /// A file with one host on each line, as `host`, `host:4` or `host slots=4`
-    #[arg(short = 'f', long, aliases = ["machinefile", "machine"], value_name = "FILE")]
+    #[arg(short = 'f', long, value_name = "FILE")]
     pub hostfile: Option<PathBuf>,
 
     /// Sets a variable for this program's ranks
@@ -46,8 +46,17 @@ pub struct Section {
     pub env: Vec<OsString>,
 
     /// The folder that ranks start in [default: the current one]
-    #[arg(long, alias = "wd", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     pub wdir: Option<PathBuf>,
+
+    /// Folders to look in for the program before those of PATH, with `:` between them
+    #[arg(long, value_name = "DIRS")]
+    pub path: Option<OsString>,
+
+    /// How many ranks in a row go to each host, whatever its slots
+    #[arg(long, short_alias = 'N', value_name = "N")]
+    #[arg(value_parser = rank_count(), allow_negative_numbers = true)]
+    pub ppn: Option<u32>,
 }
 
 impl Section {
@@ -63,51 +72,37 @@ impl Section {
 }
 
 #[derive(clap::Args, Clone, Default)]
-#[command(next_help_heading = "Launch flags (one dash or two)")]
+#[command(next_help_heading = "Launch flags (one dash or two)", args_override_self = true)]
 pub struct Flags {
     #[command(flatten)]
     pub section: Section,
-
-    /// How many ranks in a row go to each host, whatever its slots
-    #[arg(long, short_alias = 'N', aliases = ["npernode", "perhost"], value_name = "N")]
-    #[arg(value_parser = rank_count(), allow_negative_numbers = true)]
-    pub ppn: Option<u32>,
 
     /// Sets a variable for all ranks
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
     pub genv: Vec<OsString>,
 
-    /// Passes a variable on to all ranks, or sets it
+    /// Passes a variable on to all ranks, or sets it. NAME* is all that start so
     #[arg(short = 'x', value_name = "NAME[=VALUE]")]
     pub export: Vec<OsString>,
 
     /// Passes on every variable that does not describe this host or login (the default)
-    #[arg(long, alias = "envall")]
+    #[arg(long)]
     pub genvall: bool,
 
     /// Passes on only the variables that flags name
-    #[arg(long, alias = "envnone", conflicts_with = "genvall")]
+    #[arg(long, overrides_with = "genvall")]
     pub genvnone: bool,
 
     /// Variables to pass on in spite of -genvnone
-    #[arg(long, alias = "envlist", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub genvlist: Vec<OsString>,
 
-    /// Starts each line of output with its rank
-    #[arg(long, short_alias = 'l', alias = "tag-output")]
-    pub prepend_rank: bool,
-
-    /// auto, none, hwthread, core, l3cache, numa or socket; core:4 gives each rank four cores.
-    /// auto shares out the cores evenly if the ranks fit
-    #[arg(long, alias = "binding", value_name = "WHAT", default_value = "auto")]
-    pub bind_to: Binding,
-
     /// How to reach other hosts [default: slurm inside an allocation, else ssh]
-    #[arg(long, alias = "bootstrap", value_name = "HOW")]
+    #[arg(long, value_name = "HOW")]
     pub launcher: Option<Launcher>,
 
     /// The program to use in place of ssh
-    #[arg(long, alias = "bootstrap-exec", value_name = "PROGRAM", env = "HYDRA_LAUNCHER_EXEC")]
+    #[arg(long, value_name = "PROGRAM", env = "HYDRA_LAUNCHER_EXEC")]
     pub launcher_exec: Option<OsString>,
 
     /// Preloads Keel with MPICH's ABI, in place of having the loader ask for it (LD_AUDIT)
@@ -131,11 +126,32 @@ pub struct Flags {
     #[arg(long, value_name = "N", env = "MPIEXEC_UNIVERSE_SIZE", value_parser = universe_size)]
     pub usize: Option<u32>,
     /// Shows the phases of start-up, and where each rank runs
-    #[arg(long, short_alias = 'v', aliases = ["report-bindings", "display-map"])]
+    #[arg(long, short_alias = 'v')]
     pub verbose: bool,
 
+    /// The only scheduler to take hosts from
+    #[arg(long, value_name = "NAME")]
+    pub rmk: Option<Scheduler>,
+
+    /// For a job that neither flags nor a scheduler give hosts.
+    #[arg(long, hide = true)]
+    default_hostfile: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    default_hosts: Option<String>,
+    /// Open MPI's stand-in for ssh, which unlike Hydra's is not used in an allocation.
+    #[arg(long, hide = true)]
+    ssh_command: Option<String>,
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    ssh_arguments: Option<String>,
+    /// A line to print about a flag of another launcher.
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    pub ignored: Vec<String>,
+
     #[command(flatten)]
-    pub foreign: Foreign,
+    pub mapping: MappingFlags,
+
+    #[command(flatten)]
+    pub output: OutputFlags,
 }
 
 impl Flags {
@@ -144,9 +160,36 @@ impl Flags {
         self.launcher_exec.as_ref().filter(|it| !it.is_empty()).map(PathBuf::from)
     }
 
-    pub(super) fn ranks_per_host(&self) -> Option<u32> {
-        self.ppn.or(self.foreign.ranks_per_host())
+    /// The program that reaches another host, and its first arguments.
+    pub(super) fn ssh(&self) -> Vec<OsString> {
+        // Open MPI lists alternatives, as in `ssh : rsh`.
+        let command = self.ssh_command.iter().flat_map(|it| it.split_whitespace());
+        let mut words: Vec<OsString> = match self.remote_shell() {
+            Some(program) => vec![program.into()],
+            None => command.take_while(|word| *word != ":").map(Into::into).collect(),
+        };
+        if words.is_empty() {
+            words.push("ssh".into());
+        }
+        words
+            .extend(self.ssh_arguments.iter().flat_map(|it| it.split_whitespace()).map(Into::into));
+        words
     }
+
+    pub(super) fn default_slots(&self) -> anyhow::Result<Vec<Slots>> {
+        let hostfile = self.default_hostfile.clone().filter(|file| file.as_os_str() != "none");
+        let hosts = self.default_hosts.iter().cloned().collect();
+        Section { hosts, hostfile, ..Section::default() }.slots()
+    }
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+pub enum Scheduler {
+    /// None
+    User,
+    Slurm,
+    Pbs,
+    Lsf,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]

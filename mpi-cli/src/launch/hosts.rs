@@ -1,24 +1,29 @@
 //! Host lists and host files, in Hydra's dialect (`host:4`) and Open MPI's (`host slots=4`).
 
-use std::fs::File;
-use std::io::Read;
 use std::net::Ipv6Addr;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 
+use super::binding::BindTo;
 use super::placement::MOST_RANKS;
-
-const LARGEST_FILE: u64 = 16 << 20;
-
-/// Variables that name a host file: Hydra's own, and those that PBS and LSF set for a job.
-pub const FILE_VARIABLES: [&str; 3] = ["HYDRA_HOST_FILE", "PBS_NODEFILE", "LSB_DJOB_HOSTFILE"];
+use super::text_file;
 
 /// A host, and how many ranks in a row it takes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slots {
     pub host: String,
     pub count: u32,
+    /// Open MPI's `max_slots`: the most that it takes in all.
+    pub limit: Option<u32>,
+    /// Hydra's `binding`, which overrules the flag.
+    pub binding: Option<BindTo>,
+}
+
+impl Slots {
+    pub fn new(host: String, count: u32) -> Self {
+        Self { host, count, limit: None, binding: None }
+    }
 }
 
 pub fn own_name() -> String {
@@ -40,8 +45,9 @@ pub fn parse_list(list: &str, file: &[Slots]) -> anyhow::Result<Vec<Slots>> {
     let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
     let parse = |entry| {
         let (host, count) = parse_host(entry).context("in the list of hosts")?;
-        let listed = || Some(file.iter().find(|slots| slots.host == host)?.count);
-        Ok(Slots { count: count.or_else(listed).unwrap_or(1), host })
+        let listed = file.iter().find(|slots| slots.host.eq_ignore_ascii_case(&host));
+        let listed = listed.cloned().unwrap_or_else(|| Slots::new(host, 1));
+        Ok(Slots { count: count.unwrap_or(listed.count), ..listed })
     };
     let slots = entries.map(parse).collect::<anyhow::Result<Vec<_>>>()?;
     ensure!(!slots.is_empty(), "the list of hosts is empty");
@@ -49,18 +55,13 @@ pub fn parse_list(list: &str, file: &[Slots]) -> anyhow::Result<Vec<Slots>> {
 }
 
 pub fn read_file(path: &Path) -> anyhow::Result<Vec<Slots>> {
-    let read = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than {} MiB", LARGEST_FILE >> 20);
-        parse_file(&encoding_rs::UTF_8.decode(&bytes).0)
-    };
-    read().with_context(|| format!("host file {}", path.display()))
+    let slots = text_file::read(path).and_then(|text| parse_file(&text));
+    slots.with_context(|| format!("host file {}", path.display()))
 }
 
 fn parse_file(text: &str) -> anyhow::Result<Vec<Slots>> {
     let mut slots = Vec::new();
-    for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
+    for (line, number) in text_file::lines(text) {
         slots.extend(parse_line(line).with_context(|| format!("line {number}"))?);
     }
     ensure!(!slots.is_empty(), "it names no host");
@@ -68,12 +69,11 @@ fn parse_file(text: &str) -> anyhow::Result<Vec<Slots>> {
 }
 
 fn parse_line(line: &str) -> anyhow::Result<Option<Slots>> {
-    let line = line.split('#').next().unwrap_or_default();
-    let line = close_up(&close_up(line, "="), ":");
+    let line = text_file::close_up(line, &["=", ":"]);
     let mut words = line.split_whitespace();
     let Some(first) = words.next() else { return Ok(None) };
     let (mut host, mut count) = parse_host(first)?;
-    let mut most = None;
+    let (mut limit, mut binding) = (None, None);
     for word in words {
         let (key, value) = word.split_once('=').unwrap_or_default();
         match key.to_lowercase().as_str() {
@@ -81,22 +81,20 @@ fn parse_line(line: &str) -> anyhow::Result<Option<Slots>> {
                 ensure!(count.is_none(), "the slots of {host} are given twice");
                 count = Some(parse_count(value)?);
             }
-            "max_slots" | "max-slots" => most = Some(parse_count(value)?),
+            "max_slots" | "max-slots" => limit = Some(parse_count(value)?),
             "user" | "username" => host = parse_host(&format!("{value}@{host}"))?.0,
-            // Hydra's. Keel finds a working interface and binds by itself.
-            "ifhn" | "binding" => {}
+            "binding" => binding = Some(value.parse().map_err(anyhow::Error::msg)?),
+            // Hydra's. Keel finds a working interface by itself.
+            "ifhn" => {}
             _ => bail!("{word:.60?} is not understood; write `host`, `host:4` or `host slots=4`"),
         }
     }
-    Ok(Some(Slots { host, count: count.or(most).unwrap_or(1) }))
+    let count = count.or(limit).unwrap_or(1);
+    ensure!(limit.is_none_or(|limit| count <= limit), "{host} has more slots than its max_slots");
+    Ok(Some(Slots { host, count, limit, binding }))
 }
 
-/// Removes the spaces around `mark`.
-fn close_up(line: &str, mark: &str) -> String {
-    line.split(mark).map(str::trim).collect::<Vec<_>>().join(mark)
-}
-
-fn parse_host(entry: &str) -> anyhow::Result<(String, Option<u32>)> {
+pub fn parse_host(entry: &str) -> anyhow::Result<(String, Option<u32>)> {
     let (host, count) = match entry.rsplit_once(':') {
         Some((host, count)) if !is_ipv6(entry) => (host, Some(count)),
         _ => (entry, None),
@@ -185,6 +183,20 @@ mod tests {
     fn a_list_takes_missing_counts_from_the_file() {
         let file = parse_file("a:4\nb:4\nc:4").unwrap();
         assert_eq!(shown(parse_list("c, a:2,d,", &file)), "c*4 a*2 d*1");
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::launch::seeded_cases(2000))]
+
+        #[test]
+        fn any_text_gives_hosts_with_slots_or_a_cause(
+            text in r"(([a-b@:\[\]]{1,4}|.{0,3})( (slots|max_slots|user|binding)=([0-2]|user:[-0-9+x,]{0,5}|.{0,2})){0,2}[\r\n]){0,3}",
+        ) {
+            match parse_file(&text) {
+                Ok(all) => assert!(all.iter().all(|it| it.count > 0 && !it.host.starts_with('-'))),
+                Err(cause) => assert!(["line ", "it "].iter().any(|it| cause.to_string().starts_with(it))),
+            }
+        }
     }
 
     #[test]

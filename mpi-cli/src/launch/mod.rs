@@ -1,24 +1,33 @@
 //! The launcher.
 //!
-//! A [`Job`] turns flags into a plan. The `supervisor`, in the launching process, starts one
+//! `spelling` translates other launchers' flags, and a [`Job`] turns flags into a plan.
+//! The `supervisor`, in the launching process, starts one
 //! `agent` on each host, directly or through ssh or srun, and speaks `protocol` with it over its
 //! standard input and output: the launcher opens no port. An agent starts its host's ranks, serves
 //! them PMI-1 and sends back their output. Every decision about the job is the supervisor's.
 
 pub mod agent;
+mod binding;
 mod environment;
 mod flags;
 mod foreign;
 mod framing;
 mod heartbeat;
 mod hosts;
+mod layout;
+mod mapping;
+mod output;
 mod placement;
 mod protocol;
+mod rank_file;
 mod slurm;
 mod spelling;
 mod supervisor;
+mod text_file;
+mod topology;
 pub mod universe;
 
+use std::collections::HashSet;
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -26,17 +35,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use mpi_core::report::Report;
 use mpi_runtime::Settings;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::Serialize;
 
-pub use environment::{exported, pairs};
+pub use environment::exported;
 use flags::Launcher;
 pub use flags::{Flags, Section};
 use hosts::Slots;
-use placement::Placement;
+use layout::Layout;
+use output::Readers;
 use protocol::{Plan, Program, Variables};
 pub use spelling::respell;
 use supervisor::{Options, Route};
@@ -59,13 +69,9 @@ pub struct Ending {
 /// A job that is ready to start.
 pub struct Job {
     flags: Flags,
-    /// Whether the hosts are those of a Slurm allocation.
-    allocated: bool,
-    /// If not, it has one slot on this host.
-    has_named_hosts: bool,
     /// Where a rank has spawned it.
     origin: Option<Origin>,
-    placement: Placement,
+    layout: Layout,
     programs: Vec<Program>,
     variables: Variables,
 }
@@ -75,61 +81,28 @@ impl Job {
     pub fn new(flags: &Flags, command: Vec<OsString>) -> anyhow::Result<Self> {
         let mut job = Self {
             flags: flags.clone(),
-            allocated: false,
-            has_named_hosts: true,
             origin: None,
-            placement: Placement::default(),
+            layout: Layout::new(flags)?,
             programs: Vec::new(),
             variables: environment::for_all_ranks(flags)?,
         };
-        let mut slots = flags.section.slots()?;
-        let mut files = hosts::FILE_VARIABLES.iter().filter_map(env::var_os);
-        if let Some(file) = files.find(|file| slots.is_empty() && !file.is_empty()) {
-            slots = hosts::read_file(file.as_ref())?;
-        }
-        if slots.is_empty() && slurm::in_allocation() {
-            (slots, job.allocated) = (slurm::slots()?, true);
-        }
-        if slots.is_empty() {
-            job.has_named_hosts = false;
-            slots.push(Slots { host: hosts::own_name(), count: 1 });
-        }
-        job.place(&flags.section, slots, command)?;
+        job.add(&flags.section, command)?;
         Ok(job)
     }
 
     /// Adds the ranks of another program, as after a `:`.
     pub fn add(&mut self, section: &Section, command: Vec<OsString>) -> anyhow::Result<()> {
-        self.place(section, section.slots()?, command)
-    }
-
-    fn place(
-        &mut self,
-        section: &Section,
-        mut slots: Vec<Slots>,
-        command: Vec<OsString>,
-    ) -> anyhow::Result<()> {
         ensure!(!command.is_empty(), "the program to run is missing");
-        let own_name = hosts::own_name();
-        for slots in &mut slots {
-            if !self.allocated && hosts::is_local(&slots.host, &own_name) {
-                slots.host.clone_from(&own_name);
-            }
-        }
-        if let Some(count) = self.flags.ranks_per_host() {
-            slots = placement::evenly(slots, count);
-        } else if self.flags.foreign.maps_by_node() {
-            slots = placement::in_turns(slots)?;
-        }
-        let ranks = self.placement.place(slots, section.ranks)?;
+        let ranks = self.layout.place(section)?;
         let here = env::current_dir().context("cannot tell the current folder")?;
         let folder = section.wdir.as_ref().map_or(here.clone(), |folder| here.join(folder));
         let variables = environment::pairs(&section.env)?;
+        let folders = section.path.iter().flat_map(env::split_paths);
         self.programs.push(Program {
             ranks,
             command,
             folder: folder.into(),
-            search_first: Vec::new(),
+            search_first: folders.map(|folder| here.join(folder).into()).collect(),
             variables,
         });
         Ok(())
@@ -138,16 +111,17 @@ impl Job {
     /// Places the first program anew, with one rank for each of `hosts`. Those count round and
     /// round the hosts that have ranks now.
     pub fn arrange(&mut self, hosts: &[u32]) -> anyhow::Result<()> {
-        let names = std::mem::take(&mut self.placement).hosts;
-        let slot =
-            |&host: &u32| Slots { host: names[host as usize % names.len()].clone(), count: 1 };
-        self.programs[0].ranks = self.placement.place(hosts.iter().map(slot).collect(), None)?;
+        self.layout.seats.clear();
+        let names = std::mem::take(&mut self.layout.placement).hosts;
+        let slot = |&host: &u32| Slots::new(names[host as usize % names.len()].clone(), 1);
+        self.programs[0].ranks =
+            self.layout.placement.place(hosts.iter().map(slot).collect(), None)?;
         Ok(())
     }
 
     /// Each host that has ranks, with how many.
     pub fn hosts(&self) -> Vec<(String, u32)> {
-        self.placement.ranks_by_host()
+        self.layout.placement.ranks_by_host()
     }
 
     /// Sets a variable in every rank.
@@ -180,15 +154,28 @@ impl Job {
             self.set_variable(mpi_runtime::LAUNCHER_KEEPS_DEADLINE, "1");
         }
         let own_variables = self.programs.iter().flat_map(|program| program.variables.keys());
-        let notes = foreign::notes(&self.flags.foreign, self.variables.keys().chain(own_variables));
-        for note in notes.into_iter().filter(|_| self.origin.is_none()) {
+        let notes = foreign::notes(self.variables.keys().chain(own_variables));
+        let mut said = HashSet::new();
+        let notes = self.flags.ignored.iter().chain(&notes).filter(|note| said.insert(*note));
+        for note in notes.filter(|_| self.origin.is_none()) {
             eprintln!("keel: {note}");
         }
+        let routing = self.flags.output.resolve()?;
+        let readers = if self.origin.is_none() { self.flags.output.stdin } else { Readers::None };
+        let size = self.layout.placement.host_of_rank.len();
+        let reader = if let Readers::Rank(rank) = readers { Some(rank) } else { None };
+        for (flag, rank) in [("--stdin", reader), ("-output-from", routing.only_from)] {
+            if let Some(rank) = rank.filter(|&rank| rank as usize >= size && self.origin.is_none())
+            {
+                bail!("{flag} names rank {rank}, and the job's last is {}", size - 1);
+            }
+        }
+        let merges_streams = routing.merges;
         let options = Options {
-            routes: self.placement.hosts.iter().map(|host| self.route(host)).collect(),
-            remote_shell: self.flags.remote_shell(),
+            routes: self.layout.placement.hosts.iter().map(|host| self.route(host)).collect(),
+            ssh: self.flags.ssh(),
             inherit_environment: !self.flags.genvnone,
-            prepend_rank: self.flags.prepend_rank,
+            routing,
             verbose: self.flags.verbose || settings.verbose,
             timeout: self.flags.timeout.filter(|&seconds| seconds > 0).map(Duration::from_secs),
             startup_deadline: settings.startup_deadline,
@@ -204,12 +191,16 @@ impl Job {
                 std::process::id(),
                 getrandom::u32().map_err(anyhow::Error::msg)?
             ),
-            hosts: self.placement.hosts,
+            host_bindings: self.layout.placement.bindings(),
+            hosts: self.layout.placement.hosts,
             direct: direct.map(|(host, _)| host).collect(),
-            host_of_rank: self.placement.host_of_rank,
+            host_of_rank: self.layout.placement.host_of_rank,
             programs: self.programs,
             variables: self.variables,
-            binding: self.flags.bind_to,
+            binding: self.layout.mapping.binding,
+            seats: self.layout.seats,
+            readers,
+            merges_streams,
             preload: self.flags.preload,
             interactive: self.origin.is_none() && io::stdout().is_terminal(),
             silence: settings.path_deadline,
@@ -224,7 +215,7 @@ impl Job {
         let default = if by_slurm { Launcher::Slurm } else { Launcher::Ssh };
         let is_local = hosts::is_local(host, &hosts::own_name());
         match self.flags.launcher.unwrap_or(default) {
-            Launcher::Slurm if self.allocated || !is_local => Route::Slurm,
+            Launcher::Slurm if self.layout.allocated || !is_local => Route::Slurm,
             Launcher::Ssh if !is_local => Route::Ssh,
             _ => Route::Direct,
         }
@@ -241,4 +232,16 @@ pub fn own_binary() -> anyhow::Result<PathBuf> {
 pub fn allow_descriptors(count: u64) -> nix::Result<()> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, soft.max(64 + count).min(hard), hard)
+}
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded_cases(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use anyhow::ensure;
 
+use super::binding::BindTo;
 use super::hosts::Slots;
 
 pub const MOST_RANKS: u32 = 1 << 20;
@@ -15,44 +16,111 @@ pub struct Placement {
     pub hosts: Vec<String>,
     pub host_of_rank: Vec<u32>,
     index_of_host: HashMap<String, u32>,
+    /// By the name in lower case, since host names have no case.
+    rules: HashMap<String, Rules>,
     slots: Vec<Slots>,
+    all_slots: u64,
     /// The entry of `slots` that is being filled, and how many of its slots are taken.
     next: (usize, u32),
+}
+
+#[derive(Default)]
+struct Rules {
+    ranks: u32,
+    limit: Option<u32>,
+    binding: Option<BindTo>,
 }
 
 impl Placement {
     /// Places `ranks` more ranks, or one in each slot. With no `slots`, goes on with the last ones.
     pub fn place(&mut self, slots: Vec<Slots>, ranks: Option<u32>) -> anyhow::Result<Range<u32>> {
         if !slots.is_empty() {
+            self.all_slots = slots.iter().map(|slots| u64::from(slots.count)).sum();
             (self.slots, self.next) = (slots, (0, 0));
         }
-        let all_slots = || self.slots.iter().map(|slots| u64::from(slots.count)).sum();
         let first = self.host_of_rank.len() as u32;
-        let end = u64::from(first) + ranks.map_or_else(all_slots, u64::from);
+        let end = u64::from(first) + ranks.map_or(self.all_slots, u64::from);
         ensure!(end <= MOST_RANKS.into(), "{end} ranks are more than the {MOST_RANKS} of one job");
-        for _ in u64::from(first)..end {
+        while (self.host_of_rank.len() as u64) < end {
+            if self.next.0 == self.slots.len() {
+                let mut slots = std::mem::take(&mut self.slots);
+                slots.retain(|slots| self.room_on(&slots.host) > 0);
+                ensure!(
+                    !slots.is_empty(),
+                    "the hosts may take only {} of the {end} ranks, by their max_slots or by \
+                     --nooversubscribe",
+                    self.host_of_rank.len()
+                );
+                (self.slots, self.next) = (slots, (0, 0));
+            }
             let (entry, taken) = self.next;
-            let Slots { host, count } = &self.slots[entry];
-            // Host names have no case.
-            let index = self.index_of_host.entry(host.to_lowercase()).or_insert_with(|| {
-                self.hosts.push(host.clone());
-                self.hosts.len() as u32 - 1
-            });
-            self.host_of_rank.push(*index);
-            let is_full = taken + 1 == *count;
+            let Slots { host, count, .. } = &self.slots[entry];
+            let has_room = self.room_on(host) > 0;
             self.next =
-                if is_full { ((entry + 1) % self.slots.len(), 0) } else { (entry, taken + 1) };
+                if has_room && taken + 1 < *count { (entry, taken + 1) } else { (entry + 1, 0) };
+            if has_room {
+                let index = self.index_of_host.entry(host.to_lowercase()).or_insert_with(|| {
+                    self.hosts.push(host.clone());
+                    self.hosts.len() as u32 - 1
+                });
+                self.host_of_rank.push(*index);
+                self.rules.entry(host.to_lowercase()).or_default().ranks += 1;
+            }
         }
         Ok(first..end as u32)
     }
 
+    /// Takes in what `slots` say of their hosts. If `is_strict`, none takes more than its slots.
+    pub fn limit(&mut self, slots: &[Slots], is_strict: bool) {
+        let mut seen = HashSet::new();
+        for Slots { host, count, limit, binding } in slots {
+            let rules = self.rules.entry(host.to_lowercase()).or_default();
+            let before = if seen.insert(host.to_lowercase()) { Some(0) } else { rules.limit };
+            let limit = if is_strict { Some(*count) } else { *limit };
+            rules.limit = before.zip(limit).map(|(before, more)| before.saturating_add(more));
+            rules.binding = binding.clone().or(rules.binding.take());
+        }
+    }
+
+    pub fn room_on(&self, host: &str) -> u32 {
+        let room = |rules: &Rules| Some(rules.limit?.saturating_sub(rules.ranks));
+        self.rules.get(&host.to_lowercase()).and_then(room).unwrap_or(u32::MAX)
+    }
+
+    /// For each host, what its line of a host file says.
+    pub fn bindings(&self) -> Vec<Option<BindTo>> {
+        self.hosts.iter().map(|host| self.rules[&host.to_lowercase()].binding.clone()).collect()
+    }
+
+    /// Gives the numbers `ranks` out again, so that each host's are in a row.
+    pub fn number_by_host(&mut self, ranks: Range<u32>) {
+        let (hosts, mut firsts) = (self.hosts_of(ranks), HashMap::new());
+        hosts.iter().enumerate().for_each(|(at, &host)| _ = firsts.entry(host).or_insert(at));
+        hosts.sort_by_key(|host| firsts[host]);
+    }
+
+    /// The same, so that the hosts take one each in turn.
+    pub fn number_round_hosts(&mut self, ranks: Range<u32>) {
+        let (hosts, mut turns) = (self.hosts_of(ranks), HashMap::new());
+        let turn =
+            |&host: &u32| (*turns.entry(host).and_modify(|turn| *turn += 1).or_insert(0), host);
+        let mut order: Vec<(u32, u32)> = hosts.iter().map(turn).collect();
+        order.sort_by_key(|&(turn, _)| turn);
+        hosts.iter_mut().zip(order).for_each(|(place, (_, host))| *place = host);
+    }
+
+    fn hosts_of(&mut self, ranks: Range<u32>) -> &mut [u32] {
+        &mut self.host_of_rank[ranks.start as usize..ranks.end as usize]
+    }
+
     /// For another job, which takes the next slots.
     pub fn sequel(&self) -> Self {
-        Self { slots: self.slots.clone(), next: self.next, ..Self::default() }
+        let Self { all_slots, next, .. } = *self;
+        Self { slots: self.slots.clone(), all_slots, next, ..Self::default() }
     }
 
     pub fn slots(&self) -> u32 {
-        self.slots.iter().fold(0, |all: u32, slots| all.saturating_add(slots.count)).min(MOST_RANKS)
+        self.all_slots.min(MOST_RANKS.into()) as u32
     }
 
     pub fn ranks_by_host(&self) -> Vec<(String, u32)> {
@@ -79,7 +147,7 @@ pub fn in_turns(slots: Vec<Slots>) -> anyhow::Result<Vec<Slots>> {
     let turns = hosts.flat_map(|(host, count)| (0..count).map(move |turn| (turn, host.clone())));
     let mut turns: Vec<_> = turns.collect();
     turns.sort_by_key(|&(turn, _)| turn);
-    Ok(turns.into_iter().map(|(_, host)| Slots { host, count: 1 }).collect())
+    Ok(turns.into_iter().map(|(_, host)| Slots::new(host, 1)).collect())
 }
 
 /// The value of `PMI_process_mapping`: blocks of (first host, hosts, ranks on each), which the

@@ -10,8 +10,9 @@ use mpi_runtime::Service;
 use mpi_runtime::side_channel::Note;
 use serde::{Deserialize, Serialize};
 
-use super::agent::Binding;
+use super::binding::{BindTo, Binding, Seat};
 use super::heartbeat::Ends;
+use super::output::Readers;
 use super::universe::Answer;
 
 pub const VERSION: &str =
@@ -41,8 +42,14 @@ pub struct Plan {
     pub programs: Vec<Program>,
     pub variables: Variables,
     pub binding: Binding,
+    /// For each host, in place of the binding's own.
+    pub host_bindings: Vec<Option<BindTo>>,
+    /// For each rank, if there is a rank file.
+    pub seats: Vec<Vec<Seat>>,
+    pub readers: Readers,
+    pub merges_streams: bool,
     pub preload: bool,
-    /// Someone watches, so an unfinished line of rank 0 may be a prompt.
+    /// Someone watches, so an unfinished line of the rank that reads may be a prompt.
     pub interactive: bool,
     pub silence: Duration,
     pub universe_size: u32,
@@ -76,7 +83,7 @@ pub enum Directive {
     Start(Box<Plan>),
     /// All ranks are in the barrier, and this is what they have put since the last one.
     Release(Vec<(String, String)>),
-    /// For rank 0. Nothing means the end.
+    /// For the plan's readers. Nothing means the end.
     Input(Vec<u8>),
     Printed {
         host: u32,
@@ -115,7 +122,8 @@ pub enum Event {
     Failed(Report),
     Rank(u32, News),
     Output(Output),
-    InputTaken,
+    /// A rank has taken all the input so far, which is this many bytes.
+    InputTaken(usize),
     Status(Vec<String>),
     Beat,
     /// The agent was started through this TCP connection.

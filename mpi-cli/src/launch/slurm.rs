@@ -49,7 +49,7 @@ pub fn slots() -> anyhow::Result<Vec<Slots>> {
         parse_counts(&env::var(name).ok()?).filter(|counts| counts.len() == hosts.len())
     });
     let counts = counts.context("SLURM_TASKS_PER_NODE does not fit SLURM_JOB_NODELIST")?;
-    Ok(hosts.into_iter().zip(counts).map(|(host, count)| Slots { host, count }).collect())
+    Ok(hosts.into_iter().zip(counts).map(|(host, count)| Slots::new(host, count)).collect())
 }
 
 /// Expands `2(x3),1` to 2, 2, 2, 1.

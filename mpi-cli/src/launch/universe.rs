@@ -19,7 +19,7 @@ use mpi_core::report::{Report, Verdict};
 use mpi_core::{Error, ErrorClass};
 use mpi_runtime::{Names, Service, Spawn};
 
-use super::agent::Binding;
+use super::layout::Layout;
 use super::placement::Placement;
 use super::protocol::Variables;
 use super::{Ending, Flags, Job, Section};
@@ -42,7 +42,8 @@ pub struct Universe {
     /// The ranks of the first job.
     launched: u32,
     flags: Flags,
-    allocated: bool,
+    /// Has no ranks.
+    layout: Layout,
     began: Instant,
     state: Mutex<State>,
 }
@@ -55,6 +56,7 @@ struct State {
     /// How to end each job that runs, by its name.
     running: BTreeMap<String, Box<dyn Fn() + Send>>,
     threads: Vec<JoinHandle<()>>,
+    jobs: u32,
     is_ending: bool,
     /// The first, with its status.
     failure: Option<(Report, u8)>,
@@ -65,15 +67,15 @@ struct State {
 
 impl Universe {
     pub fn of(first: &Job) -> Arc<Self> {
-        let (flags, placement) = (first.flags.clone(), first.placement.sequel());
+        let (flags, placement) = (first.flags.clone(), first.layout.placement.sequel());
         let cores = || thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-        let slots = if first.has_named_hosts { placement.slots() } else { cores() };
+        let slots = if first.layout.has_named_hosts { placement.slots() } else { cores() };
 
         Arc::new(Self {
             slots: flags.usize.filter(|&size| size > 0).unwrap_or(slots),
-            launched: first.placement.host_of_rank.len() as u32,
+            launched: first.layout.placement.host_of_rank.len() as u32,
             flags,
-            allocated: first.allocated,
+            layout: first.layout.for_spawned(Placement::default()),
             began: Instant::now(),
             state: Mutex::new(State { placement, ..State::default() }),
         })
@@ -85,8 +87,16 @@ impl Universe {
 
     /// `MPI_UNIVERSE_SIZE` for a job, which is never fewer than run with it.
     pub fn size_for(&self, job: &Job) -> u32 {
-        let spawned = job.origin.as_ref().map_or(0, |_| job.placement.host_of_rank.len() as u32);
+        let spawned =
+            job.origin.as_ref().map_or(0, |_| job.layout.placement.host_of_rank.len() as u32);
         self.slots.max(self.launched + spawned)
+    }
+
+    /// Counts the jobs, from 0.
+    pub fn next_number(&self) -> u32 {
+        let mut state = self.state();
+        state.jobs += 1;
+        state.jobs - 1
     }
 
     /// What is left of `-timeout`.
@@ -168,12 +178,9 @@ impl Universe {
         let programs = mpi_core::report::list(programs.map(|program| program.display()));
         let words = format!("its job runs {programs}, and was spawned by {who}");
         let mut job = Job {
-            // The parents have the cores that these would be bound to.
-            flags: Flags { bind_to: Binding::None, ..self.flags.clone() },
-            allocated: self.allocated,
-            has_named_hosts: false,
+            flags: self.flags.clone(),
             origin: Some(Origin { port: spawn.port, words }),
-            placement: state.placement.sequel(),
+            layout: self.layout.for_spawned(state.placement.sequel()),
             programs: Vec::new(),
             variables,
         };
@@ -187,15 +194,15 @@ impl Universe {
                 wdir: Some(
                     command.folder.as_ref().map_or(spawn.folder.clone().into(), from_parent),
                 ),
+                ..Section::default()
             };
-            job.has_named_hosts |= !section.hosts.is_empty() || section.hostfile.is_some();
             job.add(&section, command.words)?;
             let folders = command.search_path.iter().flat_map(env::split_paths);
             job.programs.last_mut().expect("it was just added").search_first =
                 folders.map(|folder| from_parent(&folder.into()).into()).collect();
         }
-        if !job.has_named_hosts {
-            state.placement = job.placement.sequel();
+        if !job.layout.has_named_hosts {
+            state.placement = job.layout.placement.sequel();
         }
         Ok(job)
     }

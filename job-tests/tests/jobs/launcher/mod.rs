@@ -1,6 +1,7 @@
 //! `mpiexec`. Where MPI plays no part, the ranks are shell commands.
 
 mod command_lines;
+mod dialects;
 mod hosts;
 mod processes;
 mod streams;

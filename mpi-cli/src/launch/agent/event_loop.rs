@@ -24,6 +24,7 @@ use super::output::Outputs;
 use super::spawn::Spawner;
 use super::{Call, Uplink, descendants, pmi};
 use crate::launch::heartbeat::{Ends, Heartbeat};
+use crate::launch::output::Readers;
 use crate::launch::protocol::{BEATS, Directive, Event, Exit, News, Plan, Stream};
 
 pub const CALLS: Token = Token(usize::MAX);
@@ -115,9 +116,11 @@ impl EventLoop {
             register(&child.stderr, Token(place * TOKENS + 2), Interest::READABLE)?;
             if let Some(stdin) = child.stdin {
                 register(&stdin, INPUT, Interest::WRITABLE)?;
-                self.input.connect(stdin);
+                self.input.connect(rank, stdin);
             }
-            let prompts = rank == 0 && (self.plan.interactive || self.plan.host_of_rank.len() == 1);
+            let reader = if let Readers::Rank(reader) = self.plan.readers { reader } else { 0 };
+            let prompts =
+                rank == reader && (self.plan.interactive || self.plan.host_of_rank.len() == 1);
             self.outputs.add(rank, child.stdout, child.stderr, prompts);
             self.pmi.add(child.pmi, child.program);
             self.tell(place, News::Started { pid: child.pid, cpus: child.cpus });

@@ -27,7 +27,6 @@ use signal_hook::iterator::Signals;
 
 use super::framing::{self, Heard};
 use super::protocol::{Directive, Event, VERSION};
-pub use binding::Binding;
 use event_loop::EventLoop;
 
 #[derive(clap::Args)]

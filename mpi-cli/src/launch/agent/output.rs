@@ -83,9 +83,9 @@ impl Outputs {
             }
         }
         if self.show_prompts_at.take_if(|time| *time <= Instant::now()).is_some() {
-            // Only rank 0 prompts, and it is the first here. With more to read, it has not paused.
-            for index in [0, 1] {
-                if !self.pipes[index].is_ready {
+            for index in 0..self.pipes.len() {
+                // With more to read, it has not paused.
+                if self.pipes[index].prompts && !self.pipes[index].is_ready {
                     self.flush(index);
                 }
             }

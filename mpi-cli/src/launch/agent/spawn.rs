@@ -13,18 +13,20 @@ use std::{env, thread};
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict, ranks};
 use mpi_runtime::open_mpi::Trap;
+use mpi_runtime::rank_variables::{Place, rank_variables};
 use mpi_runtime::side_channel::{self, SideChannel};
 use mpi_runtime::streams;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use super::binding;
+use super::binding::Share;
 use crate::installation::{Installation, find_program};
 use crate::launch::protocol::{Plan, Program, Variables};
+use crate::launch::topology;
 
 /// The agent's ends of a rank's descriptors, none of which blocks.
 pub struct Child {
@@ -49,7 +51,7 @@ pub struct Spawner<'a> {
     host: &'a str,
     ranks: &'a [u32],
     programs: Vec<Found>,
-    shares: Option<Vec<Vec<usize>>>,
+    shares: Vec<Share>,
     /// The limits on open files as the agent found them.
     open_files: (u64, u64),
 }
@@ -60,9 +62,13 @@ impl<'a> Spawner<'a> {
         let open_files = getrlimit(Resource::RLIMIT_NOFILE).expect("the resource exists");
         // The agent holds three for each rank. If this fails, running out is reported.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1);
+        let mut binding = plan.binding.clone();
+        if let Some(to) = plan.host_bindings[host as usize].clone() {
+            binding.to = to;
+        }
         let host = &plan.hosts[host as usize];
         let mut spawner =
-            Self { plan, host, ranks, programs: Vec::new(), shares: None, open_files };
+            Self { plan, host, ranks, programs: Vec::new(), shares: Vec::new(), open_files };
         for (index, program) in plan.programs.iter().enumerate() {
             if ranks.iter().any(|rank| program.ranks.contains(rank)) {
                 spawner.programs.push(spawner.find(index, program)?);
@@ -73,7 +79,31 @@ impl<'a> Spawner<'a> {
             threads.split(',').next()?.trim().parse().ok()
         });
         let threads = threads.fold(1, usize::max);
-        spawner.shares = plan.binding.shares(&binding::allowed(), ranks.len(), threads);
+        let all = topology::allowed();
+        let seated = |&rank: &u32| {
+            let seats = plan.seats.get(rank as usize).map_or(&[][..], |seats| seats);
+            binding.seated(&all, seats).map_err(|lack| format!("for rank {rank}, {lack}"))
+        };
+        let shares = match plan.seats.is_empty() {
+            true => binding.shares(&all, ranks.len(), threads),
+            false => ranks.iter().map(seated).collect(),
+        };
+        let unbindable = |cause: String| {
+            Report::new(
+                Verdict::Misconfigured,
+                format!("the ranks on {host} cannot be bound as asked"),
+            )
+            .evidence(cause)
+        };
+        spawner.shares = shares.map_err(unbindable)?;
+        if (binding.is_demanded() || !plan.seats.is_empty())
+            && spawner.shares.iter().any(Option::is_some)
+        {
+            let me = Pid::from_raw(0);
+            sched_getaffinity(me).and_then(|set| sched_setaffinity(me, &set)).map_err(|error| {
+                unbindable(format!("sched_setaffinity: {error}")).advice("Use -bind-to none there.")
+            })?;
+        }
         Ok(spawner)
     }
 
@@ -145,7 +175,7 @@ impl<'a> Spawner<'a> {
         let (rank, (found, program)) = (self.ranks[place], self.program_at(place));
         let (pmi, theirs) = UnixStream::pair()?;
         let (pmi_fd, channel_fd) = (theirs.as_raw_fd(), channel.descriptor());
-        let cpus = self.shares.as_ref().map(|shares| shares[place].clone());
+        let cpus = self.shares[place].clone();
         let mut set = CpuSet::new();
         cpus.iter().flatten().try_for_each(|&cpu| set.set(cpu))?;
         let (is_bound, (soft, hard)) = (cpus.is_some(), self.open_files);
@@ -154,14 +184,16 @@ impl<'a> Spawner<'a> {
         command.arg0(&program.command[0]).args(&program.command[1..]).current_dir(&program.folder);
         command.envs(&found.variables).envs([
             ("PMI_FD", pmi_fd.to_string()),
-            ("PMI_RANK", rank.to_string()),
-            ("PMI_SIZE", self.plan.host_of_rank.len().to_string()),
-            ("MPI_LOCALRANKID", place.to_string()),
-            ("MPI_LOCALNRANKS", self.ranks.len().to_string()),
+            ("OMPI_UNIVERSE_SIZE", self.plan.universe_size.to_string()),
             (side_channel::VARIABLE, channel.address(rank)),
         ]);
-        command.envs(trap.variables());
-        command.stdin(if rank == 0 { Stdio::piped() } else { Stdio::null() });
+        let in_job = Place { index: rank, among: self.plan.host_of_rank.len() as u32 };
+        let on_host = Place { index: place as u32, among: self.ranks.len() as u32 };
+        command.envs(rank_variables(in_job, on_host)).envs(trap.variables());
+        // They would lead a rank's children into the job that this launcher is part of.
+        command.env_remove("PMIX_NAMESPACE").env_remove("PMIX_RANK");
+        let merges = self.plan.merges_streams;
+        command.stdin(if self.plan.readers.has(rank) { Stdio::piped() } else { Stdio::null() });
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         // SAFETY: between fork and exec the closure only makes system calls, and `theirs` and
         // `channel` keep their descriptors open until after the spawn.
@@ -172,8 +204,11 @@ impl<'a> Spawner<'a> {
                     fcntl(BorrowedFd::borrow_raw(fd), FcntlArg::F_SETFD(FdFlag::empty()))?;
                 }
                 setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+                if merges {
+                    nix::unistd::dup2_stderr(BorrowedFd::borrow_raw(libc::STDOUT_FILENO))?;
+                }
                 if is_bound {
-                    // Binding is only for speed, and some sandboxes forbid it.
+                    // Some sandboxes forbid it. Where it was asked for, it has been tried.
                     let _ = sched_setaffinity(Pid::from_raw(0), &set);
                 }
                 Ok(())

@@ -79,8 +79,9 @@ fn direct(keel: &Path, host: u32, options: &Options) -> Command {
 
 /// Only Keel's own path passes through the remote shell. The user's words go in the plan.
 fn ssh(keel: &Path, host: u32, name: &str, options: &Options) -> Command {
-    let program = options.remote_shell.as_deref().unwrap_or("ssh".as_ref());
+    let program = Path::new(&options.ssh[0]);
     let mut ssh = Command::new(program);
+    ssh.args(&options.ssh[1..]);
     if program.file_name().is_some_and(|name| name.to_string_lossy().contains("ssh")) {
         ssh.args(["-x", "-T", "-o", "BatchMode=yes", "--"]);
     }

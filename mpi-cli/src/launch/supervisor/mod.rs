@@ -7,19 +7,21 @@ mod connection;
 mod console;
 mod ending;
 mod notes;
+mod printer;
 mod rank_table;
 mod ranks;
 mod reports;
 mod waiting;
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use mpi_core::report::{Inert, Report, count};
 use mpi_runtime::{AwakeClock, StallTimer};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
@@ -28,20 +30,23 @@ use signal_hook::iterator::Signals;
 use super::Ending;
 use super::framing::{self, Heard};
 use super::heartbeat::Heartbeat;
+use super::output::{Readers, Routing};
 use super::protocol::{Directive, Event, OUTPUT_WINDOW, Plan, VERSION};
 use super::universe::{Answer, Universe};
 use connection::Connection;
 pub use connection::Route;
 use console::Print;
 use ending::{Failure, Phase, Timer};
+use printer::Printer;
 use rank_table::RankTable;
 
 pub struct Options {
     /// For each host.
     pub routes: Vec<Route>,
-    pub remote_shell: Option<PathBuf>,
+    /// The program and its first arguments.
+    pub ssh: Vec<OsString>,
     pub inherit_environment: bool,
-    pub prepend_rank: bool,
+    pub routing: Routing,
     pub verbose: bool,
     pub timeout: Option<Duration>,
     pub startup_deadline: Option<Duration>,
@@ -100,6 +105,8 @@ struct Supervisor {
     printer: Sender<Print>,
     /// Standard input is the first job's.
     reader: Option<Sender<()>>,
+    /// How much has been read, and whether the next piece has been asked for.
+    typed: (usize, bool),
     inputs: Sender<Input>,
     failure: Option<Failure>,
     notices: Vec<Report>,
@@ -112,6 +119,8 @@ struct Supervisor {
 }
 
 pub fn run(plan: Plan, options: Options) -> anyhow::Result<Ending> {
+    let printer = Printer::new(&plan, options.routing.clone(), options.universe.next_number());
+    let printer = printer.context("cannot write the ranks' output")?;
     let (sender, inputs) = mpsc::channel();
     let mut signals = Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2])?;
     let (handle, on_signal) = (signals.handle(), sender.clone());
@@ -142,12 +151,11 @@ pub fn run(plan: Plan, options: Options) -> anyhow::Result<Ending> {
         timers: BTreeMap::new(),
         waits: BTreeMap::new(),
         rank_table: RankTable::new(plan.host_of_rank.len()),
-        printer: console::start_printer(options.prepend_rank, sender.clone()),
-        reader: options
-            .origin
-            .is_none()
+        printer: console::start_printer(printer, sender.clone()),
+        reader: (plan.readers != Readers::None)
             .then(|| console::start_reader(sender.clone()))
             .transpose()?,
+        typed: (0, false),
         inputs: sender.clone(),
         failure: None,
         notices: Vec::new(),
@@ -210,7 +218,7 @@ impl Supervisor {
             Input::Heard(index, Heard::Damaged) => self.on_closed(index, Duration::ZERO),
             Input::Closed(index) => self.on_closed(index, Duration::from_secs(2)),
             Input::Signal(signal) => self.on_signal(signal),
-            Input::Typed(bytes) => self.direct(self.plan.host_of_rank[0], &Directive::Input(bytes)),
+            Input::Typed(bytes) => self.on_typed(bytes),
             Input::Printed { rank, bytes, result } => {
                 self.on_printed(self.plan.host_of_rank[rank as usize], bytes);
                 result.unwrap_or_else(|error| self.on_print_error(&error));
@@ -243,8 +251,8 @@ impl Supervisor {
             Event::Failed(report) => self.fail(report, 1),
             Event::Rank(rank, news) => self.on_news(rank, news),
             Event::Output(output) => self.print(Print::Output(output)),
-            Event::InputTaken if self.reader.is_some() => self.read_input(),
-            Event::InputTaken => {}
+            Event::InputTaken(bytes) if self.typed == (bytes, false) => self.read_input(),
+            Event::InputTaken(_) => {}
             Event::Status(lines) => self.on_status(lines),
             Event::Beat => {}
             Event::CameBy(ends) => {
@@ -294,10 +302,20 @@ impl Supervisor {
         self.connections.iter().for_each(|connection| connection.send(&lines));
     }
 
-    fn read_input(&self) {
-        match &self.reader {
-            Some(reader) => reader.send(()).expect("the reader lives as long as its queue"),
-            None => self.direct(self.plan.host_of_rank[0], &Directive::Input(Vec::new())),
+    fn read_input(&mut self) {
+        if let Some(reader) = &self.reader {
+            reader.send(()).expect("the reader lives as long as its queue");
+            self.typed.1 = true;
+        }
+    }
+
+    fn on_typed(&mut self, bytes: Vec<u8>) {
+        // After the end, nothing more is asked for.
+        self.typed = (self.typed.0 + bytes.len(), bytes.is_empty());
+        let input = Directive::Input(bytes);
+        match self.plan.readers {
+            Readers::Rank(rank) => self.direct(self.plan.host_of_rank[rank as usize], &input),
+            _ => self.broadcast(&input),
         }
     }
 
