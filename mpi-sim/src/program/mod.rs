@@ -95,6 +95,7 @@ impl Subject for Program {
             Ok(out_of_band) => out_of_band,
             Err(report) => return Outcome::new(schedule, report),
         };
+        out_of_band.job = 0..schedule.ranks();
         // A run that is recorded in full is of the program as it really starts.
         let mut servers = std::mem::take(&mut self.servers);
         servers.truncate(if record == Record::Verdict { usize::MAX } else { 0 });
@@ -202,6 +203,7 @@ impl Processes<'_> {
 impl Ranks for Processes<'_> {
     fn add(&mut self, world: &Arc<World>, spawn: &Spawn) -> Result<(), String> {
         let (mut started, mut ranks) = (Vec::new(), world.ranks.clone().map(Rank));
+        self.out_of_band.job = world.ranks.clone();
         for command in &spawn.commands {
             let launch = self.launch.of_spawned(spawn, command);
             for rank in ranks.by_ref().take(command.ranks as usize) {

@@ -6,19 +6,25 @@ use crate::Record;
 use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 use mpi_runtime::open_mpi::Trap;
+use mpi_runtime::rank_variables::{Place, rank_variables};
 use mpi_runtime::side_channel::{self, Note, SideChannel};
 use mpi_runtime::{crash, streams};
+use std::ops::Range;
 use std::process::Command;
 
 pub(super) struct OutOfBand {
     pub trap: Trap,
+    /// The ranks of the job whose processes are being started.
+    pub job: Range<u32>,
     channel: SideChannel,
     notes: Vec<(u32, Note)>,
 }
 
 impl OutOfBand {
     pub fn new() -> Result<Self, Report> {
-        let open = || Ok(Self { trap: Trap::new()?, channel: SideChannel::new()?, notes: vec![] });
+        let open = || {
+            Ok(Self { trap: Trap::new()?, job: 0..0, channel: SideChannel::new()?, notes: vec![] })
+        };
         open().map_err(|error: std::io::Error| {
             Report::new(Verdict::Exhausted, format!("cannot start the ranks: {error}"))
         })
@@ -29,6 +35,9 @@ impl OutOfBand {
         self.take(rank);
         let unset = streams::UNBUFFERED.into_iter().filter(|it| std::env::var_os(it.0).is_none());
         command.envs(unset).envs(self.trap.variables());
+        // Whatever hosts a seed draws, every process really runs on this one.
+        let place = Place { index: rank.0 - self.job.start, among: self.job.len() as u32 };
+        command.envs(rank_variables(place, place));
         command.env(side_channel::VARIABLE, self.channel.address(rank.0));
         command.env(crash::WANTED_VARIABLE, if record == Record::Everything { "1" } else { "0" });
     }
