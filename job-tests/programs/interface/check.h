@@ -21,10 +21,10 @@ static inline void check(int holds, const char *what, const char *file, int line
 static inline void fails(int code, int expected, const char *words, const char *call,
                          const char *file, int line) {
   char message[MPI_MAX_ERROR_STRING];
-  int class, length;
-  MPI_Error_class(code, &class);
+  int given, length;
+  MPI_Error_class(code, &given);
   MPI_Error_string(code, message, &length);
-  if (class != expected || !strstr(message, words)) {
+  if (given != expected || !strstr(message, words)) {
     fprintf(stderr, "the call gave %s\n", message);
     check(0, call, file, line);
   }

@@ -140,8 +140,8 @@ static void wrong_accesses(void) {
   FAILS(MPI_ERR_RMA_SYNC, "epoch", MPI_Put(&one, 1, MPI_INT, peer, 0, 1, MPI_INT, win));
   FAILS(MPI_ERR_RMA_SYNC, "not locked", MPI_Win_unlock(peer, win));
   FAILS(MPI_ERR_RMA_SYNC, "MPI_Win_post", MPI_Win_wait(win));
-  FAILS(MPI_ERR_LOCKTYPE, "neither", MPI_Win_lock(1, peer, 0, win));
-  FAILS(MPI_ERR_ASSERT, "assertion", MPI_Win_fence(1, win));
+  FAILS(MPI_ERR_LOCKTYPE, "neither", MPI_Win_lock(99, peer, 0, win));
+  FAILS(MPI_ERR_ASSERT, "assertion", MPI_Win_fence(64, win));
   FAILS(MPI_ERR_RMA_FLAVOR, "not dynamic", MPI_Win_attach(win, got, sizeof got));
   MPI_Win_fence(0, win);
   MPI_Win_lock_all(0, win);

@@ -29,17 +29,18 @@ pub struct Engine {
     /// Raises `MPI_ERR_UNSUPPORTED_OPERATION`.
     pub refuse:
         unsafe extern "C-unwind" fn(call: *const c_char, reason: *const c_char, comm: i32) -> i32,
-    pub sync_with_stdio: extern "C" fn(bool) -> bool,
     /// `MPI_UNWEIGHTED` and `MPI_WEIGHTS_EMPTY`.
     pub weights: [&'static i32; 2],
 }
 
-/// What the engine may ask, for the sake of the program's callbacks.
+/// What the engine may ask, for the sake of the program's callbacks and of messages.
 #[repr(C)]
 pub struct Layer {
     pub abi: AbiName,
     /// A handle as this function of the program's knows it.
     pub for_callback: extern "C" fn(function: Word, Kind, handle: i32) -> Word,
+    pub rank: extern "C" fn(i32) -> i32,
+    pub tag: extern "C" fn(i32) -> i32,
     pub status_outward: unsafe extern "C" fn(from: *mut u8, to: *mut u8),
     pub status_inward: unsafe extern "C" fn(from: *mut u8, to: *mut u8),
 }

@@ -48,6 +48,8 @@ macro_rules! attach {
             static LAYER: $crate::Layer = $crate::Layer {
                 abi: <$abi as $crate::Abi>::NAME,
                 for_callback: $for_callback,
+                rank: $crate::outward::<<$abi as $crate::Abi>::Rank>,
+                tag: $crate::outward::<<$abi as $crate::Abi>::Tag>,
                 status_outward: $crate::status_outward::<$abi>,
                 status_inward: $crate::status_inward::<$abi>,
             };
@@ -57,10 +59,7 @@ macro_rules! attach {
             attach
         };
 
-        /// The loader may find libstdc++'s before the engine's, but not before the layer's.
-        #[unsafe(export_name = "_ZNSt8ios_base15sync_with_stdioEb")]
-        extern "C" fn sync_with_stdio(sync: bool) -> bool {
-            ($crate::keel_engine.sync_with_stdio)(sync)
-        }
+        // The loader may find libstdc++'s before the engine's, but not before the layer's.
+        $crate::aliases!($crate::predefined::sync_with_stdio: _ZNSt8ios_base15sync_with_stdioEb);
     };
 }

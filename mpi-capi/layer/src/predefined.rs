@@ -1,7 +1,8 @@
-//! The predefined callbacks, and what the object files of Fortran's modules would hold. They are the
-//! same in every ABI but for their names.
+//! What every ABI's library exports alike, under its own names: the predefined callbacks, and what
+//! the object files of Fortran's modules would hold.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 type Unused = *const u8;
 type Integer<'a> = &'a Cell<i32>;
@@ -87,4 +88,12 @@ pub extern "C" fn copy_in_c<const COPIES: bool>(
     }
     flag.set(COPIES.into());
     0
+}
+
+/// Takes the place of libstdc++'s `std::ios_base::sync_with_stdio`, which would give `std::cout`
+/// a buffer that nothing outside C++ can flush. The standard allows the streams but does not
+/// require them to part from C's, so they stay as they are.
+pub extern "C" fn sync_with_stdio(sync: bool) -> bool {
+    static IS_SYNCHRONISED: AtomicBool = AtomicBool::new(true);
+    IS_SYNCHRONISED.fetch_and(sync, Ordering::Relaxed)
 }

@@ -54,6 +54,10 @@ pub fn by_value<V: Value>(argument: Word) -> Word {
     V::inward(Passed::from_word(argument)).to_word()
 }
 
+pub extern "C" fn outward<V: Value>(value: i32) -> V::Program {
+    V::outward(value)
+}
+
 /// `MPI_Comm_toint` and its kin.
 pub extern "C" fn convert<From: Value, To: Value>(handle: Word) -> Word {
     To::outward(From::inward(Passed::from_word(handle))).to_word()

@@ -25,7 +25,6 @@ static keel_engine: Engine = Engine {
     is_root: is_root_of,
     parts,
     refuse,
-    sync_with_stdio: crate::loading::sync_with_stdio,
     weights: [MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY],
 };
 
@@ -67,6 +66,15 @@ pub fn abi_version() -> Option<(i32, i32)> {
 /// Only MPICH's `MPI_MAX_INFO_KEY` leaves out the terminator.
 pub fn longest_info_key() -> i32 {
     program::MPI_MAX_INFO_KEY.get() - i32::from(attached().is_some())
+}
+
+/// The number that the program passed, for a message.
+pub fn program_rank(rank: i32) -> i32 {
+    attached().map_or(rank, |layer| (layer.rank)(rank))
+}
+
+pub fn program_tag(tag: i32) -> i32 {
+    attached().map_or(tag, |layer| (layer.tag)(tag))
 }
 
 pub(super) fn handle_for(function: Untyped, kind: Kind, handle: i32) -> usize {

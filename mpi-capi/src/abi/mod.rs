@@ -19,7 +19,7 @@ pub use constants::*;
 pub use extensions::ERRORS_THROW_EXCEPTIONS;
 pub use file::*;
 pub use handle::*;
-pub use layer::{abi_version, longest_info_key, program};
+pub use layer::{abi_version, longest_info_key, program, program_rank, program_tag};
 pub use status::{RawStatus, STATUS_IGNORE};
 pub use tools::*;
 

@@ -86,7 +86,14 @@ impl Role {
             }
             MPI_ROOT if comm.is_inter() => (Root::Here, true, false),
             MPI_PROC_NULL if comm.is_inter() => (Root::Elsewhere, false, false),
-            _ => return fail!(Root, "the root {root} is not among {} ranks", comm.remote_size()),
+            _ => {
+                return fail!(
+                    Root,
+                    "the root {} is not among {} ranks",
+                    program_rank(root),
+                    comm.remote_size()
+                );
+            }
         };
         Ok(Self { root, is_root, has_share })
     }

@@ -105,6 +105,7 @@ pub fn receive_from_proc_null(call: &mut Call) -> RequestId {
 fn bad_rank(comm: &Communicator, role: &str, rank: i32) -> Failure {
     let (name, last) = (comm.name(), comm.remote_size() - 1);
     let name = if name.is_empty() { "the communicator" } else { &name };
+    let rank = program_rank(rank);
     let message = format!("the {role} is rank {rank}, but {name} has ranks 0 to {last}");
     Failure::new(ErrorClass::Rank, message)
 }
@@ -112,5 +113,6 @@ fn bad_rank(comm: &Communicator, role: &str, rank: i32) -> Failure {
 #[cold]
 #[inline(never)]
 fn bad_tag(tag: i32) -> Failure {
+    let tag = program_tag(tag);
     Failure::new(ErrorClass::Tag, format!("the tag is {tag}, but must not be negative"))
 }

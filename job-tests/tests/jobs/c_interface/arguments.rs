@@ -92,7 +92,6 @@ impl<'a> Parameter<'a> {
         let is_result =
             self.is_pointer && !self.name.contains("weights") && !self.name.ends_with("argv");
         match (self.handle(), self.name) {
-            _ if is_value && self.kind == "MPI_File" => Some(("(MPI_File)12345", "FILE")),
             (Some((_, class)), _) if is_value => Some(("12345", class)),
             (_, "dest" | "source" | "target_rank") if is_value => Some(("7", "RANK")),
             (_, "root") => Some(("7", "ROOT")),
@@ -119,7 +118,10 @@ fn wrong_calls(line: &str) -> Option<String> {
     for (at, parameter) in parameters.iter().enumerate() {
         let Some((wrong, class)) = parameter.wrong() else { continue };
         let mut arguments: Vec<_> = parameters.iter().map(Parameter::right).collect();
-        arguments[at] = wrong.to_owned();
+        arguments[at] = match parameter.is_pointer {
+            true => wrong.to_owned(),
+            false => format!("({}){wrong}", parameter.kind),
+        };
         writeln!(calls, "REFUSES(MPI_ERR_{class}, {name}({}));", arguments.join(", ")).unwrap();
     }
     Some(calls)
@@ -127,12 +129,23 @@ fn wrong_calls(line: &str) -> Option<String> {
 
 #[test]
 fn every_call_refuses_a_wrong_handle_count_rank_tag_or_result() {
-    let header = fs::read_to_string(prefix().join("include/mpi.h")).unwrap();
-    let calls: String = header.lines().filter_map(wrong_calls).collect();
+    refuses_each_wrong_call("mpi.h", "mpicc");
+}
+
+#[test]
+fn a_layer_passes_every_wrong_argument_on_to_be_refused() {
+    refuses_each_wrong_call("mpi_abi.h", "mpicc_abi");
+}
+
+fn refuses_each_wrong_call(header: &str, compiler: &str) {
+    let text = fs::read_to_string(prefix().join("include").join(header)).unwrap();
+    // In the standard ABI a null status is `MPI_STATUS_IGNORE`, and so is not wrong.
+    let text = if header == "mpi.h" { text } else { text.replace("MPI_Status *", "void *") };
+    let calls: String = text.lines().filter_map(wrong_calls).collect();
     assert!(calls.lines().count() > 1500, "{calls}");
     let folder = scratch();
     fs::write(folder.path().join("wrong_calls.h"), calls).unwrap();
     let flags = ["-O0", "-w", &format!("-I{}", folder.path().display())];
-    let program = compile_with(tool("mpicc"), repository().join(source("every_call.c")), &flags);
+    let program = compile_with(tool(compiler), repository().join(source("every_call.c")), &flags);
     passes(&mut job(1, "shm", &program));
 }

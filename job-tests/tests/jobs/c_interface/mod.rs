@@ -1,5 +1,6 @@
 //! The C and Fortran library. The programs in `programs/interface` hold the checks.
 
+mod abis;
 mod additions;
 mod arguments;
 mod breadth;

@@ -4,7 +4,7 @@ use crate::c::zero;
 use crate::generated::Comm;
 use crate::objects::Pointer;
 use mpi_layer::{Value, Word, aliases, keel_engine};
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 
 // Keel takes no buffer in a device's memory.
 aliases!(zero: MPIX_Query_cuda_support MPIX_Query_rocm_support);
@@ -24,9 +24,10 @@ macro_rules! fault_tolerance {
             extern "C-unwind" fn in_c(comm: Word) -> i32 {
                 refuse($call, LACKING, Some(Pointer::<Comm>::inward(comm)))
             }
-            extern "C-unwind" fn in_fortran(comm: &i32, $($between: Word,)* ierror: Option<&mut i32>) {
+            extern "C-unwind" fn in_fortran(comm: &i32, $($between: Word,)* ierror: Word) {
                 let code = refuse($call, LACKING, Some(Comm::inward(*comm)));
-                ierror.into_iter().for_each(|ierror| *ierror = code);
+                // SAFETY: rule 1.
+                unsafe { crate::fortran::finish(ierror, code) };
             }
             aliases!(in_c: $($in_c)*);
             aliases!(in_fortran: $($in_fortran)*);
@@ -53,6 +54,19 @@ fault_tolerance! {
         mpix_comm_failure_ack_ mpix_comm_failure_ack_f08_;
     c"MPIX_Comm_failure_get_acked"(_group): MPIX_Comm_failure_get_acked PMPIX_Comm_failure_get_acked,
         mpix_comm_failure_get_acked_ mpix_comm_failure_get_acked_f08_;
+}
+
+/// Its own types of split, from 1. That by host is `MPI_COMM_TYPE_SHARED`.
+const SPLITS: [&str; 11] = [
+    "HWTHREAD", "CORE", "L1CACHE", "L2CACHE", "L3CACHE", "SOCKET", "NUMA", "BOARD", "HOST", "CU",
+    "CLUSTER",
+];
+
+/// The error code, if Keel lacks this type of split.
+pub fn refuse_split(comm: i32, split_type: i32) -> Option<i32> {
+    let name = SPLITS.get((split_type as usize).wrapping_sub(1)).filter(|&&it| it != "HOST")?;
+    let reason = format!("Keel tells only hosts apart, and so lacks OMPI_COMM_TYPE_{name}");
+    Some(refuse(c"MPI_Comm_split_type", &CString::new(reason).ok()?, Some(comm)))
 }
 
 extern "C-unwind" fn affinity() -> i32 {

@@ -76,6 +76,16 @@ pub fn weights(address: Word) -> Word {
     mpi_layer::weights(address, [UNWEIGHTED.addr(), WEIGHTS_EMPTY.addr()])
 }
 
+/// Ends a call that does not reach the engine. `mpi_f08` passes null if `ierror` is left out.
+///
+/// # Safety
+/// Rule 1 must hold for it.
+pub unsafe fn finish(ierror: Word, code: i32) -> Word {
+    // SAFETY: as the caller promised.
+    unsafe { (ierror as *mut i32).as_mut() }.into_iter().for_each(|ierror| *ierror = code);
+    0
+}
+
 /// The functions that Fortran has given to MPI, whose handles are integers.
 static CALLBACKS: RwLock<BTreeSet<Word>> = RwLock::new(BTreeSet::new());
 

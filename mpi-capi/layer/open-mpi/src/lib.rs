@@ -27,6 +27,7 @@ mpi_layer::attach!(This, generated::for_callback);
 /// Rule 1 covers its `unsafe` blocks.
 #[allow(unused, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated {
+    use crate::extensions::refuse_split;
     use crate::fortran::given;
     use crate::objects::{NO_OBJECT, Object, Objects, Pointer};
     use crate::{This, c, fortran};

@@ -26,7 +26,8 @@ fn entry_points(procedure: &Procedure, prefix: &str) -> String {
     let name = format!("{prefix}{}", procedure.name).to_lowercase();
     if !procedure.is_large {
         let with_pointer = procedure.takes("pointer").then(|| format!("{name}_cptr_"));
-        source += &format!("aliases!({body}: {name}_ {});\n", with_pointer.unwrap_or_default());
+        let names = spellings(&name).into_iter().chain(with_pointer).collect::<Vec<_>>();
+        source += &format!("aliases!({body}: {});\n", names.join(" "));
     }
     if !procedure.is_in_f08() {
         return source;
@@ -44,6 +45,11 @@ fn entry_points(procedure: &Procedure, prefix: &str) -> String {
         target += "_ts";
     }
     source + &format!("aliases!({target}: {});\n", f08_symbols(procedure, prefix).join(" "))
+}
+
+/// The symbols that compilers make of a procedure's name, from gfortran's usual one.
+pub(crate) fn spellings(name: &str) -> [String; 4] {
+    [format!("{name}_"), format!("{name}__"), name.to_owned(), name.to_uppercase()]
 }
 
 fn f08_symbols(procedure: &Procedure, prefix: &str) -> Vec<String> {

@@ -8,8 +8,8 @@ mod entry_points;
 mod modules;
 mod types;
 
-pub(crate) use entry_points::passed;
 pub use entry_points::rust_fortran;
+pub(crate) use entry_points::{passed, spellings};
 pub(crate) use modules::{header, modules};
 pub use types::rust_fortran_types;
 pub(crate) use types::type_table;

@@ -56,12 +56,14 @@ fn sizes() -> String {
 }
 
 fn type_tables(name: &str, integers: usize) -> String {
-    ["mpi_f08_types", "mpi_constants"].map(|module| type_table(module, name, integers)).concat()
+    ["mpi_f08_types", "mpi_constants"]
+        .map(|module| type_table(module, &format!("{module}_Mpi_{name}"), integers))
+        .concat()
 }
 
-/// What a polymorphic variable needs of a type of so many integers.
-pub(crate) fn type_table(module: &str, name: &str, integers: usize) -> String {
-    let unique = format!("{module}_Mpi_{name}");
+/// What a polymorphic variable needs of a type of so many integers, as `module` defines it.
+/// `unique` is the type's name after that of its own module.
+pub(crate) fn type_table(module: &str, unique: &str, integers: usize) -> String {
     // As gfortran computes it.
     let hash =
         unique.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(65599).wrapping_add(byte.into()));

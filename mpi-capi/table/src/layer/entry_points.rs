@@ -4,7 +4,7 @@
 use super::families::Family;
 use super::values::handle_kinds;
 use super::{Target, targets};
-use crate::fortran::{Procedure, passed};
+use crate::fortran::{Procedure, passed, spellings};
 use crate::kind::{Binding, Direction, Parameter};
 use crate::{Abi, Function, constants};
 
@@ -38,16 +38,18 @@ fn c_symbols(function: &Function, binding: Binding, abi: Abi) -> Vec<String> {
 
 /// Open MPI's `mpi_f08` passes a buffer by its address, as `mpif.h` does.
 fn fortran_symbols(procedure: &Procedure, f08: bool) -> Vec<String> {
-    let mut endings = match procedure.takes("cpointer") {
-        true => vec![if f08 { "_f08_" } else { "_" }],
-        false => vec!["_", "_f08_"],
-    };
-    endings.extend(procedure.takes("pointer").then_some("_cptr_"));
+    let has_two_forms = procedure.takes("cpointer");
     let mut symbols = Vec::new();
     for name in names(&procedure.function, procedure.name.clone(), Abi::OpenMpi) {
-        let name = name.to_lowercase();
-        symbols
-            .extend(endings.iter().flat_map(|it| [format!("{name}{it}"), format!("p{name}{it}")]));
+        for name in [format!("P{name}"), name].map(|name| name.to_lowercase()) {
+            if procedure.takes("pointer") {
+                symbols.extend(spellings(&format!("{name}_cptr")));
+            }
+            if !(has_two_forms && f08) {
+                symbols.extend(spellings(&name));
+            }
+            symbols.extend((f08 || !has_two_forms).then(|| format!("{name}_f08_")));
+        }
     }
     symbols
 }
@@ -70,7 +72,7 @@ impl Call<'_> {
     fn entry_point(&self, index: usize, names: Vec<String>, symbols: &[String]) -> String {
         let (mut before, mut after, mut arguments) = (String::new(), String::new(), Vec::new());
         for name in &names {
-            let parameter = self.function.parameters.iter().find(|it| it.name == name);
+            let parameter = self.parameter(name);
             let Some((parameter, conversion)) = parameter.zip(parameter.and_then(|it| self.of(it)))
             else {
                 arguments.push(name.clone());
@@ -89,6 +91,14 @@ impl Call<'_> {
                     }
                 }
             }
+        }
+        if self.abi == Abi::OpenMpi && self.function.name == "MPI_Comm_split_type" {
+            let (comm, given) = (self.value("comm"), self.raw("split_type"));
+            let refused =
+                if self.is_fortran() { "fortran::finish(ierror, code)" } else { "code as _" };
+            before += &format!(
+                "if let Some(code) = refuse_split({comm}, {given}) {{ return {refused} }}\n"
+            );
         }
         if self.abi == Abi::Standard && self.function.takes("cpointer") {
             after += "c::detached(buffer_addr, code);\n";
@@ -171,23 +181,30 @@ impl Call<'_> {
         (ours != theirs).then(|| Conversion::Word(format!("swap(disp, {ours}, {theirs})")))
     }
 
-    /// The engine's value of an argument that the program passes in.
+    fn parameter(&self, name: &str) -> Option<&Parameter> {
+        self.function.parameters.iter().find(|parameter| parameter.name == name)
+    }
+
+    /// The value of an argument that the program passes in.
+    fn raw(&self, name: &str) -> String {
+        let parameter = self.parameter(name).expect(name);
+        match self.converter(parameter) {
+            _ if self.is_fortran() => format!("*({name} as *const i32)"),
+            Some(_) => format!("{name} as _"),
+            None if parameter.is_wide(self.binding) == Some(true) => format!("{name} as i64"),
+            None => format!("{name} as i32"),
+        }
+    }
+
+    /// The same as the engine knows it.
     fn value(&self, name: &str) -> String {
-        let parameter = self.function.parameters.iter().find(|it| it.name == name).expect(name);
-        let value = match (self.is_fortran(), self.converter(parameter)) {
-            (true, _) => format!("*({name} as *const i32)"),
-            (false, Some(_)) => format!("{name} as _"),
-            (false, None) if parameter.is_wide(self.binding) == Some(true) => {
-                format!("{name} as i64")
-            }
-            (false, None) => format!("{name} as i32"),
-        };
-        self.converter(parameter).map_or(value.clone(), |it| format!("<{it}>::inward({value})"))
+        let converter = self.parameter(name).and_then(|it| self.converter(it));
+        converter.map_or(self.raw(name), |it| format!("<{it}>::inward({})", self.raw(name)))
     }
 
     /// How many elements of an array the engine may use.
     fn length(&self, array: &str) -> Option<String> {
-        let has = |name: &&str| self.function.parameters.iter().any(|it| it.name == *name);
+        let has = |name: &&str| self.parameter(name).is_some();
         let count = |names: &[&str]| {
             names.iter().copied().find(has).map(|name| format!("length({})", self.value(name)))
         };

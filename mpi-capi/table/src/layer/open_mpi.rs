@@ -5,14 +5,15 @@ use super::values::{handle_kinds, handles};
 use crate::fortran::type_table;
 use crate::{Abi, constants};
 
-/// Datatypes that Keel lacks, with the number and name that each has in Fortran. Programs that name
+/// Datatypes that Keel lacks, with the number and name of those that Fortran has. Programs that name
 /// them must load all the same.
-const LACKING: [(&str, i32, &str); 5] = [
+const LACKING: [(&str, i32, &str); 6] = [
     ("ompi_mpi_2cplex", 26, "2COMPLEX"),
     ("ompi_mpi_2dblcplex", 27, "2DOUBLE_COMPLEX"),
-    ("ompi_mpi_c_short_float_complex", 75, ""),
-    ("ompi_mpi_cxx_sfltcplex", 76, ""),
-    ("ompi_mpi_unavailable", 77, ""),
+    ("ompi_mpi_c_short_float_complex", 0, ""),
+    ("ompi_mpi_cxx_sfltcplex", 0, ""),
+    ("ompi_mpi_ldblcplex", 0, ""),
+    ("ompi_mpi_unavailable", 0, ""),
 ];
 
 /// The types that `MPI_Sizeof` takes, and their bytes. A complex one is named by a half's bits.
@@ -44,13 +45,16 @@ pub(super) fn symbols() -> String {
     // Version 5 moved the types to a module that `mpi` shares.
     for module in ["mpi_f08_types", "mpi_types"] {
         for name in kinds().map(str::to_lowercase) {
-            source += &type_table(module, &name, 1);
+            source += &type_table(module, &format!("{module}_Mpi_{name}"), 1);
             for (function, relation) in [("equal", "eq"), ("unequal", "ne")] {
                 source +=
                     &format!("aliases!({function}: __{module}_MOD_ompi_{name}_op_{relation});\n");
             }
         }
-        source += &type_table(module, "status", 6);
+        source += &type_table(module, &format!("{module}_Mpi_status"), 6);
+    }
+    for pointer in ["__iso_c_binding_C_ptr", "__iso_c_binding_C_funptr"] {
+        source += &type_table("mpi_f08_types", pointer, 2);
     }
     source + &f08_handles() + &sizes()
 }

@@ -66,8 +66,7 @@ fn by_match(name: &str, pairs: &[(i32, i32)], inward: &str, outward: &str) -> St
 }
 
 fn family(family: &Family, abi: Abi) -> String {
-    let members = family.members();
-    let mut pairs = pairs(&members, abi);
+    let mut pairs = pairs(&family.members(), abi);
     if family.is_mask() {
         let back: Vec<_> = pairs.iter().map(|&(ours, theirs)| (theirs, ours)).collect();
         let [inward, outward] = [back, pairs].map(|bits| format!("move_bits(value, &{bits:?})"));
@@ -78,9 +77,10 @@ fn family(family: &Family, abi: Abi) -> String {
     let (ours, theirs): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
     let only_theirs = theirs.iter().copied().filter(|it| !ours.contains(it));
     pairs.extend(only_theirs.zip(ours.iter().copied().filter(|it| !theirs.contains(it))));
-    let lacking = members.iter().filter(|it| pairs.iter().all(|pair| pair.1 != it.value));
-    let refused: String = lacking.map(|it| format!("{} => !value, ", it.value)).collect();
-    by_match(family.name, &pairs, &(refused + "_ => value"), "_ => value")
+    // Open MPI's `OMPI_COMM_TYPE_HOST`.
+    let host =
+        (abi == Abi::OpenMpi && family.name == "SplitType").then(|| format!("9 => {}, ", ours[0]));
+    by_match(family.name, &pairs, &(host.unwrap_or_default() + "_ => value"), "_ => value")
 }
 
 fn handle(kind: &str, abi: Abi) -> String {
