@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use fabric_trait::{FabricKind, Rank};
 use mpi_core::report::Verdict;
-use mpi_sim::{Findings, Program, Record, ScheduleFile, Subject};
+use mpi_sim::recording::{Recording, Saved};
+use mpi_sim::{Findings, Launch, Outcome, Program, Record, ScheduleFile, Search, Subject};
 
 use crate::launch::Flags;
 use crate::rerun;
@@ -15,7 +16,7 @@ use crate::simulate::{self, Reporting};
 /// Runs a saved schedule again.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file written by `keel sim --save`
+    /// A file written by `keel sim --save` or `mpiexec --record`
     file: PathBuf,
 
     /// What carries messages. All but sim run a real job, which takes the launch flags
@@ -30,6 +31,18 @@ pub struct Args {
     #[arg(long, value_name = "COMMAND", default_value = "gdb -q --args", requires = "gdb")]
     debugger: String,
 
+    /// A file for rank 0's standard input, which a recording does not hold
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+
+    /// Leaves a recording that fails as it is
+    #[arg(long)]
+    no_shrink: bool,
+
+    /// Writes the schedule of this run, which for a recording that fails is shrunk
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
     #[command(flatten)]
     reporting: Reporting,
 
@@ -42,8 +55,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.reporting.guard(None, || {
-        let mut file = ScheduleFile::read(&args.file)?;
+    args.reporting.guard(args.save.as_deref(), || {
+        let mut saved = Saved::read(&args.file)?;
+        let file = saved.file_mut();
+        if let Some(input) = &args.input {
+            ensure!(input.is_file(), "--input must name a plain file, and {input:?} is none");
+            file.input = Some(std::path::absolute(input)?);
+        }
+        let is_same = |it: &PathBuf| it.canonicalize().ok() == args.file.canonicalize().ok();
+        ensure!(!args.save.as_ref().is_some_and(is_same), "--save names the file that is replayed");
         if !args.command.is_empty() {
             (file.command, file.folder) = (args.command.clone(), std::env::current_dir()?);
         }
@@ -56,18 +76,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             "shm" => FabricKind::Shm,
             "tcp" => FabricKind::Tcp,
             "verbs" => FabricKind::Verbs,
-            _ => return simulate(&args, &file),
+            _ => return simulate(&args, &saved),
         };
         ensure!(
-            args.gdb.is_none() && !args.reporting.needs_the_simulator(),
-            "--gdb, --html, --perfetto and --coverage need --fabric sim"
+            args.gdb.is_none() && args.save.is_none() && !args.reporting.needs_the_simulator(),
+            "--gdb, --save, --html, --perfetto and --coverage need --fabric sim"
         );
-        rerun::run(&file, &args.file, fabric, args.launch.clone(), args.reporting.report.as_deref())
+        rerun::run(file, &args.file, fabric, args.launch.clone(), args.reporting.report.as_deref())
     })
 }
 
-fn simulate(args: &Args, file: &ScheduleFile) -> anyhow::Result<ExitCode> {
-    let section = &args.launch.section;
+fn simulate(args: &Args, saved: &Saved) -> anyhow::Result<ExitCode> {
+    let (file, section) = (saved.file(), &args.launch.section);
     ensure!(
         section.hosts.is_empty() && section.hostfile.is_none(),
         "the simulator uses no hosts; add --fabric verbs or --fabric tcp"
@@ -89,13 +109,50 @@ fn simulate(args: &Args, file: &ScheduleFile) -> anyhow::Result<ExitCode> {
         let words = shell_words::split(&args.debugger).context("cannot read --debugger")?;
         launch.debugged = Some((Rank(rank), words.into_iter().map(Into::into).collect()));
     }
-    let mut outcome = Program::new(launch).run(&file.to_replay(), Record::Everything);
-    file.judge(&mut outcome);
+    let outcome = match saved {
+        Saved::Recording(recording) => repeat(args, recording, launch),
+        Saved::Schedule(file) => {
+            let mut outcome = Program::new(launch).run(&file.to_replay(), Record::Everything);
+            file.judge(&mut outcome);
+            outcome
+        }
+    };
     let mut findings = Findings::default();
     findings.count(&outcome);
-    let report = match outcome.verdict() {
+    let mut report = match outcome.verdict() {
         Verdict::Ok => outcome.report.clone(),
         _ => simulate::explain(&outcome),
     };
+    if let Saved::Recording(recording) = saved {
+        report.evidence.extend(recording.describe());
+    }
+    if let Some(path) = &args.save {
+        let mut new = ScheduleFile::new(&outcome);
+        (new.command, new.folder) = (file.command.clone(), file.folder.clone());
+        new.input.clone_from(&file.input);
+        match outcome.verdict() {
+            Verdict::Diverged | Verdict::Misconfigured => {
+                report.advice.push("The run is not the job's, so it is not saved.".to_owned())
+            }
+            _ => new.write(path).unwrap_or_else(|it| simulate::add_unwritten(&mut report, it)),
+        }
+    }
     args.reporting.finish(&file.command, report, file.schedule.seed, &findings, Some(&outcome))
+}
+
+/// Replays a recording, and shrinks it if it fails. A debugger gets the first run alone.
+fn repeat(args: &Args, recording: &Recording, mut launch: Launch) -> Outcome {
+    let is_debugged = launch.debugged.is_some();
+    let outcome = recording.replay(&mut Program::new(launch.clone()), !is_debugged);
+    let is_worth_it = match outcome.verdict() {
+        Verdict::Ok | Verdict::Diverged | Verdict::Misconfigured => false,
+        // Each attempt would have to wait as long again.
+        Verdict::Stalled => !outcome.inexact,
+        _ => true,
+    };
+    launch.shows_output = false;
+    match Search::new(0..1).shrink.filter(|_| is_worth_it && !is_debugged && !args.no_shrink) {
+        Some(budget) => Recording::shrink(&mut Program::new(launch), outcome, budget),
+        None => outcome,
+    }
 }

@@ -24,6 +24,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
+    /// Logs what MPI left open, and the faults that occurred, for `keel replay`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+
     /// The program and its arguments. After a `:` come another program's flags and words.
     /// -configfile FILE or --app FILE gives one program on each line
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
@@ -71,5 +75,6 @@ fn job(args: &Args) -> anyhow::Result<Job> {
     if let Some(fabric) = &args.fabric {
         job.set_variable("KEEL_FABRIC", fabric);
     }
+    job.record.clone_from(&args.record);
     Ok(job)
 }

@@ -3,6 +3,7 @@
 use crate::choice::{Choice, Schedule};
 use crate::counters::Counters;
 use crate::event::{Cause, Event};
+use crate::recorder::{Mishap, Recorder};
 use crate::report::{Check, Report, Stack};
 use crate::surroundings::Surroundings;
 use fabric_trait::{FabricError, FabricKind, Rank};
@@ -62,6 +63,21 @@ pub enum Incident {
 }
 
 impl Incident {
+    fn mishap(&self) -> Option<(Rank, FabricKind, Mishap)> {
+        let (path, mishap) = match self {
+            Self::Recovered { path, lasted, .. } => {
+                (path, Mishap::Recovered(lasted.as_micros() as u64))
+            }
+            Self::FellBack { path, .. } | Self::Unreachable { path, .. } => {
+                (path, Mishap::Abandoned)
+            }
+            Self::MtuFault { path, passes, .. } => (path, Mishap::SmallMtu(*passes)),
+            Self::Returned { peer, to } => return Some((*peer, *to, Mishap::Returned)),
+            _ => return None,
+        };
+        Some((path.peer, path.fabric, mishap))
+    }
+
     pub fn is_fatal(&self) -> bool {
         if let Self::Diagnosed(report) = self {
             return report.verdict.ends_job();
@@ -83,6 +99,7 @@ const RECENT: usize = 16;
 pub(crate) struct Journal {
     pub counters: Counters,
     pub schedule: Option<Box<dyn Schedule>>,
+    pub recorder: Option<Recorder>,
     pub surroundings: Option<Box<dyn Surroundings>>,
     /// The program's call that holds the engine.
     pub call: &'static str,
@@ -108,7 +125,24 @@ impl Journal {
         self.schedule.iter_mut().for_each(|schedule| schedule.worked_on(bytes));
     }
 
+    /// A receive for any source, which had been given a number, has matched.
+    #[inline(always)]
+    pub fn note_wildcard(&mut self, number: u32, source: u32) {
+        match &mut self.recorder {
+            Some(recorder) => recorder.wildcard_took(number, source),
+            None => self.record(Event::WildcardMatched { number, source }),
+        }
+    }
+
+    #[cold]
+    pub fn note_mishap(&mut self, peer: Rank, fabric: FabricKind, mishap: Mishap) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.tape.note(peer, fabric, mishap));
+    }
+
     pub fn tell(&mut self, incident: Incident) {
+        if let Some((peer, fabric, mishap)) = incident.mishap() {
+            self.note_mishap(peer, fabric, mishap);
+        }
         self.incidents.push_back(incident);
         self.note_output();
     }

@@ -27,12 +27,13 @@ mod op;
 mod p2p;
 mod peers;
 mod planted;
+mod recorder;
 mod rma;
 mod surroundings;
 mod time;
 mod topology;
 
-pub use choice::{Choice, Schedule};
+pub use choice::{Answer, Choice, NOBODY, Schedule};
 pub use collective::{Collective, CollectiveKind, Collectives, Pending, Root, UserWork};
 pub use collective::{Next, Round, Script};
 pub use communicator::{Communicator, Context, PersistentTag};
@@ -62,6 +63,7 @@ pub use p2p::{PartitionedId, Testimony, Traffic};
 pub use peers::Peers;
 #[doc(hidden)]
 pub use planted::Bug;
+pub use recorder::{Mishap, Recorded, Recorder, Tape};
 pub use rma::{Access, Exposed, Lock, Rma, Target, WindowId};
 pub use time::Instant;
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, fill_dimensions};

@@ -100,7 +100,7 @@ impl Peers {
     }
 
     #[inline(always)]
-    pub(crate) fn is_oversubscribed(&self) -> bool {
+    pub fn is_oversubscribed(&self) -> bool {
         self.is_oversubscribed
     }
 

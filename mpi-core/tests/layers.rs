@@ -5,8 +5,8 @@ use std::path::Path;
 
 /// From the bottom. Each may use only those before it.
 const LAYERS: &str = "time error planted counters report surroundings datatype op config group jobs \
-    peers topology communicator matching event choice journal link p2p collective rma dynamic \
-                      finalize diagnosis control engine";
+    peers topology communicator matching event choice recorder journal link p2p collective rma \
+                      dynamic finalize diagnosis control engine";
 
 fn check(path: &Path, below: &[&str]) {
     if let Ok(entries) = fs::read_dir(path) {

@@ -93,10 +93,18 @@ impl Call<'_> {
         round: Option<RequestId>,
         partition: u32,
     ) -> Result<bool> {
-        if let (false, Some(round)) = (self.p2p.has_arrived(receive, partition)?, round) {
-            self.test(Wait::All(&[round]));
+        let forced = round.and_then(|_| self.forced_test());
+        while let (false, Some(round)) = (self.p2p.has_arrived(receive, partition)?, round)
+            && forced != Some(false)
+        {
+            if self.look(Wait::All(&[round])) || forced.is_none() {
+                break;
+            }
         }
-        let has_arrived = self.p2p.has_arrived(receive, partition)?;
+        let has_arrived = self.p2p.has_arrived(receive, partition)? && forced != Some(false);
+        if round.is_some() {
+            self.note_test(has_arrived);
+        }
         if has_arrived {
             self.diagnosis().note_fruitful();
         }

@@ -55,9 +55,24 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Makes progress without waiting, and says whether `wait` would return now.
-    pub fn test(&mut self, wait: Wait<'_>) -> bool {
+    /// As [`Call::test`], for a step of a call whose answer is noted apart, or is not the program's.
+    pub fn look(&mut self, wait: Wait<'_>) -> bool {
         self.widen_choice(wait);
+        if !self.poll_once(wait) {
+            return false;
+        }
+        let admitted = self.p2p.choose(Choice::Admit) != Some(0);
+        if admitted {
+            self.admit(wait)
+        } else {
+            self.offer_turn()
+        }
+        admitted
+    }
+
+    /// Makes progress without waiting, and says whether `wait` would return now.
+    #[inline(always)]
+    pub(crate) fn poll_once(&mut self, wait: Wait<'_>) -> bool {
         let is_satisfied = match wait {
             Wait::All(ids) => self.poll_until(ids.len(), are_complete(ids)),
             Wait::Any(ids) if ids.len() > FEW_REQUESTS => {
@@ -70,18 +85,17 @@ impl<'a> Call<'a> {
             let name = self.call_name();
             self.diagnosis().note_fruitless(name, wait);
             self.offer_turn();
-            return false;
         }
-        let admitted = self.p2p.choose(Choice::Admit) != Some(0);
-        if admitted {
-            self.diagnosis().note_fruitful();
-            if let (true, Wait::All(ids)) = (self.p2p.is_observed(), wait) {
-                ids.iter().for_each(|&id| self.p2p.end_uses(id));
-            }
-        } else {
-            self.offer_turn();
+        is_satisfied
+    }
+
+    /// A test is about to tell the program that `wait` is over.
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, wait: Wait<'_>) {
+        self.diagnosis().note_fruitful();
+        if let (true, Wait::All(ids)) = (self.p2p.is_observed(), wait) {
+            ids.iter().for_each(|&id| self.p2p.end_uses(id));
         }
-        admitted
     }
 
     /// Waits or tests for a message. Returns a pattern that finds it while the engine is held.
@@ -97,7 +111,7 @@ impl<'a> Call<'a> {
     pub fn find_complete(&mut self, ids: &[RequestId], waits: bool) -> Option<usize> {
         let only = self.p2p.choose(Choice::Awaited).and_then(|at| ids.get(at as usize));
         let awaited = only.map_or(ids, std::slice::from_ref);
-        if self.wait_or_test(Wait::Any(awaited), waits) {
+        if self.wait_or_look(Wait::Any(awaited), waits) {
             self.p2p.pick_complete(ids)
         } else {
             None
@@ -109,6 +123,16 @@ impl<'a> Call<'a> {
     pub fn wait_or_test(&mut self, wait: Wait<'_>, waits: bool) -> bool {
         if !waits {
             return self.test(wait);
+        }
+        self.wait(wait);
+        true
+    }
+
+    /// The same with [`Call::look`].
+    #[inline]
+    pub fn wait_or_look(&mut self, wait: Wait<'_>, waits: bool) -> bool {
+        if !waits {
+            return self.look(wait);
         }
         self.wait(wait);
         true

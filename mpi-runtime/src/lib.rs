@@ -18,6 +18,7 @@ pub mod streams;
 
 mod alarm;
 mod allocator;
+mod answers;
 mod awake;
 mod backend;
 mod blocking;
@@ -53,6 +54,7 @@ mod window_calls;
 
 pub use alarm::Ticket;
 pub use allocator::Allocator;
+pub use answers::Ordained;
 pub use awake::{AwakeClock, StallTimer};
 pub use backend::Backend;
 pub use call::{Call, FEW_REQUESTS};

@@ -96,7 +96,7 @@ fn wait_any(tickets: &mut dyn Iterator<Item = &Ticket<'_>>) -> Option<usize> {
         ticket.id
     };
     let ids: Vec<_> = tickets.map(of_this_job).collect();
-    job.call("MPI_Waitany", |call| call.find_complete(&ids, true))
+    job.call("MPI_Waitany", |call| call.wait_for_any(&ids))
 }
 
 impl<T> std::fmt::Debug for Request<'_, T> {

@@ -74,8 +74,9 @@ impl Simulation {
 
     /// As [`Simulation::search`], for the test called `name`.
     ///
-    /// A seed that fails is added to `keel-regressions/NAME.txt` in the package's folder, and the
-    /// seeds there are run first. If `KEEL_SEED` is set, only that seed is run.
+    /// The shrunk schedule of a seed that fails is added to `keel-regressions/NAME/` in the
+    /// package's folder. Those there are run first, and then the seeds that
+    /// `keel-regressions/NAME.txt` lists. If `KEEL_SEED` is set, only that seed is run.
     ///
     /// # Panics
     /// With Keel's report, if a seed fails.

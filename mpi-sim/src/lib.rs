@@ -7,6 +7,7 @@
 
 pub mod files;
 pub mod picture;
+pub mod recording;
 
 mod closure;
 mod coverage;

@@ -12,5 +12,6 @@ pub fn start(level: ThreadLevel) -> Result<Arc<Process>, Report> {
     if let Some(wire) = pipes {
         return crate::guest::join(wire, level);
     }
-    crate::rerun::start(level).unwrap_or_else(|| Process::start(level))
+    crate::rerun::start(level)
+        .unwrap_or_else(|| Process::start(level).inspect(|it| crate::recording::attach(it)))
 }

@@ -15,6 +15,7 @@ mod manual;
 mod packages;
 mod pmix;
 mod ranks;
+mod recording;
 mod rerun;
 mod simulator;
 mod suspension;

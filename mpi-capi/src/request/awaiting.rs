@@ -87,8 +87,14 @@ impl Completion {
         with_spare(&IDS, call, |call, ids| {
             let claim = claim_all(call, handles, |id| ids.push(id))?;
             let waits = self == Self::Wait;
-            Ok(ids.is_empty()
-                || self.under(claim, call, |call| call.wait_or_test(Wait::All(ids), waits)))
+            if ids.is_empty() {
+                // A send that was complete at once here need not be in a replay, so it counts.
+                if !waits && call.has_audience() {
+                    call.note_test(true);
+                }
+                return Ok(true);
+            }
+            Ok(self.under(claim, call, |call| call.wait_or_test(Wait::All(ids), waits)))
         })
     }
 
@@ -150,7 +156,12 @@ impl Completion {
 
     /// A test that lets go of the engine finds nothing, so it needs no hold.
     #[inline(always)]
-    fn under<T>(self, claim: Claim, call: &mut Call, work: impl FnOnce(&mut Call) -> T) -> T {
+    pub(super) fn under<T>(
+        self,
+        claim: Claim,
+        call: &mut Call,
+        work: impl FnOnce(&mut Call) -> T,
+    ) -> T {
         if self == Self::Wait { claim.hold(call, work) } else { work(call) }
     }
 }

@@ -7,7 +7,7 @@ use crate::argument::{Array, Indices, natural};
 use crate::error::{Failure, Result};
 use crate::state::enter;
 use crate::status::Statuses;
-use mpi_core::{ErrorClass, Status};
+use mpi_core::{Answer, ErrorClass, Status};
 use mpi_runtime::{Call, Engine};
 use std::cell::Cell;
 
@@ -118,7 +118,7 @@ fn any(
 ) -> Result {
     index.set_only(None)?;
     let mut call = enter(name);
-    let found = completion.for_any(&mut call, handles)?;
+    let found = completion.answer_any(&mut call, handles)?;
     flag.set((found != Any::AllPending).into());
     match found {
         Any::NoneActive => status.set_empty(),
@@ -166,17 +166,33 @@ pub fn some(
     claim_all(&mut call, handles, drop)?;
     // Whatever has arrived counts, so that no sender starves (MPI 4.1, section 3.7.5).
     call.poll_for(handles.len());
-    let found = completion.for_any(&mut call, handles)?;
+    let has_audience = call.has_audience();
+    let ordained = match call.p2p.has_schedule() {
+        true => completion.as_ordained(&mut call, handles, true)?,
+        false => None,
+    };
+    let found = match &ordained {
+        Some(places) => places.first().map_or(Any::AllPending, |&place| Any::Complete(place)),
+        None => completion.for_any(&mut call, handles)?,
+    };
     count.set(if found == Any::NoneActive { MPI_UNDEFINED } else { 0 });
+    if has_audience && completion == Completion::Test && found != Any::NoneActive {
+        call.note_test(found != Any::AllPending);
+    }
     let mut outcome = Ok(());
     if let Any::Complete(_) = found {
         for (index, handle) in handles.iter().enumerate() {
             if Request::new(&call, handle.get())?
                 .awaited(&call)
                 .is_some_and(|id| call.p2p.is_complete(id))
+                && ordained.as_ref().is_none_or(|places| places.binary_search(&index).is_ok())
             {
                 let at = count.replace(count.get() + 1) as usize;
                 indices.set(at, index)?;
+                if has_audience {
+                    let (index, is_first) = (index as u32, at == 0);
+                    call.p2p.note_answer(Answer::Returned { index, is_first });
+                }
                 finish_among(&mut call, handle, index, statuses.at(at), &mut outcome);
             }
         }

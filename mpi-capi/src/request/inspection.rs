@@ -2,7 +2,7 @@
 
 use super::completion::handles;
 use super::special::Kind;
-use super::{DONE, Request, blame};
+use super::{Completion, DONE, Request, blame};
 use crate::abi::*;
 use crate::argument::{Array, Indices};
 use crate::datatype::Staged;
@@ -28,7 +28,11 @@ fn are_over(call: &mut Call, handles: &Handles) -> Result<bool> {
             _ => {}
         }
     }
-    Ok(parts.is_empty() || call.test(Wait::All(&parts)))
+    if parts.is_empty() {
+        call.note_test(true);
+        return Ok(true);
+    }
+    Ok(call.test(Wait::All(&parts)))
 }
 
 /// Makes progress, and gives the places of the active requests that are complete, unless none is
@@ -45,9 +49,19 @@ fn find_complete(call: &mut Call, handles: &Handles) -> Result<Option<Vec<usize>
         return Ok(None);
     }
     call.poll_for(ids.len());
-    let found = if call.test(Wait::Any(&ids)) { active(call)? } else { Vec::new() };
-    let complete = found.into_iter().filter(|&(_, id)| call.p2p.is_complete(id));
-    Ok(Some(complete.map(|(place, _)| place).collect()))
+    let has_schedule = call.p2p.has_schedule();
+    let ordained = has_schedule.then(|| Completion::Test.as_ordained(call, handles, false));
+    let places = match ordained.transpose()?.flatten() {
+        Some(places) => places,
+        None => {
+            let found = if call.look(Wait::Any(&ids)) { active(call)? } else { Vec::new() };
+            let complete = found.into_iter().filter(|&(_, id)| call.p2p.is_complete(id));
+            complete.map(|(place, _)| place).collect()
+        }
+    };
+    call.note_test(!places.is_empty());
+    call.note_returned(places.iter().copied());
+    Ok(Some(places))
 }
 
 /// Stores how a request that is not pending ended.

@@ -1,6 +1,7 @@
 //! Requests. Most handles hold the engine's own number for the operation, and have no object here.
 //! The others name a [`Special`].
 
+mod answers;
 mod awaiting;
 mod claims;
 pub mod completion;

@@ -20,6 +20,7 @@ mod output;
 mod placement;
 mod protocol;
 mod rank_file;
+mod recording;
 mod slurm;
 mod spelling;
 mod supervisor;
@@ -74,6 +75,8 @@ pub struct Job {
     layout: Layout,
     programs: Vec<Program>,
     variables: Variables,
+    /// The file to record it in.
+    pub record: Option<PathBuf>,
 }
 
 impl Job {
@@ -85,6 +88,7 @@ impl Job {
             layout: Layout::new(flags)?,
             programs: Vec::new(),
             variables: environment::for_all_ranks(flags)?,
+            record: None,
         };
         job.add(&flags.section, command)?;
         Ok(job)
@@ -171,7 +175,11 @@ impl Job {
             }
         }
         let merges_streams = routing.merges;
+        let placement = &self.layout.placement.host_of_rank;
+        let record = |path| recording::Writer::create(path, &self.programs, placement);
+        let recording = self.record.as_deref().map(record).transpose()?.map(Arc::new);
         let options = Options {
+            recording: recording.clone(),
             routes: self.layout.placement.hosts.iter().map(|host| self.route(host)).collect(),
             ssh: self.flags.ssh(),
             inherit_environment: !self.flags.genvnone,
@@ -206,8 +214,12 @@ impl Job {
             silence: settings.path_deadline,
             universe_size,
             parent_port: self.origin.map(|origin| origin.port),
+            recording: recording.as_ref().map(|writer| writer.target.clone()),
         };
-        supervisor::run(plan, options)
+        let ending = supervisor::run(plan, options)?;
+        let unwritten = recording.and_then(|it| it.finish(&ending.report, ending.status).err());
+        unwritten.inspect(|warning| eprintln!("{warning}"));
+        Ok(ending)
     }
 
     fn route(&self, host: &str) -> Route {

@@ -55,6 +55,7 @@ pub struct Plan {
     pub universe_size: u32,
     /// Where a job that was spawned finds its parent.
     pub parent_port: Option<String>,
+    pub recording: Option<super::recording::Target>,
 }
 
 impl Plan {
@@ -88,6 +89,10 @@ pub enum Directive {
     Printed {
         host: u32,
         bytes: usize,
+    },
+    /// The oldest [`Event::Recorded`] of this host has been written.
+    Recorded {
+        host: u32,
     },
     Signal(i32),
     /// Stop the ranks, and expect no beats until the next directive.
@@ -128,6 +133,8 @@ pub enum Event {
     Beat,
     /// The agent was started through this TCP connection.
     CameBy(Ends),
+    /// Lines for the recording.
+    Recorded(String),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -179,6 +179,7 @@ impl Universe {
         let words = format!("its job runs {programs}, and was spawned by {who}");
         let mut job = Job {
             flags: self.flags.clone(),
+            record: None,
             origin: Some(Origin { port: spawn.port, words }),
             layout: self.layout.for_spawned(state.placement.sequel()),
             programs: Vec::new(),

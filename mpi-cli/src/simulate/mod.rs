@@ -2,8 +2,7 @@
 
 mod reporting;
 
-use reporting::add_unwritten;
-pub use reporting::{Reporting, explain};
+pub use reporting::{Reporting, add_unwritten, explain};
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

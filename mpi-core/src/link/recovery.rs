@@ -7,6 +7,7 @@ use crate::config::Config;
 use crate::event::{Cause, Event};
 use crate::journal::{Incident, Path};
 use crate::planted::planted;
+use crate::recorder::Mishap;
 use crate::time::Instant;
 use fabric_trait::{Fabric, FabricError, LinkError};
 use std::time::Duration;
@@ -71,9 +72,13 @@ impl Reliable {
     }
 
     pub fn give_up_active<F: Fabric>(&mut self, cx: &mut Cx<F>, cause: Cause) {
+        let epoch = self.active.as_ref().map_or(0, |link| link.epoch.0);
         let Some(fabric) = self.retire_active(cx) else { return };
         let kind = cx.shared.kind(fabric);
         cx.journal.record(Event::LinkDown { peer: self.peer, fabric: kind, cause });
+        let unanswered = self.retransmit.oldest_label();
+        let mishap = Mishap::LinkLost { cause, epoch, unanswered };
+        cx.journal.note_mishap(self.peer, kind, mishap);
         let failed_before = self.outage.is_some();
         self.note_failure(cx, fabric, cause);
         if failed_before && self.leads(cx) && matches!(self.setup, Setup::Idle) {

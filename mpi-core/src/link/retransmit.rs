@@ -69,6 +69,12 @@ impl RetransmitQueue {
         self.oldest
     }
 
+    /// That of the oldest frame that the peer has not acknowledged.
+    pub fn oldest_label(&self) -> Option<Label> {
+        let place = self.frames.len().checked_sub(self.unacknowledged() as usize)?;
+        self.frames.get(place).map(|frame| frame.label)
+    }
+
     pub fn next(&self) -> Sequence {
         self.next
     }

@@ -4,6 +4,7 @@ use super::P2p;
 use super::request::{Operation, RequestId, Status};
 use super::send::SendMode;
 use super::wire::{self, Piece};
+use crate::choice::Answer;
 use fabric_trait::{Fabric, Rank, Step};
 
 fn name(from: Rank, message: u32) -> u64 {
@@ -14,9 +15,15 @@ impl<F: Fabric> P2p<F> {
     /// The request still completes, either as cancelled or as if this had not been called.
     pub fn cancel(&mut self, id: RequestId) {
         match self.requests.get_mut(id).map(|request| &mut request.operation) {
+            // A schedule holds it to a source, whose message came first in the run that it repeats.
+            Some(Operation::Receive(receive))
+                if receive.wildcard.is_some() && receive.pattern.source().is_some() => {}
             Some(Operation::Receive(receive))
                 if receive.fetch.is_none() && self.posted.withdraw(receive.pattern, id) =>
             {
+                if let Some(number) = receive.wildcard {
+                    self.note_answer(Answer::Cancelled { number });
+                }
                 self.complete(id, Status { cancelled: true, ..Status::default() });
             }
             // The receiver decides, since only it knows whether the message has been matched.

@@ -1,7 +1,7 @@
 //! What a tool in the program's own process may see of this rank's messages and links.
 
 use super::P2p;
-use crate::choice::{Choice, Schedule};
+use crate::choice::{Answer, Choice, Schedule};
 use crate::event::Event;
 use fabric_trait::Fabric;
 
@@ -23,6 +23,10 @@ impl<L: FnMut(&Event) + Send> Schedule for Listener<L> {
     fn observe(&mut self, event: &Event) {
         self.schedule.iter_mut().for_each(|schedule| schedule.observe(event));
         (self.hear)(event);
+    }
+
+    fn answered(&mut self, answer: Answer) {
+        self.schedule.iter_mut().for_each(|schedule| schedule.answered(answer));
     }
 
     fn worked_on(&mut self, bytes: usize) {

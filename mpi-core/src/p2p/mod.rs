@@ -19,6 +19,7 @@ mod partitioned;
 mod pipeline;
 mod progress;
 mod receive;
+mod recording;
 mod rendezvous;
 mod request;
 mod send;
@@ -54,6 +55,7 @@ use observer::Observer;
 use outbox::{Outbox, Packed};
 use pipeline::Pipeline;
 use receive::Arrived;
+use recording::Watched;
 use std::collections::VecDeque;
 use throttle::Budgets;
 
@@ -75,6 +77,7 @@ pub struct P2p<F> {
     /// Present under the costly checks, and where a schedule steers.
     observer: Option<Box<Observer>>,
     witness: Option<witness::Witness>,
+    watched: Watched,
     upcalls: VecDeque<Upcall>,
     findings: VecDeque<Finding>,
     served: u32,
@@ -134,6 +137,7 @@ impl<F: Fabric> P2p<F> {
         Self {
             observer: config.checks.then(Box::default),
             witness: None,
+            watched: if config.checks { Watched::ALL } else { Watched::NONE },
             links: Links::new(config, fabrics),
             journal: Journal::default(),
             peers: PeerMap::default(),
@@ -230,6 +234,7 @@ impl<F: Fabric> P2p<F> {
         let frame_size = self.links.route(&mut self.journal, rank);
         let mut peer = Peer { frame_size, ..Peer::default() };
         peer.eager_bound = peer.longest_eager(self.config()) + 1;
+        self.journal.recorder.iter_mut().for_each(|it| it.eager_bound(rank, peer.eager_bound));
         self.peers.insert(rank, peer);
     }
 }

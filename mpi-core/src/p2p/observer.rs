@@ -6,10 +6,11 @@ use super::P2p;
 use super::buffers_in_use::{BufferUse, BuffersInUse, Purpose};
 use super::progress::SpinBudget;
 use super::receive::{Arrival, Received};
+use super::recording::Watched;
 use super::request::{Owner, RequestId};
 use super::send::{Outbound, SendMode};
 use super::witness::Testimony;
-use crate::choice::{Choice, Schedule};
+use crate::choice::{Choice, NOBODY, Schedule};
 use crate::communicator::Context;
 use crate::datatype::Buffer;
 use crate::event::Event;
@@ -60,10 +61,19 @@ pub(super) fn signatures_agree(
     }
 }
 
+fn narrowed(pattern: Pattern, source: Option<u32>) -> Pattern {
+    match source {
+        // No message has a negative tag.
+        Some(NOBODY) => Pattern::new(pattern.context(), None, Some(i32::MIN)),
+        _ => Pattern::new(pattern.context(), source, pattern.tag()),
+    }
+}
+
 impl<F: Fabric> P2p<F> {
     pub fn set_schedule(&mut self, schedule: Box<dyn Schedule>) {
         if schedule.steers() {
             self.observer.get_or_insert_default();
+            self.watched = Watched::ALL;
         }
         self.journal.schedule = Some(schedule);
     }
@@ -95,8 +105,8 @@ impl<F: Fabric> P2p<F> {
             self.testify(Testimony::Synchronous);
         }
         let (to, message) = (outbound.to, self.peer(outbound.to).messages_sent);
-        let unbuffered =
-            mode == SendMode::Standard && self.choose(Choice::Buffer { to, message }) == Some(0);
+        let unbuffered = mode == SendMode::Standard
+            && self.choose(Choice::Buffer { to, message, len: data.len() }) == Some(0);
         let mode = if unbuffered { SendMode::Synchronous } else { mode };
         let mut id = self.start_send(outbound, data, mode, Owner::Application);
         if id == RequestId::DONE {
@@ -234,7 +244,7 @@ impl<F: Fabric> P2p<F> {
             }
         }
         let source = self.journal.choose(Choice::Source { number, waiting: &waiting });
-        (Pattern::new(pattern.context(), source, pattern.tag()), Some(number))
+        (narrowed(pattern, source), Some(number))
     }
 
     /// What a probe is to look for. Only one that succeeds uses its number up, since timing
@@ -245,11 +255,21 @@ impl<F: Fabric> P2p<F> {
         };
         let source =
             self.journal.choose(Choice::Source { number: observer.wildcards, waiting: &[] });
-        Pattern::new(asked.context(), source, asked.tag())
+        narrowed(asked, source)
     }
 
     /// The program is about to learn of the message that `steered` finds.
+    #[inline(always)]
     pub fn note_probed(&mut self, asked: Pattern, steered: Pattern) {
+        match self.watched.has(asked) {
+            true if self.observer.is_some() => self.observe_probe(asked, steered),
+            true => self.record_probe(asked),
+            false => {}
+        }
+    }
+
+    #[cold]
+    fn observe_probe(&mut self, asked: Pattern, steered: Pattern) {
         if asked.source().is_none()
             && self.journal.schedule.is_some()
             && let Some(found) = self.probe(steered)

@@ -28,7 +28,7 @@ pub(crate) struct Receive {
     pub buffer: Buffer,
     /// Must equal the message's, unless either is 0.
     pub signature: u32,
-    /// Its number among this rank's receives for any source, under a schedule.
+    /// Its number among this rank's receives for any source, under a schedule or a recorder.
     pub wildcard: Option<u32>,
     /// Set once it has matched a message whose payload is still to come.
     pub fetch: Option<Box<Fetch>>,
@@ -134,7 +134,10 @@ impl<F: Fabric> P2p<F> {
     /// Starts a receive. The buffer's memory must stay valid and unused until it completes.
     #[inline(always)]
     pub fn receive(&mut self, pattern: Pattern, room: &Buffer) -> RequestId {
-        if self.observer.is_some() {
+        if self.watched.has(pattern) {
+            if self.observer.is_none() {
+                return self.record_receive(pattern, room);
+            }
             let steered = self.steer(pattern);
             return self.observe_receive(pattern, steered, room);
         }
@@ -149,7 +152,10 @@ impl<F: Fabric> P2p<F> {
         room: &Buffer,
         spin: &mut impl SpinBudget,
     ) -> Result<Received, RequestId> {
-        if self.observer.is_some() {
+        if self.watched.has(pattern) {
+            if self.observer.is_none() {
+                return self.record_blocking_receive(pattern, room, spin);
+            }
             return self.observe_blocking_receive(pattern, room, spin);
         }
         self.receive_in_place(pattern, 0, room, spin)
@@ -183,8 +189,19 @@ impl<F: Fabric> P2p<F> {
         room: &Buffer,
         owner: Owner,
     ) -> RequestId {
+        self.new_wildcard_receive((pattern, None), signature, room, owner)
+    }
+
+    #[inline(always)]
+    pub(super) fn new_wildcard_receive(
+        &mut self,
+        (pattern, wildcard): (Pattern, Option<u32>),
+        signature: u32,
+        room: &Buffer,
+        owner: Owner,
+    ) -> RequestId {
         let receive =
-            || Receive { pattern, buffer: room.clone(), signature, wildcard: None, fetch: None };
+            || Receive { pattern, buffer: room.clone(), signature, wildcard, fetch: None };
         self.requests.insert_with(
             #[inline(always)]
             || Operation::Receive(receive()),
@@ -387,7 +404,7 @@ impl<F: Fabric> P2p<F> {
         }
         if let Some(number) = receive.wildcard {
             fabric_trait::hint::unlikely();
-            self.journal.record(Event::WildcardMatched { number, source: arrival.envelope.source });
+            self.journal.note_wildcard(number, arrival.envelope.source);
         }
         self.complete_receive(id, arrival.received());
     }
@@ -404,7 +421,7 @@ impl<F: Fabric> P2p<F> {
         let Some(receive) = self.requests.receive_mut(id) else { return };
         arrival.record_match(&mut self.journal);
         if let Some(number) = receive.wildcard {
-            self.journal.record(Event::WildcardMatched { number, source: arrival.envelope.source });
+            self.journal.note_wildcard(number, arrival.envelope.source);
         }
         let room = receive.buffer.len();
         if !signatures_agree(

@@ -48,7 +48,7 @@ impl Call<'_> {
                 Ok(1..) => {}
                 Ok(0) => break Err("its other end has closed it".to_owned()),
                 Err(Errno::EAGAIN | Errno::EINTR) => {
-                    self.test(Wait::All(&[wait]));
+                    self.look(Wait::All(&[wait]));
                     self.pause(LOOK_EVERY);
                 }
                 Err(error) => break Err(error.desc().to_lowercase()),

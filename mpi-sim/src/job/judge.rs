@@ -6,7 +6,7 @@
 
 use super::{Job, Ranks};
 use crate::rank::turn::{Examination, Pause, World};
-use crate::{Forced, Outcome};
+use crate::{Decision, Forced, Outcome};
 use fabric_trait::Rank;
 use fabric_trait::fault::{Fault, Span};
 use mpi_core::diagnosis::{self, Finding, Snapshot};
@@ -277,12 +277,17 @@ impl<R: Ranks> Job<'_, R> {
         self.gather_evidence();
         let evidence = self.judge.evidence.take().unwrap_or_default();
         // A receive that is held to a source which never sends is no order that MPI allows.
+        let is_stuck = |rank| evidence.finding.as_ref().is_none_or(|it| it.stuck.contains(rank));
         if let (Some(forced), Verdict::Deadlock | Verdict::Stalled) =
-            (evidence.narrowed.first(), report.verdict)
+            (evidence.narrowed.iter().find(|it| is_stuck(&it.rank)), report.verdict)
         {
-            let summary = format!("no message comes to let {forced}");
-            report = Report::new(Verdict::Diverged, summary.replace(" takes ", " take "))
-                .evidence(report.summary);
+            let summary = match forced.choice {
+                Decision::Source { .. } => {
+                    format!("no message comes to let {forced}").replace(" takes ", " take ")
+                }
+                _ => format!("a forced choice never comes about: {forced}"),
+            };
+            report = Report::new(Verdict::Diverged, summary).evidence(report.summary);
         }
         let mut sockets = vec![0; self.actors.len()];
         self.control_tails

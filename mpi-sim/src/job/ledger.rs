@@ -25,6 +25,8 @@ pub(super) struct Ledger {
     rolled: Vec<Forced>,
     rolled_for_all: FxHashSet<Decision>,
     matches: Vec<Forced>,
+    /// The tests that have failed since each rank's last that succeeded.
+    misses: BTreeMap<Rank, Forced>,
     coverage: Coverage,
     turns: u64,
     progress_turns: u64,
@@ -78,7 +80,15 @@ impl Ledger {
         let is_new = |it: &Decision| !it.is_for_all() || self.rolled_for_all.insert(*it);
         let forced = |choice| Forced { rank, choice };
         self.rolled.extend(remarks.rolled.drain(..).filter(is_new).map(forced));
-        self.matches.extend(remarks.matches.drain(..).map(forced));
+        for choice in remarks.matches.drain(..) {
+            if choice.is_test() {
+                self.misses.remove(&rank);
+            }
+            match choice {
+                Decision::Missed { .. } => _ = self.misses.insert(rank, forced(choice)),
+                _ => self.matches.push(forced(choice)),
+            }
+        }
         for cause in remarks.links_lost.drain(..) {
             self.coverage.count(format!("link down: {}", cause_name(cause)), 1);
         }
@@ -106,6 +116,7 @@ impl Ledger {
         schedule.faults = network.planner().plan().to_vec();
         schedule.choices.append(&mut self.rolled);
         schedule.matches = std::mem::take(&mut self.matches);
+        schedule.matches.extend(self.misses.values());
         schedule.dice = None;
         schedule.spawned = schedule.spawned.max(self.counters.len() as u32 - schedule.ranks());
         // Steering that rolls nothing still keeps the engine off its fast paths.

@@ -222,7 +222,7 @@ impl Ranks for Processes<'_> {
         let request = if process.stage == Stage::Unstarted {
             let mode = process.greet(self.trusts, self.patience, &self.out_of_band.trap);
             let mode = mode.map_err(|failure| self.fail(rank, Stage::Unstarted, failure));
-            let (setup, mode) = (self.setup.clone(), mode.unwrap_or_default());
+            let (setup, mode) = (self.setup.for_rank(rank), mode.unwrap_or_default());
             let world = Some(self.world_of(rank).clone()).filter(|world| world.number > 0);
             Request::Start { setup, world, rank: rank.0, mode, input }
         } else {

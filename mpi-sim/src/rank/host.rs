@@ -8,7 +8,7 @@ use fabric_trait::Rank;
 use mpi_core::WindowId;
 use mpi_core::diagnosis::Surroundings;
 use mpi_core::report::Report;
-use mpi_core::{Choice, ControlMessage, Event, Incident, Instant, Name, Outward};
+use mpi_core::{Answer, Choice, ControlMessage, Event, Incident, Instant, Name, Outward};
 use mpi_runtime::WindowCall;
 use mpi_runtime::{Backend, Engine, Host, Inbound, Pace, Service, ThisProcess, Ticket, Turn};
 use std::sync::Arc;
@@ -48,7 +48,7 @@ impl SimHost {
         sim_rank.mailbox.set_now(state.clock.now);
         (state.has_slept, state.done.called) = (false, true);
         state.digest.add_text(name);
-        if !is_polling || !crate::steps::polls(name) {
+        if !(is_polling || state.chooser.is_missing()) || !crate::steps::polls(name) {
             sim_rank.trace(&mut state, || What::Call(name.into()));
         }
     }
@@ -205,12 +205,18 @@ pub(super) struct Observer(pub Arc<SimRank>);
 
 impl mpi_core::Schedule for Observer {
     fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
+        self.0.lock().chooser.choose(choice)
+    }
+
+    /// A run that steers nothing keeps no sources, and its other answers would not fit without.
+    fn answered(&mut self, answer: Answer) {
         let state = &mut *self.0.lock();
-        let answer = state.chooser.choose(choice);
-        if let Choice::Any { complete } = choice {
-            state.done.remark().matches.push(state.chooser.last_pick(complete, answer));
+        let decision = state.chooser.note(answer);
+        if self.0.setup.record == Record::Everything && self.steers() {
+            let matches = &mut state.done.remark().matches;
+            matches.pop_if(|last| matches!(last, Decision::Missed { .. }) && decision.is_test());
+            matches.push(decision);
         }
-        answer
     }
 
     fn steers(&self) -> bool {

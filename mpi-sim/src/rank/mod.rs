@@ -212,7 +212,7 @@ impl SimRank {
 
     pub fn examine(&self, process: &Process) -> Option<Examination> {
         let (snapshot, counters) = process.inspect(|it| (it.snapshot(), it.counters()))?;
-        Some(Examination { snapshot, counters, narrowed: self.lock().chooser.narrowed.clone() })
+        Some(Examination { snapshot, counters, narrowed: self.lock().chooser.holds() })
     }
 
     pub fn now(&self) -> u64 {

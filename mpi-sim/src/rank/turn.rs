@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) const NEVER: u64 = u64::MAX;
+const FEW_CHOICES: usize = 4096;
 
 /// What all ranks of a run share.
 #[derive(Serialize, Deserialize)]
@@ -22,13 +23,30 @@ pub(crate) struct Setup {
     pub placement: Placement,
     /// The job that was launched.
     pub first: Arc<World>,
+    /// The schedule with no choices, if it has many.
+    #[serde(skip)]
+    bare: Option<Schedule>,
 }
 
 impl Setup {
     pub fn new(schedule: &Schedule, record: Record) -> Self {
         let placement: Placement = schedule.placement.as_slice().into();
         let first = Arc::new(World::new(0, 0, placement.clone()));
-        Self { placement, first, schedule: schedule.clone(), record }
+        let bare = (schedule.choices.len() + schedule.matches.len() > FEW_CHOICES).then(|| {
+            let steering = schedule.steers().then(|| schedule.steering.unwrap_or_default());
+            Schedule { choices: Vec::new(), matches: Vec::new(), steering, ..schedule.clone() }
+        });
+        Self { placement, first, schedule: schedule.clone(), record, bare }
+    }
+
+    /// What is sent to a rank's process, which needs no other rank's choices.
+    pub fn for_rank(self: &Arc<Self>, rank: Rank) -> Arc<Self> {
+        let Some(bare) = &self.bare else { return self.clone() };
+        let all = self.schedule.choices.iter().copied();
+        let choices = all.filter(|it| it.rank == rank || it.choice.is_for_all()).collect();
+        let mut setup = Self::new(bare, self.record);
+        setup.schedule.choices = choices;
+        Arc::new(setup)
     }
 
     /// Ranks that are spawned go round the hosts as those that were launched do.

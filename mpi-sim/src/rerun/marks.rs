@@ -15,7 +15,7 @@ const LISTED: usize = 40;
 pub enum Mark {
     Fired(usize, Origin),
     Forced(usize),
-    /// A wildcard, or a wait for any request, has waited long for the one that it is held to.
+    /// A wildcard, a test or a wait for any request has waited long for the one that it is held to.
     Held(usize),
     /// That has come after all.
     Released(usize),
@@ -62,8 +62,12 @@ pub fn judge(file: &ScheduleFile, fabric: FabricKind, ended: &Report, marks: &[M
     }
     let words = lines.iter().map(|line| line.0).collect();
     for (at, forced) in schedule.choices.iter().enumerate() {
-        // Which test has a given number depends on timing, and every wait is among the matches.
-        if !matches!(forced.choice, Decision::Any { .. } | Decision::Withheld { .. }) {
+        // Every test and wait is among the matches, and a bound is no one event.
+        use Decision::{Any, EagerBound, Returned, Withheld};
+        let choice = forced.choice;
+        if !choice.is_test()
+            && !matches!(choice, Any { .. } | Withheld { .. } | Returned { .. } | EagerBound { .. })
+        {
             let word = if marks.contains(&Mark::Forced(at)) { "forced" } else { "missed" };
             lines.push((word, forced.to_string()));
         }

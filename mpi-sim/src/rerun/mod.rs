@@ -10,7 +10,8 @@ mod witness;
 
 pub use marks::{Judgement, Mark, judge};
 
-use crate::{Schedule, ScheduleFile};
+use crate::Schedule;
+use crate::recording::Saved;
 use fabric_trait::fault::Faulty;
 use fabric_trait::{Fabric, FabricKind};
 use host::FaultyHost;
@@ -67,7 +68,8 @@ pub fn hosts(schedule: &Schedule, fabric: FabricKind) -> Vec<u32> {
 pub(crate) fn start(level: ThreadLevel) -> Option<Result<Arc<Process>, Report>> {
     let fabric = serde_json::from_value(std::env::var(FABRIC).ok()?.into()).ok()?;
     let text = std::env::var(SCHEDULE).ok()?;
-    let read = serde_json::from_str(&text).or_else(|_| Ok(ScheduleFile::read(&text)?.schedule));
+    let read =
+        serde_json::from_str(&text).or_else(|_| Ok(Saved::read(&text)?.file().schedule.clone()));
     Some(match read {
         Ok(schedule) => follow(level, &schedule, fabric),
         Err(report) => Process::start_with(level, None, |_| Err(report)),

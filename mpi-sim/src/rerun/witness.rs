@@ -5,11 +5,12 @@ use crate::schedule::Chooser;
 use crate::{Decision, Schedule};
 use fabric_trait::Rank;
 use fabric_trait::fault::{Effect, Fault, Origin, Witness};
-use mpi_core::{Choice, Config, ControlMessage, Event};
+use mpi_core::{Answer, Choice, Config, ControlMessage, Event};
 use mpi_runtime::{Host, Inbound};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 /// For a mark to reach the launcher before the rank that sent it is killed.
@@ -95,13 +96,13 @@ impl Witness for Monitor {
         match effect {
             Effect::DeadRank => {
                 self.fired(fault, Origin::Emulated);
-                std::thread::sleep(LAST_WORDS);
+                thread::sleep(LAST_WORDS);
                 let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
             }
             // The engine's lock is held, so the progress thread cannot move messages either.
             Effect::PausedRank { .. } => {
                 self.fired(fault, Origin::Emulated);
-                std::thread::sleep(Duration::from_nanos(until - now));
+                thread::sleep(Duration::from_nanos(until - now));
             }
             Effect::DeadHost | Effect::PulledCable { .. } => {
                 self.fired(fault, Origin::Emulated);
@@ -123,7 +124,13 @@ pub struct Forcer {
     places: FxHashMap<Decision, usize>,
     matches: FxHashMap<Decision, usize>,
     /// For each wait for any request that is still to come, its index and its place in `matches`.
+    /// Files of Keel 0.5 and before name their waits so.
     picks: VecDeque<(u32, usize)>,
+    /// The places in `matches` that the present call is held to.
+    held: Vec<usize>,
+    /// The thread that tests, and whether another has: then their order is not the saved one.
+    tester: Option<ThreadId>,
+    has_other_testers: bool,
     steers: bool,
     monitor: Monitor,
 }
@@ -144,6 +151,9 @@ impl Forcer {
             inner: Chooser::new(rank, forced, schedule.steering),
             places: own.map(|(at, forced)| (forced.choice, at)).collect(),
             steers: schedule.steers() || !schedule.matches.is_empty(),
+            held: Vec::new(),
+            tester: None,
+            has_other_testers: false,
             monitor,
         }
     }
@@ -160,19 +170,38 @@ impl mpi_core::Schedule for Forcer {
                 self.picks.pop_front();
                 self.monitor.release(at);
             }
+            (Choice::Test, _) => {
+                let thread = thread::current().id();
+                self.has_other_testers |= *self.tester.get_or_insert(thread) != thread;
+                if self.has_other_testers {
+                    return None;
+                }
+            }
             _ => {}
         }
         let answer = self.inner.choose(choice)?;
         let decision = match choice {
-            Choice::Source { number, .. } => Decision::Source { number, source: answer },
-            Choice::Buffer { to, message } => Decision::Unbuffered { to, message },
+            Choice::Source { number, .. } => Decision::wildcard(number, answer),
+            Choice::Buffer { to, message, .. } => Decision::Unbuffered { to, message },
             Choice::Synchronise { context, number } => Decision::Synchronised { context, number },
             Choice::Write => self.inner.last_write(answer),
+            Choice::Test | Choice::Returned { .. } => {
+                let at = self.inner.held().and_then(|held| self.matches.get(&held));
+                self.held.extend(at.inspect(|&&at| self.monitor.hold(at)));
+                return Some(answer);
+            }
             _ => return Some(answer),
         };
         self.matches.get(&decision).inspect(|&&at| self.monitor.hold(at));
         self.places.get(&decision).inspect(|&&at| self.monitor.tell(Mark::Forced(at)));
         Some(answer)
+    }
+
+    fn answered(&mut self, answer: Answer) {
+        if let cancelled @ Decision::Cancelled { .. } = self.inner.note(answer) {
+            self.held.extend(self.matches.get(&cancelled));
+        }
+        self.held.drain(..).for_each(|at| self.monitor.release(at));
     }
 
     fn steers(&self) -> bool {

@@ -1,11 +1,14 @@
 //! The choices that MPI leaves open: forcing them, and rolling for them.
 
+use super::answers::Answers;
 use fabric_sim::{mix, pick};
 use fabric_trait::Rank;
-use mpi_core::{Choice, Event};
+use mpi_core::report::count;
+use mpi_core::{Answer, Choice, Event, NOBODY};
 use rand::Rng;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 
 /// MPI demands that a loop of tests succeed in the end.
@@ -14,14 +17,14 @@ const MOST_WITHHELD_IN_A_ROW: u32 = 3;
 const MOST_ODD_WRITES: u32 = 16;
 
 /// One choice of one rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Forced {
     pub rank: Rank,
     pub choice: Decision,
 }
 
 /// Each `number` counts, from 0, the rank's choices of that kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Decision {
     /// A receive or probe for any source takes only this one, a rank of its communicator.
@@ -40,6 +43,17 @@ pub enum Decision {
     ShortWrite { number: u32 },
     /// It takes this long.
     SlowWrite { number: u32, micros: u32 },
+    /// A receive for any source takes nothing until it is cancelled.
+    Cancelled { number: u32 },
+    /// So many tests and probes fail, and the next waits until it succeeds. Only those that
+    /// succeed are numbered.
+    Tested { number: u32, misses: u64 },
+    /// The same, but the next is left open.
+    Missed { number: u32, misses: u64 },
+    /// A call for any or some requests waits for this place in its array, and returns it.
+    Returned { number: u32, index: u32 },
+    /// Standard sends of this many bytes or more wait for their receives.
+    EagerBound { to: Rank, bytes: u32 },
 }
 
 impl Decision {
@@ -48,12 +62,27 @@ impl Decision {
         match self {
             Self::Source { number, source } => (Self::Source { number, source: 0 }, source),
             Self::Any { number, index } => (Self::Any { number, index: 0 }, index),
-            Self::Unbuffered { .. } | Self::Withheld { .. } => (self, 0),
+            Self::Cancelled { number } => (Self::Source { number, source: 0 }, NOBODY),
+            Self::Unbuffered { .. }
+            | Self::Withheld { .. }
+            | Self::Tested { .. }
+            | Self::Missed { .. }
+            | Self::Returned { .. }
+            | Self::EagerBound { .. } => (self, 0),
             Self::Synchronised { .. } => (self, 1),
             Self::FailedWrite { .. } => (self, 0),
             Self::ShortWrite { number } => (Self::FailedWrite { number }, 1),
             Self::SlowWrite { number, micros } => (Self::FailedWrite { number }, micros.max(2)),
         }
+    }
+
+    /// What a wildcard that is held to `source` does.
+    pub(crate) fn wildcard(number: u32, source: u32) -> Self {
+        if source == NOBODY { Self::Cancelled { number } } else { Self::Source { number, source } }
+    }
+
+    pub(crate) fn is_test(self) -> bool {
+        matches!(self, Self::Tested { .. } | Self::Missed { .. })
     }
 
     pub(crate) fn is_for_all(self) -> bool {
@@ -70,6 +99,10 @@ impl Decision {
             Self::FailedWrite { .. } => "failed write",
             Self::ShortWrite { .. } => "short write",
             Self::SlowWrite { .. } => "slow write",
+            Self::Cancelled { .. } => "wildcard cancelled",
+            Self::Tested { .. } | Self::Missed { .. } => "test answered",
+            Self::Returned { .. } => "request returned",
+            Self::EagerBound { .. } => "long sends not buffered",
         }
     }
 }
@@ -101,6 +134,22 @@ impl fmt::Display for Forced {
             }
             Decision::SlowWrite { number, micros } => {
                 write!(f, "rank {rank}'s write {number} to a file takes {micros} µs")
+            }
+            Decision::Cancelled { number } => {
+                write!(f, "rank {rank}'s MPI_ANY_SOURCE receive {number} is cancelled in time")
+            }
+            Decision::Tested { number, misses } => {
+                let misses = count(misses, "time");
+                write!(f, "rank {rank}'s test {number} succeeds, after failing {misses}")
+            }
+            Decision::Missed { number, misses } => {
+                write!(f, "rank {rank}'s test {number} fails {}", count(misses, "time"))
+            }
+            Decision::Returned { number, index } => {
+                write!(f, "rank {rank}'s wait {number} for any or some returns index {index}")
+            }
+            Decision::EagerBound { to, bytes } => {
+                write!(f, "rank {rank}'s sends to rank {to} are not buffered from {bytes} bytes")
             }
         }
     }
@@ -148,7 +197,8 @@ pub(crate) struct Chooser {
     /// What was rolled and went the unusual way, since this was last emptied.
     pub rolled: Vec<Decision>,
     /// Receives that were narrowed to a source by force, and have not matched.
-    pub narrowed: Vec<Decision>,
+    narrowed: BTreeMap<u32, u32>,
+    answers: Answers,
 }
 
 impl Chooser {
@@ -158,8 +208,34 @@ impl Chooser {
         steering: Option<Steering>,
     ) -> Self {
         let own = forced.into_iter().filter(|it| it.rank == rank || it.choice.is_for_all());
-        let forced = own.map(|forced| forced.choice.split()).collect();
-        Self { rank, forced, steering: steering.unwrap_or_default(), ..Self::default() }
+        let mut answers = Answers::default();
+        let forced =
+            own.filter(|it| !answers.force(it.choice)).map(|it| it.choice.split()).collect();
+        Self { rank, forced, answers, steering: steering.unwrap_or_default(), ..Self::default() }
+    }
+
+    /// What the rank waits for only because it is forced to, which may never come.
+    pub fn holds(&self) -> Vec<Decision> {
+        let narrowed = self.narrowed.iter().map(|(&it, &source)| Decision::wildcard(it, source));
+        self.answers.held.into_iter().chain(narrowed).collect()
+    }
+
+    /// The same for the present test, or wait for any or some.
+    pub fn held(&self) -> Option<Decision> {
+        self.answers.held
+    }
+
+    /// Whether the last test was forced to fail.
+    pub fn is_missing(&self) -> bool {
+        self.answers.is_missing
+    }
+
+    /// Counts an answer, and returns what would force it.
+    pub fn note(&mut self, answer: Answer) -> Decision {
+        if let Answer::Cancelled { number } = answer {
+            self.narrowed.remove(&number);
+        }
+        self.answers.note(answer)
     }
 
     /// A random number, in `percent` of places.
@@ -179,7 +255,7 @@ impl Chooser {
         let (rank, steering) = (self.rank.0 as u64, self.steering);
         let next = |counter: &mut u32| std::mem::replace(counter, counter.wrapping_add(1));
         Some(match choice {
-            Choice::Awaited => return None,
+            Choice::Awaited | Choice::Test | Choice::Returned { .. } => return None,
             Choice::Source { number, waiting } => {
                 let source = self.reorder(waiting, [0, rank, number.into()]);
                 let with = |source| Decision::Source { number, source };
@@ -191,7 +267,7 @@ impl Chooser {
                 let with = |index| Decision::Any { number, index };
                 (with(0), index.map(with))
             }
-            Choice::Buffer { to, message } => {
+            Choice::Buffer { to, message, .. } => {
                 let asked = Decision::Unbuffered { to, message };
                 let place = [2, rank << 32 | to.0 as u64, message.into()];
                 (asked, self.roll(steering.unbuffered, place).and(Some(asked)))
@@ -236,36 +312,33 @@ impl Chooser {
             micros => Decision::SlowWrite { number, micros },
         }
     }
-
-    /// What the last call that takes any one of `complete` returned, given the answer to it.
-    pub fn last_pick(&self, complete: &[u32], answer: Option<u32>) -> Decision {
-        let index = answer.filter(|at| complete.contains(at)).unwrap_or(complete[0]);
-        Decision::Any { number: self.anys.wrapping_sub(1), index }
-    }
 }
 
 impl mpi_core::Schedule for Chooser {
     fn choose(&mut self, choice: Choice<'_>) -> Option<u32> {
+        match choice {
+            Choice::Test => return self.answers.test().map(u32::from),
+            Choice::Returned { from } => return self.answers.returned(from),
+            Choice::Buffer { to, len, .. } if self.answers.is_unbuffered(to, len) => {
+                return Some(0);
+            }
+            _ => {}
+        }
         let (asked, rolled) = self.consider(choice)?;
         let Some(&answer) = self.forced.get(&asked) else {
             self.rolled.extend(rolled);
             return rolled.map(|decision| decision.split().1);
         };
         if let Decision::Source { number, .. } = asked {
-            let narrowed = Decision::Source { number, source: answer };
-            // A probe asks each time that it is tried.
-            if self.narrowed.last() != Some(&narrowed) {
-                self.narrowed.push(narrowed);
-            }
+            self.narrowed.insert(number, answer);
         }
         Some(answer)
     }
 
     fn observe(&mut self, event: &Event) {
-        if let Event::WildcardMatched { number, source }
-        | Event::WildcardProbed { number, source } = *event
+        if let Event::WildcardMatched { number, .. } | Event::WildcardProbed { number, .. } = event
         {
-            self.narrowed.retain(|narrowed| *narrowed != Decision::Source { number, source });
+            self.narrowed.remove(number);
         }
     }
 }

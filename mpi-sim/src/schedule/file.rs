@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 
 const FORMAT: &str = "keel-schedule";
 const LARGEST: u64 = 256 << 20;
+/// The answers of later tests are left out, or a file could grow too long to read.
+const MOST_TESTS: usize = 250_000;
 
 /// A saved run. Every later Keel reads the files of every earlier one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,12 +46,38 @@ struct Heading {
     version: Option<u32>,
 }
 
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|it| it.take(LARGEST + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| error.to_string())? as u64 > LARGEST {
+        return Err(format!("it is longer than {} MiB", LARGEST >> 20));
+    }
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(format!("it is not {} text", encoding.name()));
+    } else if text.trim().is_empty() {
+        return Err("it is empty".to_owned());
+    }
+    Ok(text.into_owned())
+}
+
+pub(crate) fn unreadable(path: &Path, cause: &str) -> Report {
+    let summary = format!("cannot read the schedule in {}: {cause}", path.display());
+    Report::new(Verdict::Misconfigured, summary)
+        .advice("`keel sim --save FILE` and `mpiexec --record FILE` write such files.")
+}
+
 impl ScheduleFile {
     /// What is written, whichever was read.
     pub const VERSION: u32 = 3;
 
     /// For a replay to say where it diverges, `outcome` must have a trace.
     pub fn new(outcome: &Outcome) -> Self {
+        let (mut schedule, mut tests) = (outcome.schedule.clone(), 0);
+        schedule.matches.retain(|forced| {
+            tests += usize::from(forced.choice.is_test());
+            !forced.choice.is_test() || tests <= MOST_TESTS
+        });
         Self {
             format: FORMAT.to_owned(),
             version: Self::VERSION,
@@ -61,37 +89,22 @@ impl ScheduleFile {
             summary: outcome.report.summary.clone(),
             digest: format!("{:016x}", outcome.digest),
             inexact: outcome.inexact,
-            schedule: outcome.schedule.clone(),
+            schedule,
             steps: outcome.steps.clone(),
         }
     }
 
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Report> {
         let path = path.as_ref();
-        Self::parse(path).map_err(|cause| {
-            let summary = format!("cannot read the schedule in {}: {cause}", path.display());
-            Report::new(Verdict::Misconfigured, summary)
-                .advice("`keel sim --save FILE` writes a schedule file.")
-        })
+        read_text(path).and_then(|text| Self::parse(&text)).map_err(|it| unreadable(path, &it))
     }
 
-    fn parse(path: &Path) -> Result<Self, String> {
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|it| it.take(LARGEST + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| error.to_string())? as u64 > LARGEST {
-            return Err(format!("it is longer than {} MiB", LARGEST >> 20));
-        }
-        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if is_malformed {
-            return Err(format!("it is not {} text", encoding.name()));
-        } else if text.trim().is_empty() {
-            return Err("it is empty".to_owned());
-        }
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let damaged = |error: serde_json::Error| match error.is_eof() {
             true => format!("it is cut short, at line {}", error.line()),
             false => format!("it is damaged: {error}"),
         };
-        match serde_json::from_str::<Heading>(&text).map_err(damaged)? {
+        match serde_json::from_str::<Heading>(text).map_err(damaged)? {
             Heading { format, .. } if format.as_deref() != Some(FORMAT) => {
                 return Err(format!("it lacks the line \"format\": \"{FORMAT}\""));
             }
@@ -101,7 +114,7 @@ impl ScheduleFile {
             }
             Heading { .. } => {}
         }
-        let file: stored::File = serde_json::from_str(&text).map_err(damaged)?;
+        let file: stored::File = serde_json::from_str(text).map_err(damaged)?;
         let file = Self { version: Self::VERSION, ..file.load()? };
         file.schedule.check()?;
         let (ranks, listed) = (file.schedule.placement.len(), file.steps.len());
@@ -115,7 +128,12 @@ impl ScheduleFile {
         let path = path.as_ref();
         let text =
             serde_json::to_string_pretty(&stored::File::store(self)).map_err(std::io::Error::other);
-        text.and_then(|text| crate::files::write(path, (text + "\n").as_bytes()))
+        let fits = |text: String| match (text.len() as u64) < LARGEST {
+            true => Ok(text),
+            false => Err(std::io::Error::other(format!("it is over {} MiB", LARGEST >> 20))),
+        };
+        text.and_then(fits)
+            .and_then(|text| crate::files::write(path, (text + "\n").as_bytes()))
             .map_err(|error| crate::files::failure("the schedule", path, &error))
     }
 

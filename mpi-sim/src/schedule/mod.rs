@@ -1,16 +1,18 @@
 //! Everything that decides one run, as plain data.
 
+mod answers;
 mod choices;
 mod describe;
 mod draw;
 mod file;
 mod machine_file;
 mod pacing;
-mod stored;
+pub(crate) mod stored;
 
 pub(crate) use choices::Chooser;
 pub use choices::{Decision, Forced, Steering};
 pub use file::ScheduleFile;
+pub(crate) use file::{read_text, unreadable};
 pub use machine_file::{MACHINES, machine};
 pub use pacing::Pacing;
 
@@ -63,9 +65,9 @@ pub struct Schedule {
     pub dice: Option<Dice>,
     /// Rolls for more choices as the job runs.
     pub steering: Option<Steering>,
-    /// The source that each wildcard took, and the request that each wait for any returned. The
-    /// simulator's timing repeats them by itself; on a real fabric or another Keel they are
-    /// forced.
+    /// The source that each wildcard took. For a run that was recorded in full, also the answers
+    /// of tests and of waits for any or some. The simulator's timing repeats them by itself; on a
+    /// real fabric or another Keel they are forced.
     pub matches: Vec<Forced>,
 }
 

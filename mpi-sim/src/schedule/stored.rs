@@ -14,7 +14,7 @@ use std::time::Duration;
 pub(super) const UNSEGMENTED: usize = 1 << 30;
 pub(super) const UNLIMITED: usize = usize::MAX;
 
-pub(super) trait Stores<Live> {
+pub(crate) trait Stores<Live> {
     fn store(live: &Live) -> Self;
     fn load(self) -> Result<Live, String>;
 }
@@ -37,7 +37,7 @@ macro_rules! structs {
     )*) => {$(
         #[derive(Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub(super) struct $stored {
+        pub(crate) struct $stored {
             $(#[serde(rename = $name)] $field: $type,)*
             $($(#[serde(rename = $late_name)] $late: Option<$late_type>,)*)?
         }
@@ -220,6 +220,11 @@ enums! {
         "failed-write" FailedWrite { "number" number: u32 },
         "short-write" ShortWrite { "number" number: u32 },
         "slow-write" SlowWrite { "number" number: u32, "micros" micros: u32 },
+        "cancelled" Cancelled { "number" number: u32 },
+        "tested" Tested { "number" number: u32, "misses" misses: u64 },
+        "missed" Missed { "number" number: u32, "misses" misses: u64 },
+        "returned" Returned { "number" number: u32, "index" index: u32 },
+        "eager-bound" EagerBound { "to" to: u32, "bytes" bytes: u32 },
     }
     enum Step = fabric_trait::Step {
         "eager" Eager, "announce" Rts, "pull" Cts, "data" Data, "read" Read, "write" Write,

@@ -13,7 +13,8 @@ use std::{env, fs};
 
 /// Set inside the lab, to the folder of compiled programs.
 const INSIDE: &str = "JOB_TESTS_INSIDE_LAB";
-const PROGRAMS: [&str; 5] = [
+const PROGRAMS: [&str; 6] = [
+    "job-tests/programs/recorded.c",
     "job-tests/programs/puts.c",
     "job-tests/programs/confined.c",
     "examples/checked_traffic.c",

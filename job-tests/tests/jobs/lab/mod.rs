@@ -6,6 +6,7 @@ mod card;
 mod field;
 mod job;
 mod network;
+mod recording;
 pub mod replay;
 mod rings_and_stripes;
 mod settings;

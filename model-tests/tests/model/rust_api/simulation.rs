@@ -47,7 +47,7 @@ fn racing() {
 }
 
 #[test]
-fn a_failing_seed_is_kept_and_keel_seed_runs_one_alone() {
+fn a_failing_schedule_is_kept_and_keel_seed_runs_one_alone() {
     let package = tempfile::tempdir().unwrap();
     let run = |seed: &str| {
         let mut test = Command::new(std::env::current_exe().unwrap());
@@ -57,8 +57,10 @@ fn a_failing_seed_is_kept_and_keel_seed_runs_one_alone() {
     let fails = |seed: &u64| Simulation::new(3).seeds(*seed..seed + 1).search(race).is_err();
     let (bad, good) = ((0..100).find(fails).unwrap(), (0..100).find(|it| !fails(it)).unwrap());
     assert!(String::from_utf8_lossy(&run("").stdout).contains(&format!("KEEL_SEED={bad}.")));
-    let kept = package.path().join(Path::new("keel-regressions/racing.txt"));
-    assert!(std::fs::read_to_string(kept).unwrap().ends_with(&format!("\n{bad}\n")));
+    let kept = package.path().join(Path::new("keel-regressions/racing"));
+    let kept = std::fs::read_dir(kept).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(mpi_sim::ScheduleFile::read(&kept).unwrap().schedule.seed, bad);
+    assert!(String::from_utf8_lossy(&run("").stdout).contains("This schedule is kept in"));
     assert!(run(&good.to_string()).status.success());
     assert!(!run(&bad.to_string()).status.success());
 }

@@ -26,6 +26,7 @@ use super::{Call, Uplink, descendants, pmi};
 use crate::launch::heartbeat::{Ends, Heartbeat};
 use crate::launch::output::Readers;
 use crate::launch::protocol::{BEATS, Directive, Event, Exit, News, Plan, Stream};
+use crate::launch::recording::Gatherer;
 
 pub const CALLS: Token = Token(usize::MAX);
 const INPUT: Token = Token(usize::MAX - 1);
@@ -55,6 +56,7 @@ pub struct EventLoop {
     heartbeat: Option<Heartbeat>,
     leave_by: Option<Instant>,
     abandoned: bool,
+    gatherer: Option<Gatherer>,
 }
 
 impl EventLoop {
@@ -75,6 +77,7 @@ impl EventLoop {
             heartbeat: None,
             leave_by: None,
             abandoned: false,
+            gatherer: None,
             plan,
             uplink,
             poll,
@@ -91,6 +94,7 @@ impl EventLoop {
         let served = self.watch(calls);
         self.signal_ranks(SIGKILL);
         let survivors = descendants::end_all();
+        self.gatherer.take().into_iter().for_each(|it| it.finish(self.abandoned));
         (0..self.ranks.len()).for_each(|place| self.outputs.drain(place));
         self.outputs.flush_all();
         if !survivors.is_empty() {
@@ -102,6 +106,9 @@ impl EventLoop {
     }
 
     fn start_ranks(&mut self) -> Result<(), Report> {
+        let uplink = self.uplink.clone();
+        let send = move |lines| uplink.send(Event::Recorded(lines));
+        self.gatherer = Gatherer::start(&mut self.plan, self.uplink.host, send)?;
         let spawner = Spawner::new(&self.plan, self.uplink.host, &self.ranks)?;
         for (place, &rank) in self.ranks.iter().enumerate() {
             let child = spawner.spawn(place, &self.channel, &self.trap)?;
@@ -224,6 +231,9 @@ impl EventLoop {
             Directive::Answer { host, call, answer } if host == self.uplink.host => {
                 self.pmi.answer_call(call, &answer)
             }
+            Directive::Recorded { host } if host == self.uplink.host => {
+                self.gatherer.iter().for_each(Gatherer::acknowledge)
+            }
             Directive::LookFor { rank } => self.look_for(rank),
             Directive::Finish => self.leave_by = Some(Instant::now() + STRAGGLERS),
             Directive::Kill => self.leave_by = Some(Instant::now()),
@@ -231,6 +241,7 @@ impl EventLoop {
             | Directive::Beat
             | Directive::Answer { .. }
             | Directive::Printed { .. }
+            | Directive::Recorded { .. }
             | Directive::Status { .. } => {}
         }
     }

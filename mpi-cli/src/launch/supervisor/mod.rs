@@ -54,6 +54,7 @@ pub struct Options {
     pub universe: Arc<Universe>,
     /// For a job that was spawned, the line of a report that says so.
     pub origin: Option<String>,
+    pub recording: Option<Arc<super::recording::Writer>>,
 }
 
 enum Input {
@@ -255,6 +256,12 @@ impl Supervisor {
             Event::InputTaken(_) => {}
             Event::Status(lines) => self.on_status(lines),
             Event::Beat => {}
+            Event::Recorded(lines) => {
+                let unwritten =
+                    self.options.recording.as_ref().and_then(|it| it.append(&lines).err());
+                unwritten.inspect(|warning| self.print(Print::Words(warning.to_string())));
+                self.direct(host, &Directive::Recorded { host });
+            }
             Event::CameBy(ends) => {
                 self.hosts[host as usize].heartbeat = Heartbeat::over(Some(ends.reversed()));
             }
