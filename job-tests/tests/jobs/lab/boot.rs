@@ -74,7 +74,9 @@ fn boot() -> Results {
     for program in PROGRAMS.map(compile) {
         fs::copy(&program, folder.path().join(program.file_name().unwrap())).unwrap();
     }
-    super::replay::hunt_planted_bugs(folder.path());
+    if tests.iter().any(|name| name.contains("planted_bugs")) {
+        super::replay::hunt_planted_bugs(folder.path());
+    }
     let script = folder.path().join("script");
     let body = r#"
         for test in $tests; do
