@@ -3,8 +3,8 @@
 use crate::abi::*;
 use crate::argument::{Address, TextOut, natural};
 use crate::error::{Result, fail};
-use crate::info;
 use crate::state::{process, started};
+use crate::{checks, info};
 use mpi_core::ErrorClass;
 use mpi_runtime::Mutex;
 use std::cell::Cell;
@@ -13,6 +13,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 const CACHE_LINE: usize = 64;
+const MEMORY: &str = "memory block";
 
 /// The first call of `MPI_Wtime` before `MPI_Init`, and how long before that was.
 static EARLY_CLOCK: OnceLock<Instant> = OnceLock::new();
@@ -78,6 +79,8 @@ pub fn alloc_mem(size: i64, info: InfoHandle, base: &Cell<usize>) -> Result {
         return fail!(NoMem, "{size} bytes cannot be allocated");
     }
     ALLOCATED.held().insert(start as usize);
+    checks::note_allocated(start as usize, size);
+    checks::leaks::note_made(MEMORY, start as usize);
     base.set(start as usize);
     Ok(())
 }
@@ -87,6 +90,8 @@ pub fn free_mem(base: Address) -> Result {
     if !start.is_null() && !ALLOCATED.held().remove(&start.addr()) {
         return fail!(Base, "{start:p} did not come from MPI_Alloc_mem, or has been freed");
     }
+    checks::note_freed(start.addr(), "MPI_Free_mem");
+    checks::leaks::note_freed(MEMORY, start.addr());
     // SAFETY: it is null, or came from `posix_memalign` and has not been freed.
     unsafe { libc::free(start.cast()) };
     Ok(())

@@ -1,6 +1,7 @@
 //! Tables that give objects their handles. Looking one up takes no lock and counts no reference.
 
 use crate::abi::*;
+use crate::checks::leaks;
 use crate::error::{Failure, Result, fail};
 use mpi_core::ErrorClass;
 use mpi_runtime::Mutex;
@@ -112,7 +113,15 @@ impl<T: Object> Table<T> {
         let chunks = self.chunks.get_or_init(|| blank(SLOTS as usize / CHUNK));
         let chunk = chunks[index / CHUNK].get_or_init(|| blank(CHUNK));
         chunk[index % CHUNK].store(Arc::into_raw(object.into()).cast_mut(), Ordering::Release);
+        drop(slots);
+        leaks::note_made(T::NOUN, index);
         Ok(Handle::from_slot(index as u32))
+    }
+
+    /// The handle stays, but the program has freed it, or need not.
+    pub fn disown(&self, handle: T::Handle) -> T::Handle {
+        handle.slot().inspect(|&index| leaks::note_freed(T::NOUN, index as usize));
+        handle
     }
 
     /// Frees the handle. The object lives on while it is shared.
@@ -125,6 +134,7 @@ impl<T: Object> Table<T> {
         if object.is_null() {
             return Err(Self::invalid(handle));
         }
+        self.disown(handle);
         slots.free.push_back(index);
         // SAFETY: the slot owned this count, and no longer does.
         Ok(unsafe { Arc::from_raw(object) })

@@ -21,6 +21,7 @@
 mod abi;
 mod argument;
 mod attribute;
+mod checks;
 mod collective;
 mod communicator;
 mod datatype;

@@ -11,6 +11,7 @@ static ON_LOAD: extern "C" fn() = {
         mpi_runtime::Allocator::prepare();
         mpi_runtime::streams::buffer_by_line();
         mpi_runtime::crash::watch();
+        crate::checks::on_load();
     }
     on_load
 };

@@ -2,6 +2,7 @@
 
 use crate::abi::*;
 use crate::argument::{Address, Callback, Untyped, Width};
+use crate::checks;
 use crate::collective::require_distinct;
 use crate::datatype::Retained;
 use crate::error::{Result, fail};
@@ -116,5 +117,6 @@ pub fn reduce_local(
 ) -> Result {
     let (left, right) = (inbuf.buffer(count, datatype)?, inoutbuf.buffer(count, datatype)?);
     require_distinct(Some(&left), &right)?;
+    [&left, &right].into_iter().for_each(checks::buffer);
     Ok(bound(op, datatype)?.reduce_local(&left, &right)?)
 }

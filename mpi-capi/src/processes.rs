@@ -128,7 +128,7 @@ pub fn comm_get_parent(parent: &Cell<CommHandle>) -> Result {
     let mut known = PARENT.held();
     if let Some(core) = process().take_parent() {
         let context = core.context();
-        *known = Some((TABLE.insert(Comm::new(core, Handling::initial()))?, context));
+        *known = Some((TABLE.disown(TABLE.insert(Comm::new(core, Handling::initial()))?), context));
     }
     let is_live =
         |&(handle, context): &_| TABLE.find(handle).is_some_and(|it| it.core.context() == context);

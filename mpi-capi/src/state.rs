@@ -1,5 +1,8 @@
 //! This process's place in its job.
 
+use crate::checks;
+use crate::error::Scope;
+use mpi_core::Buffer;
 use mpi_runtime::{Call, Engine, Process};
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
@@ -7,6 +10,8 @@ use std::sync::{Arc, OnceLock};
 
 static PROCESS: OnceLock<Arc<Process>> = OnceLock::new();
 static RUNNING: AtomicBool = AtomicBool::new(false);
+/// It is running, and the simulator's checks are off.
+static IS_UNCHECKED: AtomicBool = AtomicBool::new(false);
 static HAS_LEFT: AtomicBool = AtomicBool::new(false);
 static WORLD: AtomicU8 = AtomicU8::new(World::Unstarted as u8);
 
@@ -26,6 +31,21 @@ pub fn is_running() -> bool {
 
 pub fn set_running(is_running: bool) {
     RUNNING.store(is_running, Ordering::Release);
+    IS_UNCHECKED.store(is_running && !checks::are_on(), Ordering::Release);
+}
+
+/// [`is_running`], for the start of the call `name`.
+#[inline(always)]
+pub fn admits(name: &'static str, scope: impl FnOnce() -> Scope) -> bool {
+    #[cold]
+    #[inline(never)]
+    fn checked(name: &'static str, scope: Scope) -> bool {
+        if is_running() && checks::are_on() {
+            checks::on_call(name, scope);
+        }
+        is_running()
+    }
+    IS_UNCHECKED.load(Ordering::Acquire) || checked(name, scope())
 }
 
 #[inline(always)]
@@ -69,6 +89,16 @@ pub fn process() -> &'static Process {
 #[inline(always)]
 pub fn enter(name: &'static str) -> Call<'static> {
     process().enter(name)
+}
+
+/// The same for a call that uses `buffer`. Its check shares the branch that a schedule has anyway.
+#[inline(always)]
+pub fn enter_with(name: &'static str, buffer: Option<&Buffer>) -> Call<'static> {
+    let process = process();
+    if let (true, Some(buffer)) = (process.is_scheduled(), buffer) {
+        checks::blocks(std::slice::from_ref(buffer));
+    }
+    process.enter(name)
 }
 
 /// A value that whoever holds the engine may use, with no lock of its own.

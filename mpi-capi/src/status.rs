@@ -2,8 +2,8 @@
 
 use crate::abi::*;
 use crate::argument::{IntegerOut, natural};
-use crate::datatype;
 use crate::error::{Result, fail};
+use crate::{checks, datatype};
 use mpi_core::{ErrorClass, Status};
 use std::cell::Cell;
 
@@ -30,6 +30,9 @@ impl Statuses {
     pub fn check(self, len: usize) -> Result {
         if self.0.is_null() && !self.is_ignored() && len > 0 {
             return fail!(Arg, "array_of_statuses is a null pointer, not MPI_STATUSES_IGNORE");
+        }
+        if !self.is_ignored() {
+            checks::bytes("array_of_statuses", self.0, len);
         }
         Ok(())
     }

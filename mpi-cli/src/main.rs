@@ -6,6 +6,7 @@
 mod accept;
 mod backtrace;
 mod compiler;
+mod debug_info;
 mod doctor;
 mod info;
 mod installation;

@@ -45,7 +45,7 @@ pub use datatype::{
     can_allocate,
 };
 
-pub use datatype::{Strided, Survey};
+pub use datatype::{Field, Representation, Strided, Survey};
 pub use dynamic::{Absence, Dynamic, Introduction, Port, Silence};
 
 pub use engine::{Engine, Output};

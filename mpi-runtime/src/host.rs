@@ -1,5 +1,6 @@
 //! What surrounds an engine: real in production, virtual in the simulator.
 
+use crate::variables::{Question, Variable};
 use crate::{Backend, Engine, Service, Ticket, WindowCall};
 use fabric_trait::Rank;
 use mpi_core::report::Report;
@@ -112,6 +113,15 @@ pub trait Host: Send + Sync {
     fn application_number(&self) -> Option<u32> {
         None
     }
+
+    /// What debug information says of the program's variables. Only the simulator knows.
+    fn ask(&self, _question: Question) -> Vec<Variable> {
+        Vec::new()
+    }
+
+    /// From now on, a thread that gives up its turn within a call tells `hear` as it stops, and as it
+    /// goes on.
+    fn tell_of_parking(&self, _hear: fn(bool)) {}
 
     /// Whether this process is only a child that the rank forked.
     fn is_forked(&self) -> bool {

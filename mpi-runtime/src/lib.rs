@@ -5,6 +5,7 @@
 
 pub mod crash;
 pub mod fd_passing;
+pub mod images;
 mod leak_check;
 pub mod namespaces;
 pub mod open_mpi;
@@ -15,6 +16,7 @@ pub mod side_channel;
 pub mod standstill;
 pub mod status;
 pub mod streams;
+pub mod variables;
 
 mod alarm;
 mod allocator;

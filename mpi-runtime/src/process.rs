@@ -97,6 +97,17 @@ impl Process {
         Call::new(self, name)
     }
 
+    /// Whether a schedule gives this rank its turns.
+    #[inline(always)]
+    pub fn is_scheduled(&self) -> bool {
+        self.pace.scheduled
+    }
+
+    /// Looks at the engine with no turn taken and no thread woken, unless this thread holds it.
+    pub fn peek<T>(&self, look: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        (!self.driven.is_held_by_this_thread()).then(|| look(&mut self.driven.lock().engine))
+    }
+
     /// For a look at an engine that has finalized, and that no schedule runs any more.
     pub fn enter_after_leaving(&self, name: &'static str) -> Call<'_> {
         Call::new(self, name)
@@ -104,11 +115,11 @@ impl Process {
 
     /// Waits until every rank has called this. In a child that a rank forked it does nothing.
     pub fn finalize(&self) {
-        self.finalize_in("MPI_Finalize");
+        self.finalize_in("MPI_Finalize", || {});
     }
 
-    /// The same for a call with another name.
-    pub fn finalize_in(&self, name: &'static str) {
+    /// The same for a call with another name. `last` runs once all ranks have made theirs.
+    pub fn finalize_in(&self, name: &'static str, last: impl FnOnce()) {
         if self.host.is_forked() {
             return;
         }
@@ -118,6 +129,7 @@ impl Process {
         call.wait_for(request);
         self.host.on_finalize_ended(&mut call);
         drop(call);
+        last();
         self.host.finalize();
     }
 

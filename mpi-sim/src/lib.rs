@@ -31,6 +31,7 @@ mod wire;
 pub use closure::{Closure, concurrently, run};
 pub use coverage::Coverage;
 pub use fabric_sim::{Dice, Fired, Hardware, LinkLayer, Machine, Phase, Timing};
+pub use guest::is_simulated;
 pub use outcome::{Outcome, Record, Subject};
 pub use program::{Launch, Program};
 pub use schedule::{

@@ -8,6 +8,7 @@ use crate::rank::turn::{Examination, Setup, TurnInput, TurnOutput, World};
 use crate::reply_slot::ReplySlot;
 use fabric_sim::{Command, Notice, Place};
 use mpi_core::report::Check;
+use mpi_runtime::variables::{Question, Variable};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use postcard::ser_flavors::Flavor;
 use serde::de::DeserializeOwned;
@@ -71,6 +72,7 @@ pub(crate) enum Request {
     Examine,
     /// A call site of the witness's, for a finding of this check.
     Locate(Check, u64),
+    Answer(Vec<Variable>),
     /// The job has ended. With `trap`, a debugger is to stop the rank first.
     Quit {
         trap: bool,
@@ -83,6 +85,8 @@ pub(crate) enum Reply {
     Bytes(Option<ByteBuf>),
     Examined(Option<Box<Examination>>),
     Located(Box<Located>),
+    /// The turn goes on once it is answered.
+    Question(Question),
     /// The copy has ended, with this wait status.
     Ended(i32),
 }

@@ -83,6 +83,7 @@ static void precisions(void) {
 
 static void operations(void) {
   struct { double value; int index; } left[] = {{1, 7}, {5, 1}}, right[] = {{1, 3}, {4, 0}};
+  float reals[2] = {0};
   long double wide[] = {0.1L, 3};
   unsigned short halves[] = {0x3c00, 0x4000}, brains[] = {0x3f80, 0x4000}; /* 1 and 2 */
   MPI_Op op = MPI_SUM;
@@ -93,7 +94,7 @@ static void operations(void) {
   CHECK(right[0].index == 3 && right[1].value == 5 && right[1].index == 1);
   MPI_Reduce_local(&wide[0], &wide[1], 1, MPI_LONG_DOUBLE, MPI_PROD);
   CHECK(wide[1] == 0.1L * 3);
-  FAILS(MPI_ERR_OP, "MPI_BAND is not defined for MPI_FLOAT", MPI_Reduce_local(data, data + 1, 1, MPI_FLOAT, MPI_BAND));
+  FAILS(MPI_ERR_OP, "MPI_BAND is not defined for MPI_FLOAT", MPI_Reduce_local(reals, reals + 1, 1, MPI_FLOAT, MPI_BAND));
   FAILS(MPI_ERR_OP, "MPI_OP_NULL", MPI_Reduce_local(data, data + 1, 1, MPI_INT, MPI_OP_NULL));
   FAILS(MPI_ERR_OP, "MPI_SUM is predefined", MPI_Op_free(&op));
   FAILS(MPI_ERR_ARG, "null", MPI_Op_create(NULL, 1, &op));

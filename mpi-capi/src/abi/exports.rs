@@ -14,7 +14,7 @@ use super::*;
 use crate::argument::*;
 use crate::error::{Scope, missing, not_running, raise};
 use crate::request::Completion;
-use crate::state::is_running;
+use crate::state::admits;
 use crate::status::Statuses;
 use crate::{communicator::Comm, datatype::Type, session::Session, window::Win};
 use mpi_core::{Access, SendMode::*};

@@ -1,6 +1,7 @@
 //! Arrays, whose lengths only the function behind the entry point knows.
 
 use crate::abi::*;
+use crate::checks;
 use crate::error::{Result, fail};
 use std::cell::Cell;
 
@@ -31,12 +32,22 @@ impl<T: Copy> Array<T> {
         Ok(unsafe { std::slice::from_raw_parts(self.start.cast(), len) })
     }
 
+    /// The same, which the simulator compares with the array's length. The engine must not be held.
+    #[inline(always)]
+    pub fn checked_cells(&self, len: usize) -> Result<&[Cell<T>]> {
+        checks::bytes(self.name, self.start, len);
+        self.cells(len)
+    }
+
     pub fn read(&self, len: usize) -> Result<Vec<T>> {
-        Ok(self.cells(len)?.iter().map(Cell::get).collect())
+        Ok(self.checked_cells(len)?.iter().map(Cell::get).collect())
     }
 
     pub fn write(&self, values: &[T]) -> Result {
-        self.cells(values.len())?.iter().zip(values).for_each(|(cell, &value)| cell.set(value));
+        self.checked_cells(values.len())?
+            .iter()
+            .zip(values)
+            .for_each(|(cell, &value)| cell.set(value));
         Ok(())
     }
 }
@@ -51,7 +62,9 @@ pub enum Integers {
 impl Integers {
     pub fn read(&self, len: usize) -> Result<Vec<i64>> {
         match self {
-            Self::Narrow(array) => Ok(array.cells(len)?.iter().map(|it| it.get().into()).collect()),
+            Self::Narrow(array) => {
+                Ok(array.checked_cells(len)?.iter().map(|it| it.get().into()).collect())
+            }
             Self::Wide(array) => array.read(len),
         }
     }
@@ -68,7 +81,7 @@ impl Indices {
     }
 
     pub fn check(&self, len: usize) -> Result {
-        self.array.cells(len).map(drop)
+        self.array.checked_cells(len).map(drop)
     }
 
     pub fn set(&self, at: usize, index: usize) -> Result {
@@ -79,7 +92,7 @@ impl Indices {
     pub fn set_only(&self, index: Option<usize>) -> Result {
         match index {
             Some(index) => self.set(0, index),
-            None => self.array.write(&[MPI_UNDEFINED]),
+            None => self.array.cells(1).map(|cells| cells[0].set(MPI_UNDEFINED)),
         }
     }
 }

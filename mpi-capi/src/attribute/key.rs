@@ -79,6 +79,7 @@ impl Key {
     pub fn free(kind: &str, handle: KeyHandle) -> Result {
         let _alive_until_unlocked = Self::get(kind, handle)?;
         TABLE.get(handle)?.held.held().take();
+        TABLE.disown(handle);
         Ok(())
     }
 

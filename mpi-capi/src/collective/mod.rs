@@ -9,8 +9,8 @@ pub mod reduction;
 use crate::abi::*;
 use crate::argument::Address;
 use crate::error::{Result, Scope, fail};
-use crate::state::enter;
-use crate::{communicator, info, request};
+use crate::state::{enter, process};
+use crate::{checks, communicator, info, request};
 use mpi_core::{Buffer, Collective, Communicator, Root};
 use std::cell::Cell;
 
@@ -30,9 +30,14 @@ impl Form<'_> {
         describe: impl FnOnce(&Communicator) -> Result<Collective>,
     ) -> Result {
         let core = communicator::get(comm)?;
-        let collective = describe(core)?;
+        let (collective, process) = (describe(core)?, process());
+        if process.is_scheduled() {
+            checks::collective(&collective, core);
+        }
         match self {
-            Self::Blocking(name) => Ok(enter(name).blocking_collective(core, &collective)?),
+            Self::Blocking(name) => {
+                Ok(process.enter(name).blocking_collective(core, &collective)?)
+            }
             Self::Immediate(name, request) => {
                 start(name, comm, &collective).map(|made| request.set(made))
             }

@@ -5,7 +5,7 @@ use crate::abi::*;
 use crate::error::{Result, Scope};
 use crate::point_to_point::attached;
 use crate::state::enter;
-use crate::{group, info, request};
+use crate::{checks, group, info, request};
 use mpi_core::{Collective, RequestId};
 use mpi_runtime::Mutex;
 use std::cell::Cell;
@@ -85,7 +85,11 @@ pub fn comm_idup_with_info(
 pub fn comm_create(comm: CommHandle, group: GroupHandle, new: &Cell<CommHandle>) -> Result {
     make("MPI_Comm_create", comm, new, |call, comm| {
         Ok(call.collectives().create(comm, group::get(group)?)?)
-    })
+    })?;
+    if let Some(made) = TABLE.find(new.get()) {
+        checks::misuse::created(&made.core, group::get(group)?);
+    }
+    Ok(())
 }
 
 pub fn comm_create_group(

@@ -92,6 +92,7 @@ fn make(
     new.set(MPI_COMM_NULL);
     let pending = start(&mut call, &parent.core)?;
     call.finish(pending.request)?;
+    drop(call);
     if let Some(core) = pending.take() {
         new.set(TABLE.insert(parent.child(core))?);
     }

@@ -3,8 +3,8 @@
 use super::get;
 use crate::abi::*;
 use crate::argument::{Address, Data, IntegerOut, natural};
-use crate::communicator;
 use crate::error::{Result, fail};
+use crate::{checks, communicator};
 use mpi_core::{Basic, Buffer, ErrorClass};
 
 /// The next `len` bytes of a buffer of `size`. `position` moves past them.
@@ -18,6 +18,7 @@ fn advance(start: Address, size: i64, position: IntegerOut, len: usize) -> Resul
         );
     }
     let part = start.elements(at + len, &Basic::Byte.into())?.part(at, len);
+    checks::bytes("a packed buffer", start.pointer(), at + len);
     position.set(at + len).and(Ok(part))
 }
 
@@ -45,6 +46,7 @@ pub fn pack(
 ) -> Result {
     communicator::get(comm)?;
     let data = inbuf.buffer()?;
+    checks::buffer(&data);
     advance(outbuf, size, position, data.len()).map(|packed| data.copy_to(&packed))
 }
 
@@ -57,6 +59,7 @@ pub fn unpack(
 ) -> Result {
     communicator::get(comm)?;
     let data = outbuf.buffer()?;
+    checks::buffer(&data);
     advance(inbuf, size, position, data.len()).map(|packed| packed.copy_to(&data))
 }
 
@@ -74,6 +77,7 @@ pub fn pack_external(
 ) -> Result {
     require_external32(representation)?;
     let data = inbuf.buffer()?;
+    checks::buffer(&data);
     advance(outbuf, size, position, data.external_len()).map(|packed| data.pack_external(&packed))
 }
 
@@ -86,6 +90,7 @@ pub fn unpack_external(
 ) -> Result {
     require_external32(representation)?;
     let data = outbuf.buffer()?;
+    checks::buffer(&data);
     advance(inbuf, size, position, data.external_len()).map(|packed| data.unpack_external(&packed))
 }
 

@@ -31,7 +31,10 @@ fn give(combiner: i32, arguments: &[i32], basic: Option<Basic>, new: &Cell<TypeH
     let (mut made, key) = (MADE.held(), (combiner, arguments.to_vec()));
     if !made.contains_key(&key) {
         let origin = Origin::Precision { combiner, arguments: arguments.to_vec() };
-        made.insert(key.clone(), TABLE.insert(Type::new(basic.into(), origin, true))?);
+        made.insert(
+            key.clone(),
+            TABLE.disown(TABLE.insert(Type::new(basic.into(), origin, true))?),
+        );
     }
     new.set(made[&key]);
     Ok(())

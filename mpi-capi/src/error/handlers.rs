@@ -252,7 +252,7 @@ pub fn errhandler_free(handle: &Cell<ErrhandlerHandle>) -> Result {
         if held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_less).is_err() {
             return Err(Table::<UserHandler>::invalid(handle.get()));
         }
-        drop(Handler(handle.get()));
+        drop(Handler(TABLE.disown(handle.get())));
     }
     handle.set(MPI_ERRHANDLER_NULL);
     Ok(())

@@ -169,6 +169,7 @@ fn end_job(call: &str, failure: &Failure) -> ! {
 /// Ends the job, or only this process if it is in none.
 pub fn abort(report: &Report, status: i32) -> ! {
     if let Some(process) = started().filter(|_| is_in_job()) {
+        crate::checks::tell_deferred();
         process.host().report(report);
         process.host().abort(status)
     }

@@ -4,9 +4,9 @@ use super::{File, TABLE};
 use crate::abi::*;
 use crate::argument::{Address, Data};
 use crate::error::{Result, Scope, fail};
-use crate::request;
 use crate::state::{enter, process};
 use crate::status::Statuses;
+use crate::{checks, request};
 use mpi_core::{RequestId, Status, Wait};
 use mpi_io::{Access, Position, Way};
 use std::cell::Cell;
@@ -37,6 +37,7 @@ impl How {
 
     fn check(self, call: &'static str, file: &File, data: Data) -> Result<Access> {
         let (Self(way, position, is_collective), buffer) = (self, data.buffer()?);
+        checks::buffer(&buffer);
         let registered = file.view.held().registered.clone().filter(|_| !buffer.is_empty());
         let conversion = registered.map_or(Ok(None), |it| it.conversion(way, data))?;
         Ok(Access { call, way, position, is_collective, data: buffer, conversion })

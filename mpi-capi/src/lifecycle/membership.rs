@@ -7,7 +7,7 @@ use crate::communicator::constructors;
 use crate::error::{self, Result, fail};
 use crate::point_to_point::buffered;
 use crate::state::{self, World, enter, process, started};
-use crate::{environment, tools};
+use crate::{checks, environment, tools};
 use mpi_core::report::{Report, count};
 use mpi_runtime::{Mutex, ThreadLevel};
 
@@ -55,11 +55,15 @@ fn join(level: ThreadLevel) -> bool {
     state::begin(|| {
         has_joined = true;
         error::end_job_on_panic();
+        checks::prepare();
         // On an error the user has been told, and the launcher is ending the job.
         let process = mpi_sim::start(level).unwrap_or_else(|_| std::process::exit(1));
         environment::hand_over_clock();
         process
     });
+    if has_joined {
+        checks::begin();
+    }
     tools::events::listen();
     has_joined
 }
@@ -107,6 +111,10 @@ pub fn begin_session(level: ThreadLevel) -> Result {
     Ok(())
 }
 
+pub(super) fn uses_sessions() -> bool {
+    USERS.held().uses_sessions
+}
+
 pub fn has_one_session_only() -> bool {
     USERS.held().sessions == 1 && state::world() != World::Running
 }
@@ -126,9 +134,10 @@ pub(super) fn decide_to_leave() -> bool {
 
 /// Waits for every rank to do the same.
 pub(super) fn leave(name: &'static str) {
+    checks::end(name);
     buffered::flush_all(name);
     constructors::await_failed_copies(name);
-    process().finalize_in(name);
+    process().finalize_in(name, checks::after_last_barrier);
     state::note_left();
 }
 

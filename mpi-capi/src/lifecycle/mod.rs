@@ -11,7 +11,6 @@ use mpi_core::report::{Report, Verdict};
 use mpi_runtime::ThreadLevel;
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::thread::{self, Thread};
 
 /// Each level's constant is greater than the last (MPI 4.1, section 11.2.1).
 pub const LEVELS: [(i32, ThreadLevel, &str); 4] = [
@@ -21,9 +20,12 @@ pub const LEVELS: [(i32, ThreadLevel, &str); 4] = [
     (MPI_THREAD_MULTIPLE, ThreadLevel::Multiple, "MPI_THREAD_MULTIPLE"),
 ];
 
-/// The thread that called `MPI_Init`, and the level that it asked for. With only an id kept here,
-/// Valgrind would call the thread's handle possibly lost.
-static MAIN: OnceLock<(Thread, i32)> = OnceLock::new();
+/// The level that `MPI_Init` was asked for.
+static LEVEL: OnceLock<i32> = OnceLock::new();
+
+thread_local! {
+    static IS_MAIN: Cell<bool> = const { Cell::new(false) };
+}
 
 pub fn level_for(required: i32) -> (i32, ThreadLevel, &'static str) {
     LEVELS.into_iter().find(|it| it.0 >= required).unwrap_or(LEVELS[3])
@@ -35,9 +37,10 @@ pub fn init() -> Result {
 
 pub fn init_thread(required: i32, provided: &Cell<i32>) -> Result {
     let (level, thread_level, name) = level_for(required);
-    if MAIN.set((thread::current(), level)).is_err() {
+    if LEVEL.set(level).is_err() {
         return fail!(Other, "MPI can be initialised only once");
     }
+    IS_MAIN.set(true);
     membership::begin_world(thread_level);
     provided.set(level);
     crate::info::complete_environment(name)
@@ -75,12 +78,18 @@ pub fn abort(_comm: CommHandle, code: i32) -> Result {
     error::abort(&Report::new(Verdict::RankFailed, summary), code)
 }
 
+/// The level, its name, and whether this is the main thread. Each session has a level of its own.
+pub fn thread_level() -> Option<(ThreadLevel, &'static str, bool)> {
+    let (_, level, name) = level_for(*LEVEL.get().filter(|_| !membership::uses_sessions())?);
+    Some((level, name, IS_MAIN.get()))
+}
+
 pub fn query_thread(provided: &Cell<i32>) -> Result {
-    provided.set(MAIN.get().map_or(MPI_THREAD_SINGLE, |(_, level)| *level));
+    provided.set(LEVEL.get().copied().unwrap_or(MPI_THREAD_SINGLE));
     Ok(())
 }
 
 pub fn is_thread_main(flag: &Cell<i32>) -> Result {
-    flag.set(MAIN.get().is_some_and(|(main, _)| main.id() == thread::current().id()).into());
+    flag.set(IS_MAIN.get().into());
     Ok(())
 }

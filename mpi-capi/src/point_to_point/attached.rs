@@ -4,7 +4,7 @@ use super::buffered::{Flush, POOL};
 use crate::abi::*;
 use crate::argument::{Address, IntegerOut, natural};
 use crate::error::{Result, Scope, fail};
-use crate::{communicator, request, session};
+use crate::{checks, communicator, request, session};
 use mpi_core::{Context, ErrorClass};
 use std::cell::Cell;
 
@@ -45,6 +45,7 @@ impl Owner {
     fn attach(self, buffer: Address, size: i64) -> Result {
         let is_automatic = buffer.pointer() == AUTOMATIC;
         let size = if is_automatic { 0 } else { natural(size, ErrorClass::Arg, "size")? };
+        checks::bytes("a buffer", buffer.pointer(), size);
         let mut pool = POOL.held();
         if pool.attached.contains_key(&self) {
             return fail!(Buffer, "a buffer is attached already");

@@ -4,15 +4,16 @@ use super::buffered::Copied;
 use super::{Destination, Source};
 use crate::abi::*;
 use crate::argument::Address;
-use crate::communicator;
 use crate::error::{Result, Scope};
 use crate::request;
 use crate::state::enter;
 use crate::status::Statuses;
+use crate::{checks, communicator};
 use mpi_core::{Buffer, Communicator, RequestId, SendMode, Wait};
 use mpi_runtime::Call;
 use std::cell::Cell;
 
+#[derive(Clone, Copy)]
 struct Exchange {
     comm: &'static Communicator,
     to: Destination,
@@ -26,6 +27,13 @@ impl Exchange {
         let (to, from) =
             (Destination::new(comm, dest, sendtag)?, Source::new(comm, source, recvtag)?);
         Ok(Self { comm, to, from })
+    }
+
+    #[inline]
+    fn check(&self, data: &Buffer, room: &Buffer) {
+        if checks::are_on() {
+            self.to.uses(data).into_iter().chain(self.from.uses(room)).for_each(checks::buffer);
+        }
     }
 
     /// The send goes first: nothing arrives before the receive is posted too, and it leaves sooner.
@@ -69,6 +77,7 @@ pub fn sendrecv(
     let exchange = Exchange::new(comm, dest, sendtag, source, recvtag)?;
     let (data, buffer) =
         (sendbuf.buffer(sendcount, sendtype)?, recvbuf.buffer(recvcount, recvtype)?);
+    exchange.check(&data, &buffer);
     exchange.complete(name, data, buffer, status)
 }
 
@@ -86,6 +95,7 @@ pub fn sendrecv_replace(
 ) -> Result {
     let exchange = Exchange::new(comm, dest, sendtag, source, recvtag)?;
     let buffer = buf.buffer(count, datatype)?;
+    exchange.check(&buffer, &buffer);
     let copy = Copied::of(&buffer)?;
     // SAFETY: the send is complete before the copy is dropped.
     exchange.complete(name, unsafe { copy.buffer() }, buffer, status)
@@ -108,6 +118,7 @@ pub fn isendrecv(
     let exchange = Exchange::new(comm, dest, sendtag, source, recvtag)?;
     let (data, buffer) =
         (sendbuf.buffer(sendcount, sendtype)?, recvbuf.buffer(recvcount, recvtype)?);
+    exchange.check(&data, &buffer);
     let [send, receive] = exchange.start(&mut enter("MPI_Isendrecv"), data, buffer);
     request::exchange(Scope::Comm(comm), send, receive).map(|handle| request.set(handle))
 }
@@ -125,8 +136,10 @@ pub fn isendrecv_replace(
     request: &Cell<RequestHandle>,
 ) -> Result {
     let scope = Scope::Comm(comm);
-    let Exchange { comm, to, from } = Exchange::new(comm, dest, sendtag, source, recvtag)?;
+    let exchange @ Exchange { comm, to, from } =
+        Exchange::new(comm, dest, sendtag, source, recvtag)?;
     let buffer = buf.buffer(count, datatype)?;
+    exchange.check(&buffer, &buffer);
     let copy = Copied::of(&buffer)?;
     let mut call = enter("MPI_Isendrecv_replace");
     copy.send(&mut call, comm, to, None);

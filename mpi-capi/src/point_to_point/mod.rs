@@ -44,6 +44,12 @@ impl Destination {
         self.rank.try_into().ok()
     }
 
+    /// A buffer for `MPI_PROC_NULL` may lie anywhere.
+    #[inline(always)]
+    pub fn uses(self, data: &Buffer) -> Option<&Buffer> {
+        self.rank().and(Some(data))
+    }
+
     #[inline(always)]
     pub fn send(
         self,
@@ -77,6 +83,11 @@ impl Source {
         let tag = (self.tag != MPI_ANY_TAG).then_some(self.tag);
         (self.rank != MPI_PROC_NULL)
             .then(|| Pattern::new(comm.context(), self.rank.try_into().ok(), tag))
+    }
+
+    #[inline(always)]
+    pub fn uses(self, room: &Buffer) -> Option<&Buffer> {
+        (self.rank != MPI_PROC_NULL).then_some(room)
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use crate::abi::*;
 use crate::argument::Address;
 use crate::error::{Result, Scope};
 use crate::handle::{Object, Table};
-use crate::state::enter;
+use crate::state::{enter, enter_with};
 use crate::status::Statuses;
 use crate::{communicator, request};
 use mpi_core::{ErrorClass, Message, Pattern, RequestId};
@@ -44,7 +44,7 @@ pub fn recv(
         datatype,
         #[inline(always)]
         move |room| match pattern {
-            Some(pattern) => enter(name).blocking_receive(
+            Some(pattern) => enter_with(name, Some(room)).blocking_receive(
                 pattern,
                 room,
                 #[inline(always)]
@@ -72,7 +72,7 @@ pub fn irecv(
         datatype,
         #[inline(always)]
         move |room| {
-            let mut call = enter("MPI_Irecv");
+            let mut call = enter_with("MPI_Irecv", from.uses(room));
             let id = from.receive(&mut call, comm, room);
             request::register(&mut call, id, scope).map(|handle| request.set(handle))
         },
@@ -126,7 +126,9 @@ impl Found {
             Self::Message(mut call, pattern) => {
                 let message = call.p2p.matched_probe(pattern).expect(STAYS);
                 status.set(&message.status());
-                MESSAGES.insert(Matched { message: Mutex::new(Some(message)), comm })
+                // One that is left is an error of its own.
+                let made = MESSAGES.insert(Matched { message: Mutex::new(Some(message)), comm })?;
+                Ok(MESSAGES.disown(made))
             }
         }
     }
@@ -172,25 +174,26 @@ pub fn improbe(
 }
 
 fn receive_matched(
-    call: &mut Call,
+    name: &'static str,
     buf: Address,
     count: i64,
     datatype: TypeHandle,
     handle: &Cell<MessageHandle>,
-) -> Result<(RequestId, Scope)> {
+) -> Result<(Call<'static>, RequestId, Scope)> {
     let scope = match handle.get() {
         MPI_MESSAGE_NO_PROC => Scope::Process,
         handle => Scope::Comm(MESSAGES.get(handle)?.comm),
     };
     let buffer = buf.buffer(count, datatype).map_err(|failure| failure.within(scope))?;
+    let mut call = enter_with(name, Some(&buffer).filter(|_| scope != Scope::Process));
     let id = match handle.replace(MPI_MESSAGE_NULL) {
-        MPI_MESSAGE_NO_PROC => receive_from_proc_null(call),
+        MPI_MESSAGE_NO_PROC => receive_from_proc_null(&mut call),
         handle => {
             let message = MESSAGES.remove(handle)?.message.held().take();
             call.p2p.receive_matched(message.expect("a handle is removed only once"), &buffer)
         }
     };
-    Ok((id, scope))
+    Ok((call, id, scope))
 }
 
 pub fn mrecv(
@@ -201,8 +204,7 @@ pub fn mrecv(
     message: &Cell<MessageHandle>,
     status: Statuses,
 ) -> Result {
-    let mut call = enter(name);
-    let (id, scope) = receive_matched(&mut call, buf, count, datatype, message)?;
+    let (mut call, id, scope) = receive_matched(name, buf, count, datatype, message)?;
     status.deliver(call.wait_for(id)).map_err(|failure| failure.within(scope))
 }
 
@@ -213,7 +215,6 @@ pub fn imrecv(
     message: &Cell<MessageHandle>,
     request: &Cell<RequestHandle>,
 ) -> Result {
-    let mut call = enter("MPI_Imrecv");
-    let (id, scope) = receive_matched(&mut call, buf, count, datatype, message)?;
+    let (mut call, id, scope) = receive_matched("MPI_Imrecv", buf, count, datatype, message)?;
     request::register(&mut call, id, scope).map(|handle| request.set(handle))
 }

@@ -4,7 +4,7 @@ use super::{Destination, buffered};
 use crate::abi::*;
 use crate::argument::Address;
 use crate::error::{Result, Scope};
-use crate::state::enter;
+use crate::state::enter_with;
 use crate::{communicator, request};
 use mpi_core::{Buffer, Communicator, SendMode};
 use std::cell::Cell;
@@ -44,7 +44,7 @@ pub fn send(
         #[inline(always)]
         move |comm, to, data| {
             let Some(rank) = to.rank() else { return Ok(()) };
-            Ok(enter(name).blocking_send(comm, rank, to.tag, data, mode)?)
+            Ok(enter_with(name, Some(data)).blocking_send(comm, rank, to.tag, data, mode)?)
         },
     )
 }
@@ -66,7 +66,7 @@ pub fn isend(
         (buf, count, datatype, dest, tag, comm),
         #[inline(always)]
         move |comm, to, data| {
-            let mut call = enter(name);
+            let mut call = enter_with(name, to.uses(data));
             let id = to.send(&mut call, comm, data, mode);
             request::register(&mut call, id, scope).map(|handle| request.set(handle))
         },
@@ -84,7 +84,7 @@ pub fn bsend(
 ) -> Result {
     let session = communicator::TABLE.get(comm)?.session;
     checked((buf, count, datatype, dest, tag, comm), |comm, to, data| {
-        buffered::send(&mut enter(name), (comm, session), to, data)
+        buffered::send(&mut enter_with(name, to.uses(data)), (comm, session), to, data)
     })
 }
 
@@ -99,7 +99,7 @@ pub fn ibsend(
 ) -> Result {
     let session = communicator::TABLE.get(comm)?.session;
     checked((buf, count, datatype, dest, tag, comm), |members, to, data| {
-        let mut call = enter("MPI_Ibsend");
+        let mut call = enter_with("MPI_Ibsend", to.uses(data));
         buffered::send(&mut call, (members, session), to, data)?;
         let id = call.p2p.start_complete();
         request::register(&mut call, id, Scope::Comm(comm)).map(|handle| request.set(handle))

@@ -48,7 +48,7 @@ pub(super) fn handles(
     count: i32,
     requests: &Array<RequestHandle>,
 ) -> Result<&[Cell<RequestHandle>]> {
-    requests.cells(natural(count, ErrorClass::Count, "the count of requests")?)
+    requests.checked_cells(natural(count, ErrorClass::Count, "the count of requests")?)
 }
 
 pub fn wait(handle: &Cell<RequestHandle>, status: Statuses) -> Result {

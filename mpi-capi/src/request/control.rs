@@ -5,11 +5,26 @@ use super::special::{self, Kind};
 use super::{Request, invalid, scope_of};
 use crate::abi::*;
 use crate::error::{Failure, Result, Scope, fail};
-use crate::session;
-use crate::state::enter;
+use crate::state::{enter, process};
+use crate::{checks, session};
+use mpi_runtime::Engine;
 use std::cell::Cell;
 
+#[inline]
+fn check_abandoning(handle: RequestHandle) {
+    checks::misuse::abandoned(|| {
+        let scope = |engine: &mut Engine| {
+            let special = special::TABLE.find(handle);
+            let id = special.map_or(handle.id(), |special| special.active())?;
+            let scope = special.map_or_else(|| scope_of(engine, id), |special| special.scope);
+            engine.p2p.is_collective_or_access(id).then_some(scope)
+        };
+        process().peek(scope).flatten()
+    });
+}
+
 pub fn request_free(handle: &Cell<RequestHandle>) -> Result {
+    check_abandoning(handle.get());
     let mut call = enter("MPI_Request_free");
     claim_all(&mut call, std::slice::from_ref(handle), drop)?;
     let request = Request::new(&call, handle.get())?;
@@ -50,6 +65,7 @@ pub fn request_free(handle: &Cell<RequestHandle>) -> Result {
 }
 
 pub fn cancel(handle: &Cell<RequestHandle>) -> Result {
+    check_abandoning(handle.get());
     let mut call = enter("MPI_Cancel");
     let request = Request::new(&call, handle.get())?;
     match request {

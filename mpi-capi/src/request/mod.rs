@@ -112,7 +112,7 @@ fn blame(call: &mut Call, id: RequestId, failure: Failure) -> Failure {
     failure.within(scope_of(call, id))
 }
 
-fn scope_of(call: &mut Call, id: RequestId) -> Scope {
+fn scope_of(call: &mut Engine, id: RequestId) -> Scope {
     SCOPES.get(call).get(id.0 as usize).copied().unwrap_or(Scope::Process)
 }
 

@@ -6,7 +6,7 @@ use crate::abi::*;
 use crate::argument::{Address, Array, natural};
 use crate::error::{Result, Scope, fail};
 use crate::point_to_point::{Destination, Source, receive_from_proc_null};
-use crate::state::enter;
+use crate::state::{enter, enter_with};
 use crate::{communicator, info};
 use mpi_core::{Buffer, Communicator, ErrorClass, PartitionedId, RequestId};
 use mpi_runtime::Call;
@@ -64,10 +64,12 @@ pub fn psend_init(
 ) -> Result {
     let (core, data) = (communicator::get(comm)?, whole(buf, partitions, count, datatype)?);
     Destination::new(core, dest, tag).and(info::hints(info))?;
-    let mut call = enter("MPI_Psend_init");
+    let mut call = enter_with("MPI_Psend_init", Some(&data).filter(|_| dest != MPI_PROC_NULL));
     let make =
         || call.p2p.make_partitioned_send(core, (dest as u32, tag), &data, partitions as u32);
-    give((dest != MPI_PROC_NULL).then(make), comm, request)
+    let id = (dest != MPI_PROC_NULL).then(make);
+    drop(call);
+    give(id, comm, request)
 }
 
 pub fn precv_init(
@@ -88,9 +90,14 @@ pub fn precv_init(
     } else if tag == MPI_ANY_TAG {
         return fail!(Tag, "a partitioned receive cannot be for MPI_ANY_TAG");
     }
-    let (mut call, from) = (enter("MPI_Precv_init"), (source as u32, tag));
+    let (mut call, from) = (
+        enter_with("MPI_Precv_init", Some(&room).filter(|_| source != MPI_PROC_NULL)),
+        (source as u32, tag),
+    );
     let make = || call.p2p.make_partitioned_receive(core, from, &room, partitions as u32);
-    give((source != MPI_PROC_NULL).then(make), comm, request)
+    let id = (source != MPI_PROC_NULL).then(make);
+    drop(call);
+    give(id, comm, request)
 }
 
 /// Does `work` unless the peer is `MPI_PROC_NULL`. The request's communicator hears of a failure.

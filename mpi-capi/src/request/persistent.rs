@@ -3,10 +3,10 @@
 use super::{Request, persistent};
 use crate::abi::*;
 use crate::argument::{Array, Data};
-use crate::communicator;
 use crate::error::{Result, Scope, fail};
 use crate::point_to_point::{Destination, Source, buffered};
 use crate::state::enter;
+use crate::{checks, communicator};
 use mpi_core::{RequestId, SendMode};
 use mpi_runtime::Call;
 use std::cell::Cell;
@@ -23,7 +23,17 @@ pub fn send_init(
     let (scope, comm) = (Scope::Comm(comm), communicator::TABLE.get(comm)?);
     let (comm, session) = (comm.core.clone(), comm.session);
     let (to, data) = (Destination::new(&comm, dest, tag)?, buf.buffer()?);
+    to.uses(&data).into_iter().for_each(checks::buffer);
+    // The checks know a ready send by its name.
+    let ready = checks::current_call().filter(|name| name.starts_with("MPI_Rsend"));
     let made = persistent(scope, move |call| match mode {
+        Some(mode) if ready.is_some() => {
+            let own = call.call_name();
+            call.name_call(ready.unwrap_or(own));
+            let id = to.send(call, &comm, &data, mode);
+            call.name_call(own);
+            Ok(id)
+        }
         Some(mode) => Ok(to.send(call, &comm, &data, mode)),
         None => buffered::send(call, (&comm, session), to, &data).map(|()| RequestId::DONE),
     });
@@ -39,6 +49,7 @@ pub fn recv_init(
 ) -> Result {
     let (scope, comm) = (Scope::Comm(comm), communicator::TABLE.get(comm)?.core.clone());
     let (from, buffer) = (Source::new(&comm, source, tag)?, buf.buffer()?);
+    from.uses(&buffer).into_iter().for_each(checks::buffer);
     request.set(persistent(scope, move |call| Ok(from.receive(call, &comm, &buffer)))?);
     Ok(())
 }

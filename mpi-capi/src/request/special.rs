@@ -64,12 +64,15 @@ pub fn flush(scope: Scope, flush: Flush) -> Result<RequestHandle> {
 
 impl Special {
     pub fn create(scope: Scope, kind: Kind, active: RequestId) -> Result<RequestHandle> {
-        TABLE.insert(Self {
+        // Any other that is left is active, which is an error of its own.
+        let may_leak = active.0 == INACTIVE;
+        let made = TABLE.insert(Self {
             scope,
             kind,
             active: AtomicU32::new(active.0),
             staged: OnceLock::new(),
-        })
+        })?;
+        Ok(if may_leak { made } else { TABLE.disown(made) })
     }
 
     pub fn active(&self) -> Option<RequestId> {

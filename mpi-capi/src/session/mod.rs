@@ -46,6 +46,8 @@ pub fn session_init(
     };
     let memory_kinds = hints::memory_kinds(info::value(&hints, hints::MEMORY_KINDS));
     let handle = TABLE.insert(Session { handling, thread_level, memory_kinds })?;
+    // One that is left open has a warning of its own.
+    TABLE.disown(handle);
     membership::begin_session(level).inspect_err(|_| drop(TABLE.remove(handle)))?;
     session.set(handle);
     Ok(())

@@ -4,7 +4,7 @@ use super::enter_window;
 use crate::abi::*;
 use crate::argument::{Address, Data, natural};
 use crate::error::{Result, Scope, fail};
-use crate::{datatype, op, request};
+use crate::{checks, datatype, op, request};
 use mpi_core::{Access, Buffer, ErrorClass, Operation, RequestId, Target};
 use mpi_runtime::WindowCall;
 use std::cell::Cell;
@@ -20,6 +20,9 @@ fn issue(
     win: WinHandle,
     request: Option<&Cell<RequestHandle>>,
 ) -> Result {
+    if checks::are_on() && rank != MPI_PROC_NULL {
+        checks::access(access, count, datatype);
+    }
     let ((mut call, id), datatype) = (enter_window(name, win)?, &datatype::committed(datatype)?);
     let count = natural(count, ErrorClass::Count, "the target's count")?;
     let target = Target { rank: rank as u32, displacement, count, datatype };

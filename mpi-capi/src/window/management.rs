@@ -6,7 +6,7 @@ use crate::argument::{Address, IntegerOut, TextOut, natural};
 use crate::error::{Result, fail};
 use crate::hints::Hints;
 use crate::state::enter;
-use crate::{communicator, group};
+use crate::{checks, communicator, group};
 use mpi_core::ErrorClass;
 use mpi_runtime::{WindowCall, WindowMemory};
 use std::cell::Cell;
@@ -41,6 +41,9 @@ fn create(
     let (handling, attributes, name) = Default::default();
     let made = Win { core, handling, attributes, session, hints, name, size, unit, flavor };
     win.set(TABLE.insert(made)?);
+    if flavor == MPI_WIN_FLAVOR_CREATE {
+        checks::windows::note_exposed(win.get(), base, bytes);
+    }
     Ok(base)
 }
 
@@ -48,6 +51,7 @@ fn require_memory(base: *mut u8, size: usize) -> Result {
     if size > 0 && base.is_null() {
         return fail!(Arg, "the base is a null pointer, but the size is {size}");
     }
+    checks::bytes("memory", base, size);
     Ok(())
 }
 
@@ -114,10 +118,13 @@ pub fn win_attach(win: WinHandle, base: Address, size: i64) -> Result {
     // SAFETY: rule 1.
     unsafe { call.rma().attach_memory(id, base.pointer(), size) }?;
     call.tell(id, WindowCall::Attaches { base: base.pointer().addr(), size });
+    drop(call);
+    checks::windows::note_exposed(win, base.pointer().addr(), size);
     Ok(())
 }
 
 pub fn win_detach(win: WinHandle, base: Address) -> Result {
+    checks::windows::note_withdrawn(win, Some(base.pointer()));
     let (mut call, id) = (enter("MPI_Win_detach"), id_of(win)?);
     call.rma().detach_memory(id, base.pointer())?;
     call.tell(id, WindowCall::Detaches { base: base.pointer().addr() });
@@ -128,6 +135,7 @@ pub fn win_free(win: &Cell<WinHandle>) -> Result {
     let handle = win.get();
     let object = TABLE.get(handle)?;
     enter("MPI_Win_free").leave_window(&object.core)?;
+    checks::windows::note_withdrawn(handle, None);
     // Only now, since a callback may free the window's memory.
     object.attributes.clear(handle)?;
     // With the engine held, no thread finds this window under its handle once that is used again.

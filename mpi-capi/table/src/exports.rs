@@ -137,7 +137,8 @@ pub(crate) fn body(function: &Function, binding: Binding) -> String {
     }
     let mut checks = String::new();
     if !function.is("anytime") {
-        checks += &format!("if !is_running() {{ break 'code not_running({name}) }}\n");
+        checks +=
+            &format!("if !admits({name}, || {scope}) {{ break 'code not_running({name}) }}\n");
     }
     for parameter in taken().filter(|_| binding != Binding::Fortran) {
         let (argument, lowest) = (parameter.name, lowest_address(parameter));

@@ -126,6 +126,7 @@ pub fn launch(command: &[String], folder: &Path) -> anyhow::Result<Launch> {
     let variables =
         crate::loader::variables(&installation, &words, folder, false, |it| std::env::var_os(it))?;
     let mut launch = Launch::new(words);
+    launch.debug_info = crate::debug_info::answer;
     (launch.folder, launch.variables) = (Some(folder.to_owned()), variables);
     Ok(launch)
 }

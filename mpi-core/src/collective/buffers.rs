@@ -7,7 +7,7 @@ use std::slice::from_ref;
 
 impl Collective {
     /// The buffers that are read, and those that are written. The rest are not significant here.
-    pub(super) fn buffers(&self, comm: &Communicator) -> [&[Buffer]; 2] {
+    pub fn buffers(&self, comm: &Communicator) -> [&[Buffer]; 2] {
         let is_root = |root: &Root| {
             *root == Root::Here || !comm.is_inter() && *root == Root::Rank(comm.rank())
         };

@@ -133,6 +133,10 @@ impl CollectiveKind {
         (Self::OpenFile as u8..=Self::WriteFile as u8).contains(&(self as u8))
     }
 
+    pub(crate) fn makes_topology(self) -> bool {
+        matches!(self, Self::CreateCartesian | Self::CreateGraph)
+    }
+
     /// False for the calls that synchronise only some of a window's ranks.
     #[inline]
     pub fn is_collective(self) -> bool {
@@ -155,12 +159,26 @@ pub struct CollectiveSignature {
     /// A receive may be longer than its message. MPI forbids that and MPICH lets it pass, so it is
     /// never set under the costly checks.
     pub has_slack: bool,
+    /// A non-blocking call does not match a blocking one (MPI 4.1, section 6.12).
+    pub is_nonblocking: bool,
+    /// Under the costly checks, for the calls in which all ranks or none must give `MPI_IN_PLACE`.
+    pub is_in_place: bool,
 }
 
 impl CollectiveSignature {
     #[inline]
     pub(crate) fn on(kind: CollectiveKind) -> Self {
-        Self { kind, root: None, operation: None, bytes: None, details: 0, has_slack: false }
+        let (has_slack, is_nonblocking, is_in_place) = (false, false, false);
+        Self {
+            kind,
+            root: None,
+            operation: None,
+            bytes: None,
+            details: 0,
+            has_slack,
+            is_nonblocking,
+            is_in_place,
+        }
     }
 
     /// Travels with each message, where the receiver compares it with its own. It is never 0.
@@ -170,8 +188,19 @@ impl CollectiveSignature {
         let operation = self.operation.map_or(0, |operation| operation as u64 + 1);
         let root = self.root.map_or(0, |root| u64::from(root) + 1);
         let sizes = self.bytes.filter(|_| !self.has_slack).unwrap_or(!u64::from(self.details));
-        let mixed = sizes.wrapping_mul(MIX) ^ (root << 16 | operation << 8 | self.kind as u64);
+        let form = u64::from(self.is_nonblocking) << 14 | u64::from(self.is_in_place) << 15;
+        let mixed =
+            sizes.wrapping_mul(MIX) ^ (root << 16 | form | operation << 8 | self.kind as u64);
         (mixed.wrapping_mul(MIX) >> 32) as u32 | 1
+    }
+}
+
+/// Whether the program's call of this name only starts a collective. Others start some for their
+/// own ends, and wait for them.
+pub(super) fn is_nonblocking(call: &str) -> bool {
+    match call.as_bytes() {
+        [b'M', b'P', b'I', b'_', b'I', b'n', next, ..] => *next == b'e',
+        _ => ["MPI_I", "MPI_Comm_idup", "MPI_File_i"].iter().any(|start| call.starts_with(start)),
     }
 }
 

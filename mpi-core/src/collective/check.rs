@@ -288,9 +288,8 @@ impl Checker<'_> {
         }
         if let Op::Predefined(operation) = op {
             self.signature.operation = Some(*operation);
-            // A user's function may take bytes on one rank for what it takes typed on another.
-            self.signature.details = if self.is_strict { data.signature(data.len()) } else { 0 };
         }
+        self.signature.details = if self.is_strict { data.signature(data.len()) } else { 0 };
         self.agree_on(data.len());
         Ok(())
     }

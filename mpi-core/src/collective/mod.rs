@@ -50,6 +50,7 @@ use crate::op::{FloatMode, Reducer};
 use crate::p2p::{P2p, Purpose, RequestId, SpinBudget};
 use crate::peers::Peers;
 use crate::planted::planted;
+use crate::report::Check;
 use direct::{Direct, Operand};
 use fabric_trait::Fabric;
 use signatures::Signer;
@@ -67,6 +68,7 @@ struct Start {
     reducer: Option<Reducer>,
     /// A schedule has it wait for every rank to enter.
     synchronises: bool,
+    is_nonblocking: bool,
 }
 
 impl<'a, F: Fabric> Collectives<'a, F> {
@@ -87,7 +89,8 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         collective: &Collective,
         persistent: Option<PersistentTag>,
     ) -> Result<RequestId> {
-        let mut start = Start::default();
+        let is_nonblocking = persistent.is_none() && call::is_nonblocking(self.p2p.journal().call);
+        let mut start = Start { is_nonblocking, ..Start::default() };
         self.begin(comm, collective, persistent, &mut start)?;
         Ok(self.plan(comm, collective, &mut start, 0))
     }
@@ -142,6 +145,7 @@ impl<'a, F: Fabric> Collectives<'a, F> {
     ) -> Result<()> {
         let (checks, context) = (self.p2p.config().checks, comm.collective_context());
         let blank = CollectiveSignature::on(CollectiveKind::Barrier);
+        let blank = CollectiveSignature { is_nonblocking: start.is_nonblocking, ..blank };
         let call = self.state.draft_call(CollectiveCall::new(context, 0, blank));
         collective.check_into(comm, checks, &mut call.signature, &mut start.reducer)?;
         if let (Collective::Alltoall { .. }, Some(len)) = (collective, call.signature.bytes) {
@@ -151,6 +155,9 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         }
         if checks {
             call.signature = call.signature.with_types(collective, comm)?;
+        }
+        if checks && collective.is_in_place_for_all() {
+            call.signature.is_in_place = !self.p2p.ignores(Check::InPlace, 0);
         }
         call.tag = persistent.map_or_else(|| comm.next_tag(), |tag| tag.0);
         let choice = Choice::Synchronise { context: context.0, number: call.tag as u32 };

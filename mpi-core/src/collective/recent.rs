@@ -2,7 +2,7 @@
 //! that it has left behind.
 
 use super::Collectives;
-use super::call::{CollectiveCall, CollectiveKind, CollectiveSignature};
+use super::call::{CollectiveCall, CollectiveKind, CollectiveSignature, is_nonblocking};
 use super::run::CollectiveState;
 use crate::communicator::{Context, PersistentTag};
 use crate::p2p::{Arrival, Finding, P2p};
@@ -43,7 +43,8 @@ impl Default for RecentCalls {
 
 impl<F: Fabric> Collectives<'_, F> {
     /// Notes a call that is about to begin, and returns it with the name that the program used.
-    pub(super) fn record(&mut self, call: CollectiveCall) -> CollectiveCall {
+    pub(super) fn record(&mut self, mut call: CollectiveCall) -> CollectiveCall {
+        call.signature.is_nonblocking = is_nonblocking(self.p2p.journal().call);
         if call.signature.kind.is_collective() {
             self.state.draft_call(call);
             self.record_draft();

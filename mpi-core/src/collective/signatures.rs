@@ -4,7 +4,7 @@
 //! into that hash, since packed or untyped data may meet any type. So the costly checks give them
 //! bits of their own, where 0 fits everything.
 
-use crate::collective::{Collective, CollectiveCall, CollectiveSignature};
+use crate::collective::{Collective, CollectiveCall, CollectiveSignature, Root};
 use crate::communicator::Communicator;
 use crate::config::Config;
 use crate::datatype::Buffer;
@@ -17,26 +17,68 @@ impl CollectiveSignature {
     /// With the type signature of one rank's block, in the calls that only move data.
     #[cold]
     pub(super) fn with_types(self, call: &Collective, comm: &Communicator) -> Result<Self> {
-        let Some(bytes) = self.bytes.filter(|_| !comm.is_inter()) else { return Ok(self) };
-        let is_root = self.root == Some(comm.rank());
+        if let Some((own, all)) = call.own_block(comm) {
+            agreed([own, all].map(|data| data.signature(own.len().min(all.len()))))?;
+        }
+        if let (Collective::Allgatherv { receive, .. }, false) = (call, comm.is_inter()) {
+            // Its blocks are forwarded together, so no message can speak for itself.
+            let bytes: usize = receive.iter().map(Buffer::len).sum();
+            let details =
+                receive.iter().find(|it| !it.is_empty()).map_or(0, |it| it.signature(bytes));
+            return Ok(Self { bytes: Some(bytes as u64), details, ..self });
+        }
+        let Some(bytes) = self.bytes else { return Ok(self) };
+        let is_root =
+            |root: &Root| *root == Root::Here || !comm.is_inter() && self.root == Some(comm.rank());
         let (own, all) = match call {
             Collective::Bcast { buffer, .. } => (Some(buffer), None),
-            Collective::Gather { send: own, receive: all, .. }
-            | Collective::Scatter { send: all, receive: own, .. } => {
-                (own.as_ref(), is_root.then_some(all))
+            Collective::Gather { send: own, receive: all, root }
+            | Collective::Scatter { send: all, receive: own, root } => {
+                (own.as_ref(), is_root(root).then_some(all))
             }
             Collective::Allgather { send, receive } | Collective::Alltoall { send, receive } => {
                 (send.as_ref(), Some(receive))
             }
             _ => return Ok(self),
         };
-        let [own, all] =
-            [own, all].map(|data| data.map_or(0, |data| data.signature(bytes as usize)));
-        if own != 0 && all != 0 && own != all {
-            let words = "the send and receive buffers list different basic types";
-            return Err(Error::new(ErrorClass::Type, words));
+        let types = [own, all].map(|data| data.map_or(0, |data| data.signature(bytes as usize)));
+        Ok(Self { details: agreed(types)?, ..self })
+    }
+}
+
+/// The one signature of two that must be alike, where 0 fits any.
+fn agreed([own, all]: [u32; 2]) -> Result<u32> {
+    if own != 0 && all != 0 && own != all {
+        let words = "the send and receive buffers list different basic types";
+        return Err(Error::new(ErrorClass::Type, words));
+    }
+    Ok(own.max(all))
+}
+
+impl Collective {
+    /// In the v and w forms, the two ends of the copy that a rank makes for itself.
+    fn own_block(&self, comm: &Communicator) -> Option<(&Buffer, &Buffer)> {
+        let me = Some(comm.rank() as usize).filter(|_| !comm.is_inter())?;
+        match self {
+            Self::Gatherv { send: own, receive: all, .. }
+            | Self::Scatterv { send: all, receive: own, .. }
+            | Self::Allgatherv { send: own, receive: all } => own.as_ref().zip(all.get(me)),
+            Self::Alltoallv { send, receive } => send.as_ref()?.get(me).zip(receive.get(me)),
+            _ => None,
         }
-        Ok(Self { details: own.max(all), ..self })
+    }
+
+    /// Whether it has `MPI_IN_PLACE` where all ranks must agree on that (MPI 4.1, chapter 6).
+    pub(super) fn is_in_place_for_all(&self) -> bool {
+        matches!(
+            self,
+            Self::Allgather { send: None, .. }
+                | Self::Allgatherv { send: None, .. }
+                | Self::Alltoall { send: None, .. }
+                | Self::Alltoallv { send: None, .. }
+                | Self::Allreduce { send: None, .. }
+                | Self::ReduceScatterBlock { send: None, .. }
+        )
     }
 }
 

@@ -6,8 +6,11 @@ use super::plan::{Team, values};
 use super::{CollectiveCall, CollectiveKind as Kind, Collectives, Pending};
 use crate::communicator::Communicator;
 use crate::error::{Result, bail};
+use crate::report::Check;
 use crate::topology::{Cartesian, DistributedGraph, Edge, Graph, Topology};
 use fabric_trait::Fabric;
+use rustc_hash::FxBuildHasher;
+use std::hash::{BuildHasher, Hash};
 
 impl<F: Fabric> Collectives<'_, F> {
     pub fn create_cartesian(
@@ -17,7 +20,8 @@ impl<F: Fabric> Collectives<'_, F> {
         periods: &[bool],
     ) -> Result<Pending> {
         let grid = Cartesian::new(sizes, periods, comm.size())?;
-        self.lay_over(Kind::CreateCartesian, comm, grid.ranks(), Topology::Cartesian(grid))
+        let given = self.hash_of((sizes, periods));
+        self.lay_over((Kind::CreateCartesian, given), comm, grid.ranks(), Topology::Cartesian(grid))
     }
 
     /// Cuts a grid into grids of the dimensions that `remain`.
@@ -37,7 +41,12 @@ impl<F: Fabric> Collectives<'_, F> {
         edges: &[i32],
     ) -> Result<Pending> {
         let graph = Graph::new(index, edges, comm.size())?;
-        self.lay_over(Kind::CreateGraph, comm, graph.ranks(), Topology::Graph(graph))
+        self.lay_over(
+            (Kind::CreateGraph, self.hash_of((index, edges))),
+            comm,
+            graph.ranks(),
+            Topology::Graph(graph),
+        )
     }
 
     /// Each rank gives its own neighbours.
@@ -52,7 +61,7 @@ impl<F: Fabric> Collectives<'_, F> {
             let rank = if is_nobody { comm.rank() } else { rank };
             Edge { source: rank, destination: rank, weight }.check(comm.size())?;
         }
-        self.lay_over(Kind::CreateAdjacent, comm, comm.size(), Topology::Distributed(graph))
+        self.lay_over((Kind::CreateAdjacent, 0), comm, comm.size(), Topology::Distributed(graph))
     }
 
     /// Each rank gives any edges, and learns those that touch it.
@@ -92,10 +101,16 @@ impl<F: Fabric> Collectives<'_, F> {
         }))
     }
 
+    /// Of arguments that all ranks must give alike. MPICH lets them differ, so it is 0 in production.
+    fn hash_of(&self, arguments: impl Hash) -> u32 {
+        let is_checked = self.p2p.config().checks && !self.p2p.ignores(Check::Forbidden, 0);
+        if is_checked { FxBuildHasher.hash_one(arguments) as u32 } else { 0 }
+    }
+
     /// Gives the first `ranks` of `comm` a topology.
     fn lay_over(
         &mut self,
-        kind: Kind,
+        (kind, arguments): (Kind, u32),
         comm: &Communicator,
         ranks: u32,
         topology: Topology,
@@ -106,7 +121,7 @@ impl<F: Fabric> Collectives<'_, F> {
             (me < ranks).then(|| Communicator::intra(context, group, me).with_topology(topology))
         };
         let mut call = CollectiveCall::next(comm, kind);
-        call.signature.details = ranks;
+        call.signature.details = ranks ^ arguments;
         Ok(self.agree(call, Team::new(comm.group(), me), make))
     }
 }

@@ -5,20 +5,24 @@ mod array;
 mod basic;
 mod buffer;
 mod external;
+mod fields;
 mod layout;
 mod pieces;
 mod plan;
 mod recipe;
 mod signature;
 mod strides;
+mod words;
 
 pub use array::{Darray, Distribution, Order, Subarray};
 pub use basic::Basic;
 pub(crate) use basic::{Family, Scalar};
 pub use buffer::{Buffer, can_allocate};
+pub use fields::{Field, Representation};
 pub(crate) use layout::Layout;
 pub(crate) use plan::Span;
 pub use recipe::Recipe;
+pub(crate) use signature::SPARE_BIT;
 pub use strides::{Strided, Survey};
 
 use crate::error::{Error, ErrorClass, Result, bail};

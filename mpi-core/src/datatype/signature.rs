@@ -16,6 +16,8 @@ pub(super) struct Summary {
     is_untyped: bool,
 }
 
+/// No digest has it.
+pub(crate) const SPARE_BIT: u32 = 4;
 const RADIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
 impl Summary {
@@ -59,7 +61,7 @@ impl Summary {
             return 0;
         }
         let mixed = (self.hash ^ self.elements as u64).wrapping_mul(RADIX);
-        ((mixed >> 32) as u32).max(1)
+        ((mixed >> 32) as u32 & !SPARE_BIT).max(1)
     }
 }
 

@@ -203,7 +203,9 @@ impl CollectiveCall {
         };
         let bytes = self.bytes.filter(|&bytes| bytes > 0).map(data);
         let root = self.root.map(|root| format!("root={root}"));
-        let parts = [bytes, self.operation.clone(), root, Some(self.communicator.clone())];
+        let in_place = self.is_in_place.then(|| "MPI_IN_PLACE".to_owned());
+        let parts =
+            [in_place, bytes, self.operation.clone(), root, Some(self.communicator.clone())];
         format!("({})", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }
 }

@@ -7,13 +7,12 @@ use super::mismatch::ADVICE;
 use super::watch::Diagnosis;
 use super::{About, Objection, SendCall, Written};
 use crate::communicator::Context;
-use crate::datatype::Datatype;
 use crate::finalize::Stage;
 use crate::p2p::{Arrival, BufferUse, Finding, Owner};
 use crate::report::{self, Check, Report, Verdict, count};
 use fabric_trait::{Fabric, Rank};
 
-/// The most requests, messages or fields that a report lists.
+/// The most requests or messages that a report lists.
 const LISTED: usize = 4;
 
 impl<F: Fabric> Diagnosis<'_, F> {
@@ -190,26 +189,8 @@ impl<F: Fabric> Describer<'_, F> {
             Some(name) => format!("{way} in {name}("),
             None => format!("{way}({end}={peer}, tag={tag}, "),
         };
-        let (types, on) = (type_words(&buffer.datatype()), self.scope(of.context).name);
+        let (types, on) = (buffer.datatype(), self.scope(of.context).name);
         let words = format!("{call}{} {types}, {on})", buffer.count());
         Written { words, site: self.p2p.journal().locate(*site) }
     }
-}
-
-/// "MPI_INT", "{8 MPI_INT}" or "{MPI_INT, MPI_DOUBLE}".
-fn type_words(datatype: &Datatype) -> String {
-    if let Some(basic) = datatype.as_basic() {
-        return basic.name().to_owned();
-    }
-    if let Some(element) = datatype.element() {
-        return format!("{{{} {}}}", datatype.size() / element.size().max(1), element.name());
-    }
-    let fields = datatype.recipe().map_or(&[][..], |recipe| recipe.types());
-    if let [only] = fields {
-        return type_words(only);
-    }
-    let name = |field: &Datatype| field.element().map_or("{...}", |element| element.name());
-    let mut names: Vec<_> = fields.iter().take(LISTED).map(name).collect();
-    names.extend((fields.len() > LISTED).then_some("..."));
-    format!("{{{}}}", names.join(", "))
 }

@@ -128,7 +128,7 @@ impl<F: Fabric> Describer<'_, F> {
     pub(super) fn call(&mut self, call: crate::collective::CollectiveCall) -> CollectiveCall {
         let crate::collective::CollectiveCall { context, tag, signature, .. } = call;
         let communicator = self.communicator(context);
-        let place = communicator.as_ref().filter(|_| is_numbered(context, tag)).map(|known| {
+        let place = communicator.as_ref().filter(|_| is_numbered(context, 0)).map(|known| {
             let first = if known.is_first() { known.group() } else { known.remote_group() };
             (context.0, first.member(0), tag.cast_unsigned())
         });
@@ -144,7 +144,10 @@ impl<F: Fabric> Describer<'_, F> {
             kind: signature.kind,
             has_slack: signature.has_slack,
             communicator: if has_parent { self.scope(context).name } else { "a group".into() },
-            place,
+            place: place.filter(|_| is_numbered(context, tag)),
+            persistent: place.filter(|_| !is_numbered(context, tag)),
+            is_nonblocking: signature.is_nonblocking,
+            is_in_place: signature.is_in_place,
             root: shared.and_then(|shared| shared.root),
             operation: shared.and_then(|shared| Some(shared.operation?.name().to_owned())),
             bytes: shared.and_then(|shared| shared.bytes),

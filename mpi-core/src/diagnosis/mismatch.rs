@@ -8,6 +8,10 @@ use std::collections::BTreeMap;
 
 type Caller<'a> = (&'a Snapshot, &'a CollectiveCall);
 
+/// The most persistent collectives that are compared with every rank's calls.
+const MOST_PERSISTENT: usize = 64;
+const FORM: &str = "whether a collective is blocking, non-blocking or persistent";
+
 impl CollectiveCall {
     /// What the two disagree on, if they are the same call in their communicator's order.
     fn quarrel(&self, other: &Self) -> Option<&'static str> {
@@ -16,10 +20,14 @@ impl CollectiveCall {
         }
         if self.kind != other.kind {
             Some("which collective comes next")
+        } else if self.is_nonblocking != other.is_nonblocking {
+            Some(FORM)
         } else if differ(&self.root, &other.root) {
             Some("the root")
-        } else if differ(&self.operation, &other.operation) {
+        } else if self.bytes.and(other.bytes).is_some() && self.operation != other.operation {
             Some("the operation")
+        } else if self.is_in_place != other.is_in_place {
+            Some("the use of MPI_IN_PLACE")
         } else if differ(&self.bytes, &other.bytes) && !(self.has_slack && other.has_slack) {
             Some("the size")
         } else {
@@ -56,6 +64,9 @@ fn explain(snapshots: &[&Snapshot], receiver: &Snapshot, objection: &Objection) 
                 let Some(expected) = expected else { return skipped(snapshots, receiver, call) };
                 let callers = callers_of(snapshots, call);
                 callers.iter().find(|caller| caller.0.rank == to)?;
+                if call.kind.makes_topology() {
+                    return Some(disagreement(&callers, [from, to], "the arguments"));
+                }
                 let matter = if bytes == expected { "the type" } else { "the size" };
                 let sends = format!("rank {from} sends {} to rank {to}", count(bytes, "byte"));
                 Some(disagreement(&callers, [from, to], matter).evidence(match bytes == expected {
@@ -137,17 +148,48 @@ pub(super) fn collective_mismatch(snapshots: &[&Snapshot]) -> Option<Report> {
     let mut calls = BTreeMap::<_, Vec<Caller>>::new();
     for &snapshot in snapshots {
         for call in snapshot.collective_calls() {
-            let Some(place) = call.place else { continue };
-            let callers = calls.entry(place).or_default();
+            if call.place.is_none() && call.persistent.is_none() {
+                continue;
+            }
+            let callers = calls.entry((call.persistent, call.place)).or_default();
             if callers.last().is_none_or(|last| last.0.rank != snapshot.rank) {
                 callers.push((snapshot, call));
             }
         }
     }
-    calls.values().find_map(|callers| {
+    let quarrel = calls.values().find_map(|callers| {
         let (first, call) = callers[0];
         let (other, matter) = callers.iter().find_map(|one| Some((one.0, call.quarrel(one.1)?)))?;
         Some(disagreement(callers, [first.rank, other.rank], matter))
+    });
+    quarrel.or_else(|| persistent_against_ordinary(snapshots, calls.values()))
+}
+
+/// Two ranks whose last calls on a communicator are of one kind, of which only one is persistent,
+/// where neither has made the other's.
+fn persistent_against_ordinary<'a>(
+    snapshots: &[&'a Snapshot],
+    calls: impl Iterator<Item = &'a Vec<Caller<'a>>>,
+) -> Option<Report> {
+    let last_on = |one: &'a Snapshot, team: (u64, Rank)| {
+        let place = |call: &CollectiveCall| call.place.or(call.persistent).map(|it| (it.0, it.1));
+        one.collectives.iter().rfind(|call| place(call) == Some(team))
+    };
+    let persistent = calls.filter(|callers| callers[0].1.persistent.is_some());
+    persistent.take(MOST_PERSISTENT).find_map(|callers| {
+        let (starter, started) = callers[0];
+        let (context, first, _) = started.persistent?;
+        last_on(starter, (context, first)).filter(|last| last.persistent == started.persistent)?;
+        snapshots.iter().find_map(|&other| {
+            let last = last_on(other, (context, first)).filter(|it| it.kind == started.kind)?;
+            let is_lacking = last.place.is_some()
+                && starter.collective_calls().all(|own| {
+                    own.place < last.place || own.place.is_some_and(|it| it.0 != context)
+                })
+                && other.collective_calls().all(|own| own.persistent != started.persistent);
+            let pair = [(starter, started), (other, last)];
+            is_lacking.then(|| disagreement(&pair, [starter.rank, other.rank], FORM))
+        })
     })
 }
 
@@ -165,7 +207,8 @@ pub(super) const ADVICE: &str =
     "All ranks must make the same collective calls in the same order, with arguments that agree.";
 
 fn row<'a>(&(snapshot, call): &Caller<'a>) -> Row<'a> {
-    let is_this = |it: &Operation| it.action.collective().is_some_and(|it| it.place == call.place);
+    let is_same = |it: &CollectiveCall| (it.place, it.persistent) == (call.place, call.persistent);
+    let is_this = |it: &Operation| it.action.collective().is_some_and(is_same);
     let wait = snapshot.waits.iter().find(|wait| wait.operations.items.iter().any(is_this));
     let site = call.site.clone().or_else(|| wait?.site.clone());
     // In production only a call that waits is placed, but the next wait is seldom far on.

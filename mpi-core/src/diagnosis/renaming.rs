@@ -73,7 +73,7 @@ impl Operation {
 
 impl CollectiveCall {
     fn visit_ranks(&mut self, visit: &mut impl FnMut(&mut Rank)) {
-        self.place.iter_mut().for_each(|(_, first, _)| visit(first));
+        self.place.iter_mut().chain(&mut self.persistent).for_each(|(_, first, _)| visit(first));
     }
 }
 

@@ -206,13 +206,17 @@ pub enum Need {
 /// What every rank of a communicator must agree on in one collective call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CollectiveCall {
-    /// As the program made it. Calls of one kind match each other, whatever their form.
+    /// As the program made it. Calls of one kind and form match each other.
     pub call: String,
     pub kind: CollectiveKind,
     pub communicator: String,
     /// The same on all ranks that must agree, if known: the context, the first rank of the group
     /// (the parts of a split may share a context), and how many calls came before.
     pub place: Option<(u64, Rank, u32)>,
+    /// The same for a persistent one, which has its tag for a number.
+    pub persistent: Option<(u64, Rank, u32)>,
+    pub is_nonblocking: bool,
+    pub is_in_place: bool,
     pub root: Option<u32>,
     pub operation: Option<String>,
     pub bytes: Option<u64>,

@@ -129,6 +129,15 @@ impl<F: Fabric> P2p<F> {
         }
     }
 
+    /// Whether it is a collective or a one-sided access that is still under way.
+    pub fn is_collective_or_access(&self, id: RequestId) -> bool {
+        let operation = self.requests.get(id).map(|request| &request.operation);
+        matches!(
+            operation,
+            Some(Operation::Composite(Composite::Collective(_) | Composite::Access))
+        )
+    }
+
     /// Undoes [`P2p::detach`] for the sends and receives that still use the program's memory, in
     /// the contexts that are wanted.
     pub fn reclaim(&mut self, is_wanted: impl Fn(Context) -> bool) -> Vec<RequestId> {

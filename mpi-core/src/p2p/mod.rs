@@ -12,6 +12,7 @@ mod completion;
 mod drain;
 mod echo;
 mod listener;
+mod misuse;
 mod observer;
 mod other_jobs;
 mod outbox;

@@ -4,6 +4,7 @@
 
 use super::P2p;
 use super::buffers_in_use::{BufferUse, BuffersInUse, Purpose};
+use super::misuse::READY;
 use super::progress::SpinBudget;
 use super::receive::{Arrival, Received};
 use super::recording::Watched;
@@ -49,6 +50,7 @@ pub(super) fn signatures_agree(
     expected: u32,
     room: &Buffer,
 ) -> bool {
+    let sent = if context.is_collective() || sent == u32::MAX { sent } else { sent & !READY };
     match context.is_collective() {
         _ if sent == 0 => true,
         false => len > room.len() || [0, sent].contains(&room.signature(len)),
@@ -103,6 +105,9 @@ impl<F: Fabric> P2p<F> {
         }
         if mode == SendMode::Synchronous {
             self.testify(Testimony::Synchronous);
+        }
+        if self.config().checks {
+            outbound.signature |= self.mark_of_mode();
         }
         let (to, message) = (outbound.to, self.peer(outbound.to).messages_sent);
         let unbuffered = mode == SendMode::Standard
@@ -176,6 +181,7 @@ impl<F: Fabric> P2p<F> {
 
     /// With no request, the use is over already.
     pub(crate) fn begin_use(&mut self, id: Option<RequestId>, used: BufferUse) {
+        self.check_distinct_bytes(&used);
         self.lend(id, &used.buffer, used.of.receives);
         let Some(observer) = &mut self.observer else { return };
         match (observer.buffers.conflict_with(&used).cloned(), id) {

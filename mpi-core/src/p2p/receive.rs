@@ -388,6 +388,9 @@ impl<F: Fabric> P2p<F> {
             envelope: envelope @ Envelope { context, tag, .. }, from, message, len, ..
         } = arrival;
         self.journal.record(Event::Unexpected { from, message, context, tag, len });
+        if self.observer.is_some() {
+            self.check_ready(arrival);
+        }
         self.unexpected
             .push(envelope, Arrived { arrival, rts, payload: SmallVec::from_slice(payload) });
         self.charge_unexpected(from, payload.len());

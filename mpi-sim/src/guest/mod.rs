@@ -15,6 +15,7 @@ use crate::wire::{PIPES_VARIABLE, REPLY_SLOT_VARIABLE, Reply, Request, Wire};
 use fabric_sim::{Command, Notice};
 
 use mpi_core::report::{Report, Verdict};
+use mpi_runtime::variables::{Question, Variable};
 use mpi_runtime::{Process, ThreadLevel, side_channel};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use run_token::RunToken;
@@ -43,6 +44,11 @@ struct Line {
     wire: Wire,
     notices: Vec<Notice>,
     commands: Vec<Command>,
+}
+
+/// Whether `keel sim` has started this process, or one of its ancestors.
+pub fn is_simulated() -> bool {
+    env::var_os(PIPES_VARIABLE).is_some()
 }
 
 /// The pipes to `keel sim`, if that started this process. They are given once.
@@ -149,6 +155,15 @@ impl Guest {
         }
     }
 
+    fn ask_keel(&self, question: Question) -> Vec<Variable> {
+        let wire = &mut self.line.lock().unwrap_or_else(PoisonError::into_inner).wire;
+        let sent = wire.answer(&Reply::Question(question), &[]);
+        match sent.and_then(|()| wire.receive(&mut || Ok(()))) {
+            Ok(Request::Answer(variables)) => variables,
+            _ => exit(1),
+        }
+    }
+
     #[inline(never)]
     fn serve(
         &self,
@@ -170,7 +185,7 @@ impl Guest {
                 Reply::Located(Box::new(sim_rank.witness.locate(check, site)))
             }
             Request::Quit { trap } => quit(trap),
-            Request::Start { .. } | Request::Resume(_) => exit(1),
+            Request::Start { .. } | Request::Resume(_) | Request::Answer(_) => exit(1),
         }
     }
 }

@@ -5,6 +5,7 @@ use super::Guest;
 use super::tasks::{self, Task};
 use crate::rank::turn::Pause;
 use crate::rank::{Executor, SimRank};
+use mpi_runtime::variables::{Question, Variable};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, MutexGuard, PoisonError};
@@ -246,6 +247,14 @@ impl Executor for Guest {
         let outside = token.outsiders().filter(|task| !tasks::is_dormant(*task)).count();
         let is_extra = token.holder == tasks::me();
         Some((token.parked.len() + outside + is_extra as usize) as u32)
+    }
+
+    fn ask(&self, question: Question) -> Vec<Variable> {
+        if self.is_forked() {
+            return Vec::new();
+        }
+        self.arrive();
+        self.ask_keel(question)
     }
 
     fn allow_threads(&self) {

@@ -15,6 +15,7 @@ use fabric_sim::{Command, Memories, Notice, Place};
 use fabric_trait::Rank;
 use mpi_core::report::{Check, Report, Verdict};
 use mpi_runtime::Spawn;
+use mpi_runtime::variables::{Question, Variable};
 use out_of_band::OutOfBand;
 use process::{Failure, RankProcess, Stage};
 use std::ffi::OsString;
@@ -44,6 +45,8 @@ pub struct Launch {
     /// A rank that runs under a debugger when everything is recorded, and the words to put before
     /// its command.
     pub debugged: Option<(Rank, Vec<OsString>)>,
+    /// Reads debug information for the ranks' checks.
+    pub debug_info: fn(&Question) -> Vec<Variable>,
 }
 
 impl Launch {
@@ -58,6 +61,7 @@ impl Launch {
             patience: Duration::from_secs(300),
             time_limit: Duration::from_secs(600),
             debugged: None,
+            debug_info: |_| Vec::new(),
         }
     }
 }

@@ -13,6 +13,7 @@ use fabric_trait::Rank;
 use mpi_core::report::{Report, Verdict};
 use mpi_runtime::open_mpi::Trap;
 use mpi_runtime::process_tree::ProcessTree;
+use mpi_runtime::variables::{Question, Variable};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::personality::{self, Persona};
 use nix::sys::prctl::set_pdeathsig;
@@ -58,6 +59,7 @@ pub(super) struct RankProcess {
     is_threaded: bool,
     pub is_trusted: bool,
     is_debugged: bool,
+    debug_info: fn(&Question) -> Vec<Variable>,
 }
 
 impl RankProcess {
@@ -107,6 +109,7 @@ impl RankProcess {
             is_threaded: false,
             is_trusted: false,
             is_debugged: debugger.is_some(),
+            debug_info: launch.debug_info,
         })
     }
 
@@ -161,7 +164,11 @@ impl RankProcess {
         patience: Duration,
     ) -> Result<Reply, Failure> {
         let patience = if self.is_trusted { LOOK_EVERY } else { patience };
-        let reply = self.wire.ask(request, commands, &mut watch(&mut self.child, patience));
+        let mut reply = self.wire.ask(request, commands, &mut watch(&mut self.child, patience));
+        while let Ok(Reply::Question(question)) = &reply {
+            let answer = Request::Answer((self.debug_info)(question));
+            reply = self.wire.ask((&answer, &[]), commands, &mut watch(&mut self.child, patience));
+        }
         let reply = reply.map_err(|error| self.lose(error.kind(), patience))?;
         self.unless_ended(reply)
     }

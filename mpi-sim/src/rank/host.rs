@@ -10,27 +10,41 @@ use mpi_core::diagnosis::Surroundings;
 use mpi_core::report::Report;
 use mpi_core::{Answer, Choice, ControlMessage, Event, Incident, Instant, Name, Outward};
 use mpi_runtime::WindowCall;
+use mpi_runtime::variables::{Question, Variable};
 use mpi_runtime::{Backend, Engine, Host, Inbound, Pace, Service, ThisProcess, Ticket, Turn};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(super) struct SimHost {
     pub sim_rank: Arc<SimRank>,
     pub executor: Arc<dyn Executor>,
+    pub hears_of_parking: OnceLock<fn(bool)>,
 }
 
 impl SimHost {
+    #[inline(always)]
+    fn parked(&self, wait: impl FnOnce()) {
+        let hear = self.hears_of_parking.get();
+        hear.into_iter().for_each(|hear| hear(true));
+        wait();
+        hear.into_iter().for_each(|hear| hear(false));
+    }
+
+    #[inline(always)]
+    fn pause(&self, pause: Pause) {
+        self.parked(|| self.executor.pause(pause));
+    }
+
     fn stay_away(&self, time: Duration) {
-        self.executor.arrive();
+        self.parked(|| self.executor.arrive());
         if !time.is_zero() {
             self.sim_rank.note(|done| done.moved = true);
-            self.executor
-                .pause(Pause::Computes { until: self.sim_rank.now() + time.as_nanos() as u64 });
+            self.pause(Pause::Computes { until: self.sim_rank.now() + time.as_nanos() as u64 });
         }
     }
 
     fn enter(&self, name: &'static str) {
-        self.executor.arrive();
+        self.parked(|| self.executor.arrive());
         let sim_rank = &self.sim_rank;
         let has_finding = sim_rank.witness.on_call();
         let mut state = sim_rank.lock();
@@ -42,7 +56,7 @@ impl SimHost {
             pause.or((has_failed || has_finding).then_some(Pause::Computes { until: 0 }))
         {
             drop(state);
-            self.executor.pause(pause);
+            self.pause(pause);
             state = sim_rank.lock();
         }
         sim_rank.mailbox.set_now(state.clock.now);
@@ -87,7 +101,7 @@ impl Host for SimHost {
 
     fn yield_now(&self) {
         let pause = self.sim_rank.lock().clock.poll_in_vain();
-        pause.into_iter().for_each(|pause| self.executor.pause(pause));
+        pause.into_iter().for_each(|pause| self.pause(pause));
     }
 
     #[inline(always)]
@@ -99,7 +113,7 @@ impl Host for SimHost {
         }
         let until = deadline.map_or(NEVER, |deadline| state.clock.wake_time(deadline.0));
         drop(state);
-        self.executor.pause(Pause::Listens { until });
+        self.pause(Pause::Listens { until });
     }
 
     fn wake_sleepers(&self) {
@@ -157,6 +171,14 @@ impl Host for SimHost {
 
     fn name(&self) -> String {
         self.sim_rank.setup.host_name(self.sim_rank.rank)
+    }
+
+    fn tell_of_parking(&self, hear: fn(bool)) {
+        self.hears_of_parking.get_or_init(|| hear);
+    }
+
+    fn ask(&self, question: Question) -> Vec<Variable> {
+        self.executor.ask(question)
     }
 
     fn is_forked(&self) -> bool {

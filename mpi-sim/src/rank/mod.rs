@@ -16,6 +16,7 @@ use fabric_sim::{Digest, Mailbox, Notice, Numbering, Phase, Place};
 use fabric_trait::Rank;
 use host::{Observer, SimHost, SimSurroundings};
 use mpi_core::{Config, Name};
+use mpi_runtime::variables::{Question, Variable};
 use mpi_runtime::{BiasedLock, Engine, Guard, Inbound, Process, Progress};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,6 +38,11 @@ pub(crate) trait Executor: Send + Sync {
 
     /// The thread level is `MPI_THREAD_MULTIPLE` from now on.
     fn allow_threads(&self) {}
+
+    /// Has `keel` look into the program's debug information, within the rank's turn.
+    fn ask(&self, _question: Question) -> Vec<Variable> {
+        Vec::new()
+    }
 
     /// Whether the rank has a process to itself.
     fn is_process(&self) -> bool {
@@ -134,7 +140,14 @@ impl SimRank {
             let own = self.clone();
             engine.p2p.set_witness(move |testimony| own.witness.on_testimony(testimony));
         }
-        Process::new(engine, Box::new(SimHost { sim_rank: self.clone(), executor }))
+        Process::new(
+            engine,
+            Box::new(SimHost {
+                sim_rank: self.clone(),
+                executor,
+                hears_of_parking: Default::default(),
+            }),
+        )
     }
 
     /// As in production, each host's first rank proves the path to the next host's.
