@@ -59,8 +59,7 @@ pub struct SimFabric {
     exposed: FxHashMap<u64, Vec<Line>>,
     /// Real, since the ranks that map it may be processes.
     shared: SharedRegions,
-    /// Boxed, since a frame must stay where it is even if the fabric moves.
-    polled: Box<Option<(Rank, Packet)>>,
+    polled: Option<(Rank, Packet)>,
     /// The completion queue overran, and some of its links are still open.
     overrun: bool,
 }
@@ -87,7 +86,7 @@ impl SimFabric {
             machine: None,
             exposed: FxHashMap::default(),
             shared: SharedRegions::default(),
-            polled: Box::new(None),
+            polled: None,
             overrun: false,
         }
     }
@@ -164,8 +163,7 @@ impl SimFabric {
         }
         datagrams.outstanding.push_back(work.signalled);
         let (end, remote, at) = (End { peer, ..datagrams.end }, Some(remote), self.mailbox.now());
-        let mut packet = Packet::zeroed(frame.size());
-        frame.gather(packet.bytes_mut());
+        let packet = Packet::new(frame.size(), |bytes| frame.gather(bytes));
         self.mailbox
             .lock()
             .ask(Asked::Datagram(Datagram { end, remote, at, serial: 0, work, packet }.into()));
@@ -345,8 +343,7 @@ unsafe impl Fabric for SimFabric {
         if full {
             return Err(Full);
         }
-        let mut packet = Packet::zeroed(len);
-        frame.gather(packet.bytes_mut());
+        let packet = Packet::new(len, |bytes| frame.gather(bytes));
         let load = match frame.place {
             None => Load::Frame(packet),
             Some(RemoteAddress { address, key }) => {
@@ -409,17 +406,18 @@ unsafe impl Fabric for SimFabric {
         Ok(())
     }
 
+    #[inline]
     fn poll(&mut self) -> Option<Event> {
         assert!(self.polled.is_none(), "a frame must be released before the next poll");
         if self.mailbox.has_news(self.queue) { self.next_event() } else { None }
     }
 
     fn release(&mut self) {
-        let (peer, _) = *self.polled.as_ref().as_ref().expect("only a polled frame is released");
-        *self.polled = None;
+        let (peer, _) = self.polled.take().expect("only a polled frame is released");
         self.mailbox.lock().ask(Asked::Release { pool: self.queue as u16, peer });
     }
 
+    #[inline]
     fn set_armed(&mut self, _: bool) {}
 
     fn wake_fds(&self) -> Vec<RawFd> {

@@ -1,57 +1,96 @@
-//! A frame's bytes on their way. Most are few, and travel with no allocation.
+//! A frame's bytes on their way. They stay in one buffer, which then serves another frame.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::Bytes;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
 
-/// A slot of an RDMA ring fits.
-const SHORT_WORDS: usize = 8;
+/// Most frames fit, so most buffers never grow.
+const LEAST_WORDS: usize = 12;
+/// Bounds what a thread keeps once a large job has ended.
+const MOST_SPARES: u32 = 256;
 
-/// Words, since a slot is aligned to 8.
-#[derive(Debug)]
-pub(crate) enum Packet {
-    Short { len: u32, words: [u64; SHORT_WORDS] },
-    Long { len: u32, words: Box<[u64]> },
+thread_local! {
+    static SPARES: Cell<Option<Box<Buffer>>> = const { Cell::new(None) };
 }
 
+#[derive(Default)]
+struct Buffer {
+    /// Words, since a slot of an RDMA ring is aligned to 8.
+    words: Vec<u64>,
+    len: usize,
+    /// Among the spares: those below it, and their number.
+    next: Option<Box<Buffer>>,
+    depth: u32,
+}
+
+/// One pointer, since it is moved a dozen times between a post and its release.
+pub(crate) struct Packet(ManuallyDrop<Box<Buffer>>);
+
 impl Packet {
-    #[inline]
-    pub fn zeroed(len: usize) -> Self {
-        match len.div_ceil(8) {
-            ..=SHORT_WORDS => Self::Short { len: len as u32, words: [0; SHORT_WORDS] },
-            words => Self::Long { len: len as u32, words: vec![0; words].into() },
+    /// `fill` must write all `len` bytes, which hold an earlier frame's.
+    #[inline(always)]
+    pub fn new(len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
+        let spare = SPARES.try_with(|spares| {
+            let mut top = spares.take()?;
+            spares.set(top.next.take());
+            Some(top)
+        });
+        let mut buffer = spare.ok().flatten().unwrap_or_default();
+        if buffer.words.len() * 8 < len {
+            buffer.words.resize(len.div_ceil(8).max(LEAST_WORDS), 0);
         }
+        buffer.len = len;
+        let mut packet = Self(ManuallyDrop::new(buffer));
+        fill(packet.bytes_mut());
+        packet
     }
 
-    #[cfg(feature = "verbs")]
     pub fn of(head: &[u8], rest: &[u8]) -> Self {
-        let mut packet = Self::zeroed(head.len() + rest.len());
-        let (front, back) = packet.bytes_mut().split_at_mut(head.len());
-        front.copy_from_slice(head);
-        back.copy_from_slice(rest);
-        packet
+        Self::new(head.len() + rest.len(), |bytes| {
+            let (front, back) = bytes.split_at_mut(head.len());
+            front.copy_from_slice(head);
+            back.copy_from_slice(rest);
+        })
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        let (Self::Short { len, .. } | Self::Long { len, .. }) = self;
-        *len as usize
+        self.0.len
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
-        let words = match self {
-            Self::Short { words, .. } => &words[..],
-            Self::Long { words, .. } => words,
-        };
-        &bytemuck::cast_slice(words)[..self.len()]
+        &bytemuck::cast_slice(&self.0.words)[..self.0.len]
     }
 
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let (len, words) = match self {
-            Self::Short { len, words } => (*len, &mut words[..]),
-            Self::Long { len, words } => (*len, &mut words[..]),
-        };
-        &mut bytemuck::cast_slice_mut(words)[..len as usize]
+        let Buffer { words, len, .. } = &mut **self.0;
+        &mut bytemuck::cast_slice_mut(words)[..*len]
+    }
+}
+
+impl Drop for Packet {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let mut buffer = unsafe { ManuallyDrop::take(&mut self.0) };
+        // A thread that is ending has no more use for it.
+        let _ = SPARES.try_with(|spares| {
+            let below = spares.take();
+            buffer.depth = below.as_ref().map_or(0, |below| below.depth + 1);
+            if buffer.depth == MOST_SPARES {
+                return spares.set(below);
+            }
+            buffer.next = below;
+            spares.set(Some(buffer));
+        });
+    }
+}
+
+impl std::fmt::Debug for Packet {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.bytes().fmt(out)
     }
 }
 
@@ -63,9 +102,7 @@ impl Serialize for Packet {
 
 impl<'de> Deserialize<'de> for Packet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes: std::borrow::Cow<Bytes> = serde_bytes::deserialize(deserializer)?;
-        let mut packet = Self::zeroed(bytes.len());
-        packet.bytes_mut().copy_from_slice(&bytes);
-        Ok(packet)
+        let bytes: &Bytes = serde_bytes::deserialize(deserializer)?;
+        Ok(Self::of(&[], bytes))
     }
 }

@@ -35,7 +35,7 @@ impl Numbering {
     #[inline]
     pub fn in_network(&self, rank: Rank) -> Rank {
         match rank.is_of_other_job() {
-            true => self.others.lock()[0][&rank],
+            true => self.other(0, rank),
             false => Rank(self.job.start + rank.0),
         }
     }
@@ -44,8 +44,14 @@ impl Numbering {
     fn in_engine(&self, rank: Rank) -> Rank {
         match self.job.contains(&rank.0) {
             true => Rank(rank.0 - self.job.start),
-            false => self.others.lock()[1][&rank],
+            false => self.other(1, rank),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn other(&self, direction: usize, rank: Rank) -> Rank {
+        self.others.lock()[direction][&rank]
     }
 }
 
@@ -95,14 +101,16 @@ unsafe impl<F: Fabric> Fabric for Renamed<F> {
     }
 
     fn poll(&mut self) -> Option<Event> {
-        let mut event = self.fabric.poll()?;
-        if let Event::Received { peer, .. }
-        | Event::Completed { peer, .. }
-        | Event::Broken { peer, .. } = &mut event
+        let mut event = self.fabric.poll();
+        if let Some(
+            Event::Received { peer, .. }
+            | Event::Completed { peer, .. }
+            | Event::Broken { peer, .. },
+        ) = &mut event
         {
             *peer = self.numbering.in_engine(*peer);
         }
-        Some(event)
+        event
     }
 
     fn release(&mut self) {

@@ -30,6 +30,16 @@ macro_rules! each {
     };
 }
 
+/// A call out of a fast path. A simulated fabric's is spared the registers that the others save.
+macro_rules! aside {
+    ($backend:expr, $fabric:ident => $call:expr) => {
+        out_of_line(move || match $backend {
+            Backend::Boxed($fabric) => $call,
+            real => out_of_line(move || each!(real, $fabric => $call)),
+        })
+    };
+}
+
 // SAFETY: each call goes to one fabric.
 unsafe impl Fabric for Backend {
     #[inline]
@@ -102,7 +112,7 @@ unsafe impl Fabric for Backend {
             Self::Shm(shm) => shm.poll(),
             #[cfg(feature = "verbs")]
             Self::Verbs(verbs) => verbs.poll(),
-            _ => out_of_line(move || each!(self, fabric => fabric.poll())),
+            _ => aside!(self, fabric => fabric.poll()),
         }
     }
 
@@ -112,10 +122,11 @@ unsafe impl Fabric for Backend {
             Self::Shm(shm) => shm.release(),
             #[cfg(feature = "verbs")]
             Self::Verbs(verbs) => verbs.release(),
-            _ => out_of_line(move || each!(self, fabric => fabric.release())),
+            _ => aside!(self, fabric => fabric.release()),
         }
     }
 
+    #[inline]
     fn set_armed(&mut self, is_armed: bool) {
         each!(self, fabric => fabric.set_armed(is_armed));
     }

@@ -75,7 +75,7 @@ pub(crate) struct Watch {
     /// A report that ends the job is made or on its way.
     pub(super) has_failed: bool,
     /// Taken out while it runs, since it asks the engine for snapshots.
-    detector: Option<Detector>,
+    detector: Option<Box<Detector>>,
     detector_due: Option<Instant>,
     waits_begun: u64,
     next_look: Instant,
@@ -89,7 +89,7 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub fn new(config: &Config) -> Self {
-        let detector = Some(Detector::new(config.rank, config.size));
+        let detector = Some(Box::new(Detector::new(config.rank, config.size)));
         Self { detector, stall_after: config.stall_warning, ..Self::default() }
     }
 
@@ -104,6 +104,7 @@ impl Watch {
         })
     }
 
+    #[inline]
     fn has_file_wait(&self) -> bool {
         self.waiters.iter().any(|waiter| waiter.file.is_some())
     }

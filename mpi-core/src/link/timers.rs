@@ -2,6 +2,7 @@
 
 use super::header::NUDGE;
 use super::reliable::{Cx, Reliable};
+use super::setup::Setup;
 use super::{Channel, Links, Route};
 use crate::journal::Journal;
 use crate::time::Instant;
@@ -60,7 +61,9 @@ impl<F: Fabric> Links<F> {
             if let Some(Channel { route: Route::Reliable(peer), .. }) = self.channels.get_mut(peer)
             {
                 peer.start_watch(now, &self.shared.config);
-                peer.start_setup_timers(now, &self.shared.config);
+                if !matches!(peer.setup, Setup::Idle) {
+                    peer.start_setup_timers(now, &self.shared.config);
+                }
                 self.soonest_timer = peer.soonest_timer().min(self.soonest_timer);
                 deadline = peer.deadline(&self.shared.config, self.soon).min(deadline);
             }

@@ -38,6 +38,7 @@ impl Actor {
         }
     }
 
+    #[inline]
     pub fn wants_turn_at(&self) -> u64 {
         let at = match self.pause {
             Pause::Computes { until } => until.min(self.progress_at),
@@ -47,6 +48,7 @@ impl Actor {
         at.max(self.not_before)
     }
 
+    #[inline]
     pub fn hear_news(&mut self, now: u64, progress_delay: u64) {
         match &mut self.pause {
             Pause::Listens { until } => *until = now.min(*until),
@@ -54,6 +56,7 @@ impl Actor {
         }
     }
 
+    #[inline]
     pub fn begin_turn(&mut self, now: u64) -> Option<Role> {
         (self.is_ready, self.has_queued) = (false, false);
         self.turns += 1;
@@ -64,6 +67,7 @@ impl Actor {
         }
     }
 
+    #[inline]
     pub fn end_turn(&mut self, role: Role, done: &TurnOutput, progress_delay: u64) {
         (self.not_before, self.futile_polls) = (done.clock, done.futile_polls);
         match (role, done.pause) {

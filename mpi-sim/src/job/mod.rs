@@ -193,6 +193,7 @@ impl<R: Ranks> Job<'_, R> {
     }
 
     /// Makes the rank ready if it wants a turn now, or else sets an alarm for when it will.
+    #[inline(always)]
     fn reconsider(&mut self, rank: Rank) {
         let (actor, now) = (&mut self.actors[rank.index()], self.network.now());
         if actor.is_ready {

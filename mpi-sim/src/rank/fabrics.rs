@@ -41,6 +41,10 @@ impl SimRank {
     fn backend(&self, fabric: impl Fabric + Send + 'static, reaches_own_job: bool) -> Backend {
         let (numbering, reaches_other_jobs) =
             (self.numbering.clone(), fabric.profile().kind == FabricKind::Tcp);
+        if self.world.number == 0 && !reaches_other_jobs {
+            // The network numbers the first job's ranks as their engines do.
+            return Backend::Boxed(Box::new(fabric));
+        }
         Backend::Boxed(Box::new(Renamed { fabric, numbering, reaches_own_job, reaches_other_jobs }))
     }
 

@@ -45,6 +45,7 @@ impl Pacing {
         }
     }
 
+    #[inline]
     fn roll(&self, purpose: u64, rank: Rank, number: u64) -> u64 {
         mix(self.key.into(), [purpose << 32 | rank.0 as u64, number])
     }
@@ -69,6 +70,7 @@ impl Pacing {
         if self.demotions == 0 { 0 } else { (self.roll(2, rank, 0) >> 1) as i64 }
     }
 
+    #[inline]
     pub(crate) fn demotes(&self, rank: Rank, turn: u64) -> bool {
         self.roll(3, rank, turn).is_multiple_of(self.demotions.clamp(1, RAREST_DEMOTION).into())
     }
@@ -78,10 +80,12 @@ impl Pacing {
         if self.yields == 0 { 0 } else { (self.roll(4, rank, now) % threads as u64) as usize }
     }
 
+    #[inline]
     pub(crate) fn horizon(&self) -> u64 {
         self.horizon_micros.min(LONGEST_HORIZON_MICROS) as u64 * 1000
     }
 
+    #[inline]
     pub(crate) fn progress_delay(&self) -> u64 {
         (1000 + self.progress_micros as u64) * 1000
     }

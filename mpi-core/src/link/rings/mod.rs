@@ -33,6 +33,8 @@ pub(super) const LONGEST_STAGED: usize = size_of::<Staging>();
 const SLOTS: usize = 128;
 /// The frames that rings may give before the completion queue has its turn.
 const LONGEST_RUN: u32 = 16;
+/// How often a nap between two looks at an idle ring doubles.
+const MOST_DOUBLINGS: u32 = 9;
 
 type Slot = [AtomicU64; SLOT_WORDS];
 type Ring = [Slot; SLOTS];
@@ -195,12 +197,14 @@ impl Rings {
 
     /// When to look at the rings again, given the next tick. Naps grow while a recall goes
     /// unanswered, as when the peer is stopped.
+    #[inline]
     pub fn deadline(&self, soon: Instant, config: &Config) -> Instant {
         let busiest = self.assignments.iter().map(|it| it.idle_ticks).min();
-        let doublings = |ticks: u32| (ticks / 2 / config.recall_after.max(1)).min(7);
-        Instant::or_never(
-            busiest.map(|ticks| soon + config.ack_delay * ((1 << doublings(ticks)) - 1)),
-        )
+        let Some(ticks) = busiest else { return Instant::NEVER };
+        match ticks.saturating_sub(config.recall_after.saturating_mul(2)) {
+            0 => soon,
+            doublings => soon.after_doubled(config.ack_delay, doublings.min(MOST_DOUBLINGS)),
+        }
     }
 }
 
