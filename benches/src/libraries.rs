@@ -1,12 +1,16 @@
 //! Finds or installs each MPI, builds the program against it, and launches it.
 
-use crate::rows::Job;
+use crate::rows::{Job, Program};
 use anyhow::{Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
-const PROGRAM: &str = include_str!("../programs/measure.c");
-const FILES_PROGRAM: &str = include_str!("../programs/files.c");
+const SOURCES: [(&str, &str); 4] = [
+    ("timing.h", include_str!("../programs/timing.h")),
+    ("measure.c", include_str!("../programs/measure.c")),
+    ("applications.c", include_str!("../programs/applications.c")),
+    ("files.c", include_str!("../programs/files.c")),
+];
 const JOB_SECONDS: &str = "300";
 const CONDA_PEERS: [&str; 3] = ["mpich", "openmpi", "mvapich"];
 
@@ -35,10 +39,9 @@ pub fn find(
     across_hosts: bool,
 ) -> Result<Vec<Library>> {
     let shell = Shell::new()?;
-    let source = folder.join("measure.c");
-    shell.write_file(&source, PROGRAM)?;
-    let files_source = folder.join("files.c");
-    shell.write_file(&files_source, FILES_PROGRAM)?;
+    for (name, text) in SOURCES {
+        shell.write_file(folder.join(name), text)?;
+    }
     let in_prefix = |prefix: &Path| (prefix.join("bin/mpicc"), prefix.join("bin/mpiexec"));
     let mut tools: Vec<_> = given.iter().map(|prefix| in_prefix(prefix)).collect();
     if tools.is_empty() && cmd!(shell, "micromamba --version").quiet().read().is_ok() {
@@ -66,15 +69,15 @@ pub fn find(
 
     let mut libraries = Vec::new();
     for (at, (mpicc, mpiexec)) in tools.into_iter().enumerate() {
-        let program = folder.join(format!("measure-{at}"));
+        let program = folder.join(format!("library-{at}"));
         // conda-forge's wrappers would ask for conda-forge's compiler.
         let compilers = [("MPICH_CC", "cc"), ("OMPI_CC", "cc")];
         // Without their environment activated, some do not say where their library is either.
         let path = format!("-Wl,-rpath,{}", mpicc.with_file_name("../lib").display());
-        for (program, source) in
-            [(&program, &source), (&program.with_extension("files"), &files_source)]
-        {
-            cmd!(shell, "{mpicc} -O2 -o {program} {source} {path}")
+        for name in SOURCES.iter().filter_map(|(name, _)| name.strip_suffix(".c")) {
+            let (program, source) =
+                (program.with_extension(name), folder.join(name).with_extension("c"));
+            cmd!(shell, "{mpicc} -O2 -pthread -o {program} {source} {path}")
                 .envs(compilers)
                 .quiet()
                 .run()?;
@@ -95,7 +98,7 @@ pub fn find(
 
 impl Library {
     fn identify(&mut self, shell: &Shell) -> Result<()> {
-        let program = &self.program;
+        let program = self.program.with_extension("measure");
         let version = cmd!(shell, "{program} version").quiet().read()?;
         let first_line = version.lines().next().unwrap_or_default();
         let words = first_line.split(',').next().unwrap_or_default().split_whitespace();
@@ -110,11 +113,15 @@ impl Library {
     pub fn run(&self, job: &Job, hosts: &[String]) -> Result<(String, Result<()>)> {
         let shell = Shell::new()?;
         let (Self { mpiexec, program, .. }, ranks) = (self, job.ranks.to_string());
-        let program = program.with_extension(if job.files { "files" } else { "" });
+        let program = program.with_extension(match job.program {
+            Program::Measure => "measure",
+            Program::Applications => "applications",
+            Program::Files => "files",
+        });
         program
             .parent()
             .into_iter()
-            .filter(|_| job.files)
+            .filter(|_| job.program == Program::Files)
             .for_each(|folder| shell.change_dir(folder));
         let (flags, variables) = self.launch_options(job, hosts);
         let threads = job.threads.then_some("threads");
@@ -192,7 +199,13 @@ mod tests {
 
     #[test]
     fn each_launcher_is_told_to_put_half_of_the_ranks_on_each_host() {
-        let job = Job { ranks: 8, threads: false, tcp: false, files: false, rows: Vec::new() };
+        let job = Job {
+            ranks: 8,
+            threads: false,
+            tcp: false,
+            program: Program::Measure,
+            rows: Vec::new(),
+        };
         let dialects =
             [(Dialect::Keel, "-hosts"), (Dialect::Hydra, "-hosts"), (Dialect::OpenMpi, "--host")];
         for (dialect, flag) in dialects {

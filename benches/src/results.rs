@@ -1,7 +1,7 @@
 //! Medians, spreads and ratios, printed as a Markdown table.
 
 use crate::libraries::Library;
-use crate::rows::{Job, Row};
+use crate::rows::{Job, Mean, Row};
 use std::fmt;
 use std::ops::Range;
 
@@ -153,12 +153,14 @@ impl fmt::Display for Results {
                 None => writeln!(f, " | | {target:.2} |")?,
             }
         }
-        let headlines = self.lines.iter().filter(|line| line.row.is_headline());
-        let logarithms: Vec<_> = headlines.filter_map(Line::ratio).map(f64::ln).collect();
-        if !logarithms.is_empty() {
+        let mut means: Vec<_> = self.lines.iter().filter_map(|line| line.row.mean).collect();
+        means.dedup();
+        for mean @ Mean(set, target) in means {
+            let lines = self.lines.iter().filter(|line| line.row.mean == Some(mean));
+            let logarithms: Vec<_> = lines.filter_map(Line::ratio).map(f64::ln).collect();
             let rows = logarithms.len();
             let mean = (logarithms.iter().sum::<f64>() / rows as f64).exp();
-            write!(f, "\nGeometric mean of the headline ratios ({rows} of them): {mean:.2}")?;
+            write!(f, "\nGeometric mean of {set} ({rows} rows, target {target:.2}): {mean:.2}")?;
         }
         Ok(())
     }
@@ -170,7 +172,7 @@ mod tests {
 
     #[test]
     fn times_are_compared_only_within_one_placement_of_the_cores() {
-        let row = Row { label: "latency".into(), argument: None, target: 0.7 };
+        let row = Row { label: "latency".into(), argument: None, target: 0.7, mean: None };
         let taken = |all: [(f64, f64); 3]| {
             all.map(|(time, crossing)| Sample { time, crossing: Some(crossing) }).to_vec()
         };
@@ -183,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_placement_that_some_library_never_ran_in_has_no_table() {
-        let row = Row { label: "latency".into(), argument: None, target: 0.7 };
+        let row = Row { label: "latency".into(), argument: None, target: 0.7, mean: None };
         let [near, far] = [0.05, 0.2].map(|it| Sample { time: it, crossing: Some(it) });
         let rows = vec![(row, vec![vec![near, near, far], vec![far, far]])];
         let tables = Samples { libraries: Vec::new(), rows }.by_placement();
@@ -191,19 +193,20 @@ mod tests {
     }
 
     #[test]
-    fn the_mean_is_of_the_headline_rows_alone() {
-        let line = |target, time| Line {
-            row: Row { label: "latency".into(), argument: None, target },
+    fn a_mean_is_of_the_rows_of_its_set_alone() {
+        let line = |mean, time| Line {
+            row: Row { label: "latency".into(), argument: None, target: 1.0, mean },
             times: vec![vec![time], vec![1.0]],
         };
-        let lines = vec![line(0.7, 0.25), line(0.95, 1.0), line(1.05, 9.0)];
+        let set = Some(Mean("headline", 0.7));
+        let lines = vec![line(set, 0.25), line(set, 1.0), line(None, 9.0)];
         let table = Results { libraries: Vec::new(), crossing: None, lines }.to_string();
-        assert!(table.ends_with("(2 of them): 0.50"), "{table}");
+        assert!(table.ends_with("headline (2 rows, target 0.70): 0.50"), "{table}");
     }
 
     #[test]
     fn the_ratio_is_to_the_best_median_among_the_peers_that_ran() {
-        let row = Row { label: "latency".into(), argument: None, target: 0.7 };
+        let row = Row { label: "latency".into(), argument: None, target: 0.7, mean: None };
         let times = vec![vec![1.0, 2.0, 9.0], vec![], vec![0.1, 8.0, 8.0], vec![3.0, 5.0]];
         assert_eq!(Line { row, times }.ratio(), Some(0.5));
     }
