@@ -251,7 +251,7 @@ pub unsafe trait Fabric {
         access: Access,
     ) -> Result<Region, FabricError>;
 
-    /// Allocates `len` bytes for peers to write, with `len` above 0.
+    /// Allocates `len` zeroed bytes for peers to write, with `len` above 0.
     fn expose(&mut self, _len: usize) -> Result<Exposed, FabricError> {
         Err(FabricError::new("exposing memory", "this fabric cannot"))
     }

@@ -50,6 +50,9 @@ pub struct Config {
     pub idle_after: Duration,
     /// In a job of more ranks than its square, set-up messages are relayed (`control.rs`).
     pub relay_radix: u32,
+    /// One attempt in this many on a shared window's words fails as if another rank held them, or
+    /// none for 0. Simulated ranks take turns, so none of theirs would fail by itself.
+    pub lost_contentions: u32,
 
     /// How long an acknowledgement waits for traffic to ride on.
     pub ack_delay: Duration,
@@ -136,6 +139,7 @@ impl Default for Config {
             promote_after: 128,
             idle_after: Duration::from_secs(1),
             relay_radix: 16,
+            lost_contentions: 0,
             ack_delay: Duration::from_millis(1),
             nudge_after: Duration::from_millis(100),
             silence: Duration::from_secs(4),

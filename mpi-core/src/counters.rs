@@ -57,6 +57,8 @@ counters! {
     transfers_refused,
     /// Senders told that payloads must wait.
     throttles,
+    /// Locks and atomics in shared windows that found another rank in their way for too long.
+    lost_contentions,
     /// Senders told that each send must wait for its match.
     envelope_throttles,
     /// Numbered frames posted to fabrics that can lose them.

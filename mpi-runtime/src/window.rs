@@ -1,12 +1,12 @@
 //! Making and freeing windows. Memory that Keel allocates is shared among each host's ranks, so
-//! that their puts and gets are plain copies.
+//! that their accesses and locks need no help from the target.
 
 use crate::{Call, Synchronisation, WindowCall};
 use bytemuck::Pod;
 use fabric_trait::{Fabric, RemoteAddress};
 use mpi_core::{
-    Basic, Buffer, Collective, Communicator, Error, ErrorClass, Exposed, Operation, RequestId,
-    Result, WindowId,
+    Basic, Buffer, Collective, Communicator, Control, Error, ErrorClass, Exposed, Operation,
+    RequestId, Result, WindowId,
 };
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -56,8 +56,8 @@ impl Block {
     }
 }
 
-/// A block, and where the part of each rank that shares it starts.
-type Parts = (Block, Vec<(u32, *mut u8)>);
+/// A block, and for each rank that shares it where its part starts and where its words lie.
+type Parts = (Block, Vec<(u32, *mut u8, Option<*const Control>)>);
 
 impl Call<'_> {
     /// # Safety
@@ -80,16 +80,18 @@ impl Call<'_> {
                 let is_shared = matches!(memory, WindowMemory::Shared);
                 self.allocate(&comm, size, is_shared).map(|(block, parts)| (Some(block), parts))?
             }
-            WindowMemory::Given(base) => (None, vec![(comm.rank(), base)]),
+            WindowMemory::Given(base) => (None, vec![(comm.rank(), base, None)]),
             WindowMemory::Dynamic => (None, Vec::new()),
         };
-        let own = parts.iter().find(|(rank, _)| *rank == comm.rank());
-        let exposed = own.map(|&(_, base)| Exposed { base, size, unit });
+        let own = parts.iter().find(|part| part.0 == comm.rank());
+        let exposed = own.map(|&(_, base, _)| Exposed { base, size, unit });
         // SAFETY: the caller's memory, or a block that only `release_window` releases.
         let (id, request) = unsafe { self.rma().open_window(comm.clone(), exposed) };
-        for (rank, base) in parts {
-            // SAFETY: as above.
-            unsafe { self.rma().map_window(id, rank, base) };
+        for (rank, base, control) in parts {
+            if let Some(control) = control {
+                // SAFETY: as above. The fabric gave zeros.
+                unsafe { self.rma().map_window(id, rank, base, control) };
+            }
         }
         self.tell(id, WindowCall::Opens { comm: &comm, own: exposed });
         self.finish(request)?;
@@ -161,17 +163,21 @@ impl Call<'_> {
         let rooms =
             sizes.iter().map(|&size| if is_shared { size } else { size.next_multiple_of(PAGE) });
         let total = rooms.clone().fold(0, usize::saturating_add);
-        let shared = if host.size() > 1 { self.share(&host, total)? } else { None };
+        let controls = total.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
+        let len = controls.saturating_add(sizes.len() * size_of::<Control>());
+        let shared = if host.size() > 1 { self.share(&host, len)? } else { None };
         let parts = match shared {
             Some(block) => {
                 let ranks = host.group().members().filter_map(|it| comm.group().rank_of(it));
                 let starts = rooms.scan(block.start, |next, room| {
                     Some(std::mem::replace(next, next.wrapping_add(room)))
                 });
-                Some((block, ranks.zip(starts).collect()))
+                let controls = block.start.wrapping_add(controls).cast_const().cast::<Control>();
+                let part = |(at, (rank, start))| (rank, start, Some(controls.wrapping_add(at)));
+                Some((block, ranks.zip(starts).enumerate().map(part).collect()))
             }
             None if is_shared && host.size() > 1 => None,
-            None => Block::private(size).map(|it| (it, vec![(comm.rank(), it.start)])),
+            None => Block::private(size).map(|it| (it, vec![(comm.rank(), it.start, None)])),
         };
         match (self.all(comm, parts.is_some())?, parts) {
             (true, Some(parts)) => Ok(parts),
@@ -191,7 +197,7 @@ impl Call<'_> {
 
     /// A block that all of `host` have mapped, if that can be done.
     fn share(&mut self, host: &Communicator, size: usize) -> Result<Option<Block>> {
-        let (size, is_first) = (size.max(1), host.rank() == 0);
+        let is_first = host.rank() == 0;
         let made =
             self.p2p.shared_memory().filter(|_| is_first).and_then(|it| it.expose(size).ok());
         let remote = made.map(|it| it.region.remote);

@@ -18,12 +18,21 @@ impl FloatMode {
     /// that takes no signal. `work` must be opaque to the compiler, which assumes the default mode.
     #[inline]
     pub fn without_traps(self, work: impl FnOnce()) {
-        Control::read().with_mode(self.0).masked().run(work)
+        let now = Control::read();
+        now.with_mode(self.0).masked().run(now, work)
+    }
+
+    /// The same in the calling thread's own mode.
+    #[inline]
+    pub fn without_traps_here(work: impl FnOnce()) {
+        let now = Control::read();
+        now.masked().run(now, work)
     }
 
     /// The same for a user's function, which traps as the thread that runs it has asked.
     pub fn with_traps(self, work: impl FnOnce()) {
-        Control::read().with_mode(self.0).run(work)
+        let now = Control::read();
+        now.with_mode(self.0).run(now, work)
     }
 }
 
@@ -34,8 +43,8 @@ pub fn in_default_float_mode(work: impl FnOnce()) {
 
 impl Control {
     #[inline]
-    fn run(self, work: impl FnOnce()) {
-        let _restored_on_drop = (self != Self::read()).then(|| self.enter());
+    fn run(self, now: Self, work: impl FnOnce()) {
+        let _restored_on_drop = (self != now).then(|| self.enter());
         work()
     }
 }

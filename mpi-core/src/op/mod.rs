@@ -137,13 +137,19 @@ impl std::fmt::Debug for Op {
 pub(crate) const WHOLE_ELEMENTS: usize = 960;
 
 /// Sets `right` to `left` combined with it, whatever their layouts.
+#[inline]
 pub(crate) fn accumulate(kernel: Kernel, left: &Buffer, right: &Buffer) {
-    const PIECE: usize = 8 * WHOLE_ELEMENTS;
     let len = left.len().min(right.len());
     if let (Some(left), Some(right)) = (left.as_contiguous(), right.as_contiguous()) {
         // SAFETY: both buffers are valid for `len` bytes.
         return unsafe { kernel(left, right, right, len) };
     }
+    accumulate_in_pieces(kernel, left, right, len)
+}
+
+#[inline(never)]
+fn accumulate_in_pieces(kernel: Kernel, left: &Buffer, right: &Buffer, len: usize) {
+    const PIECE: usize = 8 * WHOLE_ELEMENTS;
     let mut pieces = vec![0; 2 * PIECE.min(len)];
     for offset in (0..len).step_by(PIECE) {
         let len = PIECE.min(len - offset);

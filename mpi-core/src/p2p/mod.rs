@@ -80,6 +80,8 @@ pub struct P2p<F> {
     witness: Option<witness::Witness>,
     watched: Watched,
     upcalls: VecDeque<Upcall>,
+    /// Those to be told at the next tick.
+    reminders: Vec<Parent>,
     findings: VecDeque<Finding>,
     served: u32,
     events: u32,
@@ -152,6 +154,7 @@ impl<F: Fabric> P2p<F> {
             drain: Drain::default(),
             partitioned: Box::default(),
             upcalls: VecDeque::new(),
+            reminders: Vec::new(),
             findings: VecDeque::new(),
             served: 0,
             events: 0,

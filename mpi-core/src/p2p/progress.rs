@@ -1,7 +1,7 @@
 //! Taking what arrives, and doing what that or time makes possible.
 
 use super::receive::Arrival;
-use super::request::{RequestId, Status};
+use super::request::{Parent, RequestId, Status};
 use super::wire::{self, Header, Piece};
 use super::{P2p, Upcall};
 use crate::link::{Polled, Slot};
@@ -164,10 +164,21 @@ impl<F: Fabric> P2p<F> {
 
     /// Whether no work is left that needs no event, and that might end a wait.
     pub(crate) fn is_settled(&self) -> bool {
-        !self.links.has_results() && self.upcalls.is_empty() && self.findings.is_empty()
+        !self.links.has_results()
+            && self.upcalls.is_empty()
+            && self.findings.is_empty()
+            && self.reminders.is_empty()
+    }
+
+    /// Tells `parent` at the next tick that a part is complete, so that it can try again.
+    pub(crate) fn remind(&mut self, parent: Parent) {
+        self.reminders.push(parent);
     }
 
     pub(crate) fn tick(&mut self, now: Instant) {
+        while let Some(parent) = self.reminders.pop() {
+            self.upcalls.push_back(Upcall::PartComplete(parent, Status::default()));
+        }
         self.links.tick(&mut self.journal, now);
     }
 
@@ -191,6 +202,6 @@ impl<F: Fabric> P2p<F> {
     #[inline]
     fn deadline_for_room(&self) -> Instant {
         let waits = self.backlogged.iter().any(|&peer| self.links.is_direct(peer));
-        if waits { self.links.soon() } else { Instant::NEVER }
+        if waits || !self.reminders.is_empty() { self.links.soon() } else { Instant::NEVER }
     }
 }

@@ -217,14 +217,6 @@ impl<F: Fabric> Rma<'_, F> {
         }
     }
 
-    /// Gives up the lock of `target`, which must wait for transfers, since it does not see them.
-    pub(super) fn release_lock(&mut self, id: WindowId, target: u32) {
-        match &mut self.window(id).peers[target as usize] {
-            peer if peer.direct > 0 => peer.unlocks_due += 1,
-            _ => self.confirm(id, target, wire::UNLOCK),
-        }
-    }
-
     pub(super) fn free_bounce(&mut self) {
         let bounce = std::mem::take(&mut self.state.bounce);
         self.p2p.deregister(bounce.registration);

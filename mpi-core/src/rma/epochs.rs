@@ -135,6 +135,7 @@ impl<F: Fabric> Rma<'_, F> {
         }))
     }
 
+    #[inline]
     pub fn lock(&mut self, id: WindowId, target: u32, lock: Lock) -> Result<RequestId> {
         let window = self.window(id);
         window.check_rank(target)?;
@@ -143,11 +144,11 @@ impl<F: Fabric> Rma<'_, F> {
         window.peers[target as usize].lock = Some(lock);
         window.locks_held += 1;
         window.is_fenced = false;
-        Ok(match lock {
-            Lock::Exclusive => self.acquire(id, wire::LOCK_EXCLUSIVE, &[target], Some(target)),
-            Lock::Shared => self.acquire(id, wire::LOCK_SHARED, &[target], Some(target)),
-            Lock::Assumed => RequestId::DONE,
-        })
+        let kind = if lock == Lock::Exclusive { wire::LOCK_EXCLUSIVE } else { wire::LOCK_SHARED };
+        if lock == Lock::Assumed || self.lock_here(id, target, kind) {
+            return Ok(RequestId::DONE);
+        }
+        Ok(self.acquire(id, kind, &[target], Some(target)))
     }
 
     /// `is_assumed` is `MPI_MODE_NOCHECK`.
@@ -161,14 +162,16 @@ impl<F: Fabric> Rma<'_, F> {
         }
         // The program may load and store what is mapped here, with no call.
         let (comm, here) = (window.comm.clone(), self.peers.host_of(self.p2p.config().rank));
-        let near: Vec<_> =
+        let mut near: Vec<_> =
             (0..comm.size()).filter(|&it| self.peers.host_of(comm.peer(it)) == here).collect();
         let window = self.window(id);
         near.iter().for_each(|&target| window.peers[target as usize].has_shared_lock = true);
         window.shared_locks.extend(&near);
+        near.retain(|&target| !self.lock_here(id, target, wire::LOCK_ALL));
         Ok(self.acquire(id, wire::LOCK_ALL, &near, None))
     }
 
+    #[inline]
     pub fn unlock(&mut self, id: WindowId, target: u32) -> Result<RequestId> {
         let window = self.window(id);
         window.check_rank(target)?;
@@ -258,6 +261,7 @@ impl<F: Fabric> Rma<'_, F> {
     }
 
     /// `only` is the target, unless this is `MPI_Win_lock_all` itself.
+    #[inline(never)]
     fn acquire(&mut self, id: WindowId, kind: u8, targets: &[u32], only: Option<u32>) -> RequestId {
         let window = self.window(id);
         let (ticket, comm) = (window.next_ticket(), window.comm.clone());

@@ -1,12 +1,14 @@
 //! One-sided communication (MPI 4.1, chapter 12).
 //!
-//! A put or get on memory that is mapped here is a copy, and on another host's it is RDMA
-//! (`direct`). Anything else is an operation (`wire`)
-//! that the origin sends as a numbered frame (`origin`), and that the target's engine carries out
-//! once, whichever thread holds it (`target`). Long data follows as ordinary messages. Epochs are
-//! in `epochs`, and locks in `locks`.
+//! An access to memory that is mapped here is carried out here, under the words of `control`. A put
+//! or get on another host's is RDMA (`direct`). Anything else is an operation (`wire`) that the
+//! origin sends as a numbered frame (`origin`), and that the target's engine carries out once,
+//! whichever thread holds it (`target`). Long data follows as ordinary messages. Epochs are in
+//! `epochs`, and locks in `locks`.
 
+mod atomics;
 mod attachments;
+mod control;
 mod describe;
 mod direct;
 mod epochs;
@@ -16,6 +18,7 @@ mod target;
 mod window;
 mod wire;
 
+pub use control::Control;
 pub use locks::Lock;
 pub use origin::{Access, Target};
 pub use window::{Exposed, WindowId};
@@ -64,4 +67,6 @@ pub(crate) struct RmaState {
     frame: Vec<u8>,
     /// The room of an earlier accumulate, since fresh memory costs more than the arithmetic.
     spare: Vec<u8>,
+    /// The attempts on words that other ranks use too.
+    contentions: u64,
 }

@@ -1,11 +1,11 @@
 //! Puts, gets and accumulates, at the rank that calls them.
 
 use super::Rma;
+use super::atomics::{check_swap, element};
 use super::locks::Lock;
-use super::target::update;
 use super::window::{Window, WindowId};
 use super::wire::{self, RmaHeader, Way};
-use crate::datatype::{Basic, Buffer, Datatype, Family};
+use crate::datatype::{Buffer, Datatype};
 use crate::error::{Error, ErrorClass, Result, bail};
 use crate::op::{FloatMode, Operation};
 use crate::p2p::{Composite, Outbound, Owner, Parent, RequestId, SendMode, Status};
@@ -119,6 +119,7 @@ impl<F: Fabric> Rma<'_, F> {
         match access {
             Access::Put(data) if is_own || !base.is_null() => data.copy_to(&place),
             Access::Get(result) if is_own || !base.is_null() => place.copy_to(result),
+            _ if self.update_here(id, (target.rank, target.datatype), &place, access)? => {}
             _ => {
                 let direct = self.access_directly(id, target, &place, access, wants_request);
                 return direct
@@ -139,17 +140,7 @@ impl<F: Fabric> Rma<'_, F> {
     ) -> Result<RequestId> {
         let mut op = RmaOperation::new(access, target.datatype)?;
         let window = self.window(id);
-        if target.rank == window.comm.rank() {
-            // Holding the engine makes it atomic.
-            let segment = self.p2p.config().segment();
-            for offset in (0..place.len()).step_by(segment) {
-                let part = place.clipped(offset, segment);
-                let before = op.answer.as_ref().map(|result| (result, part.to_vec()));
-                update(&op.header, &op.data.clipped(offset, segment), &part);
-                before.inspect(|(result, before)| result.unpack(offset, before));
-            }
-            return Ok(RequestId::DONE);
-        }
+
         let start = place.as_contiguous().unwrap_or_else(|| {
             let layout = postcard::to_stdvec(target.datatype.layout());
             op.layout = layout.expect("a layout is plain data");
@@ -387,18 +378,13 @@ impl RmaOperation {
             Access::Accumulate { data, operation, result } => {
                 op.header.operation = *operation as u8;
                 op.header.float_mode = FloatMode::of_this_thread();
-                op.header.basic = element(*operation, data, target)? as u8;
+                let basic = element(*operation, data, target)?;
+                op.header.basic = operation.kernel(basic).and(Ok(basic as u8))?;
                 let kind = if result.is_some() { wire::GET_ACCUMULATE } else { wire::ACCUMULATE };
                 (kind, data.clone(), result.clone())
             }
             Access::CompareAndSwap { data, compare, result } => {
-                let family = target.as_basic().map(Basic::family);
-                let is_whole = [data, compare].iter().all(|it| it.len() == target.size());
-                if !is_whole
-                    || !matches!(family, Some(Family::Integer | Family::Logical | Family::Byte))
-                {
-                    bail!(Type, "compare-and-swap takes one predefined integer, logical or byte");
-                }
+                check_swap(data, compare, target)?;
                 op.kept = [data.to_vec(), compare.to_vec()].concat();
                 // SAFETY: the operation's memory is kept until its messages are complete.
                 (wire::COMPARE_AND_SWAP, unsafe { buffer_of(&mut op.kept) }, Some(result.clone()))
@@ -406,18 +392,4 @@ impl RmaOperation {
         };
         Ok(op)
     }
-}
-
-/// The predefined type that an accumulate works on.
-fn element(operation: Operation, data: &Buffer, target: &Datatype) -> Result<Basic> {
-    if matches!(operation, Operation::Replace | Operation::NoOp) {
-        return Ok(Basic::Byte);
-    }
-    let form = |basic: Basic| (basic.scalar(), basic.size());
-    let origin = data.datatype().element().map(form);
-    let is_alike = |&basic: &Basic| data.is_empty() || Some(form(basic)) == origin;
-    let Some(basic) = target.element().filter(is_alike) else {
-        bail!(Type, "an accumulate's datatypes must be made of one and the same predefined type");
-    };
-    operation.kernel(basic).and(Ok(basic))
 }

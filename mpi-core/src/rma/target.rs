@@ -2,6 +2,7 @@
 //! puts and gets, which MPI does not order, may overtake those that wait for a message.
 
 use super::Rma;
+use super::atomics::compare_and_swap;
 use super::origin::{at, buffer_of};
 use super::window::Window;
 use super::wire::{self, RmaHeader, Way};
@@ -40,7 +41,8 @@ pub(super) struct Service {
 enum Stage {
     /// The target's datatype is on its way.
     Layout,
-    /// The operand of the segment of `place` from `offset` is on its way.
+    /// The operand of the segment of `place` from `offset` is on its way, or another rank was
+    /// updating the part.
     Operand { place: Buffer, offset: usize },
     /// What the segment before `offset` held is on its way back.
     Result { place: Buffer, offset: usize },
@@ -64,9 +66,13 @@ impl<F: Fabric> Rma<'_, F> {
     fn admit(&mut self, from: Rank, frame: &[u8]) -> Option<()> {
         let (header, rest) = frame.split_at_checked(size_of::<RmaHeader>())?;
         let header: RmaHeader = bytemuck::pod_read_unaligned(header);
-        let window = self.state.all.get_mut(header.window as usize)?;
+        let Some(window) = self.state.all.get_mut(header.window as usize) else {
+            // Nothing waits for that, so the window may have been freed meanwhile.
+            return (header.kind == wire::RELEASED).then_some(());
+        };
         let message = ActiveMessage { from, header, context: window.comm.context() };
         match window.inbound.get_mut(&from) {
+            _ if header.kind == wire::RELEASED => self.grant_locks(message),
             Some(inbound) if !inbound.waiting.is_empty() || !inbound.admits(&header) => {
                 inbound.waiting.push_back((header, rest.to_vec()));
                 Some(())
@@ -181,11 +187,18 @@ impl<F: Fabric> Rma<'_, F> {
             let Some(operand) = operand.take().or((len == 0).then_some(&[])) else {
                 return self.fetch_bytes(message, Stage::Operand { place, offset }, len);
             };
+            let control = self.window_of(message)?.control();
+            let Some(updating) = self.contend(|| control.try_update()) else {
+                self.p2p.remind(Parent::Service(self.state.services.vacant_key() as u32));
+                let (stage, bytes) = (Stage::Operand { place, offset }, operand.to_vec());
+                return self.begin_service(Service { message, stage, bytes });
+            };
             // SAFETY: it is only read, and only during this call.
             let operand = unsafe { Buffer::contiguous(operand.as_ptr().cast_mut(), operand.len()) };
             let part = place.clipped(offset, segment);
             let before = (header.kind != wire::ACCUMULATE).then(|| part.to_vec());
             update(&header, &operand, &part);
+            drop(updating);
             offset += segment;
             let next = || Stage::Result { place: place.clone(), offset };
             if before.is_some_and(|before| !self.answer_then(message, next(), before)) {
@@ -273,13 +286,10 @@ impl Window {
 }
 
 /// Applies an accumulate or a compare-and-swap.
-pub(super) fn update(header: &RmaHeader, data: &Buffer, place: &Buffer) {
+fn update(header: &RmaHeader, data: &Buffer, place: &Buffer) {
     if header.kind == wire::COMPARE_AND_SWAP {
-        let data = data.to_vec();
-        let (new, expected) = data.split_at(data.len() / 2);
-        if place.to_vec() == expected {
-            place.unpack(0, new);
-        }
+        let len = data.len() / 2;
+        compare_and_swap(&data.part(0, len), &data.part(len, len), place);
     } else if let Ok(kernel) =
         Operation::ALL[header.operation as usize].kernel(Basic::ALL[header.basic as usize])
     {

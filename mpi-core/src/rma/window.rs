@@ -2,8 +2,9 @@
 
 use super::Rma;
 use super::attachments::Attachments;
-use super::locks::{Lock, Locks};
-use super::target::Inbound;
+use super::control::Control;
+use super::locks::Lock;
+use super::target::{ActiveMessage, Inbound};
 use crate::collective::{CollectiveCall, CollectiveKind, Team, allgather_on};
 use crate::communicator::{Communicator, PersistentTag};
 use crate::datatype::Buffer;
@@ -13,6 +14,7 @@ use crate::p2p::{Registration, RequestId};
 use fabric_trait::{Access, Fabric, Rank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// Names a window until it is closed. Calls panic on any other.
@@ -46,6 +48,8 @@ pub(super) struct WindowInfo {
 #[derive(Clone, Copy)]
 pub(super) struct Peer {
     pub base: *mut u8,
+    /// Null for a part that is not mapped here.
+    control: *const Control,
     pub lock: Option<Lock>,
     /// Operations that still use memory here.
     pub unfinished: u32,
@@ -56,6 +60,21 @@ pub(super) struct Peer {
     pub unlocks_due: u32,
     /// Under `MPI_Win_lock_all`, its lock has been granted.
     pub has_shared_lock: bool,
+}
+
+impl Peer {
+    /// It may be used until the window is closed.
+    #[inline(always)]
+    pub fn control<'a>(&self) -> Option<&'a Control> {
+        // SAFETY: it is the window's own, or lies in memory that is mapped until the window is closed.
+        unsafe { self.control.as_ref() }
+    }
+
+    /// Whether every operation that went to it as a message has taken effect.
+    #[inline(always)]
+    pub fn is_settled(&self) -> bool {
+        self.unfinished == 0 && !self.is_unconfirmed
+    }
 }
 
 pub(super) struct Window {
@@ -87,7 +106,9 @@ pub(super) struct Window {
     /// What a target has refused, for the next synchronisation to return.
     pub error: Option<Box<Error>>,
 
-    pub locks: Locks,
+    /// This rank's, unless others map its part.
+    _control: Arc<Control>,
+    pub lock_requests: VecDeque<ActiveMessage>,
     /// The origins that have operations under way here.
     pub inbound: FxHashMap<Rank, Inbound>,
     /// Those that have not yet been told of an operation that was out of range.
@@ -95,6 +116,10 @@ pub(super) struct Window {
 }
 
 impl Window {
+    pub fn control<'a>(&self) -> &'a Control {
+        self.peers[self.comm.rank() as usize].control().expect("a rank reaches its own part")
+    }
+
     pub fn next_ticket(&mut self) -> i32 {
         self.ticket = (self.ticket + 1) & (PersistentTag::MARK - 1);
         self.ticket
@@ -139,6 +164,7 @@ impl<F: Fabric> Rma<'_, F> {
             (self.state.all.vacant_key(), comm.rank() as usize, comm.size() as usize);
         let peer = Peer {
             base: std::ptr::null_mut(),
+            control: std::ptr::null(),
             lock: None,
             unfinished: 0,
             is_unconfirmed: false,
@@ -165,6 +191,8 @@ impl<F: Fabric> Rma<'_, F> {
             },
             base,
         );
+        let control = Arc::new(Control::default());
+        peers[me].control = Arc::as_ptr(&control);
         // SAFETY: the `infos` stay where they are, and only this rank's own is read meanwhile.
         let all = unsafe { Buffer::contiguous(infos.as_mut_ptr().cast(), size_of_val(&infos[..])) };
         self.state.all.insert(Window {
@@ -186,7 +214,8 @@ impl<F: Fabric> Rma<'_, F> {
             unconfirmed: FxHashSet::default(),
             settling: Vec::new(),
             error: None,
-            locks: Locks::default(),
+            _control: control,
+            lock_requests: VecDeque::new(),
             inbound: FxHashMap::default(),
             refused: FxHashSet::default(),
         });
@@ -199,12 +228,21 @@ impl<F: Fabric> Rma<'_, F> {
         (WindowId(id as u32), request)
     }
 
-    /// Says where another rank's part is mapped here, so that puts and gets become copies.
+    /// Says where a rank's part is mapped here, so that accesses need no help from that rank. Each
+    /// rank that maps it must do so before the window is first used, and so must its own.
     ///
     /// # Safety
-    /// As for [`Rma::open_window`].
-    pub unsafe fn map_window(&mut self, id: WindowId, rank: u32, base: *mut u8) {
-        self.window(id).peers[rank as usize].base = base;
+    /// As for [`Rma::open_window`], for both. `control` must have been zeros, and be used for nothing
+    /// else.
+    pub unsafe fn map_window(
+        &mut self,
+        id: WindowId,
+        rank: u32,
+        base: *mut u8,
+        control: *const Control,
+    ) {
+        let peer = &mut self.window(id).peers[rank as usize];
+        (peer.base, peer.control) = (base, control);
     }
 
     pub fn exposed(&mut self, id: WindowId, rank: u32) -> Result<Exposed> {

@@ -19,6 +19,8 @@ pub const UNLOCK: u8 = 6;
 pub const LOCK_EXCLUSIVE: u8 = 7;
 pub const LOCK_SHARED: u8 = 8;
 pub const LOCK_ALL: u8 = 9;
+/// A rank has freed the lock by itself while requests wait. It is not answered.
+pub const RELEASED: u8 = 10;
 
 /// The tags of post-start epochs, which no ticket has.
 pub const POSTED: i32 = PersistentTag::MARK;

@@ -246,6 +246,7 @@ impl mpi_core::Schedule for Observer {
     }
 
     fn worked_on(&mut self, bytes: usize) {
+        self.0.note(|done| done.moved = true);
         let machine = self.0.setup.schedule.machine.iter();
         machine.for_each(|machine| self.0.mailbox.spend(machine.copy_nanos(bytes)));
     }

@@ -54,6 +54,7 @@ impl Schedule {
         if let (Some(steering), [_, ..]) = (&mut schedule.steering, faults.kinds()) {
             steering.odd_writes = odd_writes;
         }
+        schedule.config.lost_contentions = [0, 2, 0, 3, 7][seed as usize % 5];
         schedule
     }
 

@@ -138,6 +138,7 @@ structs! {
         "promote_after" promote_after: u32 = 128,
         "idle_after" idle_after: Duration = Duration::from_secs(1),
         "relay_radix" relay_radix: u32 = 16,
+        "lost_contentions" lost_contentions: u32 = 0,
         "ack_delay" ack_delay: Duration = Duration::from_millis(1),
         "nudge_after" nudge_after: Duration = Duration::from_millis(100),
         "silence" silence: Duration = Duration::from_secs(4),
