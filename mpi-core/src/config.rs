@@ -85,6 +85,8 @@ pub struct Config {
     pub planted: Option<Bug>,
 }
 
+pub(crate) const SHORTEST_SEGMENT: usize = 4 << 10;
+
 /// Whether busy peers may write small frames into rings that this rank polls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RingUse {
@@ -110,7 +112,11 @@ impl Config {
 
     /// `segment_size`, as a multiple of every predefined type's size. Short collectives need none.
     pub(crate) fn segment(&self) -> usize {
-        self.segment_size.clamp(4 << 10, 1 << 30).next_multiple_of(crate::op::WHOLE_ELEMENTS)
+        Self::whole_segment(self.segment_size)
+    }
+
+    pub(crate) fn whole_segment(size: usize) -> usize {
+        size.clamp(SHORTEST_SEGMENT, 1 << 30).next_multiple_of(crate::op::WHOLE_ELEMENTS)
     }
 }
 

@@ -44,7 +44,7 @@ bugs! {
     Overtaking "overtaking" "A small message passes those that wait for room";
     EagerSynchronous "eager-synchronous" "A small synchronous send completes before its match";
     FastPathOvertakes "fast-path-overtakes" "A receive with no request passes those that are posted";
-    ResumeFromStart "resume-from-start" "A collective that was begun with no plan begins again";
+    SkipsWait "skips-wait" "A collective that leaves its fast path does not wait for that receive";
     FastPathIgnoresGap "fast-path-ignores-gap" "A link's fast path takes any frame for the next";
     TornRingFrame "torn-ring-frame" "A frame in an RDMA ring is taken before all of it has landed";
     StripeEndsEarly "stripe-ends-early" "A striped read completes without its second half";

@@ -60,6 +60,16 @@ pub enum Integers {
 }
 
 impl Integers {
+    /// The first `len`, with no copy.
+    #[inline(always)]
+    pub fn each(&self, len: usize) -> Result<impl Iterator<Item = i64>> {
+        let (narrow, wide) = match self {
+            Self::Narrow(array) => (array.cells(len)?, &[][..]),
+            Self::Wide(array) => (&[][..], array.cells(len)?),
+        };
+        Ok((0..len).map(|at| narrow.get(at).map_or_else(|| wide[at].get(), |it| it.get().into())))
+    }
+
     pub fn read(&self, len: usize) -> Result<Vec<i64>> {
         match self {
             Self::Narrow(array) => {

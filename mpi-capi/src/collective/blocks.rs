@@ -4,9 +4,56 @@ use crate::abi::*;
 use crate::argument::{Address, Array, Blocks, Data, natural};
 use crate::datatype;
 use crate::error::{Result, fail};
-use mpi_core::{Buffer, Datatype, ErrorClass};
+use mpi_core::{Buffer, Collective, Datatype, ErrorClass};
+use std::cell::RefCell;
 
 pub type TypedBlocks = Blocks<Array<TypeHandle>>;
+
+thread_local! {
+/// The lists of earlier calls, emptied, so that a call allocates none.
+static SPARE: RefCell<[Vec<Buffer>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
+}
+
+#[inline(always)]
+fn list(blocks: impl Iterator<Item = Result<Buffer>>) -> Result<Vec<Buffer>> {
+    let spare = |spare: &RefCell<[Vec<Buffer>; 2]>| {
+        let [first, second] = &mut *spare.borrow_mut();
+        std::mem::replace(first, std::mem::take(second))
+    };
+    let mut list = SPARE.try_with(spare).unwrap_or_default();
+    for block in blocks {
+        list.push(block?);
+    }
+    Ok(list)
+}
+
+/// Keeps the lists of a collective that has been started.
+#[inline(always)]
+pub fn recycle(collective: Collective) {
+    fn keep(mut list: Vec<Buffer>) {
+        list.clear();
+        // A thread that is ending has no more use for it.
+        let _ = SPARE.try_with(|spare| {
+            if list.capacity() > 0 {
+                let [first, second] = &mut *spare.borrow_mut();
+                *second = std::mem::replace(first, list);
+            }
+        });
+    }
+    use Collective::*;
+    match collective {
+        Gatherv { receive: list, .. }
+        | Scatterv { send: list, .. }
+        | Allgatherv { receive: list, .. }
+        | NeighborAllgather { receive: list, .. }
+        | Alltoallv { send: None, receive: list } => keep(list),
+        Alltoallv { send: Some(send), receive } | NeighborAlltoall { send, receive } => {
+            keep(receive);
+            keep(send);
+        }
+        _ => {}
+    }
+}
 
 /// Blocks of `count` elements, end to end, as one buffer.
 #[inline]
@@ -19,7 +66,7 @@ pub fn together(Data(start, count, datatype): Data, blocks: usize) -> Result<Buf
 pub fn equal(Data(start, count, datatype): Data, blocks: usize) -> Result<Vec<Buffer>> {
     let datatype = datatype::committed(datatype)?;
     let at = |index: usize| count.saturating_mul(index as i64);
-    (0..blocks).map(|index| block(start, count, at(index), datatype.extent(), &datatype)).collect()
+    list((0..blocks).map(|index| block(start, count, at(index), datatype.extent(), &datatype)))
 }
 
 /// The v forms, whose displacements count elements.
@@ -28,8 +75,8 @@ pub fn varying(
     blocks: usize,
 ) -> Result<Vec<Buffer>> {
     let datatype = datatype::committed(datatype)?;
-    let places = counts.read(blocks)?.into_iter().zip(displacements.read(blocks)?);
-    places.map(|(count, at)| block(start, count, at, datatype.extent(), &datatype)).collect()
+    let places = counts.each(blocks)?.zip(displacements.each(blocks)?);
+    list(places.map(|(count, at)| block(start, count, at, datatype.extent(), &datatype)))
 }
 
 /// The w forms, whose displacements count bytes.
@@ -37,15 +84,16 @@ pub fn typed(
     Blocks(start, counts, displacements, datatypes): TypedBlocks,
     blocks: usize,
 ) -> Result<Vec<Buffer>> {
-    let places = counts.read(blocks)?.into_iter().zip(displacements.read(blocks)?);
+    let places = counts.each(blocks)?.zip(displacements.each(blocks)?);
     let each = |((count, at), datatype)| match count {
         // Programs give MPI_DATATYPE_NULL for the ranks that they have nothing for.
         0 => Ok(Buffer::empty()),
         _ => block(start, count, at, 1, &datatype::committed(datatype)?),
     };
-    places.zip(datatypes.read(blocks)?).map(each).collect()
+    list(places.zip(datatypes.cells(blocks)?.iter().map(|it| it.get())).map(each))
 }
 
+#[inline(always)]
 fn block(start: Address, count: i64, at: i64, unit: isize, datatype: &Datatype) -> Result<Buffer> {
     let count = natural(count, ErrorClass::Count, "a count")?;
     match (at as isize).checked_mul(unit) {

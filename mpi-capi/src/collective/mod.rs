@@ -35,16 +35,14 @@ impl Form<'_> {
             checks::collective(&collective, core);
         }
         match self {
-            Self::Blocking(name) => {
-                Ok(process.enter(name).blocking_collective(core, &collective)?)
-            }
-            Self::Immediate(name, request) => {
-                start(name, comm, &collective).map(|made| request.set(made))
-            }
+            Self::Blocking(name) => process.enter(name).blocking_collective(core, &collective)?,
+            Self::Immediate(name, request) => request.set(start(name, comm, &collective)?),
             Self::Persistent(name, info, request) => {
-                persist(name, comm, info, collective).map(|made| request.set(made))
+                return persist(name, comm, info, collective).map(|made| request.set(made));
             }
         }
+        blocks::recycle(collective);
+        Ok(())
     }
 }
 

@@ -3,12 +3,14 @@
 use super::alltoall;
 use super::bruck::{self, Cuts};
 use super::gather::block_of;
-use super::plan::{Plan, Steps, Team};
+use super::plan::{Plan, Team};
 use crate::datatype::Buffer;
 use crate::peers::Hosts;
 
 /// From this average length, forwarding blocks together saves little and costs copies.
 const LONG_BLOCK: usize = 16 << 10;
+/// Among so few, forwarding saves no message.
+const FEW_RANKS: usize = 3;
 
 /// `mine` is `None` in place.
 pub(super) fn allgather(
@@ -22,7 +24,8 @@ pub(super) fn allgather(
     let mine = unless_short(plan, mine, || block_of(all, len, team.me), len);
     if let Some(hosts) = hosts.filter(|hosts| hosts.gathers(all.len(), true)) {
         return hosts.allgather(plan, mine, Some(all), |rank| block_of(all, len, rank));
-    } else if len >= LONG_BLOCK {
+    } else if len >= LONG_BLOCK || team.size <= FEW_RANKS {
+        plan.sends_empty_blocks = true;
         return directly(plan, team, mine, |rank| block_of(all, len, rank));
     }
     let cuts = Cuts::Even { elements: team.size, unit: len, parts: team.size };
@@ -41,19 +44,21 @@ pub(super) fn allgatherv(
     blocks: &[Buffer],
 ) {
     let mine = unless_short(plan, mine, || blocks[team.me].clone(), blocks[team.me].len());
-    let starts = bruck::starts(blocks.iter().map(Buffer::len));
-    let (cuts, len) = (Cuts::At(&starts), starts[team.size]);
+    let len: usize = blocks.iter().map(Buffer::len).sum();
     if let Some(hosts) = hosts.filter(|hosts| hosts.gathers(len, false)) {
         return hosts.allgather(plan, mine, None, |rank| blocks[rank].clone());
-    } else if len / team.size >= LONG_BLOCK {
+    } else if len >= LONG_BLOCK * team.size || team.size <= FEW_RANKS {
+        plan.sends_empty_blocks |= team.size <= FEW_RANKS;
         return directly(plan, team, mine, |rank| blocks[rank].clone());
     }
-    let packed = plan.scratch(len);
-    plan.copy(mine.unwrap_or(&blocks[team.me]), &cuts.block(&packed, team.me));
-    bruck::allgather(plan, team, &packed, cuts, None);
-    for (rank, block) in blocks.iter().enumerate() {
-        plan.copy(&cuts.block(&packed, rank), block);
-    }
+    plan.with_starts(blocks.iter().map(Buffer::len), |plan, starts| {
+        let (cuts, packed) = (Cuts::At(starts), plan.scratch(len));
+        plan.copy(mine.unwrap_or(&blocks[team.me]), &cuts.block(&packed, team.me));
+        bruck::allgather(plan, team, &packed, cuts, None);
+        for (rank, block) in blocks.iter().enumerate() {
+            plan.copy(&cuts.block(&packed, rank), block);
+        }
+    });
 }
 
 /// Whole blocks travel, as in MPICH. So data of another length is put in its block, and the rank

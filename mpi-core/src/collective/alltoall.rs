@@ -2,7 +2,7 @@
 //! algorithm).
 
 use super::gather::block_of;
-use super::plan::{Plan, Steps, Team};
+use super::plan::{Plan, Team};
 use crate::datatype::Buffer;
 
 /// How many peers a rank exchanges with at once.
@@ -18,24 +18,24 @@ pub(super) fn forwards(ranks: usize, len: usize) -> bool {
 
 /// `send` is `None` in place. Its blocks may be shorter than those of `receive`.
 #[inline(always)]
-pub(super) fn alltoall(plan: &mut impl Steps, team: Team, send: Option<&Buffer>, receive: &Buffer) {
+pub(super) fn alltoall(plan: &mut Plan, team: Team, send: Option<&Buffer>, receive: &Buffer) {
     let [len, room] = [send.unwrap_or(receive), receive].map(|all| all.len() / team.size);
     if forwards(team.size, len) {
-        return plan.planned(|plan| by_forwarding(plan, team, send.unwrap_or(receive), receive));
+        return by_forwarding(plan, team, send.unwrap_or(receive), receive);
     }
     let send = send.map(|send| move |rank| block_of(send, len, rank));
     let receive = |rank| block_of(receive, room, rank);
     match send {
         Some(send) if team.size <= FEW_RANKS => with_each(plan, team, send, receive),
         None if len == 0 => with_each(plan, team, receive, receive),
-        _ => plan.planned(|plan| in_pairs(plan, team, send, receive)),
+        _ => in_pairs(plan, team, send, receive),
     }
 }
 
 /// One round, in which every rank sends to every other.
 #[inline(always)]
 fn with_each(
-    plan: &mut impl Steps,
+    plan: &mut Plan,
     team: Team,
     send: impl Fn(usize) -> Buffer,
     receive: impl Fn(usize) -> Buffer,

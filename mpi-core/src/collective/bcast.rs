@@ -2,7 +2,7 @@
 
 use super::bruck::{self, Cuts};
 use super::gather::scatter_directly;
-use super::plan::{Plan, Steps, Team};
+use super::plan::{Plan, Team};
 use super::tree::Tree;
 use crate::datatype::Buffer;
 
@@ -10,15 +10,14 @@ use crate::datatype::Buffer;
 const LONG_SHARE: usize = 64 << 10;
 
 #[inline(always)]
-pub(crate) fn bcast(plan: &mut impl Steps, team: Team, data: &Buffer, root: usize) {
+pub(crate) fn bcast(plan: &mut Plan, team: Team, data: &Buffer, root: usize) {
     // The tree sends all the data once for each level, and the other way twice in all.
     if team.size > 4 && data.len() >= LONG_SHARE * team.size {
-        return plan.planned(|plan| scatter_and_allgather(plan, team, data, root));
+        return scatter_and_allgather(plan, team, data, root);
     }
     let tree = Tree::new(team, root);
     if let Some(parent) = tree.parent() {
-        plan.receive(parent, data);
-        plan.wait();
+        plan.receive_now(parent, data);
     }
     for (child, _) in tree.children().rev() {
         plan.send(child, data);

@@ -4,7 +4,7 @@
 //! seldom as can be. A rank works on the blocks from its own onwards, cyclically: allgather
 //! doubles their number in each round, and reduce-scatter halves it.
 
-use super::plan::{Plan, Steps, Team, is_same};
+use super::plan::{Plan, Team, is_same};
 use crate::datatype::Buffer;
 use std::ops::Range;
 

@@ -2,7 +2,7 @@
 
 use super::bcast::bcast;
 use super::intra::allgather_on;
-use super::plan::{Plan, Step, Steps, Team, values};
+use super::plan::{Plan, Step, Team, values};
 use super::reduce::allreduce;
 use super::{
     CollectiveCall, CollectiveKind as Kind, CollectiveSignature, CollectiveState, Collectives,
@@ -76,7 +76,7 @@ pub(super) enum Shape {
 }
 
 pub(super) fn deliver(plan: &mut Plan, made: &Made, comm: Communicator) {
-    plan.steps.push_back(Step::Register(made.get_or_init(|| Arc::new(comm)).clone()));
+    plan.push(Step::Register(made.get_or_init(|| Arc::new(comm)).clone()));
 }
 
 /// Scratch memory that will hold the highest of the team's contexts.
@@ -136,7 +136,7 @@ impl<F: Fabric> Collectives<'_, F> {
             let context = highest(plan, Team::new(&group, me), peers, proposal);
             plan.then(move |plan| {
                 made.settle(context_in(&context));
-                plan.steps.push_back(Step::Register(made));
+                plan.push(Step::Register(made));
             });
         });
         (copy, request)

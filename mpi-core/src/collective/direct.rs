@@ -1,83 +1,51 @@
-//! The fast path of a blocking collective: its steps are taken as the algorithm names them, with no
-//! plan and no request. If one cannot be, the plan is written after all, and begins at that step.
+//! The fast path of a collective: its messages go and come as the algorithm names them, with no
+//! request.
 
-use super::plan::{Plan, Steps, is_same};
 use super::signatures::Signer;
 use crate::datatype::Buffer;
-use crate::op::Kernel;
 use crate::p2p::{P2p, SpinBudget};
 use fabric_trait::{Fabric, Rank};
-use std::mem::MaybeUninit;
 
-/// Room on the stack for one operand. Up to this size, a plan would be much of the cost.
-pub(super) type Operand = MaybeUninit<[u128; 128]>;
+/// What a [`Plan`](super::Plan) needs to take a step at once. The algorithms are the same code for
+/// every fabric.
+pub(super) trait Port {
+    fn try_send(&mut self, to: Rank, data: &Buffer) -> bool;
+    fn try_receive(&mut self, from: Rank, room: &Buffer) -> bool;
+    fn note_work(&mut self, bytes: usize);
+    fn signer(&mut self) -> &mut Signer;
+}
 
 pub(super) struct Direct<'a, F, S> {
     pub p2p: &'a mut P2p<F>,
     pub spin: &'a mut S,
-    pub signer: Signer,
-    pub kernel: Option<Kernel>,
-    pub operand: &'a mut Operand,
-    /// The sends and receives that are done.
-    pub messages: u32,
-    pub is_stuck: bool,
+    pub signer: &'a mut Signer,
 }
 
-impl<F, S> Direct<'_, F, S> {
+/// For a call that must not wait. It takes only what has come already.
+pub struct NoSpin;
+
+impl SpinBudget for NoSpin {
     #[inline(always)]
-    fn count(&mut self, is_taken: bool) {
-        self.is_stuck = !is_taken;
-        self.messages += u32::from(is_taken);
+    fn lasts(&mut self) -> bool {
+        false
     }
 }
 
-impl<F: Fabric, S: SpinBudget> Steps for Direct<'_, F, S> {
-    #[inline(always)]
-    fn send(&mut self, to: Rank, data: &Buffer) {
-        let is_taken = !self.is_stuck && self.p2p.try_eager(self.signer.outbound(to, data), data);
-        self.count(is_taken);
+impl<F: Fabric, S: SpinBudget> Port for Direct<'_, F, S> {
+    fn try_send(&mut self, to: Rank, data: &Buffer) -> bool {
+        self.p2p.try_eager(self.signer.outbound(to, data), data)
     }
 
-    #[inline(always)]
-    fn receive(&mut self, from: Rank, data: &Buffer) {
-        let (pattern, signature) = (self.signer.pattern(from), self.signer.sign(data));
-        let is_taken = !self.is_stuck
-            && self.p2p.receive_in_place(pattern, signature, data, self.spin).is_some();
-        self.count(is_taken);
+    fn try_receive(&mut self, from: Rank, room: &Buffer) -> bool {
+        let (pattern, signature) = (self.signer.pattern(from), self.signer.sign(room));
+        self.p2p.receive_in_place(pattern, signature, room, self.spin).is_some()
     }
 
-    #[inline(always)]
-    fn wait(&mut self) {}
-
-    #[inline(always)]
-    fn copy(&mut self, from: &Buffer, to: &Buffer) {
-        if !self.is_stuck && !is_same(from, to) {
-            from.copy_to(to);
-        }
+    fn note_work(&mut self, bytes: usize) {
+        self.p2p.journal_mut().note_work(bytes);
     }
 
-    #[inline(always)]
-    fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer) {
-        let starts = (left.as_contiguous(), right.as_contiguous(), out.as_contiguous());
-        if let (Some(kernel), (Some(left), Some(right), Some(start)), false) =
-            (self.kernel, starts, self.is_stuck)
-        {
-            // SAFETY: the operands are the collective's own memory, all of one length.
-            unsafe { kernel(left, right, start, out.len()) }
-        }
-    }
-
-    #[inline(always)]
-    fn operand(&mut self, len: usize) -> Buffer {
-        self.is_stuck |= len > size_of::<Operand>();
-        // SAFETY: the room outlives the steps.
-        unsafe {
-            Buffer::contiguous(self.operand.as_mut_ptr().cast(), len.min(size_of::<Operand>()))
-        }
-    }
-
-    #[inline(always)]
-    fn planned(&mut self, _: impl FnOnce(&mut Plan)) {
-        self.is_stuck = true;
+    fn signer(&mut self) -> &mut Signer {
+        self.signer
     }
 }

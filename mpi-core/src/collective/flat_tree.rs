@@ -3,7 +3,7 @@
 //! There a round costs every rank a turn on a core, which takes as long as dozens of messages. A
 //! flat tree needs one turn of each, where doubling needs one for each round.
 
-use super::plan::{Plan, Steps, Team};
+use super::plan::{Plan, Team};
 use crate::communicator::Communicator;
 use crate::datatype::Buffer;
 use crate::peers::Peers;
@@ -20,7 +20,7 @@ pub(super) fn suits(comm: &Communicator, peers: &Peers) -> bool {
 }
 
 #[inline(always)]
-pub(super) fn barrier(plan: &mut impl Steps, team: Team) {
+pub(super) fn barrier(plan: &mut Plan, team: Team) {
     let nothing = Buffer::empty();
     if team.me > 0 {
         return ask_hub(plan, team, &nothing, &nothing);
@@ -34,17 +34,16 @@ pub(super) fn barrier(plan: &mut impl Steps, team: Team) {
 
 /// The part of every rank but the first. `output` may be `input`.
 #[inline(always)]
-fn ask_hub(plan: &mut impl Steps, team: Team, input: &Buffer, output: &Buffer) {
+fn ask_hub(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     plan.send(team.member(0), input);
     plan.wait();
-    plan.receive(team.member(0), output);
-    plan.wait();
+    plan.receive_now(team.member(0), output);
 }
 
 #[inline(always)]
-pub(super) fn allreduce(plan: &mut impl Steps, team: Team, input: &Buffer, output: &Buffer) {
+pub(super) fn allreduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     match team.me {
-        0 => plan.planned(|plan| reduce_at_hub(plan, team, input, output)),
+        0 => reduce_at_hub(plan, team, input, output),
         _ => ask_hub(plan, team, input, output),
     }
 }
@@ -71,7 +70,7 @@ fn reduce_at_hub(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
 }
 
 #[inline(always)]
-fn answer_all(plan: &mut impl Steps, team: Team, data: &Buffer) {
+fn answer_all(plan: &mut Plan, team: Team, data: &Buffer) {
     for rank in 1..team.size {
         plan.send(team.member(rank), data);
     }

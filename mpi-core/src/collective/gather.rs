@@ -4,11 +4,12 @@
 //! A receiver's room may exceed what is sent, so only a block's sender knows which way it takes.
 //! The tree therefore carries a record for every rank: its block's length, then the block if short.
 
-use super::plan::{Plan, Step, Steps, Team};
-use super::tree::BlockTree;
+use super::plan::{Plan, Step, Team};
+use super::tree::{BlockTree, FEW_CHILDREN};
 use crate::datatype::Buffer;
 use crate::peers::Hosts;
 use fabric_trait::Rank;
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// Up to this many ranks, no block is forwarded.
@@ -74,7 +75,7 @@ fn read_records(records: &Buffer) -> impl Iterator<Item = (usize, Buffer)> {
 /// Takes the block of `len` bytes that `from` has sent, in its record or after it.
 fn take_block(plan: &mut Plan, from: Rank, (len, forwarded): (usize, Buffer), room: Buffer) {
     if len > room.len() || len < room.len() && !plan.has_slack {
-        plan.steps.push_back(Step::Misfit { from, len, room: room.len() });
+        plan.push(Step::Misfit { from, len, room: room.len() });
     } else if len <= LONGEST_FORWARDED {
         plan.copy(&forwarded, &room);
     } else {
@@ -84,10 +85,10 @@ fn take_block(plan: &mut Plan, from: Rank, (len, forwarded): (usize, Buffer), ro
 
 /// Writes the steps of a tree, whose messages say their own lengths.
 fn with_records(plan: &mut Plan, write: impl FnOnce(&mut Plan)) {
-    plan.steps.push_back(Step::CheckLengths(false));
+    plan.check_lengths(false);
     write(plan);
-    plan.steps.push_back(Step::CheckLengths(!plan.has_slack));
     plan.wait();
+    plan.check_lengths(!plan.has_slack);
 }
 
 /// `mine` is `None` in place. `blocks` matter only at the root.
@@ -105,7 +106,7 @@ pub(super) fn gather(
     }
     let (tree, mine) = (BlockTree::new(team, hosts, root), mine.cloned().unwrap_or_default());
     with_records(plan, |plan| {
-        let mut heard = Vec::new();
+        let mut heard = SmallVec::<[_; FEW_CHILDREN]>::new();
         for (child, subtree) in tree.children {
             let records = room_for(plan, subtree.len());
             plan.receive(child, &records);
@@ -118,7 +119,7 @@ pub(super) fn gather(
                 let team = Team::new(&group, root as u32);
                 for (records, subtree) in heard {
                     for (place, record) in subtree.zip(read_records(&records)) {
-                        let rank = (tree.rank_at)(place);
+                        let rank = tree.places.rank_at(place);
                         take_block(plan, team.member(rank), record, blocks.of(rank));
                     }
                 }
@@ -176,7 +177,7 @@ pub(super) fn scatter(
                 take_block(plan, root, own, mine);
             });
         }
-        let others = || (1..team.size).map(|place| (place, (tree.rank_at)(place)));
+        let others = || (1..team.size).map(|place| (place, tree.places.rank_at(place)));
         let each = record_len(blocks.len);
         let records = plan.scratch(team.size * each);
         for (place, rank) in others() {

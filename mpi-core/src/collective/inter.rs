@@ -5,15 +5,15 @@ use super::alltoall::PEERS_IN_FLIGHT;
 use super::bcast::bcast;
 use super::bruck::{Cuts, starts};
 use super::gather::{self, Blocks, block_of};
-use super::plan::{Plan, Steps, Team};
+use super::plan::{Plan, Team};
 use super::reduce::reduce;
 use super::{Collective, Root};
 use crate::communicator::Communicator;
 use crate::datatype::Buffer;
 use crate::group::Group;
 
-struct Side<'a> {
-    plan: &'a mut Plan,
+struct Side<'a, 'p> {
+    plan: &'a mut Plan<'p>,
     comm: &'a Communicator,
     team: Team<'a>,
 }
@@ -96,7 +96,7 @@ fn with_root(comm: &Communicator, root: Root, algorithm: impl FnOnce(Team)) {
     algorithm(Team::new(&group, me))
 }
 
-impl Side<'_> {
+impl Side<'_, '_> {
     fn at_leader(&mut self, len: usize) -> Buffer {
         self.plan.scratch(if self.team.me == 0 { len } else { 0 })
     }

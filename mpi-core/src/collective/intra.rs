@@ -1,30 +1,74 @@
-//! Picks the algorithm for a checked collective on an intra-communicator, whether its steps are
-//! planned or taken directly.
+//! Picks the algorithm for a checked collective on an intra-communicator.
 
 use super::bruck::{Cuts, starts};
 use super::gather::Blocks;
-use super::plan::{Plan, Steps, Team};
+use super::plan::{Plan, Team};
 use super::{
     Collective, Root, allgather, alltoall, barrier, bcast, flat_tree, gather, reduce, scan,
 };
 use crate::communicator::Communicator;
+use crate::config::SHORTEST_SEGMENT;
 use crate::datatype::Buffer;
-use crate::op::Op;
+
 use crate::peers::{Hosts, Peers};
 use crate::topology::Topology;
 
 /// Across hosts, a reduction works on no more than so many ranks' shares at once.
 const MOST_SHARES: usize = 64;
 
-#[inline]
+#[inline(always)]
 pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective, peers: &Peers) {
+    match collective {
+        Collective::Barrier => barrier_on(plan, comm, peers),
+        Collective::Allreduce { send, receive, .. } => allreduce(plan, comm, peers, send, receive),
+        _ => plan_other(plan, comm, collective, peers),
+    }
+}
+
+#[inline(never)]
+fn allreduce(
+    plan: &mut Plan,
+    comm: &Communicator,
+    peers: &Peers,
+    send: &Option<Buffer>,
+    receive: &Buffer,
+) {
+    let (team, hosts) = (Team::new(comm.group(), comm.rank()), comm.hosts(peers));
+    let is_spread = hosts.is_some();
+    let hosts = hosts.filter(|_| plan.commutes());
+    let segment = |_: &Plan| shared_segment(team, hosts.is_some());
+    packed(
+        plan,
+        segment,
+        send,
+        receive,
+        true,
+        #[inline(always)]
+        |plan, input, output| match hosts {
+            Some(hosts) => hosts.allreduce(plan, [input, output]),
+            None if !is_spread
+                && input.len() <= flat_tree::LONGEST
+                && flat_tree::suits(comm, peers) =>
+            {
+                flat_tree::allreduce(plan, team, input, output)
+            }
+            None => reduce::allreduce(plan, team, input, output),
+        },
+    )
+}
+
+fn shared_segment(team: Team, has_levels: bool) -> usize {
+    reduce::SEGMENT_SHARE * if has_levels { team.size.min(MOST_SHARES) } else { team.size }
+}
+
+#[inline(never)]
+fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, peers: &Peers) {
     let team = Team::new(comm.group(), comm.rank());
     let hosts = comm.hosts(peers).filter(|_| plan.commutes());
     let place = |root: &Root| if let Root::Rank(root) = root { *root as usize } else { team.me };
     let borrowed = hosts.map(|hosts| &**hosts);
-    let shared = reduce::SEGMENT_SHARE * hosts.map_or(team.size, |_| team.size.min(MOST_SHARES));
     match collective {
-        Collective::Barrier => barrier_on(plan, comm, peers),
+        Collective::Barrier | Collective::Allreduce { .. } => unreachable!("they come first"),
         Collective::Bcast { buffer, root } => bcast_on(plan, comm, peers, buffer, place(root)),
         Collective::Gather { send, receive, root } => gather::gather(
             plan,
@@ -66,24 +110,32 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
                 Some(hosts) => hosts.reduce(plan, [input, output], team.member(root)),
                 None => reduce::reduce(plan, team, input, output, root),
             };
-            packed(plan, shared, send, receive, root == team.me, algorithm)
+            packed(
+                plan,
+                |_| shared_segment(team, hosts.is_some()),
+                send,
+                receive,
+                root == team.me,
+                algorithm,
+            )
         }
-        Collective::Allreduce { send, receive, .. } => {
-            let commutes = plan.commutes();
-            packed(plan, shared, send, receive, true, |plan, input, output| {
-                allreduce_on(plan, comm, peers, commutes, [input, output])
-            })
-        }
-        Collective::Scan { send, receive, .. } => {
-            packed(plan, plan.segment, send, receive, true, |plan, from, to| {
-                scan::scan(plan, team, from, to)
-            })
-        }
-        Collective::Exscan { send, receive, .. } => {
-            packed(plan, plan.segment, send, receive, team.me > 0, |plan, from, to| {
-                scan::exscan(plan, team, from, to)
-            })
-        }
+
+        Collective::Scan { send, receive, .. } => packed(
+            plan,
+            |plan| plan.segment(),
+            send,
+            receive,
+            true,
+            |plan, from, to| scan::scan(plan, team, from, to),
+        ),
+        Collective::Exscan { send, receive, .. } => packed(
+            plan,
+            |plan| plan.segment(),
+            send,
+            receive,
+            team.me > 0,
+            |plan, from, to| scan::exscan(plan, team, from, to),
+        ),
         Collective::ReduceScatterBlock { send, receive, .. } => {
             let len = send.as_ref().unwrap_or(receive).len() / team.size;
             let cuts = Cuts::Even { elements: team.size, unit: len, parts: team.size };
@@ -91,8 +143,10 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
         }
         Collective::ReduceScatter { send, receive, counts, .. } => {
             let input = send.as_ref().unwrap_or(receive);
-            let starts = starts(counts.iter().map(|count| count * input.datatype().size()));
-            reduce_scatter(plan, team, borrowed, input, receive, Cuts::At(&starts))
+            let size = input.datatype().size();
+            plan.with_starts(counts.iter().map(|count| count * size), |plan, starts| {
+                reduce_scatter(plan, team, borrowed, input, receive, Cuts::At(starts))
+            })
         }
         Collective::NeighborAllgather { send, receive } => {
             neighbours(plan, comm, |_| send.clone(), receive)
@@ -103,80 +157,28 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
     }
 }
 
-/// Takes the steps of the calls that can do without a plan. Returns whether this is one.
-#[inline(always)]
-pub(super) fn directly(
-    steps: &mut impl Steps,
-    comm: &Communicator,
-    collective: &Collective,
-    peers: &Peers,
-) -> bool {
-    match collective {
-        Collective::Barrier => barrier_on(steps, comm, peers),
-        Collective::Bcast { buffer, root: Root::Rank(root) } => {
-            bcast_on(steps, comm, peers, buffer, *root as usize)
-        }
-        Collective::Alltoall { send, receive } => {
-            alltoall_on(steps, comm, peers, send.as_ref(), receive)
-        }
-        Collective::Allreduce { send, receive, op: Op::Predefined(_) } => {
-            let input = send.as_ref().unwrap_or(receive);
-            if input.as_contiguous().and(receive.as_contiguous()).is_none() {
-                return false;
-            }
-            allreduce_on(steps, comm, peers, true, [input, receive]);
-        }
-        _ => return false,
-    }
-    true
-}
-
-#[inline(always)]
-pub(crate) fn barrier_on(steps: &mut impl Steps, comm: &Communicator, peers: &Peers) {
+#[inline(never)]
+pub(crate) fn barrier_on(plan: &mut Plan, comm: &Communicator, peers: &Peers) {
     let team = Team::new(comm.group(), comm.rank());
     match comm.hosts(peers) {
-        Some(hosts) => steps.planned(|plan| hosts.barrier(plan)),
-        None if flat_tree::suits(comm, peers) => flat_tree::barrier(steps, team),
-        None => barrier::barrier(steps, team),
+        Some(hosts) => hosts.barrier(plan),
+        None if flat_tree::suits(comm, peers) => flat_tree::barrier(plan, team),
+        None => barrier::barrier(plan, team),
     }
 }
 
 #[inline(always)]
-fn bcast_on(
-    steps: &mut impl Steps,
-    comm: &Communicator,
-    peers: &Peers,
-    data: &Buffer,
-    root: usize,
-) {
+fn bcast_on(plan: &mut Plan, comm: &Communicator, peers: &Peers, data: &Buffer, root: usize) {
     let team = Team::new(comm.group(), comm.rank());
     match comm.hosts(peers) {
-        Some(hosts) => steps.planned(|plan| hosts.bcast(plan, data, team.member(root))),
-        None => bcast::bcast(steps, team, data, root),
-    }
-}
-
-#[inline(always)]
-fn allreduce_on(
-    steps: &mut impl Steps,
-    comm: &Communicator,
-    peers: &Peers,
-    commutes: bool,
-    [input, output]: [&Buffer; 2],
-) {
-    let team = Team::new(comm.group(), comm.rank());
-    match comm.hosts(peers) {
-        Some(hosts) if commutes => steps.planned(|plan| hosts.allreduce(plan, [input, output])),
-        None if input.len() <= flat_tree::LONGEST && flat_tree::suits(comm, peers) => {
-            flat_tree::allreduce(steps, team, input, output)
-        }
-        _ => reduce::allreduce(steps, team, input, output),
+        Some(hosts) => hosts.bcast(plan, data, team.member(root)),
+        None => bcast::bcast(plan, team, data, root),
     }
 }
 
 #[inline(always)]
 fn alltoall_on(
-    steps: &mut impl Steps,
+    plan: &mut Plan,
     comm: &Communicator,
     peers: &Peers,
     send: Option<&Buffer>,
@@ -184,8 +186,8 @@ fn alltoall_on(
 ) {
     let (team, all) = (Team::new(comm.group(), comm.rank()), send.unwrap_or(receive));
     match comm.hosts(peers).filter(|hosts| hosts.bundles(all.len() / team.size)) {
-        Some(hosts) => steps.planned(|plan| hosts.alltoall(plan, all, receive)),
-        None => alltoall::alltoall(steps, team, send, receive),
+        Some(hosts) => hosts.alltoall(plan, all, receive),
+        None => alltoall::alltoall(plan, team, send, receive),
     }
 }
 
@@ -205,14 +207,33 @@ fn each(blocks: &[Buffer]) -> impl Fn(usize) -> Buffer {
 }
 
 /// Runs a reduction's `algorithm` on each segment, with contiguous copies where they are needed.
-#[inline]
+#[inline(always)]
 fn packed(
+    plan: &mut Plan,
+    segment: impl FnOnce(&Plan) -> usize,
+    send: &Option<Buffer>,
+    receive: &Buffer,
+    gets_result: bool,
+    algorithm: impl Fn(&mut Plan, &Buffer, &Buffer),
+) {
+    let whole = send.as_ref().unwrap_or(receive);
+    let output = if gets_result { receive } else { &Buffer::empty() };
+    if whole.len() <= SHORTEST_SEGMENT
+        && whole.as_contiguous().and(output.as_contiguous()).is_some()
+    {
+        return algorithm(plan, whole, output);
+    }
+    packed_in_segments(plan, segment(plan), send, receive, gets_result, &algorithm)
+}
+
+#[inline(never)]
+fn packed_in_segments(
     plan: &mut Plan,
     segment: usize,
     send: &Option<Buffer>,
     receive: &Buffer,
     gets_result: bool,
-    algorithm: impl Fn(&mut Plan, &Buffer, &Buffer),
+    algorithm: &dyn Fn(&mut Plan, &Buffer, &Buffer),
 ) {
     let whole = send.as_ref().unwrap_or(receive);
     plan.in_segments(whole.len(), segment, |plan, offset, len| {
@@ -247,7 +268,7 @@ fn reduce_scatter(
     let segment = if hosts.is_some() {
         (64_usize << 10).next_multiple_of(crate::op::WHOLE_ELEMENTS)
     } else {
-        plan.segment
+        plan.segment()
     };
     plan.in_segments(longest, segment, |plan, offset, len| {
         if len >= longest {
@@ -269,17 +290,17 @@ fn neighbours(
     receive: &[Buffer],
 ) {
     let topology = comm.topology().expect("the call was checked");
-    for (slot, to) in topology.destinations(comm.rank()).into_iter().enumerate() {
-        if let Some(to) = to {
+    let (sources, destinations) = topology.degrees(comm.rank());
+    for slot in 0..destinations {
+        if let Some(to) = topology.destination(comm.rank(), slot) {
             plan.send(comm.peer(to), &send(slot));
         }
     }
     // What a rank sends downwards arrives from above, even where one neighbour is on both sides
     // (MPI 4.1, section 8.6).
     let swap = usize::from(matches!(topology, Topology::Cartesian(_)));
-    let sources = topology.sources(comm.rank());
-    for slot in (0..sources.len()).map(|slot| slot ^ swap) {
-        if let Some(from) = sources[slot] {
+    for slot in (0..sources).map(|slot| slot ^ swap) {
+        if let Some(from) = topology.source(comm.rank(), slot) {
             plan.receive(comm.peer(from), &receive[slot]);
         }
     }

@@ -1,5 +1,5 @@
 //! Collectives. A call is checked (`check`), an algorithm writes this rank's steps (`plan`), and
-//! they are taken as messages complete (`run`). So each algorithm is written once, for its
+//! they are taken at once or as messages complete (`run`). So each algorithm is written once, for its
 //! blocking, non-blocking and persistent forms.
 //!
 //! The source in the envelope of a collective's message is the sending process.
@@ -36,8 +36,9 @@ mod two_level_vectors;
 pub use call::{Collective, CollectiveCall, CollectiveKind, CollectiveSignature, Root};
 pub use creation::Pending;
 pub(crate) use creation::leaders;
+pub use direct::NoSpin;
 pub(crate) use intra::{allgather_on, barrier_on};
-pub(crate) use plan::{Plan, Step, Steps, Team};
+pub(crate) use plan::{Plan, Step, Team};
 pub(crate) use recent::{comes_before, is_numbered};
 pub(crate) use run::CollectiveState;
 pub use run::UserWork;
@@ -46,14 +47,11 @@ pub use script::{Next, Round, Script};
 use crate::choice::Choice;
 use crate::communicator::{Communicator, PersistentTag};
 use crate::error::Result;
-use crate::op::{FloatMode, Reducer};
+use crate::op::Reducer;
 use crate::p2p::{P2p, Purpose, RequestId, SpinBudget};
 use crate::peers::Peers;
-use crate::planted::planted;
 use crate::report::Check;
-use direct::{Direct, Operand};
 use fabric_trait::Fabric;
-use signatures::Signer;
 
 /// A rank's collectives, with the layers that they use.
 pub struct Collectives<'a, F> {
@@ -90,9 +88,7 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         persistent: Option<PersistentTag>,
     ) -> Result<RequestId> {
         let is_nonblocking = persistent.is_none() && call::is_nonblocking(self.p2p.journal().call);
-        let mut start = Start { is_nonblocking, ..Start::default() };
-        self.begin(comm, collective, persistent, &mut start)?;
-        Ok(self.plan(comm, collective, &mut start, 0))
+        self.start_spinning(comm, collective, (persistent, is_nonblocking), &mut NoSpin)
     }
 
     /// The same for a caller that would wait. It may be done by the time that this returns.
@@ -103,35 +99,39 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         collective: &Collective,
         spin: &mut impl SpinBudget,
     ) -> Result<RequestId> {
-        let mut start = Start::default();
-        self.begin(comm, collective, None, &mut start)?;
-        let mut steps = Direct {
-            signer: Signer::new(*self.state.latest_call(), self.p2p.config()),
-            p2p: self.p2p,
+        self.start_spinning(comm, collective, (None, false), spin)
+    }
+
+    #[inline(always)]
+    fn start_spinning(
+        &mut self,
+        comm: &Communicator,
+        collective: &Collective,
+        (persistent, is_nonblocking): (Option<PersistentTag>, bool),
+        spin: &mut impl SpinBudget,
+    ) -> Result<RequestId> {
+        let mut start = Start { is_nonblocking, ..Start::default() };
+        self.begin(comm, collective, persistent, &mut start)?;
+        let request = self.start_plan(
+            None,
             spin,
-            kernel: if let Some(Reducer::Kernel(kernel, _)) = start.reducer {
-                Some(kernel)
-            } else {
-                None
+            #[inline(always)]
+            |plan, peers| {
+                plan.reducer = start.reducer;
+                if start.synchronises {
+                    barrier::barrier(plan, Team::new(comm.group(), comm.rank()));
+                }
+                if comm.is_inter() {
+                    inter::plan(plan, comm, collective)
+                } else {
+                    intra::plan(plan, comm, collective, peers)
+                }
             },
-            operand: &mut Operand::uninit(),
-            messages: 0,
-            is_stuck: false,
-        };
-        let is_tried = !comm.is_inter()
-            && !start.synchronises
-            && intra::directly(&mut steps, comm, collective, self.peers);
-        if !is_tried || steps.is_stuck {
-            let messages = steps.messages;
-            return Ok(self.plan(comm, collective, &mut start, messages));
-        }
+        );
         if self.p2p.config().checks {
-            // Its buffers may overlap each other, so they need a request for a moment.
-            let request = self.p2p.start_complete();
             self.begin_uses(request, comm, collective);
-            return Ok(request);
         }
-        Ok(RequestId::DONE)
+        Ok(request)
     }
 
     /// Checks, numbers and records a call.
@@ -166,39 +166,6 @@ impl<'a, F: Fabric> Collectives<'a, F> {
             && self.p2p.choose(choice).is_some_and(|answer| answer != 0);
         self.record_draft();
         Ok(())
-    }
-
-    /// Plans all but the first `messages`, which are done.
-    #[inline(never)]
-    fn plan(
-        &mut self,
-        comm: &Communicator,
-        collective: &Collective,
-        start: &mut Start,
-        messages: u32,
-    ) -> RequestId {
-        let resumes = messages > 0 && !planted!(self.p2p.config(), ResumeFromStart);
-        let request = self.start_plan(*self.state.latest_call(), |plan, peers| {
-            if start.reducer.is_some() {
-                plan.float_mode = FloatMode::of_this_thread();
-            }
-            plan.reducer = start.reducer.take();
-            if start.synchronises {
-                barrier::barrier(plan, Team::new(comm.group(), comm.rank()));
-            }
-            if comm.is_inter() {
-                inter::plan(plan, comm, collective)
-            } else {
-                intra::plan(plan, comm, collective, peers)
-            }
-            if resumes {
-                plan.skip(messages);
-            }
-        });
-        if self.p2p.config().checks {
-            self.begin_uses(request, comm, collective);
-        }
-        request
     }
 
     #[cold]

@@ -1,23 +1,25 @@
-//! The steps that one rank takes in a collective. Algorithms write them, and `run` takes them.
+//! The steps that one rank takes in a collective. They are taken as an algorithm writes them, until
+//! one cannot be. That one and the rest are kept, and `run` takes them as messages complete.
 
+use super::direct::Port;
 use super::scratch::Scratch;
 use super::script::Scripted;
 use crate::communicator::{Communicator, Context};
+use crate::config::Config;
 use crate::datatype::Buffer;
 use crate::group::Group;
 use crate::op::{FloatMode, Reducer};
-use crate::p2p::RequestId;
+use crate::p2p::{LONGEST_IN_PLACE, RequestId};
 use crate::peers::{Hosts, Peers};
 use fabric_trait::Rank;
 use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 pub(crate) enum Step {
-    /// It starts at once, and the next wait is for it.
     Send(Rank, Buffer),
-    /// The same, for a receiver on this host to copy by itself.
+    /// For a receiver on this host to copy by itself.
     Offer(Rank, Buffer),
-    /// Likewise.
     Receive(Rank, Buffer),
     /// Until every send and receive so far is complete. There is one more at the end of a plan.
     Wait,
@@ -26,17 +28,28 @@ pub(crate) enum Step {
     /// A wait for those too.
     Join,
     /// Swaps the rows and columns of a matrix of `columns` blocks of `len` bytes in a row.
-    Transpose { from: Buffer, to: Box<Buffer>, columns: usize, len: usize },
+    Transpose {
+        from: Buffer,
+        to: Box<Buffer>,
+        columns: usize,
+        len: usize,
+    },
     /// As many bytes as both have.
-    Copy { from: Buffer, to: Buffer },
+    Copy {
+        from: Buffer,
+        to: Buffer,
+    },
     /// With the plan's operation.
     Reduce(Operands),
     /// Later messages use this context and tag.
     Switch(Context, i32),
-    /// Whether the lengths of later messages are part of their signatures.
     CheckLengths(bool),
     /// A rank's block of `len` bytes does not fit its `room`. The plan goes no further.
-    Misfit { from: Rank, len: usize, room: usize },
+    Misfit {
+        from: Rank,
+        len: usize,
+        room: usize,
+    },
     /// Looks at what has arrived, and may add steps, which come next.
     Then(Box<dyn FnOnce(&mut Plan) + Send>),
     /// Tells the engine of a communicator that has been made.
@@ -61,91 +74,184 @@ pub(crate) struct Operands {
 // SAFETY: they point into buffers, which may be used from any thread.
 unsafe impl Send for Operands {}
 
-/// Plans are kept and used again, so that a collective allocates nothing.
+/// A round with more receives posts them, or most of its messages would come unexpected.
+const MOST_IN_PLACE: usize = 12;
+
+/// What lasts of a plan. It is used again, so that a collective allocates nothing.
 #[derive(Default)]
-pub(crate) struct Plan {
-    pub steps: VecDeque<Step>,
+pub(crate) struct Planned {
+    /// Those that have not been taken.
+    pub(super) steps: VecDeque<Step>,
+    /// While steps are taken at once, the receives that the next wait is for.
+    receives: Vec<(Rank, Buffer)>,
     pub reducer: Option<Reducer>,
     /// That of the call which started the reduction.
     pub float_mode: FloatMode,
     pub scratch: Scratch,
+    starts: Vec<usize>,
     /// Whether the v forms send empty blocks too, so that their receivers can check the length.
     pub sends_empty_blocks: bool,
     /// As in the [`CollectiveSignature`](super::CollectiveSignature).
     pub has_slack: bool,
-
-    /// See [`Config::segment_size`](crate::Config::segment_size).
-    pub segment: usize,
+    /// As in the [`Config`].
+    pub(super) segment_size: usize,
     /// Sends of this length are offers.
     offers_from: Option<usize>,
 }
 
-/// What the algorithms for short data are written to: a plan, or a rank that takes each step as it
-/// is told (`direct.rs`).
-pub(crate) trait Steps {
-    fn send(&mut self, to: Rank, data: &Buffer);
-    /// It comes after the sends of its round.
-    fn receive(&mut self, from: Rank, data: &Buffer);
-    fn wait(&mut self);
-    fn copy(&mut self, from: &Buffer, to: &Buffer);
-    /// All three must be contiguous.
-    fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer);
-    /// Its contents need last only from a receive to the reduction that follows.
-    fn operand(&mut self, len: usize) -> Buffer;
-    /// For steps that only a plan can take.
-    fn planned(&mut self, write: impl FnOnce(&mut Plan));
+/// What an algorithm writes its steps to.
+pub(crate) struct Plan<'a> {
+    planned: &'a mut Planned,
+    /// Until a step has had to be kept.
+    port: Option<&'a mut dyn Port>,
 }
 
-impl Steps for Plan {
-    #[inline]
-    fn send(&mut self, to: Rank, data: &Buffer) {
-        let is_offer = self.offers_from.is_some_and(|len| data.len() >= len);
-        self.steps.push_back(if is_offer {
-            Step::Offer(to, data.clone())
+impl Deref for Plan<'_> {
+    type Target = Planned;
+
+    #[inline(always)]
+    fn deref(&self) -> &Planned {
+        self.planned
+    }
+}
+
+impl DerefMut for Plan<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Planned {
+        self.planned
+    }
+}
+
+impl<'a> Plan<'a> {
+    #[inline(always)]
+    pub(super) fn new(planned: &'a mut Planned, port: Option<&'a mut dyn Port>) -> Self {
+        Self { planned, port }
+    }
+
+    /// Takes the last wait if it can. Returns whether no step is left.
+    #[inline(always)]
+    pub(super) fn finish(mut self) -> bool {
+        if !self.receives.is_empty() {
+            self.wait();
+        }
+        self.port.is_some()
+    }
+
+    /// Keeps a step, and so all that follow it.
+    #[inline(never)]
+    pub fn push(&mut self, step: Step) {
+        let Planned { steps, receives, .. } = &mut *self.planned;
+        if self.port.take().is_some() {
+            steps.extend(receives.drain(..).map(|(from, room)| Step::Receive(from, room)));
+        }
+        steps.push_back(step);
+    }
+
+    /// It starts at once, and the next wait is for it.
+    #[inline(always)]
+    pub fn send(&mut self, to: Rank, data: &Buffer) {
+        if self.offers_from.is_some_and(|len| data.len() >= len) {
+            self.push(Step::Offer(to, data.clone()));
+        } else if !self.port.as_mut().is_some_and(|port| port.try_send(to, data)) {
+            self.push(Step::Send(to, data.clone()));
+        }
+    }
+
+    /// Likewise.
+    #[inline(always)]
+    pub fn receive(&mut self, from: Rank, room: &Buffer) {
+        if self.port.is_some()
+            && room.len() <= LONGEST_IN_PLACE
+            && self.receives.len() < MOST_IN_PLACE
+        {
+            self.receives.push((from, room.clone()));
         } else {
-            Step::Send(to, data.clone())
-        });
+            self.push(Step::Receive(from, room.clone()));
+        }
     }
 
-    #[inline]
-    fn receive(&mut self, from: Rank, data: &Buffer) {
-        self.steps.push_back(Step::Receive(from, data.clone()));
+    /// A receive, and then a wait.
+    #[inline(always)]
+    pub fn receive_now(&mut self, from: Rank, room: &Buffer) {
+        if !self.receives.is_empty() {
+            self.receive(from, room);
+            self.wait();
+        } else if !self.port.as_mut().is_some_and(|port| port.try_receive(from, room)) {
+            self.push(Step::Receive(from, room.clone()));
+            self.push(Step::Wait);
+        }
     }
 
-    #[inline]
-    fn wait(&mut self) {
-        self.steps.push_back(Step::Wait);
-    }
-
-    #[inline]
-    fn copy(&mut self, from: &Buffer, to: &Buffer) {
-        if !from.is_empty() && !is_same(from, to) {
-            self.steps.push_back(Step::Copy { from: from.clone(), to: to.clone() });
+    #[inline(always)]
+    pub fn wait(&mut self) {
+        let Some(port) = &mut self.port else { return self.push(Step::Wait) };
+        let receives = &mut self.planned.receives;
+        match receives.iter().position(|(from, room)| !port.try_receive(*from, room)) {
+            None => receives.clear(),
+            Some(taken) => {
+                receives.drain(..taken);
+                self.push(Step::Wait);
+            }
         }
     }
 
     #[inline]
-    fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer) {
+    pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
+        match &mut self.port {
+            _ if from.is_empty() || is_same(from, to) => {}
+            // A long one would keep this round's receives from being posted.
+            Some(port) if from.len() <= LONGEST_IN_PLACE => {
+                from.copy_to(to);
+                port.note_work(from.len());
+            }
+            _ => self.push(Step::Copy { from: from.clone(), to: to.clone() }),
+        }
+    }
+
+    /// All three must be contiguous.
+    #[inline(always)]
+    pub fn reduce(&mut self, left: &Buffer, right: &Buffer, out: &Buffer) {
         let len = out.len();
         let start = |data: &Buffer| {
             data.as_contiguous().filter(|_| data.len() == len).expect("operands are packed alike")
         };
-        if len > 0 {
-            let (left, right, out) = (start(left), start(right), start(out));
-            self.steps.push_back(Step::Reduce(Operands { left, right, out, len }));
+        if len == 0 {
+            return;
+        }
+        let (left, right, out) = (start(left), start(right), start(out));
+        if let (Some(port), Some(Reducer::Kernel(kernel, _))) =
+            (&mut self.port, &self.planned.reducer)
+        {
+            // SAFETY: the operands are the collective's own memory, and whole elements.
+            unsafe { kernel(left, right, out, len) };
+            return port.note_work(len);
+        }
+        self.push(Step::Reduce(Operands { left, right, out, len }));
+    }
+
+    /// Whether the lengths of later messages are part of their signatures.
+    pub fn check_lengths(&mut self, checks: bool) {
+        match &mut self.port {
+            Some(port) if self.planned.receives.is_empty() => port.signer().checks_lengths = checks,
+            _ => self.push(Step::CheckLengths(checks)),
         }
     }
 
-    fn operand(&mut self, len: usize) -> Buffer {
-        self.scratch(len)
+    /// Lends `write` where each of these lengths starts, then where the last ends.
+    #[inline]
+    pub fn with_starts(
+        &mut self,
+        lengths: impl Iterator<Item = usize>,
+        write: impl FnOnce(&mut Self, &[usize]),
+    ) {
+        let mut starts = std::mem::take(&mut self.starts);
+        starts.clear();
+        starts.push(0);
+        lengths.for_each(|len| starts.push(starts[starts.len() - 1] + len));
+        write(self, &starts);
+        self.starts = starts;
     }
 
-    fn planned(&mut self, write: impl FnOnce(&mut Plan)) {
-        write(self);
-    }
-}
-
-impl Plan {
     /// Two copies through shared memory are quick only while two cores share them. Where every core
     /// is busy, or one rank sends to many, `write`'s messages are copied once from `len` bytes on.
     pub fn offering(&mut self, len: usize, write: impl FnOnce(&mut Self)) {
@@ -154,35 +260,28 @@ impl Plan {
         self.offers_from = before;
     }
 
+    #[inline]
     pub fn send_block(&mut self, to: Rank, data: &Buffer) {
         if self.sends_empty_blocks || !data.is_empty() {
             self.send(to, data);
         }
     }
 
+    #[inline]
     pub fn receive_block(&mut self, from: Rank, data: &Buffer) {
         if self.sends_empty_blocks || !data.is_empty() {
             self.receive(from, data);
         }
     }
 
-    /// Drops the first `messages` sends and receives, and the steps up to the next one.
-    pub fn skip(&mut self, messages: u32) {
-        let is_message = |(_, step): &(_, &Step)| {
-            matches!(step, Step::Send(..) | Step::Offer(..) | Step::Receive(..))
-        };
-        let next = self.steps.iter().enumerate().filter(is_message).nth(messages as usize);
-        self.steps.drain(..next.expect("a collective is stuck only at a message").0);
-    }
-
     pub fn switch(&mut self, context: Context, tag: i32) {
-        self.steps.push_back(Step::Switch(context, tag));
+        self.push(Step::Switch(context, tag));
     }
 
     /// Calls `next` once everything before it is complete.
     pub fn then(&mut self, next: impl FnOnce(&mut Plan) + Send + 'static) {
         self.wait();
-        self.steps.push_back(Step::Then(Box::new(next)));
+        if self.port.is_some() { next(self) } else { self.push(Step::Then(Box::new(next))) }
     }
 
     /// Memory that lasts as long as the collective.
@@ -249,17 +348,17 @@ impl Plan {
         for beat in 0..segments + 3 {
             for (stage, lag) in BEAT {
                 if let Some(segment) = beat.checked_sub(lag).filter(|&it| it < segments) {
-                    self.steps.push_back(Step::Background(stage % 2 == 1));
+                    self.push(Step::Background(stage % 2 == 1));
                     self.offering(OFFERED, |plan| write(plan, stage, segment));
-                    self.steps.push_back(if stage % 2 == 1 {
-                        Step::Background(false)
-                    } else {
-                        Step::Wait
-                    });
+                    self.push(if stage % 2 == 1 { Step::Background(false) } else { Step::Wait });
                 }
             }
-            self.steps.push_back(Step::Join);
+            self.push(Step::Join);
         }
+    }
+
+    pub fn segment(&self) -> usize {
+        Config::whole_segment(self.segment_size)
     }
 
     pub fn commutes(&self) -> bool {

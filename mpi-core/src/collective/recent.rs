@@ -41,6 +41,13 @@ impl Default for RecentCalls {
     }
 }
 
+impl RecentCalls {
+    #[inline(always)]
+    pub fn latest(&self) -> &CollectiveCall {
+        &self.calls[self.made.wrapping_sub(1) % RECENT]
+    }
+}
+
 impl<F: Fabric> Collectives<'_, F> {
     /// Notes a call that is about to begin, and returns it with the name that the program used.
     pub(super) fn record(&mut self, mut call: CollectiveCall) -> CollectiveCall {
@@ -85,7 +92,7 @@ impl CollectiveState {
 
     #[inline(always)]
     pub(super) fn latest_call(&self) -> &CollectiveCall {
-        &self.recent.calls[self.recent.made.wrapping_sub(1) % RECENT]
+        self.recent.latest()
     }
 
     pub fn calls_made(&self) -> u64 {

@@ -5,7 +5,7 @@
 
 use super::bruck::{self, Cuts};
 use super::gather::{gather_directly, scatter_directly};
-use super::plan::{Plan, Steps, Team};
+use super::plan::{Plan, Team};
 use super::tree::Tree;
 use crate::datatype::Buffer;
 use crate::op::WHOLE_ELEMENTS;
@@ -35,8 +35,7 @@ pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffe
         let theirs = plan.scratch(len);
         let sum = if team.me == root { output.clone() } else { plan.scratch(len) };
         for (child, _) in tree.children() {
-            plan.receive(child, &theirs);
-            plan.wait();
+            plan.receive_now(child, &theirs);
             plan.reduce(&partial, &theirs, &sum);
             partial = sum.clone();
         }
@@ -48,8 +47,7 @@ pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffe
     }
     plan.wait();
     if team.me == root && root != top {
-        plan.receive(team.member(top), output);
-        plan.wait();
+        plan.receive_now(team.member(top), output);
     }
 }
 
@@ -64,16 +62,13 @@ fn reduce_in_shares(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer
 
 /// `output` may be `input`.
 #[inline(always)]
-pub(crate) fn allreduce(plan: &mut impl Steps, team: Team, input: &Buffer, output: &Buffer) {
+pub(crate) fn allreduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     if team.size == 1 {
         plan.copy(input, output);
-    } else if input.len() < LONG {
+    } else if input.len() < LONG || !can_share(plan, team, input.len()) {
         allreduce_by_doubling(plan, team, input, output);
     } else {
-        plan.planned(|plan| match can_share(plan, team, input.len()) {
-            true => allreduce_in_shares(plan, team, input, output),
-            false => allreduce_by_doubling(plan, team, input, output),
-        });
+        allreduce_in_shares(plan, team, input, output);
     }
 }
 
@@ -86,21 +81,19 @@ fn allreduce_in_shares(plan: &mut Plan, team: Team, input: &Buffer, output: &Buf
 
 /// Ranks beyond a power of two pair up with a neighbour first, which keeps operands in rank order.
 #[inline(always)]
-fn allreduce_by_doubling(plan: &mut impl Steps, team: Team, input: &Buffer, output: &Buffer) {
+fn allreduce_by_doubling(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     let levels = team.size.ilog2();
     let pairs = team.size - (1 << levels);
     let is_paired = team.me < 2 * pairs;
     if is_paired && team.me % 2 == 1 {
         plan.send(team.member(team.me - 1), input);
         plan.wait();
-        plan.receive(team.member(team.me - 1), output);
-        return plan.wait();
+        return plan.receive_now(team.member(team.me - 1), output);
     }
-    let theirs = &plan.operand(input.len());
+    let theirs = &plan.scratch(input.len());
     let mut mine = input;
     if is_paired {
-        plan.receive(team.member(team.me + 1), theirs);
-        plan.wait();
+        plan.receive_now(team.member(team.me + 1), theirs);
         plan.reduce(mine, theirs, output);
         mine = output;
     }
@@ -108,8 +101,7 @@ fn allreduce_by_doubling(plan: &mut impl Steps, team: Team, input: &Buffer, outp
     for other in (0..levels).map(|level| place ^ 1 << level) {
         let partner = team.member(other + other.min(pairs));
         plan.send(partner, mine);
-        plan.receive(partner, theirs);
-        plan.wait();
+        plan.receive_now(partner, theirs);
         let (left, right) = if other < place { (theirs, mine) } else { (mine, theirs) };
         plan.reduce(left, right, output);
         mine = output;

@@ -1,17 +1,22 @@
 //! Takes the steps of plans as their messages complete.
 
 use super::creation::Registry;
-use super::plan::{Operands, Plan, Step};
+use super::direct::{Direct, NoSpin};
+use super::plan::{Operands, Plan, Planned, Step};
 use super::recent::RecentCalls;
 use super::script::Scripted;
 use super::signatures::Signer;
 use super::{CollectiveCall, Collectives};
+use crate::config::Config;
 use crate::datatype::Buffer;
 use crate::error::Error;
 use crate::matching::Envelope;
 use crate::op::{FloatMode, Reducer, UserReducer};
-use crate::p2p::{Arrival, Composite, Finding, Owner, Parent, RequestId, SendMode, Status};
+use crate::p2p::{
+    Arrival, Composite, Finding, Owner, Parent, RequestId, SendMode, SpinBudget, Status,
+};
 use crate::peers::Peers;
+use crate::planted::planted;
 use fabric_trait::Fabric;
 use std::collections::VecDeque;
 
@@ -32,7 +37,7 @@ pub(crate) struct CollectiveState {
 
 pub(crate) struct Running {
     pub call: CollectiveCall,
-    plan: Plan,
+    plan: Planned,
     signer: Signer,
     request: RequestId,
     /// The sends, receives and user's reductions that the next wait is for.
@@ -99,10 +104,12 @@ impl CollectiveState {
     }
 
     #[cold]
-    fn grow(&mut self, call: CollectiveCall, signer: Signer) -> u32 {
+    fn grow(&mut self, config: &Config) {
+        let call = *self.latest_call();
+        let signer = Signer::new(call, config);
         self.slots.push(Some(Box::new(Running {
             call,
-            plan: Plan::default(),
+            plan: Planned::default(),
             signer,
             request: RequestId::DONE,
             parts: 0,
@@ -111,37 +118,81 @@ impl CollectiveState {
             error: None,
             len: 0,
         })));
-        self.slots.len() as u32 - 1
+        self.free.push(self.slots.len() as u32 - 1);
     }
 }
 
 impl<F: Fabric> Collectives<'_, F> {
-    /// Has `write` fill a plan, and starts it.
+    /// Starts the steps that `write` names.
     #[inline]
     pub(crate) fn launch(
         &mut self,
         call: CollectiveCall,
         write: impl FnOnce(&mut Plan, &Peers),
     ) -> RequestId {
-        let call = self.record(call);
-        self.start_plan(call, write)
+        self.launch_spinning(call, &mut NoSpin, write)
     }
 
+    /// The same for a caller that would wait. It may be done by the time that this returns.
     #[inline]
-    pub(super) fn start_plan(
+    pub(crate) fn launch_spinning(
         &mut self,
         call: CollectiveCall,
+        spin: &mut impl SpinBudget,
         write: impl FnOnce(&mut Plan, &Peers),
     ) -> RequestId {
-        let (config, state) = (self.p2p.config(), &mut *self.state);
-        let signer = Signer::new(call, config);
-        let slot = state.free.pop().unwrap_or_else(|| state.grow(call, signer));
-        let mut running = state.take(slot);
-        (running.call, running.signer) = (call, signer);
+        let call = self.record(call);
+        self.start_plan(Some(&call), spin, write)
+    }
+
+    /// With no `call`, it is the latest.
+    #[inline(always)]
+    pub(super) fn start_plan(
+        &mut self,
+        call: Option<&CollectiveCall>,
+        spin: &mut impl SpinBudget,
+        write: impl FnOnce(&mut Plan, &Peers),
+    ) -> RequestId {
+        let config = self.p2p.config();
+        if self.state.free.is_empty() {
+            self.state.grow(config);
+        }
+        let CollectiveState { slots, free, recent, .. } = &mut *self.state;
+        let call = call.unwrap_or_else(|| recent.latest());
+        // The slot is taken only if steps are left.
+        let running = free
+            .last()
+            .and_then(|&slot| slots[slot as usize].as_deref_mut())
+            .expect("a free slot has its plan");
+        running.signer = Signer::new(*call, config);
         running.plan.sends_empty_blocks = config.checks;
-        running.plan.segment = config.segment();
+        running.plan.segment_size = config.segment_size;
         running.plan.has_slack = call.signature.has_slack;
-        write(&mut running.plan, self.peers);
+        let mut port = Direct { p2p: self.p2p, spin, signer: &mut running.signer };
+        let mut plan = Plan::new(&mut running.plan, Some(&mut port));
+        write(&mut plan, self.peers);
+        if plan.finish() {
+            running.plan.reducer = None;
+            running.plan.scratch.reset(KEPT_BY_LAST);
+            return self.p2p.start_complete();
+        }
+        running.call = *call;
+        self.start_rest()
+    }
+
+    /// Starts the steps that the last free slot has kept.
+    #[inline(never)]
+    fn start_rest(&mut self) -> RequestId {
+        let slot = self.state.free.pop().expect("its plan has just been written");
+        let mut running = self.state.take(slot);
+        if running.plan.reducer.is_some() {
+            running.plan.float_mode = FloatMode::of_this_thread();
+        }
+        if planted!(self.p2p.config(), SkipsWait)
+            && matches!(running.plan.steps.get(1), Some(Step::Wait))
+        {
+            running.plan.steps.remove(1);
+        }
         let is_done = self.advance(slot, &mut running);
         let request = self.p2p.start_composite(Composite::Collective(slot));
         running.request = request;
@@ -177,7 +228,7 @@ impl<F: Fabric> Collectives<'_, F> {
         if let (Work::Script(scripted), Some(running)) =
             (work, &mut self.state.slots[slot as usize])
         {
-            match scripted.plan(&mut running.plan, self.peers) {
+            match scripted.plan(&mut Plan::new(&mut running.plan, None), self.peers) {
                 Some(Ok(len)) => running.len = len,
                 Some(Err(error)) => running.error = Some(Box::new(error)),
                 None => {}
@@ -266,7 +317,7 @@ impl<F: Fabric> Collectives<'_, F> {
                 }
                 Step::Then(next) => {
                     let later = running.plan.steps.len();
-                    next(&mut running.plan);
+                    next(&mut Plan::new(&mut running.plan, None));
                     running.plan.steps.rotate_left(later);
                 }
                 Step::Register(comm) => self.register(&comm),

@@ -1,6 +1,6 @@
 //! Prefix reductions on contiguous data. Each round doubles the ranks that a partial result covers.
 
-use super::plan::{Plan, Steps, Team};
+use super::plan::{Plan, Team};
 use crate::datatype::Buffer;
 
 fn distances(team: Team) -> impl Iterator<Item = usize> {
@@ -8,14 +8,16 @@ fn distances(team: Team) -> impl Iterator<Item = usize> {
 }
 
 /// Passes `mine` up by `distance`. Returns whether anything arrives in `theirs`.
+#[inline(always)]
 fn shift(plan: &mut Plan, team: Team, distance: usize, mine: &Buffer, theirs: &Buffer) -> bool {
     if team.me + distance < team.size {
         plan.send(team.member(team.me + distance), mine);
     }
     if team.me >= distance {
-        plan.receive(team.member(team.me - distance), theirs);
+        plan.receive_now(team.member(team.me - distance), theirs);
+    } else {
+        plan.wait();
     }
-    plan.wait();
     team.me >= distance
 }
 

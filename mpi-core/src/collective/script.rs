@@ -3,7 +3,7 @@
 //! A script is one collective call, with one tag and one request. Between its rounds of messages it
 //! runs as a user's operation does: on a thread of the application's, with the engine unlocked.
 
-use super::plan::{Plan, Step, Steps, Team};
+use super::plan::{Plan, Step, Team};
 use super::{CollectiveCall, CollectiveKind, Collectives, allgather, reduce};
 use crate::communicator::Communicator;
 use crate::datatype::{Basic, Buffer};
@@ -73,7 +73,8 @@ impl Scripted {
                 sends.iter().for_each(|(to, data)| plan.send(comm.peer(*to), data));
             }
         }
-        plan.steps.extend([Step::Join, Step::Resume(self)]);
+        plan.push(Step::Join);
+        plan.push(Step::Resume(self));
         None
     }
 }

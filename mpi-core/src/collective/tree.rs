@@ -3,8 +3,12 @@
 use super::plan::Team;
 use crate::peers::Hosts;
 use fabric_trait::Rank;
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
+
+/// Those of a root among 256 ranks.
+pub(super) const FEW_CHILDREN: usize = 8;
 
 /// One rank's place in the tree. Places count from the root, and each subtree is a range of them.
 pub(super) struct Tree<'a> {
@@ -40,26 +44,44 @@ impl<'a> Tree<'a> {
 pub(super) struct BlockTree {
     pub parent: Option<Rank>,
     /// Nearest first.
-    pub children: Vec<(Rank, Range<usize>)>,
+    pub children: SmallVec<[(Rank, Range<usize>); FEW_CHILDREN]>,
     pub subtree: Range<usize>,
-    /// The rank at each place.
-    pub rank_at: Box<dyn Fn(usize) -> usize + Send>,
+    pub places: Places,
+}
+
+/// Places count round the hosts from the root's, and round that one from the root.
+pub(super) struct Places {
+    hosts: Option<Arc<Hosts>>,
+    /// The positions of the ranks on the root's host, and the root's place among them.
+    at_source: Range<usize>,
+    root: usize,
+    size: usize,
+}
+
+impl Places {
+    pub fn rank_at(&self, place: usize) -> usize {
+        let Self { hosts, at_source, root, size } = self;
+        let on_from_source =
+            if place < at_source.len() { (root + place) % at_source.len() } else { place };
+        hosts.as_ref().map_or(on_from_source, |hosts| {
+            hosts.rank_at((at_source.start + on_from_source) % size)
+        })
+    }
 }
 
 impl BlockTree {
     pub fn new(team: Team, hosts: Option<&Arc<Hosts>>, root: usize) -> Self {
         let size = team.size;
         let Some(hosts) = hosts else {
-            let (tree, rank_at) =
-                (Tree::new(team, root), Box::new(move |place| (root + place) % size));
+            let (tree, places) =
+                (Tree::new(team, root), Places { hosts: None, at_source: 0..size, root, size });
             return Self {
                 parent: tree.parent(),
                 children: tree.children().collect(),
                 subtree: tree.subtree,
-                rank_at,
+                places,
             };
         };
-        // Places count round the hosts from the root's, and round that one from the root.
         let ((source, root_place), count) = (hosts.locate(team.member(root)), hosts.count());
         let first = |nth: usize| {
             (source + nth) / count * size + hosts.start((source + nth) % count)
@@ -69,7 +91,7 @@ impl BlockTree {
         let (near, start) =
             (Tree::new(hosts.within(), leader), first((hosts.host + count - source) % count));
         let shifted = |places: Range<usize>| start + places.start..start + places.end;
-        let mut children: Vec<_> =
+        let mut children: SmallVec<_> =
             near.children().map(|(child, places)| (child, shifted(places))).collect();
         let (mut parent, mut subtree) = (near.parent(), shifted(near.subtree));
         if let Some(far) = between.map(|(leaders, root)| Tree::new(leaders, root)) {
@@ -78,15 +100,12 @@ impl BlockTree {
             );
             (parent, subtree.end) = (far.parent(), first(far.subtree.end));
         }
-        let (hosts, at_source) = (hosts.clone(), hosts.positions(source));
-        let rank_at = Box::new(move |place| {
-            let on_from_source = if place < at_source.len() {
-                (root_place + place) % at_source.len()
-            } else {
-                place
-            };
-            hosts.rank_at((at_source.start + on_from_source) % size)
-        });
-        Self { parent, children, subtree, rank_at }
+        let places = Places {
+            hosts: Some(hosts.clone()),
+            at_source: hosts.positions(source),
+            root: root_place,
+            size,
+        };
+        Self { parent, children, subtree, places }
     }
 }

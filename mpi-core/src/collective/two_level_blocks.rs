@@ -4,7 +4,7 @@
 use super::bruck::{self, Cuts, starts};
 use super::gather::{block_of, scatter_directly};
 use super::lanes::Lanes;
-use super::plan::{Plan, Step, Steps};
+use super::plan::{Plan, Step};
 use super::{alltoall, reduce};
 use crate::datatype::Buffer;
 use crate::peers::Hosts;
@@ -53,7 +53,7 @@ impl Hosts {
         let lanes = self.lanes(len);
         let firsts = lanes.first_bytes(blocks);
         let pieces = Cuts::At(&firsts);
-        if len / lanes.pieces() < plan.segment {
+        if len / lanes.pieces() < plan.segment() {
             lanes.spread(plan, &all, pieces);
         } else {
             lanes.spread_in_segments(plan, &all, pieces);
@@ -122,7 +122,7 @@ impl Hosts {
             }
         }
         plan.wait();
-        plan.steps.push_back(Step::Transpose {
+        plan.push(Step::Transpose {
             from: incoming,
             to: sorted.clone().into(),
             columns: twin.len(),
@@ -269,7 +269,7 @@ impl Lanes<'_> {
     fn spread_in_segments(self, plan: &mut Plan, vector: &Buffer, pieces: Cuts) {
         let longest =
             (0..self.pieces()).map(|it| pieces.block(vector, it).len()).max().unwrap_or(0);
-        let (near, each) = (self.hosts.within(), (longest / 8).max(plan.segment / 2));
+        let (near, each) = (self.hosts.within(), (longest / 8).max(plan.segment() / 2));
         plan.pipeline(longest.div_ceil(each), |plan, stage, segment| {
             let piece = |it| pieces.block(vector, it).clipped(segment * each, each);
             let foreign =

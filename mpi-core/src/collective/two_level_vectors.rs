@@ -7,7 +7,7 @@
 use super::bruck::{self, Cuts};
 use super::gather::scatter_directly;
 use super::lanes::{Lanes, SHORTEST_PIECE};
-use super::plan::{OFFERED, Plan, Steps};
+use super::plan::{OFFERED, Plan};
 use super::{barrier, bcast, reduce};
 use crate::datatype::Buffer;
 use crate::op::WHOLE_ELEMENTS;

@@ -163,6 +163,9 @@ fn accumulate_in_pieces(kernel: Kernel, left: &Buffer, right: &Buffer, len: usiz
     }
 }
 
+/// For a copy of an operand. A short one needs no allocation.
+type Room = smallvec::SmallVec<[u128; 36]>;
+
 /// An operation, bound to a datatype.
 #[derive(Clone)]
 pub(crate) enum Reducer {
@@ -212,7 +215,7 @@ impl UserReducer {
             }
             return;
         }
-        let (mut left_memory, mut right_memory) = (Vec::new(), Vec::new());
+        let (mut left_memory, mut right_memory) = (Room::new(), Room::new());
         let first = self.as_typed(left).unwrap_or_else(|| self.spread(left, &mut left_memory));
         let in_place = self.as_typed(out).filter(|_| out.as_contiguous() != left.as_contiguous());
         let second = in_place.inspect(|out| right.copy_to(out));
@@ -255,10 +258,10 @@ impl UserReducer {
     }
 
     /// A copy of packed data in `memory`, laid out as the datatype says.
-    fn spread(&self, packed: &Buffer, memory: &mut Vec<u128>) -> Buffer {
+    fn spread(&self, packed: &Buffer, memory: &mut Room) -> Buffer {
         let (datatype, count) = (&self.datatype, packed.len() / self.datatype.size());
         let (start, end) = self.spread_bounds(count);
-        *memory = vec![0; end.abs_diff(start).div_ceil(16) + 4];
+        memory.resize(end.abs_diff(start).div_ceil(16) + 4, 0);
         let memory = memory.as_mut_ptr().cast::<u8>();
         let origin = memory.wrapping_add(memory.addr().wrapping_neg() % 64).wrapping_offset(-start);
         // SAFETY: `memory` covers the elements, and the caller keeps it while it uses the buffer.

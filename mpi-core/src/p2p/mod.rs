@@ -35,6 +35,7 @@ pub(crate) use observer::{Finding, TYPE_BITS};
 pub(crate) use partitioned::End as PartitionedEnd;
 pub use partitioned::PartitionedId;
 pub use progress::SpinBudget;
+pub(crate) use receive::LONGEST_IN_PLACE;
 pub(crate) use receive::{Arrival, Receive};
 pub use receive::{Message, Received};
 pub(crate) use rendezvous::Registration;

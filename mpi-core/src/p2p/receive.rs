@@ -19,7 +19,7 @@ use fabric_trait::{Fabric, Rank, Step};
 use smallvec::SmallVec;
 
 /// A longer message starts with an RTS, which is best met by a posted receive.
-const LONGEST_IN_PLACE: usize = 16 << 10;
+pub(crate) const LONGEST_IN_PLACE: usize = 16 << 10;
 /// What a receive in place handles on the way, before it leaves the rest to the wait loop.
 const MOST_OTHER_EVENTS: u32 = 64;
 

@@ -8,7 +8,7 @@ use super::locks::Lock;
 use super::window::{Window, WindowId};
 use super::wire::{self, RmaHeader, Way};
 use crate::collective::{
-    CollectiveCall, CollectiveKind as Kind, CollectiveSignature, Plan, Step, Steps, barrier_on,
+    CollectiveCall, CollectiveKind as Kind, CollectiveSignature, Plan, Step, barrier_on,
 };
 use crate::datatype::Buffer;
 use crate::error::{Error, ErrorClass, Result, bail};
@@ -130,7 +130,7 @@ impl<F: Fabric> Rma<'_, F> {
         self.confirm_all(id);
         let settled = self.until_settled(id, None);
         Ok(self.synchronise(id, Kind::WindowComplete, None, wire::COMPLETED, |plan| {
-            plan.steps.push_back(settled);
+            settled.into_iter().for_each(|step| plan.push(step));
             targets.members().for_each(|target| plan.send(target, &Buffer::empty()))
         }))
     }
@@ -255,7 +255,7 @@ impl<F: Fabric> Rma<'_, F> {
         self.confirm_all(id);
         let settled = self.until_settled(id, None);
         Ok(self.collectives().launch(CollectiveCall::next(&comm, kind), |plan, peers| {
-            plan.steps.push_back(settled);
+            settled.into_iter().for_each(|step| plan.push(step));
             barrier_on(plan, &comm, peers);
         }))
     }
@@ -299,15 +299,21 @@ impl<F: Fabric> Rma<'_, F> {
             return window.error.take().map_or(Ok(RequestId::DONE), |error| Err(*error));
         }
         let step = self.until_settled(id, target);
-        Ok(self.synchronise(id, Kind::WindowFlush, target, 0, |plan| plan.steps.push_back(step)))
+        Ok(self.synchronise(id, Kind::WindowFlush, target, 0, |plan| {
+            step.into_iter().for_each(|step| plan.push(step))
+        }))
     }
 
-    /// A step that waits until no operation on `target`, or on any, uses memory here.
-    fn until_settled(&mut self, id: WindowId, target: Option<u32>) -> Step {
+    /// A step that waits until no operation on `target`, or on any, uses memory here, if one does.
+    fn until_settled(&mut self, id: WindowId, target: Option<u32>) -> Option<Step> {
+        let window = self.window(id);
+        if window.is_settled(target) && window.error.is_none() {
+            return None;
+        }
         let request = self.p2p.start_composite(Composite::Access);
         self.window(id).settling.push((request, target));
         self.wake_settled(id);
-        Step::Await(request)
+        Some(Step::Await(request))
     }
 
     pub(super) fn wake_settled(&mut self, id: WindowId) {

@@ -86,8 +86,8 @@ impl Cartesian {
         Ok((slice, which))
     }
 
-    pub(super) fn neighbours(&self, rank: u32) -> Vec<Option<u32>> {
-        (0..self.sizes.len()).flat_map(|at| [-1, 1].map(|by| self.step(rank, at, by))).collect()
+    pub(super) fn neighbour(&self, rank: u32, slot: usize) -> Option<u32> {
+        self.step(rank, slot / 2, [-1, 1][slot % 2])
     }
 
     fn step(&self, rank: u32, at: usize, by: i64) -> Option<u32> {

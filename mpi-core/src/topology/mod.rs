@@ -23,17 +23,27 @@ impl Topology {
     /// Whom this rank hears from, in the order of a neighbourhood collective's blocks. `None` is
     /// the edge of a grid, or `MPI_PROC_NULL`.
     pub fn sources(&self, rank: u32) -> Vec<Option<u32>> {
-        match self {
-            Self::Cartesian(grid) => grid.neighbours(rank),
-            Self::Graph(graph) => graph.edges_of(rank).iter().copied().map(Some).collect(),
-            Self::Distributed(graph) => graph.sources.iter().map(somebody).collect(),
-        }
+        (0..self.degrees(rank).0).map(|slot| self.source(rank, slot)).collect()
     }
 
     pub fn destinations(&self, rank: u32) -> Vec<Option<u32>> {
+        (0..self.degrees(rank).1).map(|slot| self.destination(rank, slot)).collect()
+    }
+
+    #[inline]
+    pub(crate) fn source(&self, rank: u32, slot: usize) -> Option<u32> {
         match self {
-            Self::Distributed(graph) => graph.destinations.iter().map(somebody).collect(),
-            _ => self.sources(rank),
+            Self::Cartesian(grid) => grid.neighbour(rank, slot),
+            Self::Graph(graph) => Some(graph.edges_of(rank)[slot]),
+            Self::Distributed(graph) => somebody(&graph.sources[slot]),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn destination(&self, rank: u32, slot: usize) -> Option<u32> {
+        match self {
+            Self::Distributed(graph) => somebody(&graph.destinations[slot]),
+            _ => self.source(rank, slot),
         }
     }
 

@@ -138,7 +138,7 @@ fn seeds_catch_bugs_that_are_planted_in_the_fast_paths_of_c_calls() {
     let program = compile("job-tests/programs/simulated.c");
     let cases = [
         ("fast-path-overtakes", "receive-behind-another", "code 9"),
-        ("resume-from-start", "sums", "calls MPI_Allreduce"),
+        ("skips-wait", "sums", "code 10"),
     ];
     for (bug, case, sign) in cases {
         let search = |flags| sim(&format!("-n 2 --seeds 20 {flags}"), &program).arg(case).run();
