@@ -5,14 +5,14 @@ use crate::{Call, Synchronisation, WindowCall};
 use bytemuck::Pod;
 use fabric_trait::{Fabric, RemoteAddress};
 use mpi_core::{
-    Basic, Buffer, Collective, Communicator, Control, Error, ErrorClass, Exposed, Operation,
+    Basic, Buffer, Collective, Communicator, Control, Error, ErrorClass, Exposed, Group, Operation,
     RequestId, Result, WindowId,
 };
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 const PAGE: usize = 4096;
-const POLLS_PER_FLUSH: u32 = 32;
+const POLLS_PER_SYNCHRONISATION: u32 = 32;
 
 /// Where a window's memory comes from.
 #[derive(Clone, Copy, Debug)]
@@ -130,23 +130,22 @@ impl Call<'_> {
         }
     }
 
-    /// As [`Call::finish`], but it serves other ranks even if there is nothing to wait for: a
-    /// program may loop on a flush until one of their accesses arrives.
-    #[inline]
-    pub fn finish_synchronising(&mut self, request: RequestId) -> Result<()> {
-        if request != RequestId::DONE {
-            return self.finish(request);
-        }
-        self.poll();
-        self.offer_turn();
-        Ok(())
+    /// `opens` is false for `MPI_MODE_NOSUCCEED`. It may be done by the time that this returns.
+    pub fn start_fence(&mut self, id: WindowId, opens: bool) -> Result<RequestId> {
+        self.spinning(|engine, spin| engine.rma().fence(id, opens, spin))
     }
 
-    /// The same for a flush, which a program may make after every access.
+    /// The same for `MPI_Win_start`.
+    pub fn start_epoch(&mut self, id: WindowId, targets: &Group) -> Result<RequestId> {
+        self.spinning(|engine, spin| engine.rma().start_epoch(id, targets, spin))
+    }
+
+    /// As [`Call::finish`], but now and then it serves other ranks even if there is nothing to wait
+    /// for: a program may loop on a flush or a lock until one of their accesses arrives.
     #[inline(always)]
-    pub fn finish_flush(&mut self, request: RequestId) -> Result<()> {
+    pub fn finish_synchronising(&mut self, request: RequestId) -> Result<()> {
         if request == RequestId::DONE {
-            self.poll_now_and_then(POLLS_PER_FLUSH);
+            self.poll_now_and_then(POLLS_PER_SYNCHRONISATION);
         }
         self.finish(request)
     }

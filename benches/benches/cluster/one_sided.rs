@@ -38,7 +38,7 @@ fn rank(process: &Process, times: &RefCell<Vec<f64>>) -> mpi_core::Result<()> {
                 let mut call = process.enter("MPI_Win_flush");
                 call.rma()
                     .flush_window(window.id, Some(1), false)
-                    .and_then(|it| call.finish_flush(it))
+                    .and_then(|it| call.finish_synchronising(it))
             };
             round(0)?;
             let began = process.now();

@@ -49,7 +49,7 @@ fn the_target_of_an_accumulate_holds_one_segment_of_it() {
         let data = buffer(ones, 1, &datatype);
         let target = Target { rank: 1, displacement: 0, count: 1, datatype: &datatype };
         for fetches in [false, true] {
-            call.rma().fence(window.id, true).and_then(|it| call.finish(it)).unwrap();
+            call.start_fence(window.id, true).and_then(|it| call.finish(it)).unwrap();
             if fetches {
                 result = buffer(&mut ones[1..], 1, &datatype);
             }

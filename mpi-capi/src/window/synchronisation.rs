@@ -1,6 +1,6 @@
 //! Fences, post-start epochs, locks and flushes.
 
-use super::{TABLE, enter_window, id_of};
+use super::{enter_window, id_of};
 use crate::abi::*;
 use crate::error::{Result, fail};
 use crate::group;
@@ -25,7 +25,7 @@ fn synchronise(
 }
 
 /// The same for a call that names one target, which may be `MPI_PROC_NULL`.
-#[inline(never)]
+#[inline(always)]
 fn synchronise_with(
     (name, what): (&'static str, What),
     rank: i32,
@@ -56,7 +56,7 @@ pub fn win_fence(assertions: i32, win: WinHandle) -> Result {
     let allowed = MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
     let assertions = check_assertions(assertions, allowed)?;
     synchronise(("MPI_Win_fence", What::Fence(assertions)), win, |call, id| {
-        call.rma().fence(id, !assertions.no_succeed)
+        call.start_fence(id, !assertions.no_succeed)
     })
 }
 
@@ -72,7 +72,7 @@ pub fn win_start(group: GroupHandle, assertions: i32, win: WinHandle) -> Result 
     let assertions = check_assertions(assertions, MPI_MODE_NOCHECK)?;
     let group = group::get(group)?;
     let what = What::Start(group, assertions);
-    synchronise(("MPI_Win_start", what), win, |call, id| call.rma().start_epoch(id, group))
+    synchronise(("MPI_Win_start", what), win, |call, id| call.start_epoch(id, group))
 }
 
 pub fn win_complete(win: WinHandle) -> Result {
@@ -120,16 +120,10 @@ pub fn win_lock(kind: i32, rank: i32, assertions: i32, win: WinHandle) -> Result
 }
 
 pub fn win_unlock(rank: i32, win: WinHandle) -> Result {
-    let (name, what) = ("MPI_Win_unlock", What::Unlock(Some(rank as u32)));
-    if rank as u32 != TABLE.get(win)?.core.comm.rank() {
-        return synchronise_with((name, what), rank, win, |call, id, it| call.rma().unlock(id, it));
-    }
-    let (mut call, id) = enter_window(name, win)?;
-    let request = call.rma().unlock(id, rank as u32)?;
-    call.synchronising(id, what, |call| call.finish(request))?;
-    // A rank's own lock is had without a look at the fabrics. `DONE` makes the call take one,
-    // since a program may lock and unlock until another rank's access arrives.
-    Ok(call.finish_synchronising(RequestId::DONE)?)
+    let what = What::Unlock(Some(rank as u32));
+    synchronise_with(("MPI_Win_unlock", what), rank, win, |call, id, rank| {
+        call.rma().unlock(id, rank)
+    })
 }
 
 pub fn win_lock_all(assertions: i32, win: WinHandle) -> Result {
@@ -157,7 +151,7 @@ fn flush_one(name: &'static str, rank: i32, win: WinHandle, is_local: bool) -> R
         id,
         what,
         #[inline(always)]
-        |call| call.finish_flush(request),
+        |call| call.finish_synchronising(request),
     )?)
 }
 

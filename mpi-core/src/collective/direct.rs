@@ -22,7 +22,7 @@ pub(super) struct Direct<'a, F, S> {
 }
 
 /// For a call that must not wait. It takes only what has come already.
-pub struct NoSpin;
+pub(crate) struct NoSpin;
 
 impl SpinBudget for NoSpin {
     #[inline(always)]

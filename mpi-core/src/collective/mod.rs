@@ -36,7 +36,7 @@ mod two_level_vectors;
 pub use call::{Collective, CollectiveCall, CollectiveKind, CollectiveSignature, Root};
 pub use creation::Pending;
 pub(crate) use creation::leaders;
-pub use direct::NoSpin;
+pub(crate) use direct::NoSpin;
 pub(crate) use intra::{allgather_on, barrier_on};
 pub(crate) use plan::{Plan, Step, Team};
 pub(crate) use recent::{comes_before, is_numbered};

@@ -7,6 +7,9 @@ use fabric_trait::bytes::move_bytes;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
+/// A list of no more, such as the fields of a struct, is merged into a list that holds it.
+const FEW_PARTS: usize = 4;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub offset: isize,
@@ -67,7 +70,7 @@ impl Plan {
     pub fn list(plans: Vec<Plan>) -> Self {
         let mut parts: Vec<Part> = Vec::new();
         let mut end = 0;
-        for plan in plans.into_iter().filter(|plan| plan.size > 0) {
+        let mut add = |plan: Plan| {
             end += plan.size;
             match parts.last_mut() {
                 Some(last) if last.plan.runs_into(&plan) => {
@@ -75,6 +78,16 @@ impl Plan {
                     last.end = end;
                 }
                 _ => parts.push(Part { end, plan }),
+            }
+        };
+        for plan in plans.into_iter().filter(|plan| plan.size > 0) {
+            match &plan.shape {
+                Shape::List(inner) if inner.len() <= FEW_PARTS => {
+                    inner.iter().for_each(|Part { plan: it, .. }| {
+                        add(Self { offset: plan.offset.wrapping_add(it.offset), ..it.clone() })
+                    })
+                }
+                _ => add(plan),
             }
         }
         let [first, second, ..] = &parts[..] else {
@@ -147,7 +160,14 @@ impl Plan {
         while len > 0 {
             let step = len.min(self.size - skip);
             // SAFETY: one element's share of what the caller promised.
-            unsafe { self.copy::<PACK>(base, Span { skip, packed, len: step }) };
+            unsafe {
+                match &self.shape {
+                    Shape::List(parts) if step == self.size => {
+                        copy_whole_parts::<PACK>(parts, base.wrapping_offset(self.offset), packed)
+                    }
+                    _ => self.copy::<PACK>(base, Span { skip, packed, len: step }),
+                }
+            };
             (base, packed) = (base.wrapping_offset(stride), packed.wrapping_add(step));
             (skip, len) = (0, len - step);
         }
@@ -183,20 +203,49 @@ pub(crate) struct Span {
 /// # Safety
 /// As for [`Plan::copy`].
 unsafe fn copy_parts<const PACK: bool>(parts: &[Part], base: *mut u8, span: Span) {
-    let Span { mut skip, mut packed, mut len } = span;
-    let mut parts = parts;
-    if skip > 0 {
-        parts = &parts[parts.partition_point(|part| part.end <= skip)..];
-        skip -= parts[0].end - parts[0].plan.size;
+    let Span { skip, packed, len } = span;
+    if len == 0 {
+        return;
     }
-    for Part { plan, .. } in parts {
-        let step = len.min(plan.size - skip);
-        // SAFETY: this part's share of what the caller promised.
-        unsafe { plan.copy::<PACK>(base, Span { skip, packed, len: step }) };
-        (skip, packed, len) = (0, packed.wrapping_add(step), len - step);
-        if len == 0 {
-            break;
+    let end = skip + len;
+    let (first, last) =
+        (parts.partition_point(|it| it.end <= skip), parts.partition_point(|it| it.end < end));
+    let start_of = |part: &Part| part.end - part.plan.size;
+    let share = |part: &Part| {
+        let start = start_of(part).max(skip);
+        Span {
+            skip: start - start_of(part),
+            packed: packed.wrapping_add(start - skip),
+            len: part.end.min(end) - start,
         }
+    };
+    // SAFETY: each part's share of what the caller promised.
+    unsafe {
+        parts[first].plan.copy::<PACK>(base, share(&parts[first]));
+        if first < last {
+            copy_whole_parts::<PACK>(
+                &parts[first + 1..last],
+                base,
+                packed.wrapping_add(parts[first].end - skip),
+            );
+            parts[last].plan.copy::<PACK>(base, share(&parts[last]));
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Plan::copy`].
+#[inline(always)]
+unsafe fn copy_whole_parts<const PACK: bool>(parts: &[Part], base: *mut u8, mut packed: *mut u8) {
+    for Part { plan, .. } in parts {
+        // SAFETY: one of the parts that the caller promised.
+        unsafe {
+            match plan.is_contiguous() {
+                true => copy_run::<PACK>(base.wrapping_offset(plan.offset), packed, plan.size),
+                false => plan.copy::<PACK>(base, Span { skip: 0, packed, len: plan.size }),
+            }
+        }
+        packed = packed.wrapping_add(plan.size);
     }
 }
 
@@ -239,11 +288,15 @@ unsafe fn copy_whole_runs<const PACK: bool>(
     packed: *mut u8,
     count: usize,
 ) {
-    for index in 0..count {
+    let mut next = |index: usize| {
         // SAFETY: one of the runs that the caller promised.
         unsafe { copy_run::<PACK>(at, packed.add(index * run), run) };
         at = at.wrapping_offset(stride);
+    };
+    for eight in 0..count / 8 {
+        (0..8).for_each(|index| next(8 * eight + index));
     }
+    (count / 8 * 8..count).for_each(next);
 }
 
 /// # Safety

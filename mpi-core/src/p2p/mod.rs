@@ -93,9 +93,9 @@ pub(crate) enum Upcall {
     /// A part has completed, and has been freed.
     PartComplete(Parent, Status),
     /// From [`P2p::send_active_message`], exactly once and in order.
-    ActiveMessage(Rank, Vec<u8>),
+    ActiveMessage(Rank, smallvec::SmallVec<[u8; 56]>),
     /// The same from the other end of a partitioned operation.
-    Partitioned(Rank, Vec<u8>),
+    Partitioned(Rank, smallvec::SmallVec<[u8; 56]>),
 }
 
 /// What this rank knows of one other.

@@ -11,8 +11,7 @@ use std::collections::VecDeque;
 
 pub(crate) enum Queued {
     Message(RequestId),
-    /// The piece, and the bytes that follow it.
-    Frame(Box<(Piece, Label, Vec<u8>)>),
+    Frame(Box<(Label, Vec<u8>)>),
 }
 
 /// What is left of a payload that the receiver has asked for.
@@ -85,7 +84,7 @@ impl<F: Fabric> P2p<F> {
     /// Sends a frame that is no message, now or as soon as there is room.
     #[inline(never)]
     pub(super) fn send_piece(&mut self, to: Rank, piece: Piece, step: Step, message: u32) {
-        self.send_frame(to, piece, Label { message, step, attempt: 0 }, &[]);
+        self.send_frame(to, piece.words(), Label { message, step, attempt: 0 }, &[]);
     }
 
     /// The same for one that is about no message.
@@ -96,7 +95,7 @@ impl<F: Fabric> P2p<F> {
 
     /// The most bytes that one [`P2p::send_active_message`] carries to `to`: at least 64.
     pub(crate) fn longest_active_message(&mut self, to: Rank) -> usize {
-        self.peer(to).frame_size - wire::PIECE
+        self.peer(to).frame_size - size_of::<u64>()
     }
 
     /// Passes bytes to the layer above at the peer, in order with messages.
@@ -107,28 +106,25 @@ impl<F: Fabric> P2p<F> {
     #[inline(always)]
     pub(super) fn send_bytes(&mut self, to: Rank, kind: u32, bytes: &[u8]) {
         let label = Label { message: self.peer(to).messages_sent, step: Step::Notice, attempt: 0 };
-        self.send_frame(to, Piece { kind, ..Piece::default() }, label, bytes);
+        self.send_frame(to, [kind.into()], label, bytes);
     }
 
     #[inline(always)]
-    fn send_frame(&mut self, to: Rank, piece: Piece, label: Label, rest: &[u8]) {
-        if self.peer(to).outbox.ordered.is_empty() && self.post_frame(to, &piece, label, rest) {
+    fn send_frame<const N: usize>(&mut self, to: Rank, head: [u64; N], label: Label, rest: &[u8]) {
+        if self.peer(to).outbox.ordered.is_empty()
+            && self.links.try_send(&mut self.journal, to, label, head, rest)
+        {
             self.peer(to).frames_sent += 1;
         } else {
-            self.queue_frame(to, piece, label, rest);
+            self.queue_frame(to, &head, label, rest);
         }
     }
 
     #[cold]
-    fn queue_frame(&mut self, to: Rank, piece: Piece, label: Label, rest: &[u8]) {
-        let frame = Box::new((piece, label, rest.to_vec()));
+    fn queue_frame(&mut self, to: Rank, head: &[u64], label: Label, rest: &[u8]) {
+        let frame = Box::new((label, [bytemuck::cast_slice(head), rest].concat()));
         self.peer(to).outbox.ordered.push_back(Queued::Frame(frame));
         self.list(to);
-    }
-
-    #[inline(always)]
-    fn post_frame(&mut self, to: Rank, piece: &Piece, label: Label, rest: &[u8]) -> bool {
-        self.links.try_send(&mut self.journal, to, label, piece.words(), rest)
     }
 
     fn flush_and_list(&mut self, to: Rank) {
@@ -167,10 +163,10 @@ impl<F: Fabric> P2p<F> {
             let sent = match queued {
                 &mut Queued::Message(id) => self.post_message(to, id),
                 Queued::Frame(frame) => {
-                    let (piece, label, rest) = (frame.0, frame.1, std::mem::take(&mut frame.2));
-                    let sent = self.post_frame(to, &piece, label, &rest);
+                    let (label, bytes) = (frame.0, std::mem::take(&mut frame.1));
+                    let sent = self.links.try_send(&mut self.journal, to, label, [], &bytes);
                     if let Some(Queued::Frame(frame)) = self.peer(to).outbox.ordered.front_mut() {
-                        frame.2 = rest;
+                        frame.1 = bytes;
                     }
                     sent
                 }

@@ -7,6 +7,7 @@ use super::{P2p, Upcall};
 use crate::link::{Polled, Slot};
 use crate::time::Instant;
 use fabric_trait::{Fabric, Rank};
+use smallvec::SmallVec;
 
 /// While events keep coming, peers with frames waiting are all tried once in this many.
 const EVENTS_PER_FLUSH: u32 = 32;
@@ -78,6 +79,19 @@ impl<F: Fabric> P2p<F> {
     fn on_other_frame(&mut self, from: Rank, bytes: &[u8]) {
         self.peer(from).frames_handled += 1;
         self.served = self.served.wrapping_add(1);
+        match wire::read::<[u32; 2]>(bytes) {
+            Some(([wire::ACTIVE_MESSAGE, _], rest)) => {
+                return self
+                    .upcalls
+                    .push_back(Upcall::ActiveMessage(from, SmallVec::from_slice(rest)));
+            }
+            Some(([wire::PARTITIONED, _], rest)) => {
+                return self
+                    .upcalls
+                    .push_back(Upcall::Partitioned(from, SmallVec::from_slice(rest)));
+            }
+            _ => {}
+        }
         let understood = wire::read::<Piece>(bytes).and_then(|(piece, rest)| match piece.kind {
             wire::CTS | wire::CTS_ALL | wire::CTS_REST => self.on_cts(from, &piece),
             wire::PIPELINED => self.on_pipelined(from, piece, rest),
@@ -93,14 +107,7 @@ impl<F: Fabric> P2p<F> {
                 self.on_throttle(from, &piece);
                 Some(())
             }
-            wire::ACTIVE_MESSAGE => {
-                self.upcalls.push_back(Upcall::ActiveMessage(from, rest.to_vec()));
-                Some(())
-            }
-            wire::PARTITIONED => {
-                self.upcalls.push_back(Upcall::Partitioned(from, rest.to_vec()));
-                Some(())
-            }
+
             wire::DRAIN => {
                 self.on_drain(from);
                 Some(())

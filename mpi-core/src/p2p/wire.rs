@@ -9,7 +9,8 @@ use fabric_trait::{Rank, RemoteAddress};
 pub const EAGER: u32 = 1;
 /// A message that waits for its match: [`Header`], [`Rts`], then none, some or all of the payload.
 pub const RTS: u32 = 2;
-/// The kinds from here on start with a [`Piece`]. This one asks the sender for part of a payload.
+/// The kinds from here on start with a [`Piece`], or with a word where bytes follow. This one asks
+/// the sender for part of a payload.
 pub const CTS: u32 = 3;
 /// Part of a payload, which follows.
 pub const DATA: u32 = 4;

@@ -27,7 +27,7 @@ impl Control {
     pub(super) fn try_lock(&self, is_exclusive: bool, passes: bool) -> bool {
         let (conflicts, share) = if is_exclusive { (!QUEUED, EXCLUSIVE) } else { (EXCLUSIVE, 1) };
         let obstacles = conflicts | if passes { 0 } else { QUEUED };
-        let taken = |lock| (lock & obstacles == 0).then_some(lock + share);
+        let taken = |lock| (lock & obstacles == 0).then(|| lock + share);
         self.lock.fetch_update(AcqRel, Acquire, taken).is_ok()
     }
 

@@ -8,12 +8,13 @@ use super::locks::Lock;
 use super::window::{Window, WindowId};
 use super::wire::{self, RmaHeader, Way};
 use crate::collective::{
-    CollectiveCall, CollectiveKind as Kind, CollectiveSignature, Plan, Step, barrier_on,
+    CollectiveCall, CollectiveKind as Kind, CollectiveSignature, Collectives, NoSpin, Plan, Step,
+    barrier_on,
 };
 use crate::datatype::Buffer;
 use crate::error::{Error, ErrorClass, Result, bail};
 use crate::group::Group;
-use crate::p2p::{Composite, Outbound, Owner, RequestId, SendMode, Status};
+use crate::p2p::{Composite, Outbound, Owner, RequestId, SendMode, SpinBudget, Status};
 use fabric_trait::Fabric;
 
 use std::sync::atomic::{Ordering, fence};
@@ -77,15 +78,20 @@ impl Window {
 
 impl<F: Fabric> Rma<'_, F> {
     /// `opens` is false for `MPI_MODE_NOSUCCEED`.
-    pub fn fence(&mut self, id: WindowId, opens: bool) -> Result<RequestId> {
-        let request = self.meet_all(id, Kind::Fence)?;
+    pub fn fence(
+        &mut self,
+        id: WindowId,
+        opens: bool,
+        spin: &mut impl SpinBudget,
+    ) -> Result<RequestId> {
+        let request = self.meet_all(id, Kind::Fence, spin)?;
         self.window(id).is_fenced = opens;
         Ok(request)
     }
 
     /// Completes once no rank uses the window any more. Then call [`Rma::close_window`].
     pub fn start_closing(&mut self, id: WindowId) -> Result<RequestId> {
-        self.meet_all(id, Kind::FreeWindow)
+        self.meet_all(id, Kind::FreeWindow, &mut NoSpin)
     }
 
     pub fn post(&mut self, id: WindowId, origins: &Group) -> Result<()> {
@@ -115,11 +121,17 @@ impl<F: Fabric> Rma<'_, F> {
         self.window(id).posted = None;
     }
 
-    pub fn start_epoch(&mut self, id: WindowId, targets: &Group) -> Result<RequestId> {
+    pub fn start_epoch(
+        &mut self,
+        id: WindowId,
+        targets: &Group,
+        spin: &mut impl SpinBudget,
+    ) -> Result<RequestId> {
         let window = self.window(id);
         window.require_no_access().and(window.require_members(targets))?;
         (window.started, window.is_fenced) = (Some(targets.clone()), false);
-        Ok(self.synchronise(id, Kind::WindowStart, None, wire::POSTED, |plan| {
+        let call = self.call_on(id, Kind::WindowStart, None, wire::POSTED);
+        Ok(self.collectives().launch_spinning(call, spin, |plan, _| {
             targets.members().for_each(|target| plan.receive(target, &Buffer::empty()))
         }))
     }
@@ -248,15 +260,21 @@ impl<F: Fabric> Rma<'_, F> {
         self.settle(id, None)
     }
 
-    fn meet_all(&mut self, id: WindowId, kind: Kind) -> Result<RequestId> {
+    fn meet_all(
+        &mut self,
+        id: WindowId,
+        kind: Kind,
+        spin: &mut impl SpinBudget,
+    ) -> Result<RequestId> {
         let window = self.window(id);
         window.require_no_access().and(window.require_no_exposure())?;
-        let comm = window.comm.clone();
         self.confirm_all(id);
         let settled = self.until_settled(id, None);
-        Ok(self.collectives().launch(CollectiveCall::next(&comm, kind), |plan, peers| {
+        let comm = &self.state.all[id.0 as usize].comm;
+        let mut collectives = Collectives::new(self.collectives, self.p2p, self.peers);
+        Ok(collectives.launch_spinning(CollectiveCall::next(comm, kind), spin, |plan, peers| {
             settled.into_iter().for_each(|step| plan.push(step));
-            barrier_on(plan, &comm, peers);
+            barrier_on(plan, comm, peers);
         }))
     }
 
@@ -283,7 +301,11 @@ impl<F: Fabric> Rma<'_, F> {
         }
     }
 
+    #[inline]
     fn confirm_all(&mut self, id: WindowId) {
+        if self.window(id).unconfirmed.is_empty() {
+            return;
+        }
         for target in std::mem::take(&mut self.window(id).unconfirmed) {
             self.confirm_one(id, target);
         }
@@ -337,9 +359,19 @@ impl<F: Fabric> Rma<'_, F> {
         tag: i32,
         write: impl FnOnce(&mut Plan),
     ) -> RequestId {
+        let call = self.call_on(id, kind, target, tag);
+        self.collectives().launch(call, |plan, _| write(plan))
+    }
+
+    fn call_on(
+        &mut self,
+        id: WindowId,
+        kind: Kind,
+        target: Option<u32>,
+        tag: i32,
+    ) -> CollectiveCall {
         let context = Way::Back.context(self.window(id).comm.context());
         let signature = CollectiveSignature { root: target, ..CollectiveSignature::on(kind) };
-        self.collectives()
-            .launch(CollectiveCall::new(context, tag, signature), |plan, _| write(plan))
+        CollectiveCall::new(context, tag, signature)
     }
 }

@@ -91,6 +91,9 @@ impl<F: Fabric> Rma<'_, F> {
                 if let Access::Put(_) = access { (start, place) } else { (place, start) };
             // SAFETY: the window holds the place, and the data's maker keeps it valid.
             unsafe { fabric_trait::bytes::move_bytes(from, to, data.len()) };
+            if let Access::Put(_) = access {
+                self.p2p.journal_mut().note_work(data.len());
+            }
             return Ok(RequestId::DONE);
         }
         self.locate_and_access(id, target, access, wants_request)
@@ -117,7 +120,10 @@ impl<F: Fabric> Rma<'_, F> {
         // SAFETY: it lies in the window, and is touched only where that is mapped here.
         let place = unsafe { Buffer::typed(at(base, offset), target.count, target.datatype) };
         match access {
-            Access::Put(data) if is_own || !base.is_null() => data.copy_to(&place),
+            Access::Put(data) if is_own || !base.is_null() => {
+                data.copy_to(&place);
+                self.p2p.journal_mut().note_work(data.len());
+            }
             Access::Get(result) if is_own || !base.is_null() => place.copy_to(result),
             _ if self.update_here(id, (target.rank, target.datatype), &place, access)? => {}
             _ => {
@@ -189,12 +195,12 @@ impl<F: Fabric> Rma<'_, F> {
         header.ticket = window.next_ticket();
         header.data_len = data.len() as u64;
         let whole = size_of::<RmaHeader>() + layout.len() + data.len();
-        header.is_inline = (whole <= self.p2p.longest_active_message(to).min(MOST_INLINE)).into();
+        let is_inline = whole <= self.p2p.longest_active_message(to).min(MOST_INLINE);
 
         let mut frame = std::mem::take(&mut self.state.frame);
         frame.clear();
         frame.extend_from_slice(bytemuck::bytes_of(&header));
-        if header.is_inline != 0 {
+        if is_inline {
             frame.extend_from_slice(&layout);
             frame.resize(whole, 0);
             data.pack(0, &mut frame[whole - data.len()..]);
@@ -202,7 +208,6 @@ impl<F: Fabric> Rma<'_, F> {
         self.p2p.send_active_message(to, &frame);
         self.state.frame = frame;
 
-        let is_inline = header.is_inline != 0;
         // SAFETY: the layout is kept below, if its send is not complete.
         let described = if is_inline { Buffer::empty() } else { unsafe { buffer_of(&mut layout) } };
         let mut issued = Issued {

@@ -132,7 +132,9 @@ impl<F: Fabric> Rma<'_, F> {
                 self.answer_with(message, vec![0; was_refused.into()]);
                 if message.header.kind == wire::UNLOCK { self.on_unlock(message) } else { Some(()) }
             }
-            _ if message.header.is_inline != 0 => {
+            _ if inline.len() as u64
+                == message.header.data_len.saturating_add(layout_len as u64) =>
+            {
                 let (layout, data) = inline.split_at_checked(layout_len)?;
                 self.perform(message, layout, Some(data))
             }

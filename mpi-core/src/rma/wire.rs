@@ -26,14 +26,16 @@ pub const RELEASED: u8 = 10;
 pub const POSTED: i32 = PersistentTag::MARK;
 pub const COMPLETED: i32 = PersistentTag::MARK + 1;
 
-/// The target's layout and then the data follow, in the frame or as a message each.
+/// The target's layout and then the data follow, in the frame or as a message each. With a word of
+/// data, the frame fits one cache line.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct RmaHeader {
     pub kind: u8,
     pub operation: u8,
     pub basic: u8,
-    pub is_inline: u8,
+    /// That of the origin's call, so that an accumulate's bits do not depend on who serves it.
+    pub float_mode: FloatMode,
     /// The target's own number for the window.
     pub window: u32,
     /// The tag of the messages that belong to this operation, either way.
@@ -44,9 +46,6 @@ pub struct RmaHeader {
     pub offset: i64,
     pub target_len: u64,
     pub data_len: u64,
-    /// That of the origin's call, so that an accumulate's bits do not depend on who serves it.
-    pub float_mode: FloatMode,
-    pub unused: [u8; 7],
 }
 
 impl RmaHeader {

@@ -51,7 +51,7 @@ impl<'job> Communicator<'job> {
                 unsafe { call.create_window(&self.members, WindowMemory::Allocated, size, unit) }?;
             // SAFETY: the new part has `size` bytes, and no rank uses it before the fence.
             unsafe { std::ptr::copy_nonoverlapping(initial.as_ptr().cast(), made.base, size) };
-            let filled = call.rma().fence(made.id, false)?;
+            let filled = call.start_fence(made.id, false)?;
             call.finish(filled).and(Ok(made))
         });
         let made = made.map_err(Error::from_engine)?;
@@ -77,8 +77,8 @@ impl<T: Element> Window<'_, T> {
         &'env self,
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let open: Step = ("MPI_Win_fence", &|call| call.rma().fence(self.id, true));
-        let close: Step = ("MPI_Win_fence", &|call| call.rma().fence(self.id, false));
+        let open: Step = ("MPI_Win_fence", &|call| call.start_fence(self.id, true));
+        let close: Step = ("MPI_Win_fence", &|call| call.start_fence(self.id, false));
         let job = self.communicator.job;
         self.between(open, close, || Ok(job.succeed(|| body(&Epoch::new(self, None)))))
     }
@@ -118,7 +118,7 @@ impl<T: Element> Window<'_, T> {
         body: impl for<'epoch> FnOnce(&'epoch Epoch<'epoch, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         let targets: Group = self.communicator.group_of(targets)?;
-        let open: Step = ("MPI_Win_start", &|call| call.rma().start_epoch(self.id, &targets));
+        let open: Step = ("MPI_Win_start", &|call| call.start_epoch(self.id, &targets));
         let close: Step = ("MPI_Win_complete", &|call| call.rma().complete_epoch(self.id));
         self.between(open, close, || body(&Epoch::new(self, None)))
     }

@@ -49,7 +49,7 @@ fn a_fence_against_a_barrier() {
         if world.me() == 2 {
             barrier(process, world);
         }
-        sync(&mut process.enter("MPI_Win_fence"), |call| call.rma().fence(id, true));
+        sync(&mut process.enter("MPI_Win_fence"), |call| call.start_fence(id, true));
     });
 }
 
@@ -57,7 +57,7 @@ fn a_fence_against_a_barrier() {
 fn starts_that_nobody_has_posted_for() {
     assert_deadlock(&["MPI_Win_start", "MPI_Win_post by rank 1"], |process, world, id| {
         let next = group_of(&[(world.me() + 1) % 3]);
-        sync(&mut process.enter("MPI_Win_start"), |call| call.rma().start_epoch(id, &next));
+        sync(&mut process.enter("MPI_Win_start"), |call| call.start_epoch(id, &next));
     });
 }
 

@@ -47,14 +47,14 @@ fn epoch(oracle: Oracle, call: &mut Call, world: &Known, model: &mut Modelled) {
     let kind = oracle.below("epoch", 4);
     match kind {
         0 => {
-            sync(call, |call| call.rma().fence(id, true));
+            sync(call, |call| call.start_fence(id, true));
             let issued = issue(call, &targets);
-            sync(call, |call| call.rma().fence(id, false));
+            sync(call, |call| call.start_fence(id, false));
             finish(call, issued);
         }
         1 => {
             call.rma().post(id, &group_of(&origins)).unwrap();
-            sync(call, |call| call.rma().start_epoch(id, &group_of(&targets)));
+            sync(call, |call| call.start_epoch(id, &group_of(&targets)));
             let issued = issue(call, &targets);
             sync(call, |call| call.rma().complete_epoch(id));
             finish(call, issued);
@@ -66,7 +66,7 @@ fn epoch(oracle: Oracle, call: &mut Call, world: &Known, model: &mut Modelled) {
             if oracle.says("each") {
                 for &target in &targets {
                     let flush = call.rma().flush_window(id, Some(target), false).unwrap();
-                    call.finish_flush(flush).unwrap();
+                    call.finish_synchronising(flush).unwrap();
                 }
             } else {
                 sync(call, |call| call.rma().flush_window(id, None, oracle.says("local")));
@@ -164,6 +164,91 @@ fn a_target_that_makes_no_progress_itself_grants_locks_one_at_a_time() {
     });
 }
 
+/// Returns what the word held before.
+fn draw_a_ticket(process: &Process, window: &Window) -> u64 {
+    let (id, datatype) = (window.id, &word_every(1));
+    let (mut call, drawn, one) =
+        (process.enter("MPI_Win_lock"), Words::new(&[0], 1), Words::new(&[1], 1));
+    let add = Access::Accumulate {
+        data: one.all(),
+        operation: Operation::Sum,
+        result: Some(drawn.all()),
+    };
+    sync(&mut call, |call| call.rma().lock(id, 0, Lock::Shared));
+    sync(&mut call, |call| {
+        call.rma().access(id, Target { rank: 0, displacement: 2, count: 1, datatype }, &add, false)
+    });
+    sync(&mut call, |call| call.rma().unlock(id, 0));
+    drawn.values()[0]
+}
+
+fn count_in_an_allocated_window(process: &Process) {
+    let world = Known::world(process);
+    // SAFETY: no memory is given.
+    let window = unsafe {
+        process.enter("a window").create_window(&world.comm, WindowMemory::Allocated, 24, 8)
+    }
+    .unwrap();
+    let words = window.base.cast::<[u64; 3]>();
+    let meet = || {
+        process.enter("MPI_Barrier").blocking_collective(&world.comm, &Collective::Barrier).unwrap()
+    };
+    // SAFETY: they are this rank's part, which no other uses yet.
+    unsafe { words.write([0; 3]) };
+    meet();
+    let mut tickets = 0;
+    for _ in 0..3 {
+        count_under_a_lock(process, &window);
+        tickets += draw_a_ticket(process, &window);
+    }
+    let (sum, total) = (Words::new(&[tickets], 1), 3 * u64::from(process.size()));
+    let add = Collective::Allreduce { send: None, receive: sum.all(), op: Operation::Sum.into() };
+    process.enter("MPI_Allreduce").blocking_collective(&world.comm, &add).unwrap();
+    assert_eq!(sum.values(), [total * (total - 1) / 2]);
+    // SAFETY: every access is complete.
+    assert!(world.me() != 0 || unsafe { words.read() } == [total; 3]);
+    close(&mut process.enter("MPI_Win_free"), &window);
+}
+
+#[test]
+fn locks_and_atomics_of_one_host_exclude_those_of_another() {
+    let (mut lost, faults) = (0, fabric_trait::fault::FaultList::all());
+    for seed in 0..60 {
+        let outcome = mpi_sim::run(&mpi_sim::Schedule::draw(seed, 5, &faults), |process| {
+            count_in_an_allocated_window(process);
+            Ok(())
+        });
+        assert!(outcome.is_right(), "seed {seed}: {}", outcome.report);
+        lost += outcome.counters.iter().map(|rank| rank.lost_contentions).sum::<u64>();
+    }
+    assert!(lost > 100, "only {lost} accesses found another in their way");
+}
+
+#[test]
+fn a_free_lock_and_an_atomic_on_one_host_take_no_message() {
+    let mut schedule = mpi_sim::Schedule::calm(2);
+    schedule.placement = vec![0; 2];
+    let outcome = mpi_sim::run(&schedule, |process| {
+        let world = Known::world(process);
+        // SAFETY: no memory is given.
+        let window = unsafe {
+            process.enter("a window").create_window(&world.comm, WindowMemory::Allocated, 24, 8)
+        }
+        .unwrap();
+        if world.me() == 1 {
+            let sent =
+                || process.enter("a look").snapshot().peers.iter().map(|it| it.sent).sum::<u64>();
+            let before = sent();
+            count_under_a_lock(process, &window);
+            assert_eq!([0, 1].map(|_| draw_a_ticket(process, &window)), [0, 1]);
+            assert_eq!(sent(), before);
+        }
+        close(&mut process.enter("MPI_Win_free"), &window);
+        Ok(())
+    });
+    assert!(outcome.is_right(), "{}", outcome.report);
+}
+
 #[test]
 fn lock_all_connects_only_the_targets_that_are_used_and_they_serve_no_put_or_get() {
     let mut schedule = mpi_sim::Schedule::calm(32);
@@ -182,7 +267,7 @@ fn lock_all_connects_only_the_targets_that_are_used_and_they_serve_no_put_or_get
             let target = Target { rank, displacement: 0, count: 1000, datatype: &word_every(1) };
             call.rma().access(id, target, &access, false).unwrap();
             let flush = call.rma().flush_window(id, Some(rank), false).unwrap();
-            call.finish_flush(flush).unwrap();
+            call.finish_synchronising(flush).unwrap();
         }
         sync(call, |call| call.rma().unlock_all(id));
         close(call, &window);

@@ -215,7 +215,7 @@ impl Player<'_> {
         let window =
             unsafe { call.create_window(comm, WindowMemory::Allocated, 8 * len, 8) }.unwrap();
         let fence = |call: &mut Call, opens| {
-            let request = call.rma().fence(window.id, opens).unwrap();
+            let request = call.start_fence(window.id, opens).unwrap();
             call.finish(request).unwrap();
         };
         fence(&mut call, true);
