@@ -100,6 +100,7 @@ impl Address {
     }
 
     /// As [`Address::buffer`], for a count and a datatype that have been checked.
+    #[inline]
     pub fn elements(self, count: usize, datatype: &Datatype) -> Result<Buffer> {
         let bytes = count.checked_mul(datatype.size()).filter(|&len| isize::try_from(len).is_ok());
         let Some((bytes, (lowest, _))) = bytes.zip(datatype.span(count)) else {

@@ -29,8 +29,9 @@ fn list(blocks: impl Iterator<Item = Result<Buffer>>) -> Result<Vec<Buffer>> {
 
 /// Keeps the lists of a collective that has been started.
 #[inline(always)]
-pub fn recycle(collective: Collective) {
-    fn keep(mut list: Vec<Buffer>) {
+pub fn recycle(collective: &mut Collective) {
+    fn keep(list: &mut Vec<Buffer>) {
+        let mut list = std::mem::take(list);
         list.clear();
         // A thread that is ending has no more use for it.
         let _ = SPARE.try_with(|spare| {

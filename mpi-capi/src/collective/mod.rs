@@ -30,7 +30,7 @@ impl Form<'_> {
         describe: impl FnOnce(&Communicator) -> Result<Collective>,
     ) -> Result {
         let core = communicator::get(comm)?;
-        let (collective, process) = (describe(core)?, process());
+        let (mut collective, process) = (describe(core)?, process());
         if process.is_scheduled() {
             checks::collective(&collective, core);
         }
@@ -41,7 +41,7 @@ impl Form<'_> {
                 return persist(name, comm, info, collective).map(|made| request.set(made));
             }
         }
-        blocks::recycle(collective);
+        blocks::recycle(&mut collective);
         Ok(())
     }
 }

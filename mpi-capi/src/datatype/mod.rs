@@ -82,11 +82,16 @@ pub fn get(handle: TypeHandle) -> Result<Datatype> {
 }
 
 /// A datatype that data may be moved with.
-#[inline]
+#[inline(always)]
 pub fn committed(handle: TypeHandle) -> Result<Datatype> {
-    if let Some((basic, _)) = handle.contiguous() {
-        return Ok(basic.into());
-    } else if !TABLE.get(handle)?.is_committed.load(Relaxed) {
+    handle
+        .contiguous()
+        .map_or_else(|| committed_in_table(handle), |(basic, _)| Ok(Datatype::basic(basic)))
+}
+
+#[inline(never)]
+fn committed_in_table(handle: TypeHandle) -> Result<Datatype> {
+    if !TABLE.get(handle)?.is_committed.load(Relaxed) {
         return fail!(Type, "the datatype has not been given to MPI_Type_commit");
     }
     get(handle)

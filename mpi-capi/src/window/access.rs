@@ -144,7 +144,7 @@ pub fn compare_and_swap(
     displacement: i64,
     win: WinHandle,
 ) -> Result {
-    let [data, compare, result] = [origin, compare, result].map(|it| it.buffer(1, datatype));
-    let access = Access::CompareAndSwap { data: data?, compare: compare?, result: result? };
+    let (data, compare) = (origin.buffer(1, datatype)?, compare.buffer(1, datatype)?);
+    let access = Access::CompareAndSwap { data, compare, result: result.buffer(1, datatype)? };
     issue("MPI_Compare_and_swap", &access, (rank, displacement, 1, datatype), win, None)
 }

@@ -28,7 +28,7 @@ pub(super) fn allgather(
         plan.sends_empty_blocks = true;
         return directly(plan, team, mine, |rank| block_of(all, len, rank));
     }
-    let cuts = Cuts::Even { elements: team.size, unit: len, parts: team.size };
+    let cuts = Cuts::equal(len);
     let packed = plan.packed_room(all);
     let mine = mine.cloned().unwrap_or_else(|| block_of(all, len, team.me));
     plan.copy(&mine, &cuts.block(&packed, team.me));

@@ -11,8 +11,8 @@ use std::ops::Range;
 /// Where a vector is cut, in bytes.
 #[derive(Clone, Copy)]
 pub(super) enum Cuts<'a> {
-    /// Into `parts` that are as equal as whole elements of `unit` bytes allow.
-    Even { elements: usize, unit: usize, parts: usize },
+    /// Into blocks of `len`, of which the first `longer` have one element of `unit` bytes more.
+    Even { len: usize, longer: usize, unit: usize },
     /// Where each block starts, then where the last ends.
     At(&'a [usize]),
     /// The same where many may be empty, as all ranks know. Those are not sent.
@@ -20,19 +20,25 @@ pub(super) enum Cuts<'a> {
 }
 
 impl Cuts<'_> {
+    /// Into `parts` that are as equal as whole elements allow.
     pub fn even(len: usize, unit: usize, parts: usize) -> Self {
-        Self::Even { elements: len / unit, unit, parts }
+        let elements = len / unit;
+        Self::Even { len: elements / parts * unit, longer: elements % parts, unit }
     }
 
+    pub fn equal(len: usize) -> Self {
+        Self::Even { len, longer: 0, unit: 0 }
+    }
+
+    #[inline]
     pub fn start(&self, block: usize) -> usize {
         match *self {
-            Self::Even { elements, unit, parts } => {
-                (elements / parts * block + block.min(elements % parts)) * unit
-            }
+            Self::Even { len, longer, unit } => len * block + block.min(longer) * unit,
             Self::At(starts) | Self::Sparse(starts) => starts[block],
         }
     }
 
+    #[inline]
     pub fn of(&self, vector: &Buffer, blocks: Range<usize>) -> Buffer {
         let start = self.start(blocks.start);
         vector.part(start, self.start(blocks.end) - start)
@@ -49,6 +55,7 @@ impl Cuts<'_> {
         })
     }
 
+    #[inline]
     pub fn block(&self, vector: &Buffer, block: usize) -> Buffer {
         self.of(vector, block..block + 1)
     }

@@ -20,6 +20,7 @@ pub enum Root {
 /// `None` is `MPI_IN_PLACE`. A `Buffer` for many ranks holds all their equal blocks, and a `Vec`
 /// has one buffer for each rank. An argument that is not significant here may be empty.
 #[derive(Clone, Debug)]
+#[repr(u64)]
 pub enum Collective {
     /// No rank leaves before all have entered.
     Barrier,

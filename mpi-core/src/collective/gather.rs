@@ -18,6 +18,7 @@ const LONGEST_FORWARDED: usize = 2048;
 const HEADER: usize = size_of::<u64>();
 
 /// The block of one rank, in a buffer of equal blocks.
+#[inline(always)]
 pub(super) fn block_of(all: &Buffer, len: usize, rank: usize) -> Buffer {
     all.part(rank * len, len)
 }

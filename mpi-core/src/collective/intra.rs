@@ -138,7 +138,7 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
         ),
         Collective::ReduceScatterBlock { send, receive, .. } => {
             let len = send.as_ref().unwrap_or(receive).len() / team.size;
-            let cuts = Cuts::Even { elements: team.size, unit: len, parts: team.size };
+            let cuts = Cuts::equal(len);
             reduce_scatter(plan, team, borrowed, send.as_ref().unwrap_or(receive), receive, cuts)
         }
         Collective::ReduceScatter { send, receive, counts, .. } => {

@@ -121,7 +121,7 @@ pub(super) fn reduce_scatter(
     cuts: Cuts,
 ) {
     if plan.commutes() {
-        let [work, spare] = [(); 2].map(|()| plan.scratch(input.len()));
+        let (work, spare) = (plan.scratch(input.len()), plan.scratch(input.len()));
         bruck::reduce_scatter(plan, team, [input, &work, &spare], cuts);
         plan.copy(&cuts.block(&work, team.me), output);
     } else {

@@ -36,7 +36,7 @@ pub(super) fn scan(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer)
 
 /// `output` may be `input`. Rank 0's is left alone.
 pub(super) fn exscan(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
-    let [theirs, inclusive] = [(); 2].map(|()| plan.scratch(input.len()));
+    let (theirs, inclusive) = (plan.scratch(input.len()), plan.scratch(input.len()));
     let mut mine = input;
     for distance in distances(team) {
         if !shift(plan, team, distance, mine, &theirs) {

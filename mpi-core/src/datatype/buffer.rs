@@ -8,14 +8,30 @@ use std::sync::Arc;
 /// Some elements of a datatype in the user's memory. It does not own that memory.
 #[derive(Clone, Debug)]
 pub struct Buffer {
-    /// The first byte of data if `is_contiguous`, and otherwise the address that the user gave.
+    /// The first byte of data if it is contiguous, and otherwise the address that the user gave.
     start: *mut u8,
     len: usize,
     /// The packed bytes from `start` that a [`Buffer::part`] with gaps leaves out.
     skip: usize,
     derived: Option<Arc<Derived>>,
     basic: Basic,
-    is_contiguous: bool,
+    form: Form,
+}
+
+/// No field of a buffer is narrower than this. Enums that hold one keep their tag in it, and around
+/// a byte they would be moved in odd pieces, which stalls the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+enum Form {
+    WithGaps,
+    Contiguous,
+}
+
+impl Form {
+    #[inline(always)]
+    fn new(is_contiguous: bool) -> Self {
+        if is_contiguous { Self::Contiguous } else { Self::WithGaps }
+    }
 }
 
 // SAFETY: whoever makes a buffer promises that its memory may be used from any thread.
@@ -52,7 +68,7 @@ impl Buffer {
     /// As for [`Buffer::typed`].
     #[inline(always)]
     pub const unsafe fn predefined(start: *mut u8, len: usize, basic: Basic) -> Self {
-        Self { start, len, skip: 0, derived: None, basic, is_contiguous: true }
+        Self { start, len, skip: 0, derived: None, basic, form: Form::Contiguous }
     }
 
     /// `start` may be null, as `MPI_BOTTOM` is, if the datatype holds addresses.
@@ -66,13 +82,27 @@ impl Buffer {
         let Some(derived) = &datatype.derived else {
             let len = count * basic.size();
             let is_contiguous = basic.size() == basic.extent() || len == 0;
-            return Self { start, len, skip: 0, derived: None, basic, is_contiguous };
+            return Self {
+                start,
+                len,
+                skip: 0,
+                derived: None,
+                basic,
+                form: Form::new(is_contiguous),
+            };
         };
         let plan = &derived.layout.plan;
         let len = count * plan.size;
         let is_contiguous = datatype.gapless_offset(count).is_some() || len == 0;
         let start = if is_contiguous { start.wrapping_offset(plan.offset) } else { start };
-        Self { start, len, skip: 0, derived: Some(derived.clone()), basic, is_contiguous }
+        Self {
+            start,
+            len,
+            skip: 0,
+            derived: Some(derived.clone()),
+            basic,
+            form: Form::new(is_contiguous),
+        }
     }
 
     /// The same elements, packed at `start`, with their type signature. It is only for sending.
@@ -80,7 +110,7 @@ impl Buffer {
     /// # Safety
     /// As for [`Buffer::typed`].
     pub unsafe fn packed_at(&self, start: *mut u8) -> Self {
-        Self { start, skip: 0, is_contiguous: true, ..self.clone() }
+        Self { start, skip: 0, form: Form::Contiguous, ..self.clone() }
     }
 
     /// Its packed bytes.
@@ -94,20 +124,25 @@ impl Buffer {
         self.len == 0
     }
 
+    #[inline(always)]
+    fn is_contiguous(&self) -> bool {
+        self.form == Form::Contiguous
+    }
+
     /// Where the packed bytes are, if the memory holds them just so. If empty, it may be null.
     #[inline]
     pub fn as_contiguous(&self) -> Option<*mut u8> {
-        self.is_contiguous.then_some(self.start)
+        self.is_contiguous().then_some(self.start)
     }
 
     /// The same as a slice, which nothing may write while it is used.
     #[inline(always)]
     pub(crate) fn as_bytes(&self) -> Option<&[u8]> {
         if self.start.is_null() {
-            return (self.is_contiguous && self.len == 0).then_some(&[]);
+            return (self.is_contiguous() && self.len == 0).then_some(&[]);
         }
         // SAFETY: its maker keeps it valid.
-        self.is_contiguous.then(|| unsafe { std::slice::from_raw_parts(self.start, self.len) })
+        self.is_contiguous().then(|| unsafe { std::slice::from_raw_parts(self.start, self.len) })
     }
 
     #[inline]
@@ -121,14 +156,16 @@ impl Buffer {
     }
 
     /// Its elements of that datatype, or 0 if it is empty.
+    #[inline]
     pub fn count(&self) -> usize {
-        self.len.checked_div(self.datatype().size()).unwrap_or(0)
+        let size = self.derived.as_ref().map_or(self.basic.size(), |it| it.layout.plan.size);
+        self.len.checked_div(size).unwrap_or(0)
     }
 
     /// The address that it was made from.
     pub fn origin(&self) -> *mut u8 {
         match &self.derived {
-            Some(derived) if self.is_contiguous => {
+            Some(derived) if self.is_contiguous() => {
                 self.start.wrapping_offset(derived.layout.plan.offset.wrapping_neg())
             }
             _ => self.start,
@@ -153,7 +190,7 @@ impl Buffer {
     /// As [`Buffer::unpack`], for bytes that a peer has just written.
     #[inline(always)]
     pub(crate) fn unpack_frame(&self, offset: usize, from: &[u8]) {
-        if !self.is_contiguous {
+        if !self.is_contiguous() {
             return self.unpack(offset, from);
         }
         assert!(offset + from.len() <= self.len);
@@ -164,7 +201,7 @@ impl Buffer {
     /// The start and end addresses of its first `most` contiguous runs. None is empty.
     pub fn runs(&self, most: usize) -> SmallVec<[(usize, usize); 1]> {
         let start = self.start.addr();
-        if self.is_contiguous {
+        if self.is_contiguous() {
             return (self.len > 0).then_some((start, start + self.len)).into_iter().collect();
         }
         let layout = self.derived.as_ref().map_or_else(|| Layout::of(self.basic), |it| &it.layout);
@@ -211,13 +248,18 @@ impl Buffer {
 
     /// `len` of its packed bytes from `offset`. A part is untyped, and only for copying, unless it
     /// is whole elements of a buffer with gaps.
-    #[inline]
+    #[inline(always)]
     pub fn part(&self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len && len <= self.len - offset);
-        if self.is_contiguous {
+        if self.is_contiguous() {
             // SAFETY: a part of this buffer.
             return unsafe { Self::contiguous(self.start.wrapping_add(offset), len) };
         }
+        self.part_with_gaps(offset, len)
+    }
+
+    #[inline(never)]
+    fn part_with_gaps(&self, offset: usize, len: usize) -> Self {
         let datatype = self.datatype();
         let (size, offset) = (datatype.size(), self.skip + offset);
         let start = self.start.wrapping_offset((offset / size) as isize * datatype.extent());
@@ -229,6 +271,7 @@ impl Buffer {
     }
 
     /// As [`Buffer::part`], for as many of those bytes as it has.
+    #[inline]
     pub(crate) fn clipped(&self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
         self.part(offset, len.min(self.len - offset))
@@ -239,7 +282,7 @@ impl Buffer {
     #[inline]
     unsafe fn copy<const PACK: bool>(&self, span: Span) {
         assert!(span.skip <= self.len && span.len <= self.len - span.skip);
-        if !self.is_contiguous {
+        if !self.is_contiguous() {
             // SAFETY: as the caller promised, and as has just been checked.
             return unsafe { self.copy_by_plan::<PACK>(span) };
         }

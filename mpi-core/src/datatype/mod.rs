@@ -147,7 +147,15 @@ impl Datatype {
     }
 
     /// Where the data of `count` elements starts and ends, unless that overflows.
+    #[inline(always)]
     pub fn span(&self, count: usize) -> Option<(isize, isize)> {
+        match self.as_basic().filter(|basic| basic.size() == basic.extent()) {
+            Some(basic) => Some((0, count.checked_mul(basic.size())?.try_into().ok()?)),
+            None => self.span_with_gaps(count),
+        }
+    }
+
+    fn span_with_gaps(&self, count: usize) -> Option<(isize, isize)> {
         if count == 0 || self.size() == 0 {
             return Some((0, 0));
         }

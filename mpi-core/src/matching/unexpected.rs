@@ -74,6 +74,7 @@ impl<T> Unexpected<T> {
     }
 
     /// The oldest message that matches.
+    #[inline]
     pub fn peek(&mut self, pattern: Pattern) -> Option<(Envelope, &T)> {
         let at = self.find(pattern)?;
         let node = &self.nodes[at as usize];
@@ -115,7 +116,12 @@ impl<T> Unexpected<T> {
         all
     }
 
+    #[inline(always)]
     fn find(&mut self, pattern: Pattern) -> Option<u32> {
+        if self.is_empty() { None } else { self.search(pattern) }
+    }
+
+    fn search(&mut self, pattern: Pattern) -> Option<u32> {
         if self.nodes.len() > self.fresh.len() {
             self.use_shape(pattern.shape());
             if let Some(&(first, _)) = self.chains.get(&pattern) {
@@ -129,7 +135,9 @@ impl<T> Unexpected<T> {
             }
             self.hash_oldest();
         }
-        self.fresh.iter().copied().find(|&at| pattern.matches(self.nodes[at as usize].envelope))
+        (0..self.fresh.len())
+            .map(|place| self.fresh[place])
+            .find(|&at| pattern.matches(self.nodes[at as usize].envelope))
     }
 
     fn hash_oldest(&mut self) {
@@ -165,7 +173,9 @@ impl<T> Unexpected<T> {
         if let Some(Names { name_of, nodes }) = &mut self.names {
             nodes.remove(&name_of(&node.value));
         }
-        if is_fresh {
+        if self.fresh.front() == Some(&at) {
+            self.fresh.pop_front();
+        } else if is_fresh {
             let place = self.fresh.iter().position(|&other| other == at);
             place.and_then(|place| self.fresh.remove(place));
         } else {

@@ -66,6 +66,7 @@ impl Operation {
 pub type UserFunction = Arc<dyn Fn(*const u8, *mut u8, usize) + Send + Sync>;
 
 #[derive(Clone)]
+#[repr(u64)]
 pub enum Op {
     Predefined(Operation),
     User { commutes: bool, function: UserFunction },
@@ -168,6 +169,7 @@ type Room = smallvec::SmallVec<[u128; 36]>;
 
 /// An operation, bound to a datatype.
 #[derive(Clone)]
+#[repr(u64)]
 pub(crate) enum Reducer {
     /// With the bytes of one element.
     Kernel(Kernel, usize),

@@ -72,7 +72,8 @@ impl<F: Fabric> Rma<'_, F> {
                 let Some(_updating) = self.contend(|| control.try_update()) else {
                     return Ok(false);
                 };
-                let (before, is_swapped) = compare_and_swap(data, compare, place);
+                let mut before = [0; WIDEST];
+                let is_swapped = compare_and_swap(data, compare, place, &mut before);
                 result.unpack(0, &before[..place.len()]);
                 is_swapped
             }
@@ -107,22 +108,25 @@ impl<F: Fabric> Rma<'_, F> {
     }
 }
 
-/// Returns what `place` held, and whether that was `expected`.
+/// `before`, which is zeros, gets what `place` held. Returns whether that was `expected`.
 #[inline]
 pub(super) fn compare_and_swap(
     new: &Buffer,
     expected: &Buffer,
     place: &Buffer,
-) -> ([u8; WIDEST], bool) {
-    let [before, wanted] = [place, expected].map(|value| {
-        let mut bytes = [0; WIDEST];
-        value.pack(0, &mut bytes[..value.len().min(WIDEST)]);
-        bytes
-    });
-    if before == wanted {
+    before: &mut [u8; WIDEST],
+) -> bool {
+    let (len, mut wanted) = (place.len().min(expected.len()).min(WIDEST), [0; WIDEST]);
+    place.pack(0, &mut before[..len]);
+    expected.pack(0, &mut wanted[..len]);
+    // By words, as they were stored.
+    let word =
+        |bytes: &[u8; WIDEST], at: usize| bytemuck::pod_read_unaligned::<u64>(&bytes[at..at + 8]);
+    let is_equal = word(before, 0) == word(&wanted, 0) && word(before, 8) == word(&wanted, 8);
+    if is_equal {
         new.copy_to(place);
     }
-    (before, before == wanted)
+    is_equal
 }
 
 #[inline]

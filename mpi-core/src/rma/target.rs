@@ -291,7 +291,7 @@ impl Window {
 fn update(header: &RmaHeader, data: &Buffer, place: &Buffer) {
     if header.kind == wire::COMPARE_AND_SWAP {
         let len = data.len() / 2;
-        compare_and_swap(&data.part(0, len), &data.part(len, len), place);
+        compare_and_swap(&data.part(0, len), &data.part(len, len), place, &mut Default::default());
     } else if let Ok(kernel) =
         Operation::ALL[header.operation as usize].kernel(Basic::ALL[header.basic as usize])
     {
