@@ -263,7 +263,7 @@ impl UserReducer {
     fn spread(&self, packed: &Buffer, memory: &mut Room) -> Buffer {
         let (datatype, count) = (&self.datatype, packed.len() / self.datatype.size());
         let (start, end) = self.spread_bounds(count);
-        memory.resize(end.abs_diff(start).div_ceil(16) + 4, 0);
+        *memory = Room::from_elem(0, end.abs_diff(start).div_ceil(16) + 4);
         let memory = memory.as_mut_ptr().cast::<u8>();
         let origin = memory.wrapping_add(memory.addr().wrapping_neg() % 64).wrapping_offset(-start);
         // SAFETY: `memory` covers the elements, and the caller keeps it while it uses the buffer.
