@@ -12,13 +12,12 @@ const MPICH: &str = "libmpi.so.12";
 const OPEN_MPI: &str = "libmpi.so.40";
 const STANDARD: &str = "libmpi_abi.so.1";
 
-/// The other names of `libmpi.so.12`: the linker's, the one that is preloaded, then those that
-/// binaries ask for if built with MPICH, Debian's MPICH or MVAPICH 4.
+/// The other names of `libmpi.so.12`: the linker's, then those that binaries ask for if built with
+/// MPICH, Debian's MPICH or MVAPICH 4.
 const MPICH_LINKS: &[&str] = &[
     "libmpi.so",
     "libmpich.so",
     "libmpifort.so",
-    "libkeel.so",
     "libmpifort.so.12",
     "libmpich.so.12",
     "libmpichfort.so.12",
@@ -48,11 +47,6 @@ pub fn install(shell: &Shell, prefix: &Path) -> anyhow::Result<()> {
     }
     let work = shell.create_temp_dir()?;
     let built = work.path().join("library");
-    // With `--preload`, the loader takes this empty library for MPICH's Fortran one.
-    cmd!(shell, "cc -shared -nostdlib -Wl,-soname,libmpifort.so.12 -o {built} -x c /dev/null")
-        .quiet()
-        .run()?;
-    copy(&built, &lib.join("libkeelfort.so"))?;
     cxx_bindings(shell, prefix, &built)?;
 
     let mut rows = String::from("-DNAMES=");

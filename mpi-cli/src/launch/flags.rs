@@ -105,7 +105,7 @@ pub struct Flags {
     #[arg(long, value_name = "PROGRAM", env = "HYDRA_LAUNCHER_EXEC")]
     pub launcher_exec: Option<OsString>,
 
-    /// Preloads Keel with MPICH's ABI, in place of having the loader ask for it (LD_AUDIT)
+    /// Forces Keel's library on whatever a program loads or starts, even if it seems to need no help
     #[arg(long)]
     pub preload: bool,
 

@@ -10,7 +10,7 @@ mod refusal;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use mpi_core::report::Report;
+use mpi_core::report::{Report, Verdict};
 use mpi_runtime::crash;
 
 pub use refusal::TwoMpis;
@@ -47,7 +47,7 @@ pub fn variables(
     installation: &Installation,
     command: &[OsString],
     folder: &Path,
-    preload: bool,
+    always_audit: bool,
     inherited: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Vec<(OsString, OsString)>, Report> {
     let needs = Needs::of(command, inherited("PATH").as_deref(), folder);
@@ -66,35 +66,29 @@ pub fn variables(
         let others = std::env::split_paths(&list).filter(|path| !path.ends_with(AUDITOR));
         std::env::join_paths(others).unwrap_or_default()
     });
-    let has_space = lib.as_os_str().as_encoded_bytes().contains(&b' ');
     let is_direct =
         |it: &Needs| it.program == command[0] || Path::new(&command[0]).ends_with("valgrind");
-    let mut auditor = None;
-    let is_another_abi = |name: &String| name.ends_with(".so.40") || name == "libmpi_abi.so.1";
-    let preload = preload || lib.join(AUDITOR).as_os_str().len() > LONGEST_AUDITOR;
-    if preload && !needs.iter().flat_map(|it| &it.libraries).any(is_another_abi) {
-        // A path would be cut at a space. No RPATH to another MPI holds the other names.
-        let mut ours = installation.library().into_os_string();
-        if has_space {
-            ours = "libkeel.so".into();
-        }
-        ours.push(":libkeelfort.so");
-        variables.push(joined("LD_PRELOAD", [inherited("LD_PRELOAD"), Some(ours)], ":"));
-    } else if !needs.is_some_and(|it| is_direct(&it) && is_plain(installation, &it)) {
-        auditor = Some(lib.join(AUDITOR).into());
-        // Valgrind cuts the variable at each space.
-        let mut quiet = OsString::from("--suppressions=");
-        quiet.push(lib.join("keel/valgrind.supp"));
-        if has_space {
-            quiet = "--run-libc-freeres=no".into();
-        }
-        variables.push(joined("VALGRIND_OPTS", [Some(quiet), inherited("VALGRIND_OPTS")], " "));
-        if auditing_slows_lazy_calls() && inherited("LD_BIND_NOW").is_none() {
-            variables.push(("LD_BIND_NOW".into(), "1".into()));
-        }
+    if !always_audit && needs.is_some_and(|it| is_direct(&it) && is_plain(installation, &it)) {
+        variables.extend(others.map(|others| ("LD_AUDIT".into(), others)));
+        return Ok(variables);
     }
-    if auditor.is_some() || others.is_some() {
-        variables.push(joined("LD_AUDIT", [auditor, others], ":"));
+
+    let auditor = lib.join(AUDITOR).into_os_string();
+    if auditor.len() > LONGEST_AUDITOR {
+        let summary = format!("the path {} is too long for the loader", auditor.display());
+        let advice = format!("Move Keel, so that it has at most {LONGEST_AUDITOR} bytes.");
+        return Err(Report::new(Verdict::Misconfigured, summary).advice(advice));
+    }
+    variables.push(joined("LD_AUDIT", [Some(auditor), others], ":"));
+    let mut quiet = OsString::from("--suppressions=");
+    quiet.push(lib.join("keel/valgrind.supp"));
+    // Valgrind cuts the variable at each space.
+    if quiet.as_encoded_bytes().contains(&b' ') {
+        quiet = "--run-libc-freeres=no".into();
+    }
+    variables.push(joined("VALGRIND_OPTS", [Some(quiet), inherited("VALGRIND_OPTS")], " "));
+    if auditing_slows_lazy_calls() && inherited("LD_BIND_NOW").is_none() {
+        variables.push(("LD_BIND_NOW".into(), "1".into()));
     }
     Ok(variables)
 }

@@ -30,8 +30,8 @@ const WRAPPERS: &[&str] = &[
     "valgrind",
 ];
 const INITS: &[&str] = &["MPI_Init", "MPI_Init_thread", "mpi_init_", "mpi_init_thread_"];
-/// Through these, a program can come by another MPI later.
-const OPENERS: &[&str] = &["dlopen", "execl", "execlp", "execv", "execve", "execvp", "system"];
+/// Through the functions whose names start so, a program can come by another MPI later.
+const OPENERS: &[&str] = &["dlopen", "execl", "execv", "popen", "posix_spawn", "system"];
 
 pub struct Needs {
     pub program: PathBuf,
@@ -64,7 +64,7 @@ impl Needs {
             libraries: libraries.map(str::to_owned).collect(),
             has_rpath: entries.iter().any(|entry| entry.d_tag == DT_RPATH),
             starts_mpi: imports.iter().any(|name| INITS.contains(name)),
-            loads_more: imports.iter().any(|name| OPENERS.contains(name)),
+            loads_more: imports.iter().any(|name| OPENERS.iter().any(|it| name.starts_with(it))),
         })
     }
 }

@@ -66,7 +66,7 @@ pub fn make(shell: &Shell, contents: &Contents) -> anyhow::Result<PathBuf> {
 fn stand_in(shell: &Shell, link: &Path, to: &Path) -> anyhow::Result<()> {
     let library = fs::canonicalize(link)?;
     let name = link.file_name().and_then(|it| it.to_str()).context("a library has a name")?;
-    if name.starts_with("libmpi") && name.ends_with(".so") {
+    if name.ends_with(".so") {
         // The linker takes no symbol from a library's own dependencies.
         let file = library.file_name().unwrap_or_default().display();
         return Ok(shell.write_file(to, format!("INPUT({file})\n"))?);
