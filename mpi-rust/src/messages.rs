@@ -200,7 +200,7 @@ impl Communicator<'_> {
     fn look(&self, wanted: Wanted, waits: bool) -> Result<Option<Status>> {
         let pattern = self.pattern(wanted)?;
         let found = self.job.call(if waits { "MPI_Probe" } else { "MPI_Iprobe" }, |call| {
-            call.find_message(pattern, waits).and_then(|it| call.p2p.probe(it))
+            call.find_message(pattern, waits).and_then(|it| call.p2p.probe_for_program(it))
         });
         found.map(Status::from_engine).transpose()
     }

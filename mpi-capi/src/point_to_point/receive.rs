@@ -111,7 +111,9 @@ impl Found {
         match self {
             Self::Nothing => {}
             Self::ProcNull => status.set(&status_of_proc_null()),
-            Self::Message(mut call, pattern) => status.set(&call.p2p.probe(pattern).expect(STAYS)),
+            Self::Message(mut call, pattern) => {
+                status.set(&call.p2p.probe_for_program(pattern).expect(STAYS))
+            }
         }
     }
 

@@ -24,11 +24,9 @@ impl Completion {
             |call: &Call, place: usize| Request::new(call, handles.get(place)?.get()).ok();
         let active = |call: &Call, place| request(call, place).and_then(|it| it.awaited(call));
         let is_active = |call: &Call, place| active(call, place).is_some();
-        if !(0..handles.len()).any(|place| is_active(call, place)) {
-            return Ok(None);
-        }
+        let has_active = |call: &Call| (0..handles.len()).any(|place| is_active(call, place));
         let (waits, places) = match call.ordained(self == Self::Wait, is_active) {
-            Ordained::Miss => return Ok(Some(Vec::new())),
+            Ordained::Miss => return Ok(has_active(call).then(Vec::new)),
             Ordained::Places { waits, places } => (waits, places),
         };
         if places.is_empty() {
@@ -47,7 +45,11 @@ impl Completion {
         }
         let is_over = |call: &mut Call| call.wait_or_look(Wait::All(&ids), waits);
         let is_over = match ends_requests {
-            true => self.under(claim_all(call, handles, drop)?, call, is_over),
+            // A loop of calls over a long array must not look at all of it each time.
+            true => {
+                let chosen: Vec<_> = places.iter().map(|&place| handles[place].clone()).collect();
+                self.under(claim_all(call, &chosen, drop)?, call, is_over)
+            }
             false => is_over(call),
         };
         Ok(Some(if is_over { places } else { Vec::new() }))

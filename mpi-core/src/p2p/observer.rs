@@ -265,17 +265,7 @@ impl<F: Fabric> P2p<F> {
     }
 
     /// The program is about to learn of the message that `steered` finds.
-    #[inline(always)]
     pub fn note_probed(&mut self, asked: Pattern, steered: Pattern) {
-        match self.watched.has(asked) {
-            true if self.observer.is_some() => self.observe_probe(asked, steered),
-            true => self.record_probe(asked),
-            false => {}
-        }
-    }
-
-    #[cold]
-    fn observe_probe(&mut self, asked: Pattern, steered: Pattern) {
         if asked.source().is_none()
             && self.journal.schedule.is_some()
             && let Some(found) = self.probe(steered)

@@ -3,7 +3,7 @@
 use super::P2p;
 use super::progress::SpinBudget;
 use super::receive::Received;
-use super::request::{Owner, RequestId};
+use super::request::{Owner, RequestId, Status};
 use crate::choice::Answer;
 use crate::datatype::Buffer;
 use crate::matching::Pattern;
@@ -27,7 +27,7 @@ impl Watched {
 }
 
 impl<F: Fabric> P2p<F> {
-    /// Records from now on. Under an observer the wildcards are its own, and are left out.
+    /// Records from now on. It is for an engine with no observer, which numbers wildcards itself.
     pub fn set_recorder(&mut self, mut recorder: Recorder) {
         let longest = |peer: &super::Peer| peer.longest_eager(self.config());
         self.peers.iter().for_each(|(to, peer)| recorder.eager_bound(to, longest(peer) + 1));
@@ -78,12 +78,18 @@ impl<F: Fabric> P2p<F> {
         Ok(received)
     }
 
+    /// As [`P2p::probe`], for the message that the program is told of.
+    #[inline]
+    pub fn probe_for_program(&mut self, pattern: Pattern) -> Option<Status> {
+        let found = self.probe(pattern)?;
+        self.record_probe(pattern, found.source);
+        Some(found)
+    }
+
     #[inline(always)]
-    pub(super) fn record_probe(&mut self, pattern: Pattern) {
-        if let Some(recorder) = &mut self.journal.recorder
-            && let Some((_, arrived)) = self.unexpected.peek(pattern)
-        {
-            recorder.next_wildcard_took(arrived.arrival.envelope.source);
+    pub(super) fn record_probe(&mut self, pattern: Pattern, source: u32) {
+        if let (Some(recorder), None) = (&mut self.journal.recorder, pattern.source()) {
+            recorder.next_wildcard_took(source);
         }
     }
 }

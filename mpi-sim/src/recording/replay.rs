@@ -86,9 +86,10 @@ impl Recording {
                 Some(place) => {
                     (outcome.report, outcome.status) = (Report::new(Verdict::Diverged, place), 1);
                 }
-                None if self.file.verdict != Verdict::Ok => outcome.report.evidence.push(
-                    "the recorded job was ended early, and this run went on from there".to_owned(),
-                ),
+                None if self.file.verdict != Verdict::Ok => outcome
+                    .report
+                    .evidence
+                    .push("the recording ended early, and this run went on from there".to_owned()),
                 None => {}
             }
         }
