@@ -2,7 +2,7 @@
 //! must tell them from the program's, and anyone may give a thread any name.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 static COUNT: Mutex<u32> = Mutex::new(0);
 
@@ -24,6 +24,17 @@ impl Drop for OwnThread {
     fn drop(&mut self) {
         *count() -= 1;
     }
+}
+
+/// Set by the simulator, which would otherwise take a new thread for the program's, and park it.
+pub static OUT_OF_SIGHT: OnceLock<fn(&mut dyn FnMut())> = OnceLock::new();
+
+/// Runs what starts a thread of Keel's.
+pub fn start<T>(start: impl FnOnce() -> T) -> T {
+    let Some(out_of_sight) = OUT_OF_SIGHT.get() else { return start() };
+    let (mut start, mut started) = (Some(start), None);
+    out_of_sight(&mut || started = start.take().map(|start| start()));
+    started.expect("it is run once")
 }
 
 /// How many of the threads that `all` counts are not Keel's. It is never too few.

@@ -106,7 +106,12 @@ fn simulate(args: &Args, saved: &Saved) -> anyhow::Result<ExitCode> {
     if let Some(rank) = args.gdb {
         let ranks = file.schedule.ranks();
         ensure!(rank < ranks, "--gdb {rank} names no rank: the schedule has {ranks}");
-        let words = shell_words::split(&args.debugger).context("cannot read --debugger")?;
+        let mut words = shell_words::split(&args.debugger).context("cannot read --debugger")?;
+        // The simulator takes each of the program's system calls as this signal.
+        if let Some(gdb) = words.iter().position(|word| word.ends_with("gdb")) {
+            let quiet = ["-iex", "handle SIGSYS nostop noprint pass"].map(String::from);
+            words.splice(gdb + 1..gdb + 1, quiet);
+        }
         launch.debugged = Some((Rank(rank), words.into_iter().map(Into::into).collect()));
     }
     let outcome = match saved {

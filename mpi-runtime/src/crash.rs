@@ -147,6 +147,11 @@ fn give_thread_a_signal_stack() {
     }
 }
 
+/// Whether a thread has crashed, so that the heap may be corrupt.
+pub fn is_reporting() -> bool {
+    CRASHED_THREAD.load(SeqCst) != 0
+}
+
 fn is_watched() -> bool {
     WATCHED_PROCESS.load(SeqCst) == std::process::id() as i32
 }

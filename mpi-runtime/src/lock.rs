@@ -139,8 +139,25 @@ impl<T> BiasedLock<T> {
         is_open
     }
 
+    /// Runs `work` with the lock, and allocates nothing: the caller may be inside `malloc`.
+    pub fn without_allocating<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        if self.enter_by_bias() {
+            return work(&mut self.guard(None));
+        }
+        let held = self.hold_mutex();
+        // SAFETY: the mutex is held as for a guard (rule 1).
+        let outcome = work(unsafe { &mut *self.value.get() });
+        self.release_mutex(&held);
+        outcome
+    }
+
     #[cold]
     fn lock_mutex(&self) -> Box<HeldMutex<'_>> {
+        Box::new(self.hold_mutex())
+    }
+
+    #[inline]
+    fn hold_mutex(&self) -> HeldMutex<'_> {
         assert!(!self.is_held_by_this_thread(), "{REENTERED}");
         let me = this_thread();
         let mut turns_left = self.try_mutex().unwrap_or_else(|| {
@@ -166,7 +183,7 @@ impl<T> BiasedLock<T> {
                 self.close_fast_path(|| true);
             }
         }
-        Box::new(HeldMutex { reopen_fast_path: *turns_left == 0, _held: turns_left })
+        HeldMutex { reopen_fast_path: *turns_left == 0, _held: turns_left }
     }
 
     /// Takes the lock for the progress thread if it is free, and leaves the bias as it was.
@@ -264,6 +281,11 @@ impl<T> BiasedLock<T> {
     #[inline(never)]
     #[expect(clippy::boxed_local, reason = "the box is freed out of line")]
     fn unlock_mutex(&self, held: Box<HeldMutex<'_>>) {
+        self.release_mutex(&held);
+    }
+
+    #[inline]
+    fn release_mutex(&self, held: &HeldMutex<'_>) {
         self.mutex_holder.store(NOBODY, Relaxed);
         if held.reopen_fast_path {
             self.wanted.store(false, Release);

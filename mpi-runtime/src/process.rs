@@ -113,6 +113,11 @@ impl Process {
         Call::new(self, name)
     }
 
+    /// Whether the calling thread has the engine.
+    pub fn is_held(&self) -> bool {
+        self.driven.is_held_by_this_thread()
+    }
+
     /// Waits until every rank has called this. In a child that a rank forked it does nothing.
     pub fn finalize(&self) {
         self.finalize_in("MPI_Finalize", || {});

@@ -71,7 +71,7 @@ impl SideChannel {
 }
 
 /// The rank that the launcher started this process as.
-pub(crate) fn rank() -> Option<u32> {
+pub fn rank() -> Option<u32> {
     let address =
         [VARIABLE, "PMI_RANK", "PMIX_RANK"].into_iter().find_map(|it| env::var(it).ok())?;
     address.split(':').next()?.parse().ok()

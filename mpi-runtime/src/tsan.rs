@@ -41,7 +41,7 @@ pub(crate) fn is_present() -> bool {
 }
 
 /// Runs `work` with this thread's reads and writes hidden.
-pub(crate) fn hidden<T>(work: impl FnOnce() -> T) -> T {
+pub fn hidden<T>(work: impl FnOnce() -> T) -> T {
     struct Show(Ignore);
     impl Drop for Show {
         fn drop(&mut self) {

@@ -6,6 +6,7 @@
 //! side of a turn. Times are virtual nanoseconds since the start of the job.
 
 pub mod files;
+pub mod intercept;
 pub mod picture;
 pub mod recording;
 

@@ -50,6 +50,8 @@ pub struct Outcome {
     pub queue_pairs: Option<u32>,
     /// Real time had a say in who ran, so the same schedule may give another run.
     pub inexact: bool,
+    /// The first thing that gave it that, where a rank has named it.
+    pub cause_of_inexactness: Option<String>,
     pub trace: Option<Trace>,
     pub(crate) steps: Vec<Vec<Step>>,
 }
@@ -72,6 +74,7 @@ impl Outcome {
             control_sockets: 0,
             queue_pairs: None,
             inexact: false,
+            cause_of_inexactness: None,
             trace: None,
             steps: Vec::new(),
         }

@@ -38,6 +38,7 @@ pub struct Findings {
     pub coverage: Coverage,
     /// How many were inexact.
     pub inexact: u64,
+    pub cause_of_inexactness: Option<String>,
     /// See [`Outcome::queue_pairs`].
     pub queue_pairs: Option<u32>,
     /// The lowest seed that failed, recorded in full.
@@ -50,6 +51,9 @@ impl Findings {
         self.schedules += 1;
         self.digest = self.digest.wrapping_add(outcome.digest);
         self.inexact += outcome.inexact as u64;
+        if self.cause_of_inexactness.is_none() {
+            self.cause_of_inexactness.clone_from(&outcome.cause_of_inexactness);
+        }
         self.queue_pairs = self.queue_pairs.max(outcome.queue_pairs);
         self.coverage.add(&outcome.coverage);
         for fired in &outcome.fired {

@@ -87,6 +87,8 @@ pub(crate) enum Reply {
     Located(Box<Located>),
     /// The turn goes on once it is answered.
     Question(Question),
+    /// In a run that is recorded in full: the rank has finalized, and now exits or waits.
+    Aside,
     /// The copy has ended, with this wait status.
     Ended(i32),
 }
@@ -157,6 +159,12 @@ impl Wire {
             }
         }
         Ok(())
+    }
+
+    /// Whether the other end speaks, or ends, within [`LOOK_EVERY`].
+    pub fn is_stirring(&self) -> bool {
+        let pipe = PollFd::new(self.reader.as_fd(), PollFlags::POLLIN);
+        ppoll(&mut [pipe], Some(LOOK_EVERY.into()), None) != Ok(0)
     }
 
     /// For a message that has no tail.

@@ -1,5 +1,6 @@
 //! `keel sim`: runs a program under many schedules, and stops at the first that fails.
 
+mod python;
 mod reporting;
 
 pub use reporting::{Reporting, add_unwritten, explain};
@@ -128,6 +129,7 @@ pub fn launch(command: &[String], folder: &Path) -> anyhow::Result<Launch> {
     let mut launch = Launch::new(words);
     launch.debug_info = crate::debug_info::answer;
     (launch.folder, launch.variables) = (Some(folder.to_owned()), variables);
+    python::preload(&launch.command, &mut launch.variables);
     Ok(launch)
 }
 

@@ -162,11 +162,10 @@ impl Reporting {
             report.evidence.push(format!("digest: {digest}{searched}"));
         }
         if inexact {
-            report.evidence.push(
-                "inexact: the program's threads, or waits outside MPI, gave real time a say, so \
-                 the same seed may run differently"
-                    .to_owned(),
-            );
+            let cause =
+                outcome.map_or(&findings.cause_of_inexactness, |it| &it.cause_of_inexactness);
+            let cause = cause.as_deref().unwrap_or("real time had a say");
+            report.evidence.push(format!("inexact: {cause}. The same seed may run differently"));
         }
         if self.coverage {
             say(findings.coverage.to_string().trim_end());

@@ -1,19 +1,23 @@
 //! An unmodified program's side of `keel sim`: one process, which runs only in its rank's turns.
 //!
-//! `server.rs` starts it, `run_token.rs` shares its turns among its threads, and `watchdog.rs`
-//! keeps one that stays outside MPI from holding up the job.
+//! `server.rs` starts it, and `intercepted.rs` hands its threads to the interceptor. Where there is
+//! none, `run_token.rs` shares its turns among them, and `watchdog.rs` keeps one that stays outside
+//! MPI from holding up the job.
 
+mod intercepted;
 mod run_token;
 mod server;
-mod tasks;
+pub(crate) mod tasks;
 mod watchdog;
 
+use crate::intercept;
 use crate::rank::SimRank;
-use crate::rank::turn::{Pause, TurnInput, TurnOutput};
+use crate::rank::turn::{Examination, Pause, TurnInput, TurnOutput};
 use crate::reply_slot::ReplySlot;
 use crate::wire::{PIPES_VARIABLE, REPLY_SLOT_VARIABLE, Reply, Request, Wire};
 use fabric_sim::{Command, Notice};
 
+use intercepted::Intercepted;
 use mpi_core::report::{Report, Verdict};
 use mpi_runtime::variables::{Question, Variable};
 use mpi_runtime::{Process, ThreadLevel, side_channel};
@@ -51,18 +55,21 @@ pub fn is_simulated() -> bool {
     env::var_os(PIPES_VARIABLE).is_some()
 }
 
-/// The pipes to `keel sim`, if that started this process. They are given once.
-pub(crate) fn claim_pipes() -> Option<Wire> {
-    static CLAIMED: AtomicBool = AtomicBool::new(false);
+/// The descriptors of the pipes to `keel sim`, if this process has them.
+pub(crate) fn find_pipes() -> Option<[u64; 2]> {
     let value = env::var(PIPES_VARIABLE).ok()?;
     let numbers: Vec<u64> = value.split(':').filter_map(|word| word.parse().ok()).collect();
     let [requests, replies, inode] = numbers[..] else { return None };
     let inode_of = |pipe| Some(fs::metadata(format!("/proc/self/fd/{pipe}")).ok()?.ino());
     inode_of(replies)?;
-    if inode_of(requests)? != inode || CLAIMED.swap(true, Ordering::Relaxed) {
-        return None;
-    }
-    let [requests, replies] = [requests, replies].map(|pipe| {
+    (inode_of(requests)? == inode).then_some([requests, replies])
+}
+
+/// The pipes to `keel sim`, if that started this process. They are given once.
+pub(crate) fn claim_pipes() -> Option<Wire> {
+    static CLAIMED: AtomicBool = AtomicBool::new(false);
+    let pipes = find_pipes().filter(|_| !CLAIMED.swap(true, Ordering::Relaxed))?;
+    let [requests, replies] = pipes.map(|pipe| {
         // SAFETY: it is open, it was made for this, and it is claimed once.
         let pipe = unsafe { OwnedFd::from_raw_fd(pipe as i32) };
         // It cannot fail on an open descriptor.
@@ -82,14 +89,20 @@ fn claim_reply_slot() -> Option<ReplySlot> {
 }
 
 pub(crate) fn join(wire: Wire, level: ThreadLevel) -> Result<Arc<Process>, Report> {
-    try_join(wire, level).map_err(|error| {
+    let joined = intercept::untrapped(|| try_join(wire, level));
+    let joined = joined.map(|(sim_rank, process)| {
+        sim_rank.start_up(&process);
+        process
+    });
+    joined.map_err(|error| {
         let report = Report::new(Verdict::Exhausted, format!("cannot join `keel sim`: {error}"));
         side_channel::report_failure(&report, 1);
         report
     })
 }
 
-fn try_join(mut wire: Wire, level: ThreadLevel) -> io::Result<Arc<Process>> {
+fn try_join(mut wire: Wire, level: ThreadLevel) -> io::Result<(Arc<SimRank>, Arc<Process>)> {
+    intercept::interceptor().into_iter().for_each(|it| it.prepare());
     let is_threaded = level >= ThreadLevel::Serialized;
     let (sim_rank, mode, mut input) = server::await_start(&mut wire, is_threaded)?;
 
@@ -103,13 +116,25 @@ fn try_join(mut wire: Wire, level: ThreadLevel) -> io::Result<Arc<Process>> {
         thread_multiple: AtomicBool::new(level == ThreadLevel::Multiple),
         pid: std::process::id(),
     });
-    let process = guest.process.get_or_init(|| sim_rank.build_process(guest.clone())).clone();
-    if !mode.is_trusted {
-        mpi_runtime::unsignalled::spawn("keel-watchdog", move || guest.watch())?;
-    }
+    let build = |executor| guest.process.get_or_init(|| sim_rank.build_process(executor)).clone();
+    let process = match intercept::interceptor() {
+        Ok(interceptor) => {
+            let intercepted = Arc::new(Intercepted { guest: guest.clone(), interceptor });
+            let process = build(intercepted.clone());
+            intercepted.join(mode);
+            process
+        }
+        Err(cause) => {
+            let process = build(guest.clone());
+            sim_rank.note(|done| done.note_inexact(cause));
+            if !mode.is_trusted {
+                mpi_runtime::unsignalled::spawn("keel-watchdog", move || guest.watch())?;
+            }
+            process
+        }
+    };
     sim_rank.begin_turn(&mut input);
-    sim_rank.start_up(&process);
-    Ok(process)
+    Ok((sim_rank, process))
 }
 
 /// Ends the process with none of the program's own handlers, which may call MPI.
@@ -164,6 +189,14 @@ impl Guest {
         }
     }
 
+    /// Until then, the rank has the machine to itself after `MPI_Finalize`.
+    fn stand_aside(&self) {
+        if self.sim_rank.setup.record == crate::Record::Everything {
+            let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
+            let _ = line.wire.send(&Reply::Aside, &mut || Ok(()));
+        }
+    }
+
     #[inline(never)]
     fn serve(
         &self,
@@ -180,9 +213,14 @@ impl Guest {
             Request::Read { place, len } => {
                 Reply::Bytes(sim_rank.read(notices, place, len).map(ByteBuf::from))
             }
-            Request::Examine => Reply::Examined(sim_rank.examine(process).map(Box::new)),
             Request::Locate(check, site) => {
                 Reply::Located(Box::new(sim_rank.witness.locate(check, site)))
+            }
+            Request::Examine => {
+                let threads = intercept::interceptor().map_or(vec![], |it| it.describe_threads());
+                Reply::Examined(
+                    sim_rank.examine(process).map(|it| Box::new(Examination { threads, ..it })),
+                )
             }
             Request::Quit { trap } => quit(trap),
             Request::Start { .. } | Request::Resume(_) | Request::Answer(_) => exit(1),

@@ -76,6 +76,11 @@ impl Guest {
 
     /// Returns once the calling thread has the run token. With a `pause` it first gives it up.
     fn take_token(&self, pause: Option<Pause>) {
+        // The order of turns must not hide the program's races, so it is told nothing of them.
+        mpi_runtime::hidden_from_tsan(|| self.await_token(pause));
+    }
+
+    fn await_token(&self, pause: Option<Pause>) {
         let (mut token, me) = (self.token(), tasks::me());
         let holds = token.holder == me;
         token.activity += holds as u64;
@@ -236,6 +241,7 @@ impl Executor for Guest {
         self.take_token(None);
         self.token().has_left = true;
         self.await_turn(Pause::Finalized);
+        self.stand_aside();
         self.passed.notify_all();
     }
 

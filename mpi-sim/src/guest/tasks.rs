@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::Read;
 
-pub(super) type Task = libc::pid_t;
+pub(crate) type Task = libc::pid_t;
 
 /// The calling thread. It must not be asked for before the last fork.
 pub(super) fn me() -> Task {
@@ -16,18 +16,27 @@ pub(super) fn me() -> Task {
     ME.get()
 }
 
-pub(super) fn all() -> Vec<Task> {
+pub(crate) fn all() -> Vec<Task> {
     procfs::numbers("/proc/self/task")
 }
 
 /// Whether it has a core, or waits only for one or for the disk.
-pub(super) fn is_running(task: Task) -> bool {
+pub(crate) fn is_running(task: Task) -> bool {
+    has_state(task, &['R', 'D'])
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn is_zombie(task: Task) -> bool {
+    !has_state(task, &['R', 'D', 'S', 'T', 't'])
+}
+
+fn has_state(task: Task, states: &[char]) -> bool {
     let mut stat = [0; 128];
     let _ =
         File::open(format!("/proc/self/task/{task}/stat")).and_then(|mut it| it.read(&mut stat));
     // The state follows the name, which may itself hold brackets.
     let stat = String::from_utf8_lossy(&stat);
-    stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
+    stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(states))
 }
 
 /// Whether it has ended, or waits with no time limit for another thread, as in `pthread_join`.

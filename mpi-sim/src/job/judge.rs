@@ -36,6 +36,8 @@ pub(super) struct Judge {
     /// Since when, in real time, no rank has got further. It is noted at the next look.
     still_since: Option<Instant>,
     has_told_of_polling: bool,
+    /// The turns since then in which a thread slept or polled outside MPI.
+    turns_outside: u64,
     /// The time and turn until which a reported deadlock is tried.
     trial: Option<(u64, u64)>,
     /// Why the run failed, as it stood then.
@@ -49,6 +51,8 @@ pub(super) struct Evidence {
     pub finding: Option<Finding>,
     pub counters: Vec<(Rank, Counters)>,
     narrowed: Vec<Forced>,
+    /// The lines about threads that wait outside MPI, by rank.
+    threads: Vec<(Rank, Vec<String>)>,
     pub at: u64,
 }
 
@@ -62,6 +66,7 @@ impl Judge {
             moved: (0, 0),
             still_since: None,
             has_told_of_polling: false,
+            turns_outside: 0,
             trial: None,
             evidence: None,
         }
@@ -95,7 +100,10 @@ impl<R: Ranks> Job<'_, R> {
         let (pause, moved) = (done.pause, std::mem::take(&mut done.moved));
         let is_outside = std::mem::take(&mut done.is_outside);
         judge.still_since.take_if(|_| moved);
-        if moved || is_outside || pause == Pause::Finalized {
+        // A loop of sleeps may give up, as one of polls may, and gets as many tries.
+        judge.turns_outside = if moved { 0 } else { judge.turns_outside + is_outside as u64 };
+        let may_come_back = is_outside && judge.turns_outside <= self.setup.schedule.polls;
+        if moved || may_come_back || pause == Pause::Finalized {
             let until = if let Pause::Computes { until } = pause { until } else { now };
             judge.moved = (judge.moved.0.max(until), judge.turns);
         }
@@ -107,6 +115,9 @@ impl<R: Ranks> Job<'_, R> {
             self.hear_reports(rank, status.unwrap_or(1));
         }
         if let Some(status) = status {
+            if let Some(report) = self.output.remark().deadlock_of_threads.take() {
+                self.judge.fail(report, status);
+            }
             let summary = format!("{} aborted the job with code {status}", self.who(rank));
             self.judge.fail(Report::new(Verdict::RankFailed, summary), status);
         }
@@ -195,11 +206,14 @@ impl<R: Ranks> Job<'_, R> {
             self.worlds.iter().for_each(|world| _ = jobs.admit(&job(world)));
             let started = (0..).map(Rank).zip(actors).filter(|(_, actor)| actor.turns > 0);
             for (rank, _) in started.filter(|(_, actor)| actor.pause != Pause::Finalized) {
-                let Some(Examination { snapshot, counters, narrowed }) = ranks.examine(rank) else {
+                let Some(Examination { snapshot, counters, narrowed, threads }) =
+                    ranks.examine(rank)
+                else {
                     continue;
                 };
                 evidence.snapshots.extend(snapshot.renamed(&mut jobs));
                 evidence.counters.push((rank, counters));
+                evidence.threads.extend((!threads.is_empty()).then_some((rank, threads)));
                 evidence.narrowed.extend(narrowed.iter().map(|&choice| Forced { rank, choice }));
             }
             evidence.finding = diagnosis::prove(&evidence.snapshots);
@@ -241,7 +255,7 @@ impl<R: Ranks> Job<'_, R> {
             effect.span() == Some(Span::Forever) && effect.kind().survivable()
         });
         let size = self.setup.first.size();
-        let Evidence { finding, snapshots, .. } = self.gather_evidence();
+        let Evidence { finding, snapshots, threads, .. } = self.gather_evidence();
         let accepts =
             snapshots.iter().flat_map(|it| &it.waits).any(|it| it.call == "MPI_Comm_accept");
         match (finding.clone(), lasting) {
@@ -254,6 +268,9 @@ impl<R: Ranks> Job<'_, R> {
             (None, None) if accepts => self.fail_as_stalled("no client comes".to_owned()),
             (None, None) if polls > 0 => {
                 self.fail_as_stalled(format!("{} in a row found nothing", count(polls, "poll")));
+            }
+            (None, None) if !threads.is_empty() => {
+                self.fail_as_stalled("threads wait outside MPI, and nothing else moves".to_owned());
             }
             (None, None) => {
                 let stall = diagnosis::stall(size, snapshots);
@@ -288,6 +305,9 @@ impl<R: Ranks> Job<'_, R> {
                 _ => format!("a forced choice never comes about: {forced}"),
             };
             report = Report::new(Verdict::Diverged, summary).evidence(report.summary);
+        }
+        if matches!(report.verdict, Verdict::Deadlock | Verdict::Stalled) {
+            super::threads::add_lines(&mut report, &evidence.threads);
         }
         let mut sockets = vec![0; self.actors.len()];
         self.control_tails

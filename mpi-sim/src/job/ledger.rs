@@ -34,6 +34,7 @@ pub(super) struct Ledger {
     startup_control_messages: u64,
     pub faults_seen: usize,
     pub inexact: bool,
+    cause_of_inexactness: Option<String>,
     entries: VecDeque<Entry>,
     omitted: u64,
     /// One for each rank, if everything is recorded.
@@ -74,6 +75,9 @@ impl Ledger {
     }
 
     fn note_remarks(&mut self, rank: Rank, remarks: &mut Remarks) {
+        if let Some(cause) = remarks.cause_of_inexactness.take() {
+            self.cause_of_inexactness.get_or_insert(cause);
+        }
         if let Some(counters) = remarks.counters.take() {
             self.counters[rank.index()] = *counters;
         }
@@ -157,6 +161,7 @@ impl Ledger {
             control_messages: self.control_messages,
             startup_control_messages: self.startup_control_messages,
             inexact: self.inexact,
+            cause_of_inexactness: self.cause_of_inexactness,
             trace,
             steps: self.samplers.into_iter().map(|it| it.steps).collect(),
             ..outcome

@@ -10,6 +10,7 @@ mod judge;
 mod launcher;
 mod ledger;
 mod races;
+mod threads;
 
 use crate::races::Located;
 use crate::rank::turn::{Examination, NEVER, Pause, Setup, TurnInput, TurnOutput, World};

@@ -103,9 +103,15 @@ impl Subject for Program {
         // A run that is recorded in full is of the program as it really starts.
         let mut servers = std::mem::take(&mut self.servers);
         servers.truncate(if record == Record::Verdict { usize::MAX } else { 0 });
+        let mut is_in_order = record == Record::Everything && self.launch.shows_output;
         let process = |rank: u32| match servers.get_mut(rank as usize).and_then(Option::take) {
             Some(server) => Ok(server),
-            None => RankProcess::spawn(&self.launch, Rank(rank), record, &mut out_of_band),
+            None => RankProcess::spawn(&self.launch, Rank(rank), record, &mut out_of_band).map(
+                |mut process| {
+                    is_in_order = is_in_order && process.await_init(&out_of_band.trap);
+                    process
+                },
+            ),
         };
         let processes = match (0..schedule.ranks()).map(process).collect() {
             Ok(processes) => processes,
@@ -200,6 +206,9 @@ impl Processes<'_> {
             output.pause = Pause::Fails { status };
         } else if output.pause == Pause::Finalized {
             self.processes[rank.index()].stage = Stage::Finalized;
+            if self.setup.record == Record::Everything {
+                self.processes[rank.index()].await_aside(self.patience);
+            }
         }
     }
 }

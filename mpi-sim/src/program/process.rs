@@ -28,6 +28,7 @@ use std::time::{Duration, Instant};
 
 /// How long a process has to end once its job has.
 const TIME_TO_QUIT: Duration = Duration::from_secs(5);
+const TIME_TO_INIT_ALONE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -133,6 +134,23 @@ impl RankProcess {
         self.stage = Stage::Running;
         self.is_trusted = trusts && self.forks && !self.is_threaded;
         Ok(StartMode { forks: self.forks, is_trusted: self.is_trusted })
+    }
+
+    /// Lets it come to `MPI_Init` before the next rank starts, so that their output comes in order.
+    /// Returns false if it takes so long that it may be waiting for that rank.
+    pub fn await_init(&mut self, trap: &Trap) -> bool {
+        let mut go_on = watch(&mut self.child, TIME_TO_INIT_ALONE);
+        while !self.wire.is_stirring() {
+            if self.is_debugged || trap.is_sprung() || go_on().is_err() {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The same for what it does after `MPI_Finalize`. How it ends is judged later.
+    pub fn await_aside(&mut self, patience: Duration) {
+        let _ = self.wire.receive::<Reply>(&mut watch(&mut self.child, patience));
     }
 
     fn hello(&mut self, patience: Duration, trap: &Trap) -> Result<Hello, Failure> {

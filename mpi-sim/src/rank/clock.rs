@@ -75,6 +75,11 @@ impl Clock {
         self.now + self.watched
     }
 
+    pub fn spend(&mut self, time: u64) -> u64 {
+        self.now += time;
+        self.now + self.watched
+    }
+
     /// The readings so far were the engine's.
     pub fn forgive_readings(&mut self) {
         self.readings = 0;
@@ -134,6 +139,11 @@ impl Clock {
         }
         self.polls_this_turn = 0;
         Some(Pause::Listens { until })
+    }
+
+    /// Whether nothing has happened since the poll before the last.
+    pub fn polls_quietly(&self) -> bool {
+        self.quiet_polls > 1
     }
 
     pub fn end_turn_at_each_poll(&mut self) {

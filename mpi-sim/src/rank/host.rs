@@ -60,9 +60,11 @@ impl SimHost {
             state = sim_rank.lock();
         }
         sim_rank.mailbox.set_now(state.clock.now);
-        (state.has_slept, state.done.called) = (false, true);
+        state.done.called = true;
         state.digest.add_text(name);
+        // A thread that polls on must not make another's wait seem new.
         if !(is_polling || state.chooser.is_missing()) || !crate::steps::polls(name) {
+            state.has_slept = false;
             sim_rank.trace(&mut state, || What::Call(name.into()));
         }
     }
@@ -100,7 +102,11 @@ impl Host for SimHost {
     }
 
     fn yield_now(&self) {
-        let pause = self.sim_rank.lock().clock.poll_in_vain();
+        let pause = self.sim_rank.briefly(|state| {
+            // Polls that change nothing would otherwise wake the rank's sleepers at every turn.
+            state.must_wake &= !state.clock.polls_quietly();
+            state.clock.poll_in_vain()
+        });
         pause.into_iter().for_each(|pause| self.pause(pause));
     }
 

@@ -225,11 +225,21 @@ impl SimRank {
 
     pub fn examine(&self, process: &Process) -> Option<Examination> {
         let (snapshot, counters) = process.inspect(|it| (it.snapshot(), it.counters()))?;
-        Some(Examination { snapshot, counters, narrowed: self.lock().chooser.holds() })
+        let narrowed = self.lock().chooser.holds();
+        Some(Examination { snapshot, counters, narrowed, threads: Vec::new() })
     }
 
     pub fn now(&self) -> u64 {
         self.lock().clock.now
+    }
+
+    /// Lets `time` pass outside MPI, and returns what the program's clocks then show.
+    pub fn spend(&self, time: u64) -> u64 {
+        self.state.without_allocating(|state| state.clock.spend(time + self.mailbox.take_spent()))
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.state.is_held_by_this_thread()
     }
 
     /// Which of `threads` runs first in this turn.

@@ -177,7 +177,7 @@ pub(crate) struct TurnOutput {
     pub called: bool,
     /// The program's polls in a row that have found nothing.
     pub futile_polls: u64,
-    /// A thread is outside MPI for a time that only the real clock can tell.
+    /// A thread waits outside MPI, and may come back by itself.
     pub is_outside: bool,
     pub inexact: bool,
 }
@@ -185,6 +185,12 @@ pub(crate) struct TurnOutput {
 impl TurnOutput {
     pub fn remark(&mut self) -> &mut Remarks {
         self.remarks.get_or_insert_default()
+    }
+
+    /// `cause` has given real time a say.
+    pub fn note_inexact(&mut self, cause: &str) {
+        self.inexact = true;
+        self.remark().cause_of_inexactness.get_or_insert_with(|| cause.to_owned());
     }
 
     pub fn reports(&self) -> &[Report] {
@@ -202,6 +208,9 @@ pub(crate) struct Remarks {
     pub acts: Vec<Act>,
     /// What it asks of its launcher, each with its ticket.
     pub services: Vec<(u32, Service)>,
+    pub cause_of_inexactness: Option<String>,
+    /// All of its threads wait for each other, outside MPI.
+    pub deadlock_of_threads: Option<Report>,
     /// Set when the rank finalizes.
     pub counters: Option<Box<Counters>>,
 }
@@ -213,4 +222,6 @@ pub(crate) struct Examination {
     pub counters: Counters,
     /// Receives that wait for the source that the schedule forced on them.
     pub narrowed: Vec<Decision>,
+    /// A line for each thread that waits outside MPI.
+    pub threads: Vec<String>,
 }

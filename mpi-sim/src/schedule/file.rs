@@ -184,10 +184,10 @@ impl ScheduleFile {
         };
         let Report { verdict, summary, .. } = &replay.report;
         let cause = match self.inexact || replay.inexact {
-            true => "The program's threads, or waits outside MPI, made the run inexact.",
+            true => "The run is inexact: real time had a say in it.",
             false => {
-                "The program, its input or Keel has changed, or the program depends on a real \
-                 clock, random numbers or threads of its own."
+                "The program, its input or Keel has changed, or the program depends on \
+                 something outside the simulation, such as a file or its process id."
             }
         };
         replay.report = Report::new(Verdict::Diverged, place)

@@ -45,7 +45,8 @@ struct Listener {
 
 /// A mapping can have only one watcher, so all ports share it. It starts with the first
 /// registration, as many jobs make none.
-static LISTENER: LazyLock<Option<Arc<Listener>>> = LazyLock::new(|| Listener::start().ok());
+static LISTENER: LazyLock<Option<Arc<Listener>>> =
+    LazyLock::new(|| own_threads::start(Listener::start).ok());
 
 pub struct Monitor {
     /// How much of the log has been taken, once anything is watched.

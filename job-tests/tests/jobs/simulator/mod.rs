@@ -1,5 +1,6 @@
 //! `keel sim` and `keel replay` on unmodified programs.
 
+mod exact;
 mod hunting;
 mod interface;
 mod programs;

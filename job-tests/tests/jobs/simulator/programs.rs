@@ -37,10 +37,9 @@ fn a_rank_that_never_comes_back_does_not_hang_the_simulator() {
 }
 
 #[test]
-fn a_rank_that_waits_outside_mpi_loses_its_turn_and_the_run_is_inexact() {
+fn a_rank_that_waits_outside_mpi_lets_the_others_run() {
     let (outcome, report) = reported(case("--seed 0", "wait-for-file").arg("flag"));
-    outcome.succeeds().stderr_has("inexact");
-    assert_eq!(report["inexact"], true);
+    assert_eq!(report["inexact"], !super::exact::is_possible(), "{}", outcome.succeeds());
 }
 
 #[test]
