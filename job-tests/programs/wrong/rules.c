@@ -67,6 +67,7 @@ static void other_group_takes_another_type(void) {
   MPI_Comm both;
   MPI_Intercomm_create(MPI_COMM_SELF, 0, WORLD, 1 - rank, 0, &both);
   MPI_Bcast(in, 1, own_type(), rank == 0 ? MPI_ROOT : 0, both);
+  MPI_Barrier(WORLD);
   MPI_Comm_free(&both);
 }
 

@@ -12,6 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 const SETS: usize = 256;
 const WAYS: usize = 8;
+/// The golden ratio, as a fraction.
+const MIX: usize = 11_400_714_819_323_198_485;
 /// Variables this far apart go in different sets.
 const NEIGHBOURHOOD: u32 = 14;
 
@@ -38,8 +40,7 @@ pub fn is_prepared() -> bool {
 }
 
 fn key(words: [usize; 4]) -> usize {
-    let mix =
-        |key: usize, word: usize| (key.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mix = |key: usize, word: usize| (key.rotate_left(26) ^ word).wrapping_mul(MIX);
     words.into_iter().fold(0, mix) | 1
 }
 

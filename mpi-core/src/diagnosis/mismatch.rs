@@ -27,7 +27,7 @@ impl CollectiveCall {
         } else if self.bytes.and(other.bytes).is_some() && self.operation != other.operation {
             Some("the operation")
         } else if self.is_in_place != other.is_in_place {
-            Some("the use of MPI_IN_PLACE")
+            Some("the in-place option")
         } else if differ(&self.bytes, &other.bytes) && !(self.has_slack && other.has_slack) {
             Some("the size")
         } else {

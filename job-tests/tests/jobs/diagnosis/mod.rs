@@ -4,6 +4,7 @@ mod deadlocks;
 mod patience;
 mod picture;
 mod races;
+mod rules;
 mod status;
 mod wrong_programs;
 
