@@ -65,6 +65,14 @@ fn table() -> Option<u64> {
     fs::metadata("/proc/self").ok().map(|folder| folder.dev())
 }
 
+/// The value that a process had for a variable when it started, if this user may read that.
+pub(crate) fn variable_of(process: impl std::fmt::Display, name: &str) -> Option<String> {
+    let variables = std::fs::read(format!("/proc/{process}/environ")).ok()?;
+    let mut variables = variables.split(|&byte| byte == 0);
+    let value = variables.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(String::from_utf8_lossy(value).into_owned())
+}
+
 /// This process's parent, and so on, as far as a rank is looked for below its launcher.
 pub(crate) fn ancestors() -> impl Iterator<Item = Stat> {
     std::iter::successors(stat("self").ok(), |child| stat(child.ppid).ok()).skip(1).take(64)

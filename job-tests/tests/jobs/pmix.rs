@@ -21,7 +21,8 @@ fn open_mpi_4() -> Option<String> {
         lib=$(echo "$PWD"/usr/lib/*-linux-gnu)
         printf '%s\n' '#!/bin/sh' "export OPAL_PREFIX=$PWD/usr OPAL_DATAROOTDIR=$PWD/usr/share" \
           "export OPAL_PKGLIBDIR=$lib/openmpi/lib/openmpi3 OPAL_SYSCONFDIR=$PWD/etc/openmpi" \
-          "export LD_LIBRARY_PATH=$lib OMPI_MCA_mca_base_component_show_load_errors=0" 'exec "$@"' >run
+          "export LD_LIBRARY_PATH=$lib OMPI_MCA_mca_base_component_show_load_errors=0" \
+          'exec "$@"' >run
         printf '%s\n' '#!/bin/sh' "exec $PWD/run $PWD/usr/bin/orted \"\$@\"" >orted
         chmod +x orted run"#;
     static FOLDER: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
@@ -138,6 +139,10 @@ fn many_ranks_of_a_host_start_and_end_with_their_launcher() {
     // Past 16, addresses travel in bundles.
     let outcome = start(&format!(r#"{mpirun} -n 18 "$1" none"#), &fate_program()).finish();
     assert_eq!(outcome.succeeds().stdout.matches("sum 153").count(), 18);
+
+    let parent = compile("job-tests/programs/runs_a_child.c");
+    let outcome = start(&format!(r#"{mpirun} -n 2 "$1" "$1""#), &parent).finish();
+    outcome.succeeds().stderr_has("is a child of the process that is that rank");
 
     // Its output would be lost with the launcher, and the kernel is not to end it.
     let line = format!(

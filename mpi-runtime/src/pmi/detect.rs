@@ -37,7 +37,7 @@ impl Foreign {
     }
 }
 
-const OPEN_MPI_SIZE: &str = "OMPI_COMM_WORLD_SIZE";
+pub(crate) const OPEN_MPI_SIZE: &str = "OMPI_COMM_WORLD_SIZE";
 const USE_MPIEXEC: &str =
     "Start the program with Keel's `mpiexec`, or with `srun --mpi=pmi2` or `--mpi=pmix`.";
 
@@ -98,11 +98,15 @@ pub(crate) fn detect(
 
 /// Whether the innermost launcher says that it started one process. The error is for a rank that
 /// PMIx tells so, though its launcher started more: PMIx is then that of an outer job.
-pub(crate) fn lone_rank(variable: impl Fn(&str) -> Option<String>) -> Result<bool, Report> {
+pub(crate) fn lone_rank(
+    variable: impl Fn(&str) -> Option<String>,
+    is_under_open_mpi: bool,
+) -> Result<bool, Report> {
     let signs = [OPEN_MPI_SIZE, "MPIRUN_NPROCS", "SLURM_STEP_NUM_TASKS", "PMI_SIZE", "PMI_PORT"];
     let mut counts = signs.into_iter().filter_map(|sign| Some((sign, variable(sign)?))).peekable();
     let is_told = counts.peek().is_some();
-    let heeded = if variable(OPEN_MPI_SIZE).is_some() { 1 } else { signs.len() };
+    // Open MPI's daemons are themselves Slurm tasks.
+    let heeded = if is_under_open_mpi { 1 } else { signs.len() };
     let Some((sign, count)) = counts.take(heeded).find(|(_, count)| count != "1") else {
         return Ok(is_told);
     };

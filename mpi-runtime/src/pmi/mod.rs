@@ -17,7 +17,7 @@ use socket2::Socket;
 use crate::placement::Placement;
 use crate::{AwakeClock, StallTimer};
 pub(crate) use client::Pmi1;
-pub(crate) use detect::{Launch, detect, lone_rank};
+pub(crate) use detect::{Launch, OPEN_MPI_SIZE, detect, lone_rank};
 pub(crate) use pmix::Pmix;
 
 /// The longest value that [`Launcher::put`] takes. It travels as hexadecimal, in a line of 1 KiB.

@@ -108,6 +108,18 @@ fn of_two_launchers_the_one_whose_socket_is_open_is_the_inner() {
 }
 
 #[test]
+fn a_job_of_one_is_believed_only_if_the_innermost_launcher_agrees() {
+    let both = |name: &str| match name {
+        "OMPI_COMM_WORLD_SIZE" => Some("1".to_owned()),
+        "SLURM_STEP_NUM_TASKS" => Some("4".to_owned()),
+        _ => None,
+    };
+    assert_eq!(lone_rank(both, true), Ok(true));
+    assert!(lone_rank(both, false).unwrap_err().evidence[0].starts_with("SLURM_STEP_NUM_TASKS=4"));
+    assert_eq!(lone_rank(|_| None, false), Ok(false));
+}
+
+#[test]
 fn the_launchers_numbers_are_checked() {
     let with_rank = |rank| launch(&[("PMI_FD", "6"), ("PMI_SIZE", "2"), ("PMI_RANK", rank)]);
     assert_eq!(with_rank("1"), Ok(Launch::Pmi1 { socket: 6, rank: Rank(1), size: 2 }));

@@ -108,16 +108,17 @@ fn find_launcher(settings: &Settings) -> Result<Uplink, Report> {
             Ok(Uplink::new(rank, size, Some(Box::new(session))))
         }
         Launch::Pmix { rank } => {
+            let is_lone = || lone_rank(variable, siblings::is_under_open_mpi());
             let waiting = Waiting::for_launcher(&Uplink::new(rank, rank.0 + 1, None), settings);
             match Pmix::connect(rank, &waiting.who.clone(), settings, waiting.observer(false)) {
                 Ok(session) => {
                     if session.size == 1 {
-                        lone_rank(variable)?;
+                        is_lone()?;
                     }
                     Ok(Uplink::new(rank, session.size, Some(Box::new(session))))
                 }
                 // Such as the second program that is run in a shell which srun started.
-                Err(_) if rank == Rank(0) && lone_rank(variable) == Ok(true) => Ok(alone),
+                Err(_) if rank == Rank(0) && is_lone() == Ok(true) => Ok(alone),
                 Err(report) => Err(report),
             }
         }

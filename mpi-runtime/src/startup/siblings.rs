@@ -6,14 +6,14 @@ use std::fs;
 use fabric_trait::Rank;
 use procfs_core::process::Stat;
 
-use crate::procfs::{ancestors, living_threads, stat};
+use crate::pmi::OPEN_MPI_SIZE;
+use crate::procfs::{ancestors, living_threads, stat, variable_of};
 
 /// If a rank on this host has exited, the living children of the launcher: each with its rank,
 /// where that can be read. Both launchers start all of a host's ranks before they answer any.
 pub(super) fn survivors() -> Option<Vec<Option<Rank>>> {
     // Open MPI answers ranks while it starts others, and may itself be a task of Slurm's.
-    if std::env::var_os("OMPI_COMM_WORLD_SIZE").is_some() && std::env::var_os("PMIX_RANK").is_some()
-    {
+    if is_under_open_mpi() {
         return None;
     }
     let (launcher, started) = ancestors().find_map(|it| Some((it.pid, ranks_started_by(&it)?)))?;
@@ -36,9 +36,14 @@ fn ranks_started_by(process: &Stat) -> Option<usize> {
 }
 
 fn rank_of(process: &str) -> Option<Rank> {
-    let environment = fs::read(format!("/proc/{process}/environ")).ok()?;
-    let find =
-        |name: &[u8]| environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(name));
-    let rank = find(b"PMI_RANK=").or_else(|| find(b"PMIX_RANK="))?;
-    str::from_utf8(rank).ok()?.parse().ok().map(Rank)
+    let rank = variable_of(process, "PMI_RANK").or_else(|| variable_of(process, "PMIX_RANK"));
+    rank?.parse().ok().map(Rank)
+}
+
+/// Open MPI's variables are also inherited by the tasks of a launcher that one of its ranks runs.
+pub(super) fn is_under_open_mpi() -> bool {
+    let is_launcher =
+        |it: &Stat| ranks_started_by(it).is_some() || variable_of(it.pid, OPEN_MPI_SIZE).is_none();
+    std::env::var_os(OPEN_MPI_SIZE).is_some()
+        && ancestors().find(is_launcher).is_none_or(|it| ranks_started_by(&it).is_none())
 }

@@ -8,12 +8,12 @@ mod calls;
 mod library;
 
 use std::ffi::CString;
-use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
+use std::{env, fs, io};
 
 use fabric_trait::{Rank, descriptor};
 use mpi_core::report::{Report, Verdict};
@@ -21,6 +21,7 @@ use mpi_core::report::{Report, Verdict};
 use super::{Answer, FENCE, Launcher, LauncherError, LauncherFault, Observer, Pending, last_words};
 use crate::control::address::LONGEST_JOB_NAME;
 use crate::placement::Placement;
+use crate::procfs::{ancestors, variable_of};
 use crate::{AwakeClock, Settings};
 use calls::{Client, Outcome};
 
@@ -64,6 +65,11 @@ impl Pmix {
             let summary = format!("{who} was started through PMIx, and {what}");
             Report::new(Verdict::Misconfigured, summary)
         };
+        if is_below_a_rank() {
+            return Err(failure("is a child of the process that is that rank").advice(
+                "To run it alone, unset the launcher's PMIX_, OMPI_ and SLURM_ variables.",
+            ));
+        }
         let loaded = library::load(settings.pmix_library.as_deref()).map_err(|failures| {
             let report = failures.into_iter().fold(failure("finds no libpmix"), Report::evidence);
             report
@@ -100,7 +106,7 @@ impl Pmix {
             _ => unheard(error.to_string()),
         })?;
         // A libpmix that finds no launcher may make up a job of one.
-        let namespace = std::env::var("PMIX_NAMESPACE").unwrap_or_default();
+        let namespace = env::var("PMIX_NAMESPACE").unwrap_or_default();
         if (client.rank(), client.namespace()) != (rank.0, namespace) {
             return Err(unheard(format!("libpmix has put it in the job {}", client.namespace())));
         }
@@ -140,6 +146,19 @@ impl Pmix {
     fn has_gone(&self) -> bool {
         descriptor::is_ready(self.lifeline.as_raw_fd(), libc::POLLRDHUP)
     }
+}
+
+/// A rank's children inherit its variables, and a launcher may let one join in its name.
+fn is_below_a_rank() -> bool {
+    let has_our_name = |process: &i32| {
+        let is_same = |name| variable_of(process, name) == env::var(name).ok();
+        ["PMIX_NAMESPACE", "PMIX_RANK"].into_iter().all(is_same)
+    };
+    let processes = ancestors().map(|it| it.pid).take_while(has_our_name);
+    let threads = processes.flat_map(|it| fs::read_dir(format!("/proc/{it}/task"))).flatten();
+    threads
+        .flatten()
+        .any(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim() == THREAD))
 }
 
 fn c_key(key: &str) -> CString {
