@@ -194,7 +194,7 @@ mod tests {
         ) {
             match parse_file(&text) {
                 Ok(all) => assert!(all.iter().all(|it| it.count > 0 && !it.host.starts_with('-'))),
-                Err(cause) => assert!(["line ", "it "].iter().any(|it| cause.to_string().starts_with(it))),
+                Err(cause) => assert!(matches!(&cause.to_string()[..3], "lin" | "it ")),
             }
         }
     }

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use anyhow::{Context, bail, ensure};
 
-use super::binding::Seat;
+use super::binding::{Binding, Seat};
 use super::flags::{Flags, Scheduler, Section};
 use super::hosts::{self, Slots};
-use super::mapping::{Mapping, Policy, RankBy};
+use super::map_by::{Policy, RankBy};
+use super::mapping::Mapping;
 use super::placement::{self, Placement};
 use super::topology::{self, Unit};
 use super::{rank_file, slurm};
@@ -26,7 +27,7 @@ pub struct Layout {
     pub placement: Placement,
     /// Whether the hosts are those of a Slurm allocation.
     pub allocated: bool,
-    /// If not, it has one slot on this host.
+    /// If not, it runs on this host.
     pub has_named_hosts: bool,
     /// For each rank of a rank file.
     pub seats: Vec<Vec<Seat>>,
@@ -56,11 +57,20 @@ impl Layout {
         }
         if slots.is_empty() {
             this.has_named_hosts = false;
-            slots.push(Slots::new(hosts::own_name(), 1));
+            slots.push(Slots::new(hosts::own_name(), this.own_slots()));
         }
         this.named = slots;
         this.read_list()?;
         Ok(this)
+    }
+
+    /// One, as under Hydra, unless flags that only Open MPI has say how to count the cores.
+    fn own_slots(&self) -> u32 {
+        let Binding { elements, counts_threads, cpu_set, map, .. } = &self.mapping.binding;
+        let is_counted =
+            elements.is_some() || cpu_set.is_some() || *counts_threads && map.is_none();
+        let slots = || self.units_here(self.mapping.binding.element()) / elements.unwrap_or(1);
+        if is_counted { slots().max(1) as u32 } else { 1 }
     }
 
     /// For a job that a rank spawns, which goes on from `placement`.
@@ -120,10 +130,11 @@ impl Layout {
             None => {}
         }
         if self.mapping.keeps_to_slots && !self.has_named_hosts {
-            let cores = self.units_here(Unit::Core);
+            let cores = self.units_here(self.mapping.binding.element());
             ensure!(
                 ranks.end as usize <= cores,
-                "{} ranks would oversubscribe the {cores} slots of this host, which the flags forbid",
+                "{} ranks would oversubscribe the {cores} slots of this host, which the flags \
+                 forbid",
                 ranks.end
             );
         }
@@ -134,7 +145,7 @@ impl Layout {
         let (placed, lines) = (self.placement.host_of_rank.len(), self.listed.len());
         let end = ranks.map_or(lines.max(placed + 1), |ranks| placed + ranks as usize);
         let mut slots = self.listed.get(placed..end).map(<[_]>::to_vec).with_context(|| {
-            format!("the job has {end} ranks, and the file of their places has only {lines}")
+            format!("the job has {end} ranks, and the file of their places has {lines}")
         })?;
         self.name_this_host(&mut slots);
         self.placement.limit(&slots, false);
@@ -178,7 +189,8 @@ impl Layout {
                 slots.iter().find(|it| self.placement.room_on(&it.host) < ranks)
             {
                 bail!(
-                    "{host} may not take {ranks} more ranks: see its max_slots, or --nooversubscribe"
+                    "{host} may not take {ranks} more ranks: see its max_slots, or \
+                     --nooversubscribe"
                 );
             }
         }
@@ -186,8 +198,6 @@ impl Layout {
     }
 
     fn units_here(&self, unit: Unit) -> usize {
-        let is_threads = unit == Unit::Core && self.mapping.binding.counts_threads;
-        let unit = if is_threads && self.mapping.keeps_to_slots { Unit::Thread } else { unit };
         let all = topology::allowed();
         unit.split(&self.mapping.binding.usable(&all).unwrap_or(all)).len().max(1)
     }

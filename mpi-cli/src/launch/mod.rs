@@ -15,6 +15,7 @@ mod framing;
 mod heartbeat;
 mod hosts;
 mod layout;
+mod map_by;
 mod mapping;
 mod output;
 mod placement;

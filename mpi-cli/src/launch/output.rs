@@ -200,7 +200,8 @@ impl OutputFlags {
                     None => bail!("in {option:?}, only nocopy and nojobid may follow a `:`"),
                 }
             }
-            let known = "tag rank tag-detailed tag-fullname timestamp merge-stderr-to-stdout directory filename";
+            let known = "tag rank tag-detailed tag-fullname timestamp merge-stderr-to-stdout \
+                         directory filename";
             let file = match (
                 keyword(&name.to_string_lossy(), known),
                 value.filter(|it| !it.is_empty()),
@@ -231,7 +232,8 @@ impl OutputFlags {
                     continue;
                 }
                 _ => bail!(
-                    "--output {option:?} is refused: use tag, timestamp, merge, dir=DIR or file=NAME"
+                    "--output {option:?} is refused: use tag, timestamp, merge, dir=DIR or \
+                     file=NAME"
                 ),
             };
             ensure!(

@@ -12,7 +12,7 @@ use super::{hosts, text_file};
 #[derive(Debug, PartialEq)]
 pub struct Line {
     pub host: String,
-    /// None if it is not to be bound.
+    /// None if it names no cores.
     pub seats: Vec<Seat>,
 }
 

@@ -45,6 +45,8 @@ fn ranks_go_to_the_hosts_that_the_real_launchers_choose() {
         ("-configfile job", "baa"),
         ("--app job", "baa"),
         ("-hosts a,b -n 1 @ : -ppn 2 -n 3 @", "aabb"),
+        ("-n 1 @ : -hosts a,b -n 2 @", "aba"),
+        ("-n 1 @ : -host a,b -n 2 @", ".ab"),
         ("-H a:4,b:4 -n 1 -N 1 @ : -n 4 -N 2 @", "aaabb"),
         ("-H a:2,b:2 -n 2 @ : --mca rmaps_base_bynode 1 -n 2 @", "abab"),
     ] {
@@ -88,10 +90,14 @@ fn ranks_get_the_cores_that_they_get_under_hydra_and_that_flags_name() {
         let shown = cpus(script(flags, SHOW).current_dir(&folder));
         assert_eq!(shown, format!("0 {second}, 1 {first}"), "{flags}");
     }
+    assert_eq!(
+        cpus(&mut script("--cpu-set 0-1 -bind-to core", SHOW)),
+        format!("0 {first}, 1 {second}")
+    );
     assert_eq!(cpus(&mut script("-n 2 --cpu-set 1", SHOW)), format!("0 {second}, 1 {second}"));
     let two = cpus(&mut script("-bind-to core:2", SHOW));
     assert_ne!(two, format!("0 {first}"));
-    assert_eq!(cpus(&mut script("--map-by slot:PE=2 --bind-to core", SHOW)), two);
+    assert_eq!(cpus(&mut script("-n 1 --map-by slot:PE=2 --bind-to core", SHOW)), two);
     let by_variable = ("OMPI_MCA_hwloc_base_binding_policy", "core");
     assert_eq!(cpus(script("", SHOW).envs([by_variable])), format!("0 {first}"));
 

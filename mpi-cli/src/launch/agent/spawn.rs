@@ -17,16 +17,15 @@ use mpi_runtime::rank_variables::{Place, rank_variables};
 use mpi_runtime::side_channel::{self, SideChannel};
 use mpi_runtime::streams;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use super::binding::Share;
+use super::binding::{self, Share};
 use crate::installation::{Installation, find_program};
 use crate::launch::protocol::{Plan, Program, Variables};
-use crate::launch::topology;
 
 /// The agent's ends of a rank's descriptors, none of which blocks.
 pub struct Child {
@@ -62,11 +61,7 @@ impl<'a> Spawner<'a> {
         let open_files = getrlimit(Resource::RLIMIT_NOFILE).expect("the resource exists");
         // The agent holds three for each rank. If this fails, running out is reported.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1);
-        let mut binding = plan.binding.clone();
-        if let Some(to) = plan.host_bindings[host as usize].clone() {
-            binding.to = to;
-        }
-        let host = &plan.hosts[host as usize];
+        let (place_of_host, host) = (host, &plan.hosts[host as usize]);
         let mut spawner =
             Self { plan, host, ranks, programs: Vec::new(), shares: Vec::new(), open_files };
         for (index, program) in plan.programs.iter().enumerate() {
@@ -79,31 +74,7 @@ impl<'a> Spawner<'a> {
             threads.split(',').next()?.trim().parse().ok()
         });
         let threads = threads.fold(1, usize::max);
-        let all = topology::allowed();
-        let seated = |&rank: &u32| {
-            let seats = plan.seats.get(rank as usize).map_or(&[][..], |seats| seats);
-            binding.seated(&all, seats).map_err(|lack| format!("for rank {rank}, {lack}"))
-        };
-        let shares = match plan.seats.is_empty() {
-            true => binding.shares(&all, ranks.len(), threads),
-            false => ranks.iter().map(seated).collect(),
-        };
-        let unbindable = |cause: String| {
-            Report::new(
-                Verdict::Misconfigured,
-                format!("the ranks on {host} cannot be bound as asked"),
-            )
-            .evidence(cause)
-        };
-        spawner.shares = shares.map_err(unbindable)?;
-        if (binding.is_demanded() || !plan.seats.is_empty())
-            && spawner.shares.iter().any(Option::is_some)
-        {
-            let me = Pid::from_raw(0);
-            sched_getaffinity(me).and_then(|set| sched_setaffinity(me, &set)).map_err(|error| {
-                unbindable(format!("sched_setaffinity: {error}")).advice("Use -bind-to none there.")
-            })?;
-        }
+        spawner.shares = binding::bind(plan, place_of_host, ranks, threads)?;
         Ok(spawner)
     }
 

@@ -123,15 +123,22 @@ fn add_listed(mut parts: Vec<Part>, mut listed: Vec<Part>) -> Vec<Part> {
 fn move_to_front(command: &Command, parts: &mut [Part]) -> anyhow::Result<()> {
     let of_a_program = Section::augment_args(Command::new(""));
     let mut settled: HashMap<&str, Vec<Flag>> = HashMap::new();
-    let (mut moved, mut has_ppn) = (Vec::new(), false);
+    let (mut moved, mut has_ppn, mut has_hosts) = (Vec::new(), false, false);
     for (index, part) in parts.iter_mut().enumerate() {
         let mut given: HashMap<&str, Vec<Flag>> = HashMap::new();
         for flag in std::mem::take(&mut part.flags) {
             let name = flag[0].to_string_lossy().into_owned();
             let known = argument(command, &name);
             let id = known.map_or("", |argument| argument.get_id().as_str());
-            // As under Hydra, the first -ppn is for every program, wherever it stands.
-            let is_first_ppn = id == "ppn" && !std::mem::replace(&mut has_ppn, true);
+            // As under Hydra, the first -ppn, -hosts or -f is for every program, wherever it
+            // stands. Open MPI's -host and -hostfile are not.
+            let is_hydras = match id {
+                "ppn" => !std::mem::replace(&mut has_ppn, true),
+                "hosts" | "hostfile" => {
+                    !std::mem::replace(&mut has_hosts, true) && (name == "--hosts" || name == "-f")
+                }
+                _ => false,
+            };
             let is_own = id == "export" || argument(&of_a_program, &name).is_some();
             // A flag that adds to a list cannot disagree with another program's.
             let adds = known.is_some_and(|it| matches!(it.get_action(), ArgAction::Append));
@@ -140,7 +147,7 @@ fn move_to_front(command: &Command, parts: &mut [Part]) -> anyhow::Result<()> {
             if known.is_some() && !is_own && (!adds || is_policy) {
                 given.entry(id).or_default().push(flag.clone());
             }
-            match index > 0 && known.is_some() && (!is_own || is_first_ppn) {
+            match index > 0 && known.is_some() && (!is_own || is_hydras) {
                 true => moved.push(flag),
                 false => part.flags.push(flag),
             }

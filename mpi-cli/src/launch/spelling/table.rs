@@ -50,7 +50,7 @@ const NO_DVM: &str = "Keel keeps no daemons between jobs; start each with mpiexe
 pub const TABLE: &[Row] = &[
     // Programs
     row("configfile app $HYDRA_CONFIG_FILE", 1, Programs),
-    row("mca gmca omca gomca prtemca pmixmca gpmixmca", 2, Parameter),
+    row("mca gmca omca gomca prtemca gprtemca pmixmca gpmixmca", 2, Parameter),
     row("tune am amca mca:mca_base_param_files mca:mca_param_files mca:mca_base_param_file_prefix
          mca:mca_base_envar_file_prefix", 1, ParameterFiles),
     row("wd", 1, Means("--wdir {}")),
@@ -79,7 +79,8 @@ pub const TABLE: &[Row] = &[
         Refused("set CUDA_VISIBLE_DEVICES from MPI_LOCALRANKID, in a script around the program")),
 
     // Hosts
-    row("host hostlist machine machines machinelist", 1, Means("--hosts {}")),
+    row("host", 1, Means("-H {}")),
+    row("hostlist machine machines machinelist", 1, Means("--hosts {}")),
     row("machinefile", 1, Means("--hostfile {}")),
     row("mca:orte_default_hostfile mca:prte_default_hostfile", 1, Means("--default-hostfile {}")),
     row("mca:orte_default_dash_host mca:prte_default_dash_host", 1, Means("--default-hosts {}")),
@@ -142,8 +143,10 @@ pub const TABLE: &[Row] = &[
     row("errfile", 1, Means("--errfile-pattern {}")),
     row("output-directory mca:orte_output_filename", 1, Means("--output-filename {}")),
     row("xml mca:orte_xml_output", 0, Refused("use --tag-output, and --report for the verdict")),
-    row("xml-file mca:orte_xml_file", 1, Refused("use -outfile-pattern, and --report for the verdict")),
-    row("xterm mca:orte_xterm", 1, Refused("put `xterm -e` in front of the program, with -x DISPLAY")),
+    row("xml-file mca:orte_xml_file", 1,
+        Refused("use -outfile-pattern, and --report for the verdict")),
+    row("xterm mca:orte_xterm", 1,
+        Refused("put `xterm -e` in front of the program, with -x DISPLAY")),
     row("enable-x", 0, Refused("give the ranks a display that they can reach, with -x DISPLAY")),
     row("disable-x", 0, Granted),
     row("stream-buffering", 1, Ignored("stdbuf in front of the program")),
@@ -153,13 +156,16 @@ pub const TABLE: &[Row] = &[
     row("disable-auto-cleanup enable-recovery continuous", 0, Refused(NO_RECOVERY)),
     row("max-restarts with-ft", 1, Refused(NO_RECOVERY)),
     row("enable-auto-cleanup disable-recovery allow-run-as-root get-stack-traces
-         report-state-on-timeout print-all-exitcodes q quiet noprefix no-app-prefix novm", 0, Granted),
-    row("runtime-options rtos", 1, Refused("leave it out; --timeout and -verbose are flags of their own")),
+         report-state-on-timeout print-all-exitcodes q quiet noprefix no-app-prefix novm", 0,
+        Granted),
+    row("runtime-options rtos", 1,
+        Refused("leave it out; --timeout and -verbose are flags of their own")),
     row("report-child-jobs-separately", 0, Refused("read the verdict from --report")),
     row("do-not-launch", 0, Refused("run `true` with -verbose to see where ranks go")),
     row("dvm terminate system-server", 0, Refused(NO_DVM)),
     row("hnp report-uri report-events keepalive singleton", 1, Refused(NO_DVM)),
-    row("tv stop-on-exec stop-in-init stop-in-app", 0, Refused("put the debugger in front of the program")),
+    row("tv stop-on-exec stop-in-init stop-in-app", 0,
+        Refused("put the debugger in front of the program")),
     row("debugger", 1, Refused("put the debugger in front of the program")),
     row("spawn-timeout", 1, Ignored("KEEL_STARTUP_DEADLINE")),
     row("nameserver ompi-server", 1, Ignored("KEEL_NAME_FOLDER")),
@@ -177,7 +183,8 @@ pub const TABLE: &[Row] = &[
 
     // The other launcher's own workings
     row("prefix pmix-prefix app-pmix-prefix launch-agent demux topolib personality tmpdir
-         forward-signals gpu-support", 1, Ignored("")),
+         forward-signals gpu-support pmi_args", 1, Ignored("")),
     row("pmi-port enable-hostname-propagation disable-hostname-propagation do-not-resolve use-regexp
-         fwd-mpirun-port enable-instant-on-support hetero-nodes no-ready-msg set-sid", 0, Ignored("")),
+         fwd-mpirun-port enable-instant-on-support hetero-nodes no-ready-msg set-sid", 0,
+        Ignored("")),
 ];

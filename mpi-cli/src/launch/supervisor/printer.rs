@@ -60,7 +60,8 @@ impl Printer {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = self.file(path)?;
         // `/dev/stdout` may lead to a log that is not this job's alone.
-        if file.metadata()?.is_file() && !path.starts_with("/dev") || path.starts_with("/dev/shm") {
+        let is_shared = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+        if file.metadata()?.is_file() && !is_shared {
             file.set_len(0)?;
         }
         Ok(())

@@ -3,10 +3,13 @@
 //! By default the cores are shared out evenly. Ranks then never compete for a core, a rank's
 //! threads have its whole share, and two small jobs on one large host do not both land on core 0.
 
-use mpi_core::report::count;
+use mpi_core::report::{Report, Verdict, count};
+use nix::sched::{sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
 
 use crate::launch::binding::{Binding, CpuList, Deal, Seat, Target};
-use crate::launch::topology::{Processor, Unit};
+use crate::launch::protocol::Plan;
+use crate::launch::topology::{self, Processor, Unit};
 
 /// The kernel's numbers of a rank's processors, if it is bound.
 pub type Share = Option<Vec<usize>>;
@@ -14,9 +17,37 @@ pub type Share = Option<Vec<usize>>;
 /// The error says what the host lacks.
 type Found<T> = Result<T, String>;
 
+/// The shares of the `ranks` of `host`, which have `threads` threads each.
+pub fn bind(plan: &Plan, host: u32, ranks: &[u32], threads: usize) -> Result<Vec<Share>, Report> {
+    let (mut binding, all) = (plan.binding.clone(), topology::allowed());
+    if let Some(to) = plan.host_bindings[host as usize].clone() {
+        binding.to = to;
+    }
+    let refusal = |cause: String| {
+        let summary =
+            format!("the ranks on {} cannot be bound as asked", plan.hosts[host as usize]);
+        Report::new(Verdict::Misconfigured, summary).evidence(cause)
+    };
+    let mut shares = binding.shares(&all, ranks.len(), threads).map_err(refusal)?;
+    for (share, &rank) in shares.iter_mut().zip(ranks) {
+        // A line of a rank file that names no cores leaves the rank to the flags.
+        if let Some(seats) = plan.seats.get(rank as usize).filter(|seats| !seats.is_empty()) {
+            let seated = binding.seated(&all, seats);
+            *share = seated.map_err(|lack| refusal(format!("for rank {rank}, {lack}")))?;
+        }
+    }
+    if (binding.is_demanded() || !plan.seats.is_empty()) && shares.iter().any(Option::is_some) {
+        let me = Pid::from_raw(0);
+        sched_getaffinity(me).and_then(|set| sched_setaffinity(me, &set)).map_err(|error| {
+            refusal(format!("sched_setaffinity: {error}")).advice("Use -bind-to none there.")
+        })?;
+    }
+    Ok(shares)
+}
+
 impl Binding {
     /// For `ranks` ranks with `threads` threads each.
-    pub fn shares(&self, all: &[Processor], ranks: usize, threads: usize) -> Found<Vec<Share>> {
+    fn shares(&self, all: &[Processor], ranks: usize, threads: usize) -> Found<Vec<Share>> {
         let unbound = || Ok(vec![None; ranks]);
         let each =
             |share: &dyn Fn(usize) -> Vec<usize>| Ok((0..ranks).map(share).map(Some).collect());
@@ -75,7 +106,7 @@ impl Binding {
     }
 
     /// What a line of a rank file asks for.
-    pub fn seated(&self, all: &[Processor], seats: &[Seat]) -> Found<Share> {
+    fn seated(&self, all: &[Processor], seats: &[Seat]) -> Found<Share> {
         let mut share = Vec::new();
         for Seat { sockets, elements } in seats {
             let sockets = sockets.as_ref().map(|list| pick(all, Unit::Socket, list)).transpose()?;
@@ -90,12 +121,13 @@ impl Binding {
     }
 
     /// Whether a rank must not run unbound.
-    pub fn is_demanded(&self) -> bool {
+    fn is_demanded(&self) -> bool {
         !self.to.is_optional
             && (self.elements.is_some() || self.cpu_set.is_some() || self.to.target != Target::Auto)
     }
 
-    fn element(&self) -> Unit {
+    /// What `PE=`, a CPU set and a rank file count.
+    pub fn element(&self) -> Unit {
         let binds_threads = matches!(self.to.target, Target::Units(Unit::Thread, _));
         if self.counts_threads || binds_threads && self.elements.is_some() {
             Unit::Thread
