@@ -1,10 +1,10 @@
 //! The launcher.
 //!
-//! `spelling` translates other launchers' flags, and a [`Job`] turns flags into a plan.
-//! The `supervisor`, in the launching process, starts one
-//! `agent` on each host, directly or through ssh or srun, and speaks `protocol` with it over its
-//! standard input and output: the launcher opens no port. An agent starts its host's ranks, serves
-//! them PMI-1 and sends back their output. Every decision about the job is the supervisor's.
+//! `spelling` translates other launchers' flags, and a [`Job`] turns flags into a plan. The
+//! `supervisor`, in the launching process, starts one `agent` on each host, directly or through ssh
+//! or srun, and speaks `protocol` with it over its standard input and output: the launcher opens no
+//! port. An agent starts its host's ranks, serves them PMI-1 and sends back their output. Every
+//! decision about the job is the supervisor's.
 
 pub mod agent;
 mod binding;
@@ -102,7 +102,8 @@ impl Job {
         let here = env::current_dir().context("cannot tell the current folder")?;
         let folder = section.wdir.as_ref().map_or(here.clone(), |folder| here.join(folder));
         let variables = environment::pairs(&section.env)?;
-        let folders = section.path.iter().flat_map(env::split_paths);
+        let is_bare = !command[0].as_encoded_bytes().contains(&b'/');
+        let folders = section.path.iter().filter(|_| is_bare).flat_map(env::split_paths);
         self.programs.push(Program {
             ranks,
             command,

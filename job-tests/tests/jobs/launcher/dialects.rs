@@ -162,6 +162,7 @@ fn a_program_is_looked_for_in_the_path_that_a_flag_gives() {
     let program = fate_program();
     let folders = format!("/no/such/folder:{}", program.parent().unwrap().display());
     launch("-n 2 -path").args([&folders, "fate", "none"]).run().succeeds().stdout_has("1/2");
+    launch("-path").args([&folders, "./fate"]).run().fails().stderr_has("was not found");
 }
 
 #[test]
