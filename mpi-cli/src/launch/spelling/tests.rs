@@ -110,10 +110,20 @@ proptest! {
     fn any_file_gives_a_command_line_or_a_cause(
         text in r"((-(n|ppn|env|genv|x|mca|map-by|rf|envlist|é|l)|:|\\|#|a=b|[0-2]|.{0,2})[ \r\n=]){0,12}",
     ) {
-        for line in ["-configfile FILE", "-n 1 a : --app FILE", "--tune FILE a"] {
-            let respelt = with_file(line, &text);
-            let _ = Args::try_parse_from(["mpiexec"].into_iter().chain(respelt.split(' ')));
-            prop_assert!(!respelt.contains(" : : "), "{}", respelt);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let path = file.path().to_str().unwrap();
+        for line in ["-n 1 first : -configfile FILE", "--tune FILE first"] {
+            match words(&line.replace("FILE", path), &[]) {
+                Ok(words) => {
+                    prop_assert!(words.contains(&"first".into()) && !words.contains(&path.into()));
+                    let _ = Args::try_parse_from([vec!["mpiexec".into()], words].concat());
+                }
+                Err(cause) => {
+                    let cause = cause.to_string();
+                    prop_assert!(cause.contains(path) || cause.contains("cannot both hold"));
+                }
+            }
         }
     }
 }
