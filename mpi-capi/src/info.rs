@@ -58,8 +58,9 @@ pub fn hints(info: InfoHandle) -> Result<Pairs> {
     if info == MPI_INFO_NULL { Ok(Pairs::new()) } else { Ok(TABLE.get(info)?.0.held().clone()) }
 }
 
-/// A new info object for the program.
-pub fn create(pairs: Pairs) -> Result<InfoHandle> {
+/// A new info object for the program, without the keys that its ABI has no room for.
+pub fn create(mut pairs: Pairs) -> Result<InfoHandle> {
+    pairs.retain(|(key, _)| key.len() <= longest_info_key() as usize);
     TABLE.insert(Info(Mutex::new(pairs)))
 }
 

@@ -182,6 +182,18 @@ static void errors(void) {
   char text[MPI_MAX_ERROR_STRING];
   MPI_Add_error_string(code, "ours"), MPI_Error_string(code, text, &length);
   CHECK(!strcmp(text, "ours"));
+}
+
+static void room_for_strings(void) {
+  MPI_Info hints;
+  int keys, is_set, length;
+  char key[MPI_MAX_INFO_KEY + 1];
+  MPI_Comm_get_info(WORLD, &hints), MPI_Info_get_nkeys(hints, &keys);
+  while (keys--) {
+    MPI_Info_get_nthkey(hints, keys, key), MPI_Info_get_valuelen(hints, key, &length, &is_set);
+    CHECK(is_set);
+  }
+  MPI_Info_free(&hints);
 
   char long_name[300] = {0}, name[300];
   memset(long_name, 'n', sizeof long_name - 1);
@@ -273,7 +285,7 @@ int main(int argc, char **argv) {
   MPI_Get_library_version(version, &length);
   MPI_Comm_rank(WORLD, &rank), peer = 1 - rank;
   if (!strcmp(argv[1], "hang")) MPI_Recv(NULL, 0, MPI_INT, peer, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
-  ranks_and_statuses(), datatypes(), collectives(), callbacks(), errors();
+  ranks_and_statuses(), datatypes(), collectives(), callbacks(), errors(), room_for_strings();
   windows(), files(argv[1]), tools(), integers_for_handles();
   CHECK(level == MPI_THREAD_SERIALIZED && barriers == 1);
   if (rank == 0) printf("%.*s\n", (int)strcspn(version, "\n"), version);
