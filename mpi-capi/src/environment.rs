@@ -22,8 +22,8 @@ static HEAD_START: OnceLock<Duration> = OnceLock::new();
 static ALLOCATED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 pub fn get_version(version: &Cell<i32>, subversion: &Cell<i32>) -> Result {
-    version.set(MPI_VERSION);
-    subversion.set(MPI_SUBVERSION);
+    version.set(program::MPI_VERSION.get());
+    subversion.set(program::MPI_SUBVERSION.get());
     Ok(())
 }
 

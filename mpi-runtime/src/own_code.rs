@@ -1,18 +1,22 @@
 //! Which of a process's code is Keel's. A program that has another ABI than MPICH's calls the
 //! engine's library through a second one, the ABI's layer.
 
+use crate::images::Image;
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::OnceLock;
 
-static LAYER: OnceLock<Option<usize>> = OnceLock::new();
+static LAYER: OnceLock<Range<usize>> = OnceLock::new();
 
-/// Says that the library which holds `address` is the layer.
+/// Says that the code around `address` is the layer's.
 pub fn note_layer(address: usize) {
-    LAYER.get_or_init(|| object_of(address));
+    let images = Image::all();
+    let mut code = images.iter().flat_map(|image| image.segments(libc::PT_LOAD, libc::PF_X));
+    LAYER.get_or_init(|| code.find(|it| it.contains(&address)).unwrap_or_default());
 }
 
 pub fn is_layer(address: usize) -> bool {
-    LAYER.get().is_some_and(|&layer| object_of(address) == layer)
+    LAYER.get().is_some_and(|code| code.contains(&address))
 }
 
 /// Where the executable or library that holds `address` is loaded.

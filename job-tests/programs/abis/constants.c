@@ -7,7 +7,10 @@
 
 int main(void) {
   MPI_Status status = {0};
+  int version, subversion;
   MPI_Init(NULL, NULL);
+  MPI_Get_version(&version, &subversion);
+  CHECK(version == MPI_VERSION && subversion == MPI_SUBVERSION);
 #include "constants.h"
   CHECK(sizeof status == sizeof(int) * MPI_F_STATUS_SIZE);
   CHECK(offsetof(MPI_Status, MPI_SOURCE) == sizeof(int) * MPI_F_SOURCE);

@@ -81,6 +81,7 @@ static void datatypes(void) {
   CHECK(integers[4] == MPI_DISTRIBUTE_CYCLIC && integers[5] == MPI_DISTRIBUTE_DFLT_DARG);
   MPI_Type_size(type, counts), CHECK(counts[0] == 12 && integers[7] == MPI_ORDER_FORTRAN);
   MPI_Type_free(&type);
+  MPI_Get_address(MPI_IN_PLACE, addresses), CHECK(addresses[0] == (MPI_Aint)MPI_IN_PLACE);
   MPI_Type_match_size(MPI_TYPECLASS_INTEGER, 2, &type);
   MPI_Type_size(type, counts), CHECK(counts[0] == 2);
 }

@@ -123,6 +123,8 @@ impl Call<'_> {
     /// The argument with the engine's special addresses for the program's, if it may be one.
     fn special(&self, parameter: &Parameter) -> Option<String> {
         let function = match (parameter.kind, self.is_fortran()) {
+            // `MPI_Get_address` gives back the program's own.
+            ("buffer", false) if parameter.name == "location" => return None,
             (kind @ ("buffer" | "weights"), _) => kind,
             _ if parameter.is_callback() => "callback",
             ("Status", false) => return None,
