@@ -71,21 +71,20 @@ impl Ours {
 pub struct Status<A> {
     theirs: Word,
     ours: Ours,
-    is_whole: bool,
     abi: PhantomData<A>,
 }
 
 impl<A: Abi> Status<A> {
     #[inline(always)]
     pub unsafe fn blank(theirs: Word) -> Self {
-        Self { theirs, ours: Ours::BLANK, is_whole: false, abi: PhantomData }
+        Self { theirs, ours: Ours::BLANK, abi: PhantomData }
     }
 
     #[inline(always)]
     pub unsafe fn read(theirs: Word) -> Self {
         // SAFETY: rule 1.
         let ours = unsafe { (theirs as *const Theirs).as_ref() }.map(Ours::read::<A>);
-        Self { theirs, ours: ours.unwrap_or(Ours::BLANK), is_whole: true, abi: PhantomData }
+        Self { theirs, ours: ours.unwrap_or(Ours::BLANK), abi: PhantomData }
     }
 
     #[inline(always)]
@@ -97,7 +96,15 @@ impl<A: Abi> Status<A> {
     pub fn store(&self) {
         if self.theirs != 0 {
             // SAFETY: rule 1.
-            unsafe { self.ours.store::<A>(self.theirs, self.is_whole) }
+            unsafe { self.ours.store::<A>(self.theirs, false) }
+        }
+    }
+
+    /// For one that was `read`.
+    pub fn store_whole(&self) {
+        if self.theirs != 0 {
+            // SAFETY: rule 1.
+            unsafe { self.ours.store::<A>(self.theirs, true) }
         }
     }
 }

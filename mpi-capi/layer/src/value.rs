@@ -73,9 +73,14 @@ pub fn made_outward(handle: i32) -> i32 {
     handle & i32::MAX
 }
 
+/// The engine's handle for an integer. The table has those of the predefined ones, from `first`.
 #[inline(always)]
-pub fn made_inward(integer: i32) -> i32 {
-    if integer >= FIRST_MADE { integer | i32::MIN } else { no_handle(integer as Word) }
+pub fn look_up(integer: i32, first: i32, table: &[i32]) -> i32 {
+    match table.get(integer.wrapping_sub(first).cast_unsigned() as usize) {
+        Some(&handle) => handle,
+        None if integer >= FIRST_MADE => integer | i32::MIN,
+        None => no_handle(integer as Word),
+    }
 }
 
 /// What the engine will refuse, and show the low bits of.

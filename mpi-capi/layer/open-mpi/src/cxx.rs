@@ -3,8 +3,8 @@
 
 use crate::extensions::refuse;
 use crate::generated::{self, Comm};
-use crate::objects::{Objects, Pointer};
-use mpi_layer::{Value, Word, aliases};
+use crate::objects::Objects;
+use mpi_layer::{Word, aliases};
 use std::mem::transmute;
 
 /// An object of any class for a handle.
@@ -19,7 +19,7 @@ struct Wrapper {
 const COMM_NULL: usize = 2;
 
 extern "C" fn new_comm(this: &mut Wrapper) {
-    this.handle = Pointer::<Comm>::outward(Comm::ALL[COMM_NULL].1);
+    this.handle = Comm::ALL[COMM_NULL].expose_provenance();
 }
 
 extern "C" fn copy_comm(this: &mut Wrapper, other: &Wrapper) {

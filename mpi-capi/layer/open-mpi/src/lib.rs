@@ -29,7 +29,7 @@ mpi_layer::attach!(This, generated::for_callback);
 mod generated {
     use crate::extensions::refuse_split;
     use crate::fortran::given;
-    use crate::objects::{NO_OBJECT, Object, Objects, Pointer};
+    use crate::objects::{Object, Objects, Pointer};
     use crate::{This, c, fortran};
     use mpi_layer::predefined::{TypeTable, equal, size, unequal};
     use mpi_layer::*;

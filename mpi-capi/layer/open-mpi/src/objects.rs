@@ -1,45 +1,65 @@
 //! Handles in C. A predefined one is the address of an exported object, of which the program may
 //! hold its own copy. Any other is the engine's handle with its sign extended, which is no address.
-//!
-//! No object is ever read, so a stray pointer gets the engine's error and not a crash.
 
 use mpi_layer::{FIRST_MADE, Value, Word, no_handle};
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+/// It starts with the engine's handle.
 #[repr(C, align(32))]
-pub struct Object<const BYTES: usize>(pub [u8; BYTES]);
+pub struct Object<const INTEGERS: usize>([i32; INTEGERS]);
 
-/// For a number in Fortran that names nothing in Keel.
-pub const NO_OBJECT: (*const u8, i32) = (std::ptr::null(), 0);
+impl<const INTEGERS: usize> Object<INTEGERS> {
+    pub const fn new(handle: i32) -> Self {
+        let mut integers = [0; INTEGERS];
+        integers[0] = handle;
+        Self(integers)
+    }
+}
 
 /// A kind of handle, as Fortran has it.
 pub trait Objects: Value<Program = i32> {
-    /// Each object and the engine's handle for it, by their number in Fortran.
-    const ALL: &[(*const u8, i32)];
+    /// By their number in Fortran, and null for one that Keel lacks.
+    const ALL: &[*const u8];
 }
 
-pub struct Pointer<Fortran>(PhantomData<Fortran>);
+/// The start and length of the memory that holds objects: the program's copies, and the library's
+/// own. Nothing else is read, so a stray pointer gets the engine's error and not a crash.
+static SPANS: [[AtomicUsize; 2]; 2] = [const { [const { AtomicUsize::new(0) }; 2] }; 2];
 
-/// Where in `ALL` an address with these bits was last found. Datatypes lie 512 bytes apart.
-static PLACES: [AtomicU8; 1024] = [const { AtomicU8::new(0) }; 1024];
+#[used]
+#[unsafe(link_section = ".init_array")]
+static FIND_SPANS: extern "C" fn() = {
+    extern "C" fn find() {
+        let all = crate::generated::OBJECTS.iter().copied().flatten();
+        let mut all: Vec<_> = all.map(|it| it.addr()).filter(|&it| it != 0).collect();
+        all.sort_unstable();
+        let widest_gap = (1..all.len()).max_by_key(|&at| all[at] - all[at - 1]).unwrap_or(1);
+        for ([start, len], objects) in SPANS.iter().zip([&all[..widest_gap], &all[widest_gap..]]) {
+            start.store(objects[0], Relaxed);
+            len.store(objects[objects.len() - 1] - objects[0] + 1, Relaxed);
+        }
+    }
+    find
+};
+
+pub struct Pointer<Fortran>(PhantomData<Fortran>);
 
 impl<Fortran: Objects> Value for Pointer<Fortran> {
     type Program = Word;
 
     #[inline(always)]
     fn inward(handle: Word) -> i32 {
+        let holds = |[start, len]: &[AtomicUsize; 2]| {
+            handle.wrapping_sub(start.load(Relaxed)) < len.load(Relaxed)
+        };
         if handle.cast_signed() < 0 {
-            return handle as i32;
-        }
-        if Fortran::ALL.len() <= 4 {
-            let object = Fortran::ALL.iter().find(|it| it.0.addr() == handle);
-            return object.map_or(no_handle(handle), |it| it.1);
-        }
-        let place = &PLACES[handle / 512 % PLACES.len()];
-        match Fortran::ALL.get(usize::from(place.load(Relaxed))) {
-            Some(&(object, engine)) if object.addr() == handle => engine,
-            _ => search(Fortran::ALL, handle, place),
+            handle as i32
+        } else if holds(&SPANS[0]) || holds(&SPANS[1]) {
+            // SAFETY: a span lies within one segment, and an object follows its last byte.
+            unsafe { (handle as *const i32).read_unaligned() }
+        } else {
+            no_handle(handle)
         }
     }
 
@@ -47,17 +67,7 @@ impl<Fortran: Objects> Value for Pointer<Fortran> {
     fn outward(handle: i32) -> Word {
         match Fortran::outward(handle) {
             FIRST_MADE.. => handle as Word,
-            number => Fortran::ALL.get(number as usize).map_or(0, |it| it.0.addr()),
+            number => Fortran::ALL.get(number as usize).map_or(0, |it| it.expose_provenance()),
         }
     }
-}
-
-#[cold]
-#[inline(never)]
-fn search(all: &[(*const u8, i32)], handle: Word, place: &AtomicU8) -> i32 {
-    let Some(at) = all.iter().position(|it| it.0.addr() == handle) else {
-        return no_handle(handle);
-    };
-    place.store(at as u8, Relaxed);
-    all[at].1
 }

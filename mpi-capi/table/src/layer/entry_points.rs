@@ -86,8 +86,12 @@ impl Call<'_> {
                     let address = self.special(parameter).unwrap_or(name.clone());
                     before += &format!("let mut {name}_copy = {copy}::{way}({address}, {len});\n");
                     arguments.push(format!("{name}_copy.address()"));
-                    if !parameter.is_input() {
-                        after += &format!("{name}_copy.store();\n");
+                    match (parameter.direction, parameter.kind) {
+                        (Direction::In, _) => {}
+                        (Direction::InOut, "Status") => {
+                            after += &format!("{name}_copy.store_whole();\n")
+                        }
+                        _ => after += &format!("{name}_copy.store();\n"),
                     }
                 }
             }

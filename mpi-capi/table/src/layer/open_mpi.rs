@@ -41,7 +41,9 @@ pub fn object_size(handle_type: &str) -> usize {
 pub(super) fn symbols() -> String {
     let kinds = || handle_kinds().map(|it| it.1);
     let mut source: String = kinds().map(objects).collect();
-    source.extend(LACKING.map(|(name, ..)| object(name, "Datatype")));
+    source.extend(LACKING.map(|(name, ..)| object(name, "Datatype", 1)));
+    let all: String = kinds().map(|kind| format!("{kind}::ALL, ")).collect();
+    source += &format!("pub const OBJECTS: &[&[*const u8]] = &[{all}];\n");
     // Version 5 moved the types to a module that `mpi` shares.
     for module in ["mpi_f08_types", "mpi_types"] {
         for name in kinds().map(str::to_lowercase) {
@@ -59,9 +61,9 @@ pub(super) fn symbols() -> String {
     source + &f08_handles() + &sizes()
 }
 
-fn object(name: &str, kind: &str) -> String {
-    let size = object_size(kind);
-    format!("#[unsafe(no_mangle)] static mut {name}: Object<{size}> = Object([0; {size}]);\n")
+fn object(name: &str, kind: &str, handle: i32) -> String {
+    let integers = object_size(kind) / size_of::<i32>();
+    format!("#[unsafe(no_mangle)] static mut {name}: Object<{integers}> = Object::new({handle});\n")
 }
 
 fn objects(kind: &str) -> String {
@@ -71,17 +73,14 @@ fn objects(kind: &str) -> String {
             continue;
         };
         table.resize(table.len().max(at as usize + 1), None);
-        if table[at as usize]
-            .replace(format!("(&raw const {name} as _, {})", constant.value))
-            .is_none()
-        {
-            source += &object(name, kind);
+        if table[at as usize].replace(format!("&raw const {name} as _")).is_none() {
+            source += &object(name, kind, constant.value);
         }
     }
-    let table: Vec<_> = table.iter().map(|it| it.as_deref().unwrap_or("NO_OBJECT")).collect();
+    let table: Vec<_> =
+        table.iter().map(|it| it.as_deref().unwrap_or("std::ptr::null()")).collect();
     let table = table.join(", ");
-    source
-        + &format!("impl Objects for {kind} {{ const ALL: &[(*const u8, i32)] = &[{table}]; }}\n")
+    source + &format!("impl Objects for {kind} {{ const ALL: &[*const u8] = &[{table}]; }}\n")
 }
 
 /// They are variables in version 4, and in version 5 constants that are passed by address.

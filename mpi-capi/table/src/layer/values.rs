@@ -54,14 +54,14 @@ fn implementation(name: &str, inward: &str, outward: &str) -> String {
     )
 }
 
-fn by_match(name: &str, pairs: &[(i32, i32)], inward: &str, outward: &str) -> String {
+fn by_match(name: &str, pairs: &[(i32, i32)], more_inward: &str) -> String {
     let arms = |arm: fn(&(i32, i32)) -> String, rest: &str| {
-        format!("match value {{ {}{rest} }}", pairs.iter().map(arm).collect::<String>())
+        format!("match value {{ {}{rest}_ => value }}", pairs.iter().map(arm).collect::<String>())
     };
     implementation(
         name,
-        &arms(|(ours, theirs)| format!("{theirs} => {ours}, "), inward),
-        &arms(|(ours, theirs)| format!("{ours} => {theirs}, "), outward),
+        &arms(|(ours, theirs)| format!("{theirs} => {ours}, "), more_inward),
+        &arms(|(ours, theirs)| format!("{ours} => {theirs}, "), ""),
     )
 }
 
@@ -80,11 +80,19 @@ fn family(family: &Family, abi: Abi) -> String {
     // Open MPI's `OMPI_COMM_TYPE_HOST`.
     let host =
         (abi == Abi::OpenMpi && family.name == "SplitType").then(|| format!("9 => {}, ", ours[0]));
-    by_match(family.name, &pairs, &(host.unwrap_or_default() + "_ => value"), "_ => value")
+    by_match(family.name, &pairs, &host.unwrap_or_default())
 }
 
 fn handle(kind: &str, abi: Abi) -> String {
     let pairs = pairs(&handles(kind), abi);
-    let outward = format!("..0 => made_outward(value), _ => {}", pairs[0].1);
-    by_match(kind, &pairs, "_ => made_inward(value)", &outward)
+    let theirs = || pairs.iter().map(|pair| pair.1);
+    let (first, last) = (theirs().min().expect(kind), theirs().max().expect(kind));
+    // A table, since the compiler would make a jump of a `match`. A gap names no handle.
+    let ours = |value| pairs.iter().find(|pair| pair.1 == value).map_or(value, |pair| pair.0);
+    let table: Vec<_> = (first..=last).map(ours).collect();
+    let inward = format!("look_up(value, {first}, &{table:?})");
+    let arms: String = pairs.iter().map(|(ours, theirs)| format!("{ours} => {theirs}, ")).collect();
+    let outward =
+        format!("match value {{ {arms}..0 => made_outward(value), _ => {} }}", pairs[0].1);
+    implementation(kind, &inward, &outward)
 }
