@@ -4,25 +4,27 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-static COUNT: Mutex<u32> = Mutex::new(0);
+static IDS: Mutex<Vec<Option<i32>>> = Mutex::new(Vec::new());
 
-fn count() -> MutexGuard<'static, u32> {
-    COUNT.lock().unwrap_or_else(PoisonError::into_inner)
+fn registered() -> MutexGuard<'static, Vec<Option<i32>>> {
+    IDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Held by a thread of Keel's while it runs. Before and after, it passes for the program's.
-pub struct OwnThread(());
+pub struct OwnThread(Option<i32>);
 
 impl OwnThread {
     pub fn register() -> Self {
-        *count() += 1;
-        Self(())
+        let id = this_thread();
+        registered().push(id);
+        Self(id)
     }
 }
 
 impl Drop for OwnThread {
     fn drop(&mut self) {
-        *count() -= 1;
+        let mut ids = registered();
+        ids.iter().position(|id| *id == self.0).map(|at| ids.swap_remove(at));
     }
 }
 
@@ -39,8 +41,23 @@ pub fn start<T>(start: impl FnOnce() -> T) -> T {
 
 /// How many of the threads that `all` counts are not Keel's. It is never too few.
 pub fn others(all: impl FnOnce() -> Option<u32>) -> Option<u32> {
-    let own = count();
-    all()?.checked_sub(*own)
+    let own = registered();
+    all()?.checked_sub(own.len() as u32)
+}
+
+/// Keel's threads, as `/proc` numbers them.
+pub fn ids() -> Vec<i32> {
+    registered().iter().flatten().copied().collect()
+}
+
+/// The calling thread as `/proc` numbers it, which in a container may not be as `gettid` does.
+pub fn this_thread() -> Option<i32> {
+    thread_local! {
+        static ID: Option<i32> = std::fs::read_link("/proc/thread-self")
+            .ok()
+            .and_then(|path| path.file_name()?.to_str()?.parse().ok());
+    }
+    ID.with(|id| *id)
 }
 
 static IS_AT_WORK: AtomicBool = AtomicBool::new(false);

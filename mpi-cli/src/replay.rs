@@ -11,7 +11,7 @@ use mpi_sim::{Findings, Launch, Outcome, Program, Record, ScheduleFile, Search, 
 
 use crate::launch::Flags;
 use crate::rerun;
-use crate::simulate::{self, Reporting};
+use crate::simulate::{self, Ignoring, Reporting};
 
 /// Runs a saved schedule again.
 #[derive(clap::Args)]
@@ -44,6 +44,9 @@ pub struct Args {
     save: Option<PathBuf>,
 
     #[command(flatten)]
+    ignoring: Ignoring,
+
+    #[command(flatten)]
     reporting: Reporting,
 
     /// A command to run here in place of the saved one, as when the program has moved
@@ -58,6 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.reporting.guard(args.save.as_deref(), || {
         let mut saved = Saved::read(&args.file)?;
         let file = saved.file_mut();
+        file.schedule.ignored.extend(args.ignoring.rules()?);
         if let Some(input) = &args.input {
             ensure!(input.is_file(), "--input must name a plain file, and {input:?} is none");
             file.input = Some(std::path::absolute(input)?);

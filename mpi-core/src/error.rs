@@ -1,5 +1,6 @@
 //! Errors that an MPI call returns to its caller.
 
+use crate::report::Check;
 use serde::{Deserialize, Serialize};
 
 /// The standard's error classes (MPI 4.1, section 9.4), as far as Keel raises them.
@@ -74,12 +75,18 @@ pub enum ErrorClass {
 pub struct Error {
     pub class: ErrorClass,
     pub message: String,
+    /// Production would not have failed, and a rule can silence this check.
+    pub check: Option<Check>,
 }
 
 impl Error {
     #[cold]
     pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
-        Self { class, message: message.into() }
+        Self { class, message: message.into(), check: None }
+    }
+
+    pub(crate) fn found_by(self, check: Check) -> Self {
+        Self { check: Some(check), ..self }
     }
 }
 

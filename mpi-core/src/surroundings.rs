@@ -2,6 +2,16 @@
 
 use crate::report::{Check, Stack};
 
+/// What the program's threads that do not wait in MPI may do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OtherThreads {
+    MayAct,
+    /// It is proved that none wakes before a wait in MPI ends.
+    Asleep,
+    /// The same, unless the handler of this signal wakes one.
+    AsleepUntil(String),
+}
+
 /// The process around an engine. It is asked only about waits that linger, never on the fast path.
 pub trait Surroundings: Send {
     fn host(&self) -> String;
@@ -37,6 +47,16 @@ pub trait Surroundings: Send {
     /// How many threads could be inside MPI at once, if that is known: 1 unless the thread level
     /// is `MPI_THREAD_MULTIPLE`. A rank is blocked only if that many wait.
     fn threads(&self) -> Option<u32>;
+
+    /// A number for the calling thread.
+    fn this_thread(&self) -> Option<i32> {
+        None
+    }
+
+    /// Asked now and then while fewer threads are `waiting` than there are.
+    fn other_threads(&self, _waiting: &[i32]) -> OtherThreads {
+        OtherThreads::MayAct
+    }
 
     /// The thread level is `MPI_THREAD_MULTIPLE` from now on.
     fn allow_threads(&mut self);

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom. Each may use only those before it.
-const LAYERS: &str = "time error planted counters report surroundings datatype op config group jobs \
+const LAYERS: &str = "time report error planted counters surroundings datatype op config group jobs \
     peers topology communicator matching event choice recorder journal link p2p collective rma \
                       dynamic finalize diagnosis control engine";
 

@@ -5,6 +5,7 @@
 
 pub mod crash;
 pub mod fd_passing;
+mod idle_threads;
 pub mod images;
 mod leak_check;
 pub mod namespaces;
@@ -13,6 +14,7 @@ pub mod own_code;
 pub mod process_tree;
 pub mod rank_variables;
 pub mod side_channel;
+pub mod stacks;
 pub mod standstill;
 pub mod status;
 pub mod streams;

@@ -13,6 +13,7 @@ pub mod recording;
 mod closure;
 mod coverage;
 mod guest;
+mod ignore;
 mod job;
 mod outcome;
 mod program;
@@ -33,6 +34,7 @@ pub use closure::{Closure, concurrently, run};
 pub use coverage::Coverage;
 pub use fabric_sim::{Dice, Fired, Hardware, LinkLayer, Machine, Phase, Timing};
 pub use guest::is_simulated;
+pub use ignore::{Rule, read_rules};
 pub use outcome::{Outcome, Record, Subject};
 pub use program::{Launch, Program};
 pub use schedule::{

@@ -19,7 +19,9 @@ pub trait Subject {
 pub enum Record {
     /// Enough for a search.
     Verdict,
-    /// Also a trace and source lines, which is several times slower.
+    /// Also the source lines of reports, for which each call walks the stack.
+    Lines,
+    /// Also a trace, which is several times slower.
     Everything,
 }
 
@@ -31,6 +33,8 @@ pub struct Outcome {
     pub status: u8,
     /// The first warnings, stalls and survived faults that ranks told of.
     pub notices: Vec<Report>,
+    /// The calls in which the ranks of a deadlock's cycle are stuck, with their lines.
+    pub cycle: Vec<String>,
     /// Sums up every call, post and turn, with its time.
     pub digest: u64,
     pub fired: Vec<Fired>,
@@ -63,6 +67,7 @@ impl Outcome {
             status: (report.verdict != Verdict::Ok).into(),
             report,
             notices: Vec::new(),
+            cycle: Vec::new(),
             digest: 0,
             fired: Vec::new(),
             counters: Vec::new(),

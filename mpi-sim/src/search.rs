@@ -3,7 +3,7 @@
 use crate::shrink::{explain, shrink};
 use crate::{Coverage, Outcome, Record, Schedule, Subject};
 use fabric_trait::fault::FaultKind;
-use mpi_core::report::Verdict;
+use mpi_core::report::{Check, Verdict};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -24,6 +24,8 @@ pub struct Search {
     pub shrink: Option<Duration>,
     /// Whether a run passes if a fatal fault ends it with the right verdict.
     pub expect_fatal: bool,
+    /// How much is kept of each run of the search.
+    pub record: Record,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,6 +43,8 @@ pub struct Findings {
     pub cause_of_inexactness: Option<String>,
     /// See [`Outcome::queue_pairs`].
     pub queue_pairs: Option<u32>,
+    /// For each check that has warned, the schedule of the lowest seed under which it did.
+    pub warned: BTreeMap<Check, Schedule>,
     /// The lowest seed that failed, recorded in full.
     pub failure: Option<Outcome>,
 }
@@ -59,13 +63,37 @@ impl Findings {
         for fired in &outcome.fired {
             *self.faults.entry(fired.fault.effect.kind()).or_default() += 1;
         }
+        for origin in outcome.notices.iter().filter_map(|notice| notice.origin.as_ref()) {
+            self.note_warning(origin.check, &outcome.schedule);
+        }
+    }
+
+    /// Counts the runs of another search too.
+    pub fn add(&mut self, other: Self) {
+        self.schedules += other.schedules;
+        self.digest = self.digest.wrapping_add(other.digest);
+        self.inexact += other.inexact;
+        self.cause_of_inexactness = self.cause_of_inexactness.take().or(other.cause_of_inexactness);
+        self.queue_pairs = self.queue_pairs.max(other.queue_pairs);
+        self.coverage.add(&other.coverage);
+        other
+            .faults
+            .iter()
+            .for_each(|(kind, times)| *self.faults.entry(*kind).or_default() += times);
+        other.warned.iter().for_each(|(check, schedule)| self.note_warning(*check, schedule));
+    }
+
+    fn note_warning(&mut self, check: Check, schedule: &Schedule) {
+        if self.warned.get(&check).is_none_or(|known| schedule.seed < known.seed) {
+            self.warned.insert(check, schedule.clone());
+        }
     }
 }
 
 impl Search {
     pub fn new(seeds: Range<u64>) -> Self {
         let shrink = Some(Duration::from_secs(60));
-        Self { seeds, jobs: 1, budget: None, shrink, expect_fatal: false }
+        Self { seeds, jobs: 1, budget: None, shrink, expect_fatal: false, record: Record::Verdict }
     }
 
     pub fn passes(&self, outcome: &Outcome) -> bool {
@@ -78,16 +106,18 @@ impl Search {
         draw: impl Fn(u64) -> Schedule + Sync,
         subject: impl Fn() -> S + Sync,
     ) -> Findings {
-        let mut findings = self.scan(draw, &subject);
+        let mut findings = self.scan(draw, &subject, |_| false);
         findings.failure = findings.failure.map(|failure| self.refine(&mut subject(), failure));
         findings
     }
 
-    /// The first half of [`Search::run`], which leaves a failure as it finds it.
+    /// The first half of [`Search::run`], which leaves a failure as it finds it. It goes on past
+    /// each that `is_known`.
     pub fn scan<S: Subject>(
         &self,
         draw: impl Fn(u64) -> Schedule + Sync,
         subject: impl Fn() -> S + Sync,
+        is_known: impl Fn(&Outcome) -> bool + Sync,
     ) -> Findings {
         let began = Instant::now();
         let seeds = Mutex::new(self.seeds.clone());
@@ -102,10 +132,11 @@ impl Search {
         let work = || {
             let mut subject = subject();
             while let Some(seed) = next_seed() {
-                let outcome = subject.run(&Schedule { seed, ..draw(seed) }, Record::Verdict);
+                let outcome = subject.run(&Schedule { seed, ..draw(seed) }, self.record);
                 let mut findings = findings.lock().unwrap_or_else(PoisonError::into_inner);
                 findings.count(&outcome);
-                if !self.passes(&outcome) && seed < lowest_failure.fetch_min(seed, Relaxed) {
+                let is_new = !self.passes(&outcome) && !is_known(&outcome);
+                if is_new && seed < lowest_failure.fetch_min(seed, Relaxed) {
                     findings.failure = Some(outcome);
                 }
             }

@@ -99,7 +99,10 @@ impl<S: Subject> Shrinker<'_, S> {
         }
         self.runs += 1;
         let outcome = self.subject.run(&schedule, Record::Verdict);
-        let signs = |it: &Outcome| (it.verdict(), it.status, it.is_right());
+        let check = |it: &Outcome| it.report.origin.as_ref().map(|origin| origin.check);
+        // A deadlock may lose its need of an unbuffered send, and be the plainer for it.
+        let check = |it: &Outcome| check(it).filter(|_| it.verdict() != Verdict::Deadlock);
+        let signs = |it: &Outcome| (it.verdict(), check(it), it.status, it.is_right());
         let still_fails = signs(&outcome) == signs(&self.best);
         if still_fails {
             self.best = outcome;

@@ -176,7 +176,10 @@ fn call(name: &str, scope: Scope, code: i32) {
         let text = codes::text(code).unwrap_or_default();
         let text = String::from_utf8_lossy(&text);
         let message = format!("the program raised the error code {code} ({text})");
-        end_job(name, &Failure(Box::new(Facts { code, message, is_users: true, scope: None })));
+        end_job(
+            name,
+            &Failure(Box::new(Facts { code, message, is_users: true, check: None, scope: None })),
+        );
     }
     handler.call(scope, code);
 }

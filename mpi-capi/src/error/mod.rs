@@ -10,7 +10,7 @@ use crate::state::{self, World, is_in_job, is_running, started};
 use crate::{communicator, session, window};
 use handlers::Handler;
 use mpi_core::ErrorClass;
-use mpi_core::report::{Report, Verdict};
+use mpi_core::report::{Check, Report, Verdict};
 use mpi_runtime::{REENTERED, side_channel, standstill};
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
@@ -32,6 +32,7 @@ struct Facts {
     message: String,
     is_users: bool,
     scope: Option<Scope>,
+    check: Option<Check>,
 }
 
 /// The object whose error handler hears of a failure.
@@ -55,6 +56,7 @@ impl Failure {
             message,
             is_users: false,
             scope: None,
+            check: None,
         }))
     }
 
@@ -70,7 +72,7 @@ impl Failure {
             return Ok(());
         }
         let message = format!("{what} returned the error code {code}");
-        Err(Self(Box::new(Facts { code, message, is_users: true, scope: None })))
+        Err(Self(Box::new(Facts { code, message, is_users: true, scope: None, check: None })))
     }
 
     /// Sends it to this object's handler, whatever the call's arguments are.
@@ -99,7 +101,9 @@ impl Failure {
 impl From<mpi_core::Error> for Failure {
     #[cold]
     fn from(error: mpi_core::Error) -> Self {
-        Self::new(error.class, error.message)
+        let mut failure = Self::new(error.class, error.message);
+        failure.0.check = error.check;
+        failure
     }
 }
 
@@ -163,7 +167,26 @@ fn end_job(call: &str, failure: &Failure) -> ! {
     if is_running() {
         report = report.advice(advice);
     }
-    abort(&report, class.min(u8::MAX.into()))
+    abort(&with_call_site(report, failure.0.check), class.min(u8::MAX.into()))
+}
+
+/// Adds where the program made the current call, which `check` may have found fault with.
+pub fn with_call_site(mut report: Report, check: Option<Check>) -> Report {
+    let stack = mpi_runtime::stacks::current();
+    report.evidence.extend(mpi_runtime::stacks::place(&stack).map(|place| {
+        let at = if place.starts_with("in ") {
+            ""
+        } else if place.starts_with("mpi4py") {
+            "by "
+        } else {
+            "at "
+        };
+        format!("it was called {at}{place}")
+    }));
+    match check {
+        Some(check) => report.found_by(check, [stack]),
+        None => report,
+    }
 }
 
 /// Ends the job, or only this process if it is in none.

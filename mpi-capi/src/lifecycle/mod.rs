@@ -75,7 +75,7 @@ pub fn abort(_comm: CommHandle, code: i32) -> Result {
     let who = started().map(|it| format!("rank {} on {}", it.rank(), it.host().name()));
     let who = who.as_deref().unwrap_or("the program");
     let summary = format!("{who} called MPI_Abort with the code {code}");
-    error::abort(&Report::new(Verdict::RankFailed, summary), code)
+    error::abort(&error::with_call_site(Report::new(Verdict::RankFailed, summary), None), code)
 }
 
 /// The level, its name, and whether this is the main thread. Each session has a level of its own.

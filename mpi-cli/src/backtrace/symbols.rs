@@ -11,6 +11,7 @@ use addr2line::{Loader, demangle_auto};
 use elf::ElfStream;
 use elf::abi::{PT_LOAD, STT_FUNC};
 use elf::endian::AnyEndian;
+use mpi_runtime::stacks;
 
 /// A line of `/proc/PID/maps` that names a file.
 struct Mapping {
@@ -82,6 +83,7 @@ impl Object {
         let (mut frames, mut calls) = (self.lines.as_ref()?.find_frames(address).ok()?, Vec::new());
         while let Some(frame) = frames.next().ok()? {
             let function = frame.function.as_ref().and_then(|name| name.demangle().ok());
+            let function = function.map(|name| stacks::demangle(&name));
             let Some((file, line)) = frame.location.and_then(|it| it.file.zip(it.line)) else {
                 continue;
             };
@@ -98,7 +100,10 @@ impl Object {
         let (symbols, names) = table.ok()??;
         let mut functions = symbols.iter().filter(|it| it.st_symtype() == STT_FUNC);
         let symbol = functions.find(|it| address.wrapping_sub(it.st_value) < it.st_size)?;
-        Some(demangle_auto(names.get(symbol.st_name as usize).ok()?.into(), None).into_owned())
+        Some(stacks::demangle(&demangle_auto(
+            names.get(symbol.st_name as usize).ok()?.into(),
+            None,
+        )))
     }
 }
 

@@ -1,10 +1,16 @@
 //! `keel sim`: runs a program under many schedules, and stops at the first that fails.
 
+mod distinct;
+mod ignoring;
+mod keep_going;
 mod python;
 mod reporting;
 
+pub use ignoring::Ignoring;
+use reporting::{Listed, Shown, say};
 pub use reporting::{Reporting, add_unwritten, explain};
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,7 +24,8 @@ use mpi_core::Config;
 use mpi_core::report::{Report, Verdict, count};
 use mpi_runtime::Settings;
 use mpi_sim::{
-    Findings, Launch, Outcome, Paths, Program, Record, Schedule, ScheduleFile, Search, Subject,
+    Findings, Launch, Outcome, Paths, Program, Record, Rule, Schedule, ScheduleFile, Search,
+    Subject,
 };
 
 use crate::installation::{Installation, find_program};
@@ -28,7 +35,7 @@ const USUAL_SEEDS: u64 = 100;
 
 /// Runs a program on simulated hosts under many schedules, and stops at the first that fails.
 #[derive(clap::Args)]
-#[command(after_long_help = fault_table())]
+#[command(after_long_help = format!("{}\n\n{}", fault_table(), ignoring::check_table()))]
 pub struct Args {
     /// The number of ranks
     #[arg(short = 'n', long = "np", value_name = "RANKS", value_parser = clap::value_parser!(u32).range(1..=Schedule::MOST_RANKS.into()))]
@@ -79,6 +86,13 @@ pub struct Args {
     /// How many polls in a row may find nothing before a rank is stalled [default: a million]
     #[arg(long, value_name = "COUNT")]
     polls: Option<u64>,
+
+    /// Lists each distinct finding once, and searches on
+    #[arg(short, long)]
+    keep_going: bool,
+
+    #[command(flatten)]
+    ignoring: Ignoring,
 
     /// Leaves a failing schedule as it was found
     #[arg(long)]
@@ -156,7 +170,12 @@ fn simulate(args: &Args) -> anyhow::Result<ExitCode> {
     let first = args.seed.unwrap_or(args.first_seed);
     let unbounded = args.budget.map(|_| u64::MAX);
     let timed = args.machine.as_deref().map(|name| args.timed(name)).transpose()?;
-    let draw = |seed| args.draw(seed, timed.as_ref());
+    let rules = args.ignoring.rules()?;
+    let draw = |seed| {
+        let mut schedule = args.draw(seed, timed.as_ref());
+        schedule.ignored.clone_from(&rules);
+        schedule
+    };
     let usual = if draw(first).is_timed { 1 } else { USUAL_SEEDS };
     let seeds = args.seed.map(|_| 1).or(args.seeds).or(unbounded).unwrap_or(usual);
     let mut search = Search::new(first..first.saturating_add(seeds));
@@ -164,62 +183,78 @@ fn simulate(args: &Args) -> anyhow::Result<ExitCode> {
     search.expect_fatal = args.expect_fatal;
     search.shrink = search.shrink.filter(|_| !args.no_shrink);
 
+    ensure!(seeds == 1 || !search.seeds.is_empty(), "no seed comes after {first}");
+
     let began = Instant::now();
-    let (findings, outcome) = if seeds == 1 {
-        let mut findings = Findings::default();
-        let outcome = Program::new(launch.clone()).run(&draw(first), Record::Everything);
-        findings.count(&outcome);
-        launch.shows_output = false;
-        (findings, Some(outcome))
-    } else {
-        ensure!(!search.seeds.is_empty(), "no seed comes after {first}");
-        let mut findings = scan(args, &draw, &search, &launch);
-        if launch.forks && findings.failure.as_ref().is_some_and(|it| needs_a_fork(it, &launch)) {
-            let summary =
-                "a seed failed in ranks that were forked in MPI_Init, and not in fresh ones";
-            eprintln!("{}", Report::warning(summary).advice("Searching again with --no-fork."));
-            launch.forks = false;
-            findings = scan(args, &draw, &search, &launch);
-        }
-        let failure = findings.failure.take();
-        (findings, failure)
-    };
-    let summary = format!(
-        "{} of {} passed in {:.1?}",
-        count(findings.schedules, "schedule"),
-        count(args.ranks.into(), "rank"),
-        began.elapsed()
-    );
-    let (mut report, mut outcome) = (Report::new(Verdict::Ok, summary), outcome);
-    if let Some(failure) = outcome.take_if(|outcome| !search.passes(outcome)) {
+    let (mut findings, mut outcome) = (Findings::default(), None);
+    if seeds == 1 {
+        let only = Program::new(launch.clone()).run(&draw(first), Record::Everything);
+        findings.count(&only);
+        (outcome, launch.shows_output) = (Some(only), false);
+    } else if !args.keep_going {
+        findings = scan(args, &draw, &search, &mut launch, &|_| false);
+        outcome = findings.failure.take();
+    }
+    let failure = outcome.take_if(|outcome| !search.passes(outcome));
+    let (mut listed, mut early_end) = (Vec::new(), None);
+    if args.keep_going && outcome.is_none() && !search.seeds.is_empty() {
+        let saved_launch = launch.clone();
+        let list = |failure: Outcome, added: &[Rule]| {
+            let save = args.save.as_deref().map(|path| numbered(path, listed.len() + 1));
+            let finding = args.tell_of(&failure, added, save.as_deref(), &saved_launch);
+            say(&finding.report);
+            listed.push(finding);
+            outcome.get_or_insert(failure);
+        };
+        (findings, early_end) = keep_going::search(args, &draw, search.clone(), &mut launch, list);
+    }
+    // An inexact run may not fail a second time.
+    if let Some(failure) = failure.filter(|_| listed.is_empty()) {
         let failure = match seeds == 1 && args.no_shrink {
             true => failure,
             false => search.refine(&mut Program::new(launch.clone()), failure),
         };
-        report = explain(&failure);
+        listed.push(args.tell_of(&failure, &[], args.save.as_deref(), &launch));
         outcome = Some(failure);
     }
-    let (has_failed, mut saved) = (report.verdict != Verdict::Ok, None);
+    let searched = format!(
+        "{} of {}",
+        count(findings.schedules, "schedule"),
+        count(args.ranks.into(), "rank")
+    );
+    let mut report = match &listed[..] {
+        [] => Report::new(Verdict::Ok, format!("{searched} passed in {:.1?}", began.elapsed())),
+        [only] if !args.keep_going => only.report.clone(),
+        _ => keep_going::overview(&listed, &searched, early_end),
+    };
     match (&args.save, &outcome) {
-        (Some(path), Some(outcome)) => {
-            let trimmed = without_idle_faults(outcome, &launch);
-            let mut file = ScheduleFile::new(trimmed.as_ref().unwrap_or(outcome));
-            (file.command, file.folder, file.input) = (args.command.clone(), folder, launch.input);
-            match file.write(path) {
-                Ok(()) => saved = Some(path),
-                Err(failure) => add_unwritten(&mut report, failure),
-            }
+        (Some(path), Some(passed)) if listed.is_empty() => {
+            _ = args.save(passed, path, &launch, &mut report)
         }
         (Some(_), None) => report.advice.push("No schedule failed, so none is saved.".to_owned()),
-        (None, _) => {}
+        _ => {}
     }
-    if let Some(failure) = &outcome
-        && has_failed
-        && failure.verdict() != Verdict::Misconfigured
-    {
-        report.advice.push(format!("To replay it: {}", args.replay_command(failure, saved)));
+    if outcome.is_none() || args.keep_going && !listed.is_empty() {
+        listed.extend(warnings(&findings, &launch));
     }
-    args.reporting.finish(&args.command, report, first, &findings, outcome.as_ref())
+    let shown = Shown { outcome: outcome.as_ref(), listed, is_overview: args.keep_going };
+    args.reporting.finish_with(&args.command, report, first, &findings, shown)
+}
+
+/// `hang.json`, then `hang-2.json`.
+fn numbered(path: &Path, number: usize) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!("-{number}"));
+    path.extension().into_iter().for_each(|ending| name.extend([".".as_ref(), ending]));
+    if number == 1 { path.to_owned() } else { path.with_file_name(name) }
+}
+
+/// The warnings of a search's checks. A run that gave each is made again, for its lines.
+fn warnings(findings: &Findings, launch: &Launch) -> Vec<Listed> {
+    let schedules: BTreeMap<_, _> = findings.warned.values().map(|it| (it.seed, it)).collect();
+    let mut program = Program::new(launch.clone());
+    let runs = schedules.into_values().map(|schedule| program.run(schedule, Record::Lines));
+    runs.flat_map(|run| Listed::warnings_of(&run)).collect()
 }
 
 /// Forked ranks share the pipes and shared mappings that the program made before `MPI_Init`.
@@ -239,11 +274,13 @@ fn without_idle_faults(outcome: &Outcome, launch: &Launch) -> Option<Outcome> {
     (schedule != outcome.schedule).then(run).filter(|again| again.digest == outcome.digest)
 }
 
+/// It stops forking, and starts again, if that is what makes a seed fail.
 fn scan(
     args: &Args,
     draw: &(impl Fn(u64) -> Schedule + Sync),
     search: &Search,
-    launch: &Launch,
+    launch: &mut Launch,
+    is_known: &(impl Fn(&Outcome) -> bool + Sync),
 ) -> Findings {
     let bar = ProgressBar::no_length();
     bar.set_style(ProgressStyle::with_template(BAR).expect("the template is valid"));
@@ -254,12 +291,18 @@ fn scan(
         ),
         None => bar.set_length(search.seeds.end - search.seeds.start),
     }
-    let draw = |seed| {
+    let counted = |seed| {
         bar.inc(1);
         draw(seed)
     };
-    let findings = search.scan(draw, || Program::new(launch.clone()));
+    let findings = search.scan(counted, || Program::new(launch.clone()), is_known);
     bar.finish_and_clear();
+    if launch.forks && findings.failure.as_ref().is_some_and(|it| needs_a_fork(it, launch)) {
+        let summary = "a seed failed in ranks that were forked in MPI_Init, and not in fresh ones";
+        say(Report::warning(summary).advice("Searching again with --no-fork."));
+        launch.forks = false;
+        return scan(args, draw, search, launch, is_known);
+    }
     findings
 }
 
@@ -301,8 +344,35 @@ impl Args {
         schedule
     }
 
-    fn replay_command(&self, failure: &Outcome, saved: Option<&PathBuf>) -> String {
-        let text = |path: &PathBuf| path.to_string_lossy().into_owned();
+    /// Words a failure that was reached with `added` rules, and saves its schedule if that is wanted.
+    fn tell_of(
+        &self,
+        failure: &Outcome,
+        added: &[Rule],
+        save: Option<&Path>,
+        launch: &Launch,
+    ) -> Listed {
+        let mut report = explain(failure);
+        let saved = save.filter(|path| self.save(failure, path, launch, &mut report));
+        if failure.verdict() != Verdict::Misconfigured {
+            report
+                .advice
+                .push(format!("To replay it: {}", self.replay_command(failure, added, saved)));
+        }
+        Listed::new(report, failure.schedule.seed)
+    }
+
+    /// Returns whether it could, and else adds why not to `report`.
+    fn save(&self, outcome: &Outcome, path: &Path, launch: &Launch, report: &mut Report) -> bool {
+        let trimmed = without_idle_faults(outcome, launch);
+        let mut file = ScheduleFile::new(trimmed.as_ref().unwrap_or(outcome));
+        (file.command, file.input) = (self.command.clone(), launch.input.clone());
+        file.folder = launch.folder.clone().unwrap_or_default();
+        file.write(path).map_err(|failure| add_unwritten(report, failure)).is_ok()
+    }
+
+    fn replay_command(&self, failure: &Outcome, added: &[Rule], saved: Option<&Path>) -> String {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
         if let Some(file) = saved {
             let file = text(file);
             let lead = if file.starts_with('-') { "./" } else { "" };
@@ -318,10 +388,11 @@ impl Args {
             ("--hosts", self.hosts.map(|hosts| hosts.to_string())),
             ("--polls", self.polls.map(|polls| polls.to_string())),
             ("--plant", self.plant.map(|bug| bug.name().to_owned())),
-            ("--input", self.input.as_ref().map(text)),
+            ("--input", self.input.as_deref().map(text)),
         ];
         let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
         let words = flags.flatten().chain(self.reporting.limit_flags());
+        let words = words.chain(self.ignoring.flags(added));
         let words = words.chain(self.failed_writes.then(|| "--failed-writes".to_owned()));
         let words = words.chain(self.no_shrink.then(|| "--no-shrink".to_owned()));
         format!("keel sim {}", shell_words::join(words.chain(self.command.iter().cloned())))

@@ -1,6 +1,6 @@
 //! What `keel sim` and `keel replay` say and write when they are done.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -8,10 +8,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use fabric_trait::fault::FaultKind;
-use mpi_core::report::{Report, Verdict, count};
-use mpi_sim::{Findings, Outcome, files, picture};
+use mpi_core::report::{Check, Report, Verdict, count};
+use mpi_sim::{Findings, Outcome, Rule, files, picture};
 use serde::Serialize;
 
+use super::ignoring::{offered_rule, with_rule};
 use crate::report_file;
 
 const NOTICES_SHOWN: usize = 20;
@@ -55,6 +56,7 @@ struct Json<'a> {
     report: &'a Report,
     status: u8,
     notices: &'a [Report],
+    findings: &'a [Listed],
     /// The seed that failed, or else the first.
     seed: u64,
     schedules: u64,
@@ -67,13 +69,50 @@ struct Json<'a> {
     queue_pairs: Option<u32>,
 }
 
+/// A failure, or a check's warning.
+#[derive(Serialize)]
+pub struct Listed {
+    #[serde(flatten)]
+    pub report: Report,
+    check: Option<Check>,
+    rule: Option<String>,
+    seed: u64,
+}
+
+/// What a command has to show beside its verdict.
+pub struct Shown<'a> {
+    /// The first run that failed, or the only one.
+    pub outcome: Option<&'a Outcome>,
+    pub listed: Vec<Listed>,
+    /// The failures have been told one by one, and the report only sums them up.
+    pub is_overview: bool,
+}
+
+impl Listed {
+    pub fn new(report: Report, seed: u64) -> Self {
+        let check = report.origin.as_ref().map(|origin| origin.check);
+        Self { check, rule: offered_rule(&report).as_ref().map(Rule::to_string), report, seed }
+    }
+
+    pub fn warnings_of(run: &Outcome) -> Vec<Self> {
+        let warnings = run.notices.iter().filter(|notice| notice.origin.is_some());
+        warnings.map(|it| Self::new(with_rule(it.clone()), run.schedule.seed)).collect()
+    }
+
+    /// The same for each rank and seed that gives a warning at one call.
+    fn call(&self) -> Option<String> {
+        let origin = self.report.origin.as_deref().filter(|_| self.report.is_warning())?;
+        Some(Rule::for_call(origin).to_string())
+    }
+}
+
 /// The report of a run that failed, with what it took.
 pub fn explain(failure: &Outcome) -> Report {
     let mut report = failure.report.clone();
     if !matches!(report.verdict, Verdict::Misconfigured | Verdict::Diverged) {
         report.evidence.extend(failure.schedule.describe());
     }
-    report
+    with_rule(report)
 }
 
 /// Tells of a file that could not be written. What was found is worth more, and keeps its verdict.
@@ -127,13 +166,36 @@ impl Reporting {
     pub fn finish(
         &self,
         command: &[String],
-        mut report: Report,
+        report: Report,
         first_seed: u64,
         findings: &Findings,
         outcome: Option<&Outcome>,
     ) -> anyhow::Result<ExitCode> {
-        let notices = outcome.map_or(&[][..], |outcome| &outcome.notices);
+        let failure = outcome.filter(|_| report.verdict != Verdict::Ok);
+        let listed =
+            Vec::from_iter(failure.map(|it| Listed::new(report.clone(), it.schedule.seed)));
+        let shown = Shown { outcome, listed, is_overview: false };
+        self.finish_with(command, report, first_seed, findings, shown)
+    }
+
+    pub fn finish_with(
+        &self,
+        command: &[String],
+        mut report: Report,
+        first_seed: u64,
+        findings: &Findings,
+        Shown { outcome, mut listed, is_overview }: Shown<'_>,
+    ) -> anyhow::Result<ExitCode> {
+        listed.extend(outcome.into_iter().flat_map(Listed::warnings_of));
+        let mut calls = BTreeSet::new();
+        listed.retain(|finding| finding.call().is_none_or(|call| calls.insert(call)));
+        let notices = outcome.iter().flat_map(|it| &it.notices).filter(|it| it.origin.is_none());
+        let warnings = listed.iter().map(|it| &it.report).filter(|it| it.is_warning());
+        let notices: Vec<_> = notices.chain(warnings).cloned().collect();
         notices.iter().take(NOTICES_SHOWN).for_each(say);
+        if let left_out @ 1.. = notices.len().saturating_sub(NOTICES_SHOWN) {
+            say(Report::warning(format!("--report lists {left_out} more")));
+        }
         let digest = format!("{:016x}", outcome.map_or(findings.digest, |it| it.digest));
         let inexact = outcome.map_or(findings.inexact > 0, |outcome| outcome.inexact);
         if report.verdict == Verdict::Ok {
@@ -154,7 +216,7 @@ impl Reporting {
         }
         if report.verdict != Verdict::Misconfigured {
             let searched = match findings.schedules {
-                2.. if report.verdict != Verdict::Ok => {
+                2.. if report.verdict != Verdict::Ok && !is_overview => {
                     format!(", found after {}", count(findings.schedules, "schedule"))
                 }
                 _ => String::new(),
@@ -175,11 +237,14 @@ impl Reporting {
             report.advice.push("There is no one run to draw. Pick one with --seed.".to_owned());
         }
         let title = shell_words::join(command);
+        let drawn =
+            listed.first().map(|it| &it.report).filter(|it| is_overview && !it.is_warning());
         let html: fn(&_, &_, &_) -> String = picture::html;
         let pictures = [(&self.html, PAGE, html), (&self.perfetto, TRACE, picture::perfetto)];
         for (path, what, draw) in pictures {
             if let (Some(path), Some(trace)) = (path, trace)
-                && let Err(error) = files::write(path, draw(&title, &report, trace).as_bytes())
+                && let Err(error) =
+                    files::write(path, draw(&title, drawn.unwrap_or(&report), trace).as_bytes())
             {
                 add_unwritten(&mut report, files::failure(what, path, &error));
             }
@@ -197,7 +262,8 @@ impl Reporting {
             coverage: findings.coverage.iter().collect(),
             queue_pairs: findings.queue_pairs,
             status,
-            notices,
+            notices: &notices,
+            findings: &listed,
             digest,
             faults,
             inexact,
@@ -208,6 +274,6 @@ impl Reporting {
 }
 
 /// The files are still to be written if nobody reads standard error.
-fn say(words: impl Display) {
+pub fn say(words: impl Display) {
     let _ = writeln!(io::stderr(), "{words}");
 }

@@ -67,6 +67,12 @@ macro_rules! kinds {
         pub enum CollectiveKind { $(#[doc = $name] $variant,)* }
 
         impl CollectiveKind {
+    /// Whether production may let a rank give it more room than is sent.
+    pub(crate) fn may_have_slack(self) -> bool {
+        use CollectiveKind::*;
+        matches!(self, Gather | Gatherv | Scatter | Scatterv | Alltoall | Alltoallv | NeighborAllgather | NeighborAlltoall)
+    }
+
             /// The name of its blocking form.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
@@ -164,6 +170,8 @@ pub struct CollectiveSignature {
     pub is_nonblocking: bool,
     /// Under the costly checks, for the calls in which all ranks or none must give `MPI_IN_PLACE`.
     pub is_in_place: bool,
+    /// A rule has silenced the check of its types, so it fits any.
+    pub is_untyped: bool,
 }
 
 impl CollectiveSignature {
@@ -179,6 +187,7 @@ impl CollectiveSignature {
             has_slack,
             is_nonblocking,
             is_in_place,
+            is_untyped: false,
         }
     }
 

@@ -10,6 +10,8 @@ struct Checker<'a> {
     comm: &'a Communicator,
     /// The costly checks are on.
     is_strict: bool,
+    /// Room to spare is refused too.
+    is_exact: bool,
     signature: &'a mut CollectiveSignature,
     reducer: &'a mut Option<Reducer>,
 }
@@ -31,7 +33,12 @@ enum Flow {
 impl Collective {
     /// Checks this rank's arguments without starting anything.
     pub fn check(&self, comm: &Communicator) -> Result<()> {
-        self.check_into(comm, false, &mut CollectiveSignature::on(Kind::Barrier), &mut None)
+        self.check_into(
+            comm,
+            (false, false),
+            &mut CollectiveSignature::on(Kind::Barrier),
+            &mut None,
+        )
     }
 
     /// Fills in a blank `signature` where it lies, since moving one stalls the processor.
@@ -39,11 +46,11 @@ impl Collective {
     pub(super) fn check_into(
         &self,
         comm: &Communicator,
-        is_strict: bool,
+        (is_strict, is_exact): (bool, bool),
         signature: &mut CollectiveSignature,
         reducer: &mut Option<Reducer>,
     ) -> Result<()> {
-        let mut it = Checker { comm, is_strict, signature, reducer };
+        let mut it = Checker { comm, is_strict, is_exact, signature, reducer };
         it.signature.kind = match self {
             Self::Barrier => Kind::Barrier,
             Self::Bcast { buffer, root } => {
@@ -168,7 +175,7 @@ impl Checker<'_> {
     }
 
     fn allow_slack(&mut self) {
-        self.signature.has_slack = !self.is_strict;
+        self.signature.has_slack = !self.is_exact;
     }
 
     /// Checks the copy that a rank makes for itself. MPICH skips one that has no room at all.
@@ -177,7 +184,7 @@ impl Checker<'_> {
             Flow::IntoBlock => (own, block),
             Flow::OutOfBlock => (block, own),
         };
-        if !self.is_strict && (sent < room || room == 0) { Ok(()) } else { same_length(sent, room) }
+        if !self.is_exact && (sent < room || room == 0) { Ok(()) } else { same_length(sent, room) }
     }
 
     #[inline(always)]

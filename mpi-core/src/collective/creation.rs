@@ -15,6 +15,7 @@ use crate::group::Group;
 use crate::op::{Op, Operation};
 use crate::p2p::RequestId;
 use crate::peers::Peers;
+use crate::report::Check;
 use crate::topology::Topology;
 use fabric_trait::{Fabric, Rank};
 use rustc_hash::FxHashMap;
@@ -147,8 +148,10 @@ impl<F: Fabric> Collectives<'_, F> {
     pub fn split(&mut self, comm: &Communicator, colour: Option<i32>, key: i32) -> Result<Pending> {
         if let Some(colour @ ..0) = colour
             && self.p2p.config().checks
+            && !self.p2p.ignores_here(Check::Forbidden)
         {
-            bail!(Arg, "the colour {colour} is negative");
+            let error = Error::new(ErrorClass::Arg, format!("the colour {colour} is negative"));
+            return Err(error.found_by(Check::Forbidden));
         }
         Ok(self.split_as(Kind::Split, comm, colour, key, Shape::Same(None)))
     }

@@ -48,7 +48,7 @@ use crate::choice::Choice;
 use crate::communicator::{Communicator, PersistentTag};
 use crate::error::Result;
 use crate::op::Reducer;
-use crate::p2p::{P2p, Purpose, RequestId, SpinBudget};
+use crate::p2p::{BufferUse, P2p, Purpose, RequestId, SpinBudget};
 use crate::peers::Peers;
 use crate::report::Check;
 use fabric_trait::Fabric;
@@ -147,13 +147,17 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         let blank = CollectiveSignature::on(CollectiveKind::Barrier);
         let blank = CollectiveSignature { is_nonblocking: start.is_nonblocking, ..blank };
         let call = self.state.draft_call(CollectiveCall::new(context, 0, blank));
-        collective.check_into(comm, checks, &mut call.signature, &mut start.reducer)?;
+        // Ranks must agree on it, so only a rule for everywhere counts.
+        let is_exact = checks && !self.p2p.ignores(Check::SpareRoom, 0);
+        collective.check_into(comm, (checks, is_exact), &mut call.signature, &mut start.reducer)?;
         if let (Collective::Alltoall { .. }, Some(len)) = (collective, call.signature.bytes) {
             // Blocks that travel together must be of one length.
             call.signature.has_slack &=
                 !comm.hosts(self.peers).is_some_and(|it| it.bundles(len as usize));
         }
         if checks {
+            call.signature.is_untyped =
+                call.signature.has_slack || self.p2p.ignores_here(Check::CollectiveTypes);
             call.signature = call.signature.with_types(collective, comm)?;
         }
         if checks && collective.is_in_place_for_all() {
@@ -170,15 +174,14 @@ impl<'a, F: Fabric> Collectives<'a, F> {
 
     #[cold]
     fn begin_uses(&mut self, id: RequestId, comm: &Communicator, collective: &Collective) {
-        let name = self.state.latest_call().name();
+        let (name, site) = (self.state.latest_call().name(), self.p2p.call_site());
+        self.p2p.note_site(id, site);
         let neighbours = collective.neighbour_buffers(comm);
         let all = neighbours.as_ref().map_or_else(|| collective.buffers(comm), |[a, b]| [a, b]);
         for (buffers, receives) in all.into_iter().zip([false, true]) {
             let of = Purpose { receives, context: comm.context(), peer: None, tag: None };
             for buffer in buffers.iter().filter(|buffer| !buffer.is_empty()) {
-                if let Some(used) = self.p2p.buffer_use(of, Some(name), buffer) {
-                    self.p2p.begin_use(Some(id), used);
-                }
+                self.p2p.begin_use(Some(id), BufferUse::new(of, Some(name), buffer.clone(), site));
             }
         }
     }

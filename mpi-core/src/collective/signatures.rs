@@ -11,12 +11,14 @@ use crate::datatype::Buffer;
 use crate::error::{Error, ErrorClass, Result};
 use crate::matching::{Envelope, Pattern};
 use crate::p2p::{Outbound, TYPE_BITS};
+use crate::report::Check;
 use fabric_trait::Rank;
 
 impl CollectiveSignature {
     /// With the type signature of one rank's block, in the calls that only move data.
     #[cold]
     pub(super) fn with_types(self, call: &Collective, comm: &Communicator) -> Result<Self> {
+        let agreed = |types| if self.is_untyped { Ok(0) } else { agreed(types) };
         if let Some((own, all)) = call.own_block(comm) {
             agreed([own, all].map(|data| data.signature(own.len().min(all.len()))))?;
         }
@@ -25,7 +27,7 @@ impl CollectiveSignature {
             let bytes: usize = receive.iter().map(Buffer::len).sum();
             let details =
                 receive.iter().find(|it| !it.is_empty()).map_or(0, |it| it.signature(bytes));
-            return Ok(Self { bytes: Some(bytes as u64), details, ..self });
+            return Ok(Self { bytes: Some(bytes as u64), details: agreed([details; 2])?, ..self });
         }
         let Some(bytes) = self.bytes else { return Ok(self) };
         let is_root =
@@ -50,7 +52,7 @@ impl CollectiveSignature {
 fn agreed([own, all]: [u32; 2]) -> Result<u32> {
     if own != 0 && all != 0 && own != all {
         let words = "the send and receive buffers list different basic types";
-        return Err(Error::new(ErrorClass::Type, words));
+        return Err(Error::new(ErrorClass::Type, words).found_by(Check::CollectiveTypes));
     }
     Ok(own.max(all))
 }
@@ -106,7 +108,7 @@ impl Signer {
             signature: if signature.kind.is_collective() { signature.digest() } else { 0 },
             checks_lengths: !signature.has_slack,
             checks_types: config.checks,
-            types: signature.bytes.and(Some(signature.details)),
+            types: (signature.bytes.is_some() || signature.is_untyped).then_some(signature.details),
         }
     }
 

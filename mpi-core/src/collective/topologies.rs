@@ -57,9 +57,12 @@ impl<F: Fabric> Collectives<'_, F> {
     ) -> Result<Pending> {
         for &(rank, weight) in graph.sources.iter().chain(&graph.destinations) {
             // MPI forbids `MPI_PROC_NULL` here, and MPICH lets it pass.
-            let is_nobody = rank == DistributedGraph::NOBODY && !self.p2p.config().checks;
-            let rank = if is_nobody { comm.rank() } else { rank };
-            Edge { source: rank, destination: rank, weight }.check(comm.size())?;
+            let is_nobody = rank == DistributedGraph::NOBODY;
+            let check = |rank| Edge { source: rank, destination: rank, weight }.check(comm.size());
+            check(if is_nobody { comm.rank() } else { rank })?;
+            if is_nobody && self.p2p.config().checks && !self.p2p.ignores_here(Check::Forbidden) {
+                check(rank).map_err(|error| error.found_by(Check::Forbidden))?;
+            }
         }
         self.lay_over((Kind::CreateAdjacent, 0), comm, comm.size(), Topology::Distributed(graph))
     }

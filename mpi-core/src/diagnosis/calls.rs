@@ -212,7 +212,7 @@ impl CollectiveCall {
 
 /// "4 MPI_INT", if `bytes` of one predefined type have this signature.
 pub(super) fn basic_with_signature(signature: u32, bytes: usize) -> Option<String> {
-    let fits = |basic: &&Basic| Datatype::basic(**basic).signature(bytes) == signature;
+    let fits = |basic: &&Basic| Datatype::basic(**basic).signature(bytes) | 1 == signature | 1;
     let basic = Basic::ALL.iter().find(fits)?;
     Some(format!("{} {}", bytes.checked_div(basic.size())?, basic.name()))
 }

@@ -77,8 +77,9 @@ impl<'a, F: Fabric> Describer<'a, F> {
         snapshot.locks = self.granted_locks();
         // Work that the next poll will do may end any wait.
         let is_settled = self.p2p.is_settled() && !self.collectives.has_user_work();
-        snapshot.activity =
-            if is_settled { watch.activity(self.p2p, self.stage) } else { Activity::Running };
+        if is_settled {
+            (snapshot.activity, snapshot.waking_signal) = watch.activity(self.p2p, self.stage);
+        }
         let mut waits: Vec<_> = watch.waiters.iter().map(|waiter| self.wait(waiter)).collect();
         let mut origins: Vec<_> =
             watch.waiters.iter().map(|it| (it.site, Some(it.since))).collect();
@@ -104,6 +105,7 @@ impl<'a, F: Fabric> Describer<'a, F> {
             }
             snapshot.process = journal.surroundings.as_ref().and_then(|around| around.process());
             snapshot.sends = self.recent_sends();
+            snapshot.standard_send = self.standard_send();
             snapshot.events = journal.recent().map(|event| event.to_string()).collect();
         }
         snapshot.waits = waits;

@@ -8,8 +8,8 @@ use super::watch::Diagnosis;
 use super::{About, Objection, SendCall, Written};
 use crate::communicator::Context;
 use crate::finalize::Stage;
-use crate::p2p::{Arrival, BufferUse, Finding, Owner};
-use crate::report::{self, Check, Report, Verdict, count};
+use crate::p2p::{Arrival, BufferUse, Finding, Operation, Owner, SendMode, may_go_unreceived};
+use crate::report::{self, Check, Report, Stack, Verdict, count};
 use fabric_trait::{Fabric, Rank};
 
 /// The most requests or messages that a report lists.
@@ -65,23 +65,28 @@ impl<F: Fabric> Diagnosis<'_, F> {
         if self.parts.p2p.probed() > 0 {
             let messages = count(self.parts.p2p.probed(), "message");
             let report = self.erroneous(format!("never received {messages} that a probe matched"));
-            return self.fail(report.advice("Give each MPI_Message to MPI_Mrecv or MPI_Imrecv."));
+            let advice = "Give each MPI_Message to MPI_Mrecv or MPI_Imrecv.";
+            self.flag(Check::UnreceivedMessage, &[], report.advice(advice));
         }
         let requests = self.parts.p2p.requests().iter();
         let held = requests.filter(|(_, request)| request.owner == Owner::Application);
-        let held: Vec<_> = held.map(|(id, _)| id).collect();
-        if held.is_empty() {
-            return;
-        }
+        let p2p = self.parts.p2p;
+        let is_told = |id: &_| !p2p.ignores(Check::LeakedRequest, p2p.site_of(*id));
+        let held: Vec<_> = held.map(|(id, _)| id).filter(is_told).collect();
+        let Some(&first) = held.first() else { return };
         let requests = count(held.len() as u64, "request");
         let mut report =
             self.erroneous(format!("calls MPI_Finalize with {requests} never completed"));
         report.evidence.extend(held.iter().take(LISTED).map(|id| {
             let used = self.parts.p2p.use_of(*id).map(|used| self.words(used));
             let pending = || self.describer().request(*id).map(|operation| operation.to_string());
-            used.or_else(pending).unwrap_or_else(|| "one that is finished".to_owned())
+            used.unwrap_or_else(|| {
+                let words = pending().unwrap_or_else(|| "one that is finished".to_owned());
+                Written { words, site: p2p.locate(p2p.site_of(*id)) }.to_string()
+            })
         }));
-        self.fail(report.advice("Wait for each request, test it until it completes, or free it."));
+        let advice = "Wait for each request, test it until it completes, or free it.";
+        self.flag(Check::LeakedRequest, &[p2p.site_of(first)], report.advice(advice));
     }
 
     /// Once this rank is in `MPI_Finalize`, no call can take a message that waits here. Returns
@@ -95,17 +100,36 @@ impl<F: Fabric> Diagnosis<'_, F> {
         {
             self.object_to_collective(stray, None);
         } else if self.parts.p2p.config().checks && self.parts.stage == Stage::Released {
-            let unmatched = self.describer().unmatched();
-            let mut report =
-                self.erroneous(format!("never received {}", count(unmatched.total, "message")));
-            report.evidence.extend(unmatched.items.iter().take(LISTED).map(|message| {
-                let (from, tag, bytes) = (message.from, message.tag, count(message.bytes, "byte"));
-                let on = self.name_of(Context(message.context));
-                format!("rank {from} sent tag {tag}, {bytes}, on {on}")
-            }));
-            self.fail(report.advice("Every message must be received before MPI_Finalize."));
+            self.on_strays();
         }
         self.watch.has_failed
+    }
+
+    fn on_strays(&mut self) {
+        let strays = self.parts.p2p.unmatched().filter(|it| !may_go_unreceived(it.signature));
+        let (mut total, mut listed) = (0, Vec::<Arrival>::new());
+        for stray in strays {
+            total += 1;
+            // Of those with one envelope, the sender remembers the last.
+            match listed
+                .iter()
+                .position(|it| (it.from, it.envelope) == (stray.from, stray.envelope))
+            {
+                Some(at) => listed[at] = stray,
+                None => listed.extend((listed.len() < LISTED).then_some(stray)),
+            }
+        }
+        let Some(first) = listed.first() else { return };
+        let mut report = self.erroneous(format!("never received {}", count(total, "message")));
+        report.evidence.extend(listed.iter().map(|Arrival { from, envelope, len, .. }| {
+            let (bytes, on) = (count(*len as u64, "byte"), self.name_of(envelope.context));
+            format!("rank {from} sent tag {}, {bytes}, on {on}", envelope.tag)
+        }));
+        let report = report.advice("Every message must be received before MPI_Finalize.");
+        if let Some(mut report) = self.parts.p2p.finding(Check::UnreceivedMessage, &[], report) {
+            report.origin.iter_mut().for_each(|it| it.message = Some((first.from, first.message)));
+            self.fail(report);
+        }
     }
 
     fn on_wrong_type(
@@ -121,11 +145,18 @@ impl<F: Fabric> Diagnosis<'_, F> {
         let mut report = Report::new(Verdict::Mismatch, summary)
             .evidence(format!("rank {from} sent tag {}, {data}, on {on}", envelope.tag))
             .advice("A send and its receive must list the same basic types in the same order.");
+        let stack = receive.as_ref().map(|used| self.parts.p2p.stack(used.site));
+        report = report.found_by(Check::TypeMismatch, stack);
         let receive = receive.map(|used| self.describer().written(&used));
         report
             .evidence
             .extend(receive.iter().map(|receive| format!("rank {rank} has a {receive}")));
-        self.object(Objection { report, from, about: About::Message { number: message, receive } });
+        self.object(Objection {
+            report,
+            from,
+            about: About::Message { number: message, receive },
+            stack: None,
+        });
     }
 
     pub(super) fn object_to_collective(
@@ -137,6 +168,7 @@ impl<F: Fabric> Diagnosis<'_, F> {
         let (rank, on) = (self.parts.p2p.config().rank, self.name_of(envelope.context));
         let own = (self.parts.collectives.recent_calls())
             .find(|(own, _)| (own.context, own.tag) == (envelope.context, envelope.tag));
+        let stack = own.as_ref().map(|(_, site)| self.parts.p2p.stack(*site));
         let own = match own {
             Some((own, site)) => {
                 let own = self.describer().call(own);
@@ -154,7 +186,7 @@ impl<F: Fabric> Diagnosis<'_, F> {
         let report = Report::new(Verdict::Mismatch, summary).evidence(own).evidence(sent);
         let (context, number) = (envelope.context.0, envelope.tag.cast_unsigned());
         let about = About::Part { context, number, bytes, expected };
-        self.object(Objection { report: report.advice(ADVICE), from, about });
+        self.object(Objection { report: report.advice(ADVICE), from, about, stack });
     }
 
     fn name_of(&self, context: Context) -> String {
@@ -177,8 +209,20 @@ impl<F: Fabric> Describer<'_, F> {
             to,
             message,
             written: self.written(used),
+            stack: p2p.stack(used.site),
         };
         p2p.recent_sends().map(describe).collect()
+    }
+
+    pub(super) fn standard_send(&self) -> Option<Stack> {
+        let waiters = self.watch.waiters.iter();
+        let mut awaited = waiters.flat_map(|it| it.requests.iter().map(|&id| (id, it.site)));
+        let (id, wait) =
+            awaited.find(|(id, _)| match self.p2p.requests().get(*id).map(|it| &it.operation) {
+                Some(Operation::Send(send)) => send.mode == SendMode::Standard || send.unbuffered,
+                _ => false,
+            })?;
+        Some(self.p2p.stack(Some(self.p2p.site_of(id)).filter(|&site| site != 0).or(wait)?))
     }
 
     fn written(&mut self, BufferUse { of, within, buffer, site, .. }: &BufferUse) -> Written {

@@ -60,6 +60,8 @@ pub(super) struct Detector {
     rested: Instant,
     /// A report that ends the job has been made.
     concluded: bool,
+    /// A stall has been reported that only a signal could end.
+    has_doubted: bool,
     pub outbox: Outbox,
     pub post: Post,
     pub reports: VecDeque<Report>,
@@ -237,10 +239,16 @@ impl Detector {
                 self.concluded |= report.verdict.ends_job();
                 self.reports.push_back(report);
             }
-            Step::Nothing if self.wish.as_ref().is_some_and(|wish| wish.stalled) => {
+            Step::Doubt(report) if !self.has_doubted => {
+                self.has_doubted = true;
+                self.reports.push_back(report);
+            }
+            Step::Nothing | Step::Doubt(_)
+                if self.wish.as_ref().is_some_and(|wish| wish.stalled) =>
+            {
                 self.start_round(Inquiry::DescribeStall, found, now, witness);
             }
-            Step::Nothing => {}
+            Step::Nothing | Step::Doubt(_) => {}
         }
     }
 }

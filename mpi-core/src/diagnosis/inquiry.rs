@@ -1,5 +1,6 @@
 //! The rounds that lead from a suspicion to a verdict, or to nothing.
 
+use super::doubt;
 use super::graph::WaitGraph;
 use super::{Activity, Detail, Snapshot, prove, stall};
 use crate::report::Report;
@@ -24,6 +25,8 @@ pub(super) enum Inquiry {
 pub(super) enum Step {
     Next(Inquiry),
     Report(Report),
+    /// A stall that every later inquiry may find again.
+    Doubt(Report),
     Nothing,
 }
 
@@ -60,7 +63,9 @@ impl Inquiry {
                 if answers.iter().all(|answer| answer.waits.is_empty()) {
                     return Step::Nothing;
                 }
-                return Step::Report(stall(size, &answers).advice(LEFT_ALIVE));
+                return Step::Report(
+                    stall(size, &doubt::for_the_program(&answers)).advice(LEFT_ALIVE),
+                );
             }
         };
         next.map_or(Step::Nothing, Step::Next)
@@ -68,7 +73,9 @@ impl Inquiry {
 }
 
 fn verdict(snapshots: &[Snapshot]) -> Step {
-    prove(snapshots).map_or(Step::Nothing, |finding| Step::Report(finding.report))
+    let proved = prove(&doubt::for_the_program(snapshots)).map(|it| Step::Report(it.report));
+    let doubted = || doubt::but_for_signals(snapshots).map(|it| Step::Doubt(it.advice(LEFT_ALIVE)));
+    proved.or_else(doubted).unwrap_or(Step::Nothing)
 }
 
 /// A deadlock that holds none of this job's ranks is for another job to find.
@@ -90,6 +97,7 @@ fn keep_unchanged(first: Option<&Snapshot>, second: &mut Snapshot) {
     };
     let same_waits = |first: &&Snapshot| {
         (first.activity, &first.waits) == (second.activity, &second.waits)
+            && first.waking_signal == second.waking_signal
             && stepping(first) == stepping(second)
     };
     let Some(first) = first.filter(same_waits) else {
@@ -111,4 +119,5 @@ fn copy_sites(located: Option<&Snapshot>, proved: &mut Snapshot) {
     }
     proved.collectives.clone_from(&located.collectives);
     proved.sends.clone_from(&located.sends);
+    proved.standard_send.clone_from(&located.standard_send);
 }

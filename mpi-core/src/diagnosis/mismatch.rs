@@ -2,7 +2,7 @@
 
 use super::calls::{Row, table};
 use super::{About, Activity, CollectiveCall, Objection, Operation, Snapshot};
-use crate::report::{self, Report, Verdict, count};
+use crate::report::{self, Check, Report, Verdict, count};
 use fabric_trait::Rank;
 use std::collections::BTreeMap;
 
@@ -40,7 +40,18 @@ impl CollectiveCall {
 pub(super) fn objection(snapshots: &[&Snapshot]) -> Option<Report> {
     let (receiver, objection) =
         snapshots.iter().find_map(|&one| Some((one, one.objection.as_ref()?)))?;
-    Some(explain(snapshots, receiver, objection).unwrap_or_else(|| objection.report.clone()))
+    let Some(mut report) = explain(snapshots, receiver, objection) else {
+        return Some(objection.report.clone());
+    };
+    let stacks = objection.stack.clone();
+    let is_short =
+        matches!(objection.about, About::Part { bytes, expected, .. } if Some(bytes) < expected);
+    match report.origin.as_ref().map(|origin| origin.check) {
+        Some(Check::CollectiveTypes) => report = report.found_by(Check::CollectiveTypes, stacks),
+        Some(Check::SpareRoom) if !is_short => report.origin = None,
+        _ => {}
+    }
+    Some(report)
 }
 
 fn explain(snapshots: &[&Snapshot], receiver: &Snapshot, objection: &Objection) -> Option<Report> {
@@ -200,7 +211,12 @@ fn disagreement(callers: &[Caller], pair: [Rank; 2], matter: &str) -> Report {
     let summary = format!("{} disagree on {matter}{of} on {communicator}", report::ranks(pair));
     let mut report = Report::new(Verdict::Mismatch, summary).advice(ADVICE);
     report.evidence = table(&callers.iter().map(row).collect::<Vec<_>>(), &pair);
-    report
+    match matter {
+        "the type" => report.found_by(Check::CollectiveTypes, []),
+        "the use of MPI_IN_PLACE" => report.found_by(Check::InPlace, []),
+        "the size" if callers[0].1.kind.may_have_slack() => report.found_by(Check::SpareRoom, []),
+        _ => report,
+    }
 }
 
 pub(super) const ADVICE: &str =

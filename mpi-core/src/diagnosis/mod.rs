@@ -10,6 +10,7 @@ mod checks;
 mod circuit;
 mod collectives;
 mod detector;
+mod doubt;
 mod graph;
 mod incidents;
 mod inquiry;
@@ -29,7 +30,7 @@ mod tests;
 mod tree;
 mod watch;
 
-pub use crate::surroundings::Surroundings;
+pub use crate::surroundings::{OtherThreads, Surroundings};
 pub(crate) use capture::{Describer, Parts};
 pub use detector::Message;
 pub use incidents::message_words;

@@ -8,7 +8,7 @@ use super::near_miss::{near_misses, overlooked_match};
 use super::renaming::legend;
 use super::{Action, Activity, Limit, Need, Snapshot};
 use crate::collective::CollectiveKind;
-use crate::report::{self, Report, Verdict};
+use crate::report::{self, Check, Report, Verdict};
 use fabric_trait::Rank;
 
 /// Proof that a job cannot finish.
@@ -103,7 +103,14 @@ fn deadlock(graph: &WaitGraph, stuck: &[&Snapshot], cycle: &[Rank]) -> Report {
     if has_unnamed {
         report.advice.push("MPI_Comm_set_name gives a communicator its name here.".to_owned());
     }
-    report
+    let is_standard = |it: &Action| matches!(it, Action::Send { limit: Some(_), .. });
+    let senders = actions(graph, cycle).filter(|(_, action)| is_standard(action));
+    let sends = senders.filter_map(|(rank, _)| graph.snapshot(rank)?.standard_send.clone());
+    // The same one comes first, whichever rank made it.
+    match sends.min() {
+        Some(stack) => report.found_by(Check::Buffering, [stack]),
+        None => report,
+    }
 }
 
 /// Whether a wait is placed by its function, for want of debug information.
@@ -131,7 +138,7 @@ fn lock_holder(graph: &WaitGraph, cycle: &[Rank]) -> Option<String> {
     })
 }
 
-fn arrows(cycle: &[Rank]) -> String {
+pub(super) fn arrows(cycle: &[Rank]) -> String {
     let name = |rank: &Rank| format!("rank {rank}");
     let mut names: Vec<_> = match cycle {
         [first, second, third, _, _, _, _, .., last] => {

@@ -5,7 +5,7 @@ use crate::collective::{CollectiveKind, comes_before};
 use crate::communicator::PersistentTag;
 use crate::finalize::EXIT;
 use crate::jobs::Job;
-use crate::report::Report;
+use crate::report::{Report, Stack};
 use fabric_trait::{FabricKind, Rank};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -22,6 +22,8 @@ pub struct Snapshot {
     /// For a debugger to attach to.
     pub process: Option<u32>,
     pub activity: Activity,
+    /// It is not blocked after all if the handler of this signal wakes a thread outside MPI.
+    pub waking_signal: Option<String>,
     /// It finalizes because its process exits, having ended its sessions.
     pub is_exiting: bool,
     /// One for each thread whose wait has lingered.
@@ -42,6 +44,8 @@ pub struct Snapshot {
     pub locks: Vec<WindowLock>,
     /// The sends made last, where the costly checks have noted them.
     pub sends: Vec<SendCall>,
+    /// Where it made a standard send that it waits for, which buffering would have ended.
+    pub standard_send: Option<Stack>,
     pub objection: Option<Objection>,
     /// What happened last, oldest first.
     pub events: Vec<String>,
@@ -54,6 +58,8 @@ pub struct Objection {
     pub report: Report,
     pub from: Rank,
     pub about: About,
+    /// Of its own collective call.
+    pub stack: Option<Stack>,
 }
 
 /// The message that a rank objects to.
@@ -77,6 +83,7 @@ pub struct SendCall {
     pub to: Rank,
     pub message: u32,
     pub written: Written,
+    pub stack: Stack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -36,6 +36,7 @@ pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
         waiting.iter().filter(|one| is_on_file(one)).map(|one| one.rank).collect();
     let in_flight = in_flight(&graph);
     let troubles = troubles(&graph);
+    let mut cycle = None;
     let cause = if !silent.is_empty() {
         format!("no answer comes from {}", report::ranks(silent))
     } else if !on_files.is_empty() {
@@ -48,6 +49,7 @@ pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
     } else if !polling.is_empty() {
         format!("{} could stop polling", report::ranks(polling.iter().map(|one| one.rank)))
     } else if !threaded.is_empty() {
+        cycle = super::doubt::cycle_but_for_threads(snapshots);
         format!("other threads of {} could still call MPI", report::ranks(threaded))
     } else if !in_flight.is_empty() {
         "messages are still in flight".to_owned()
@@ -56,7 +58,7 @@ pub fn stall(size: u32, snapshots: &[Snapshot]) -> Report {
     };
     let mut report = Report::new(Verdict::Stalled, format!("{who} {verb}, and {cause}"));
     report.evidence = overview(size, &graph);
-    report.evidence.extend(troubles.into_iter().chain(in_flight));
+    report.evidence.extend(troubles.into_iter().chain(in_flight).chain(cycle));
     report
 }
 

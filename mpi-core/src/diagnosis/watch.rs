@@ -4,7 +4,7 @@ use super::capture::{Describer, Parts};
 use super::detector::Detector;
 use super::polling::Polling;
 use super::survey::{Detail, Occasion, Question};
-use super::{Activity, Message, Objection, Snapshot};
+use super::{Activity, Message, Objection, OtherThreads, Snapshot};
 use crate::config::Config;
 use crate::finalize::Stage;
 use crate::matching::Pattern;
@@ -44,6 +44,8 @@ pub(super) struct Waiter {
     /// Its thread is away in the file system, on this file.
     pub file: Option<Arc<str>>,
     pub site: Option<u64>,
+    /// Noted with the site.
+    thread: Option<i32>,
     pub since: Instant,
     /// When it began, or was last seen to have fewer requests to wait for.
     moved: Instant,
@@ -121,19 +123,27 @@ impl Watch {
         self.reports.pop_front()
     }
 
-    pub(super) fn activity<F: Fabric>(&self, p2p: &P2p<F>, stage: Stage) -> Activity {
-        let threads =
-            || p2p.journal().surroundings.as_ref().map_or(Some(1), |around| around.threads());
-        let waiting = self.waiters.len() as u32;
+    /// With the signal that puts it in doubt, if one does.
+    pub(super) fn activity<F: Fabric>(
+        &self,
+        p2p: &P2p<F>,
+        stage: Stage,
+    ) -> (Activity, Option<String>) {
         if stage != Stage::Running {
-            Activity::Finalizing
-        } else if waiting > 0
-            && !self.has_file_wait()
-            && threads().is_some_and(|threads| threads <= waiting)
-        {
-            Activity::Blocked
-        } else {
-            Activity::Running
+            return (Activity::Finalizing, None);
+        } else if self.waiters.is_empty() || self.has_file_wait() {
+            return (Activity::Running, None);
+        }
+        let is_enough = |threads| threads as usize <= self.waiters.len();
+        let around = p2p.journal().surroundings.as_ref();
+        let Some(around) = around.filter(|it| !it.threads().is_some_and(is_enough)) else {
+            return (Activity::Blocked, None);
+        };
+        let waiting: Option<Vec<_>> = self.waiters.iter().map(|waiter| waiter.thread).collect();
+        match waiting.map_or(OtherThreads::MayAct, |waiting| around.other_threads(&waiting)) {
+            OtherThreads::MayAct => (Activity::Running, None),
+            OtherThreads::Asleep => (Activity::Blocked, None),
+            OtherThreads::AsleepUntil(signal) => (Activity::Blocked, Some(signal)),
         }
     }
 }
@@ -173,6 +183,7 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
             probe,
             file: None,
             site,
+            thread: None,
             since,
             moved: now,
         });
@@ -195,7 +206,9 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
                 && now - waiter.since >= NOTE_SITE_AFTER
         };
         if let Some(at) = self.watch.waiters.iter().position(is_due) {
-            self.watch.waiters[at].site = Some(self.parts.p2p.journal().call_site());
+            let (waiter, journal) = (&mut self.watch.waiters[at], self.parts.p2p.journal());
+            waiter.site = Some(journal.call_site());
+            waiter.thread = journal.surroundings.as_ref().and_then(|around| around.this_thread());
         }
     }
 
@@ -270,7 +283,7 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
         Pulse {
             frames: peers.map(|(_, peer)| peer.frames_sent + peer.frames_handled).sum(),
             waits: self.watch.waits_begun,
-            blocked: self.watch.activity(self.parts.p2p, self.parts.stage) != Activity::Running,
+            blocked: self.watch.activity(self.parts.p2p, self.parts.stage).0 != Activity::Running,
         }
     }
 

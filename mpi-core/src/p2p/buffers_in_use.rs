@@ -15,6 +15,8 @@ const RUNS: usize = 4096;
 const FEW: usize = 8;
 /// The sends that are remembered, so that a report can give a message's source line.
 const SENDS: usize = 32;
+/// Of older sends, the last with each of this many envelopes is.
+const ENVELOPES: usize = 512;
 
 /// A send or receive as the program asked for it.
 #[derive(Clone, Copy)]
@@ -68,7 +70,8 @@ pub(super) struct BuffersInUse {
     /// The runs that sends read, by the bit length of their size, which bounds a search.
     read: BTreeMap<u32, BTreeMap<(usize, usize), BTreeSet<Key>>>,
     /// The sends made last, each with its receiver and number. Their memory may be gone.
-    pub sends: VecDeque<(Rank, u32, BufferUse)>,
+    sends: VecDeque<(Rank, u32, BufferUse)>,
+    older_sends: FxHashMap<(Rank, Context, Option<i32>), (Rank, u32, BufferUse)>,
 }
 
 impl BuffersInUse {
@@ -91,8 +94,17 @@ impl BuffersInUse {
     }
 
     pub fn remember_send(&mut self, to: Rank, message: u32, used: BufferUse) {
-        self.sends.truncate(SENDS - 1);
         self.sends.push_front((to, message, used));
+        if let Some(old) = (self.sends.len() > SENDS).then(|| self.sends.pop_back()).flatten() {
+            let envelope = (old.0, old.2.of.context, old.2.of.tag);
+            if self.older_sends.len() < ENVELOPES || self.older_sends.contains_key(&envelope) {
+                self.older_sends.insert(envelope, old);
+            }
+        }
+    }
+
+    pub fn sends(&self) -> impl Iterator<Item = &(Rank, u32, BufferUse)> {
+        self.sends.iter().chain(self.older_sends.values())
     }
 
     /// What uses some of `start..end` in a way that forbids this use.

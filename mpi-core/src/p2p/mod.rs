@@ -30,6 +30,7 @@ mod wire;
 mod witness;
 
 pub(crate) use buffers_in_use::{BufferUse, Purpose};
+pub(crate) use checking::may_go_unreceived;
 pub use listener::Traffic;
 pub(crate) use observer::{Finding, TYPE_BITS};
 pub(crate) use partitioned::End as PartitionedEnd;

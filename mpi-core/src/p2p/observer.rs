@@ -4,6 +4,7 @@
 
 use super::P2p;
 use super::buffers_in_use::{BufferUse, BuffersInUse, Purpose};
+use super::checking::UNTYPED_AND_EXCUSED;
 use super::misuse::READY;
 use super::progress::SpinBudget;
 use super::receive::{Arrival, Received};
@@ -16,7 +17,9 @@ use crate::communicator::Context;
 use crate::datatype::Buffer;
 use crate::event::Event;
 use crate::matching::{Envelope, Pattern};
+use crate::report::Check;
 use fabric_trait::{Fabric, Rank};
+use rustc_hash::FxHashMap;
 
 /// Under the checks, these bits of a collective's signature are for its types, where 0 fits any.
 pub(crate) const TYPE_BITS: u32 = 0xfff0_0000;
@@ -25,6 +28,8 @@ const MOST_STEERED: usize = 256;
 #[derive(Default)]
 pub(super) struct Observer {
     pub buffers: BuffersInUse,
+    /// Where requests that are not in `buffers` were made.
+    pub sites: FxHashMap<RequestId, u64>,
     /// The messages that a matched probe has taken and no receive has.
     pub probed: u64,
     /// The receives and probes for any source so far, under a schedule.
@@ -53,7 +58,8 @@ pub(super) fn signatures_agree(
     let sent = if context.is_collective() || sent == u32::MAX { sent } else { sent & !READY };
     match context.is_collective() {
         _ if sent == 0 => true,
-        false => len > room.len() || [0, sent].contains(&room.signature(len)),
+        false if len > room.len() || sent == UNTYPED_AND_EXCUSED => true,
+        false => [0, sent | 1, sent & !1].contains(&room.signature(len)),
         true => {
             let is_untyped = |one: u32, other: u32| one == other & !TYPE_BITS;
             let is_alike =
@@ -100,8 +106,9 @@ impl<F: Fabric> P2p<F> {
         data: &Buffer,
         mode: SendMode,
     ) -> RequestId {
+        let site = self.call_site();
         if self.config().checks {
-            outbound.signature = data.signature(data.len());
+            outbound.signature = self.sign(data, site);
         }
         if mode == SendMode::Synchronous {
             self.testify(Testimony::Synchronous);
@@ -110,10 +117,15 @@ impl<F: Fabric> P2p<F> {
             outbound.signature |= self.mark_of_mode();
         }
         let (to, message) = (outbound.to, self.peer(outbound.to).messages_sent);
+        let is_buffered = mode == SendMode::Standard && self.ignores(Check::Buffering, site);
         let unbuffered = mode == SendMode::Standard
+            && !is_buffered
             && self.choose(Choice::Buffer { to, message, len: data.len() }) == Some(0);
         let mode = if unbuffered { SendMode::Synchronous } else { mode };
-        let mut id = self.start_send(outbound, data, mode, Owner::Application);
+        let mut id = match is_buffered {
+            true => self.send_copy(outbound, data),
+            false => self.start_send(outbound, data, mode, Owner::Application),
+        };
         if id == RequestId::DONE {
             id = self.start_complete();
         } else if let Some(send) = self.requests.send_mut(id) {
@@ -121,11 +133,14 @@ impl<F: Fabric> P2p<F> {
         }
         let Envelope { context, tag, .. } = outbound.envelope;
         let purpose = Purpose { receives: false, context, peer: Some(dest), tag: Some(tag) };
-        if let Some(used) = self.buffer_use(purpose, None, data) {
+        if self.config().checks {
+            let used = BufferUse::new(purpose, None, data.clone(), site);
             if let (Some(observer), 1..) = (&mut self.observer, used.site) {
                 observer.buffers.remember_send(to, message, used.clone());
             }
             self.begin_use(Some(id), used);
+        } else {
+            self.note_site(id, site);
         }
         id
     }
@@ -185,7 +200,10 @@ impl<F: Fabric> P2p<F> {
         self.lend(id, &used.buffer, used.of.receives);
         let Some(observer) = &mut self.observer else { return };
         match (observer.buffers.conflict_with(&used).cloned(), id) {
-            (Some(earlier), _) => self.find(Finding::Overlap(earlier, used)),
+            (Some(earlier), _) => {
+                id.into_iter().for_each(|id| self.note_site(id, used.site));
+                self.find(Finding::Overlap(earlier, used));
+            }
             (None, Some(id)) => observer.buffers.insert(id, used),
             (None, None) => {}
         }
@@ -198,6 +216,9 @@ impl<F: Fabric> P2p<F> {
         fn check<F: Fabric>(p2p: &mut P2p<F>, id: RequestId) {
             p2p.testify(Testimony::Returned(id));
             let Some(observer) = &mut p2p.observer else { return };
+            if !observer.sites.is_empty() {
+                observer.sites.remove(&id);
+            }
             if let Some(used) = observer.buffers.remove(id).into_iter().find(BufferUse::is_broken) {
                 p2p.find(Finding::ChangedWhileSent(used));
             }
@@ -213,7 +234,7 @@ impl<F: Fabric> P2p<F> {
 
     /// The sends made last, each with its receiver and number.
     pub(crate) fn recent_sends(&self) -> impl Iterator<Item = &(Rank, u32, BufferUse)> {
-        self.observer.iter().flat_map(|observer| &observer.buffers.sends)
+        self.observer.iter().flat_map(|observer| observer.buffers.sends())
     }
 
     /// The messages that a matched probe has taken and no receive has, under the checks.

@@ -15,6 +15,7 @@ use crate::journal::Journal;
 use crate::link::Polled;
 use crate::matching::{Envelope, Pattern};
 use crate::planted::planted;
+use crate::report::Check;
 use fabric_trait::{Fabric, Rank, Step};
 use smallvec::SmallVec;
 
@@ -435,10 +436,14 @@ impl<F: Fabric> P2p<F> {
             receive.signature,
             &receive.buffer,
         ) {
-            // It is never delivered.
-            let receive = self.observer.as_ref().and_then(|it| it.buffers.of(id)).cloned();
-            return self.find(Finding::Mismatch { arrival, room: Some(room), receive });
+            let is_silenced = self.ignores(Check::TypeMismatch, self.site_of(id));
+            if arrival.envelope.context.is_collective() || !is_silenced {
+                // It is never delivered.
+                let receive = self.use_of(id).cloned();
+                return self.find(Finding::Mismatch { arrival, room: Some(room), receive });
+            }
         }
+        let Some(receive) = self.requests.receive_mut(id) else { return };
         let error = (arrival.len > room).then(|| truncation(arrival, room));
         let status = Status { len: arrival.len.min(room), error, ..arrival.received().into() };
         match rts {

@@ -59,6 +59,10 @@ impl Throttle {
 }
 
 impl Budgets {
+    pub(super) fn charge_copy(&mut self, copy: &[u8]) {
+        self.copied += copy_cost(copy.len());
+    }
+
     pub(super) fn free_copy(&mut self, copy: &[u8]) {
         self.copied -= copy_cost(copy.len());
     }

@@ -38,6 +38,7 @@ checks! {
     CollectiveTypes "collective-types" "Ranks give a collective different types."
     InPlace "in-place" "Only some ranks give `MPI_IN_PLACE` where all must. Only a rule for everywhere silences it."
     EarlyReadySend "early-ready-send" "A ready send arrives before its receive is posted."
+    SpareRoom "spare-room" "A rank gives a collective more room than is sent to it."
     Forbidden "forbidden" "An argument that MPI forbids and MPICH lets pass."
 
     // The program's memory and threads.

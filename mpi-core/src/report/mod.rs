@@ -10,6 +10,7 @@ pub use format::{Inert, count, list, ranks};
 pub use stack::{Code, Frame, Stack};
 pub use verdict::Verdict;
 
+use fabric_trait::Rank;
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
 use std::fmt;
@@ -36,6 +37,15 @@ pub struct Report {
 pub struct Origin {
     pub check: Check,
     pub stacks: Vec<Stack>,
+    /// The sender and number of a message whose send is the call at fault.
+    pub message: Option<(Rank, u32)>,
+}
+
+impl Origin {
+    pub fn new(check: Check, stacks: impl IntoIterator<Item = Stack>) -> Self {
+        let stacks = stacks.into_iter().filter(|stack| !stack.is_empty()).collect();
+        Self { check, stacks, message: None }
+    }
 }
 
 impl Report {
@@ -51,8 +61,7 @@ impl Report {
     /// Makes it a finding of `check`. The call that is most at fault comes first.
     #[must_use]
     pub fn found_by(mut self, check: Check, stacks: impl IntoIterator<Item = Stack>) -> Self {
-        let stacks = stacks.into_iter().filter(|stack| !stack.is_empty()).collect();
-        self.origin = Some(Box::new(Origin { check, stacks }));
+        self.origin = Some(Box::new(Origin::new(check, stacks)));
         self
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub type Stack = Vec<Frame>;
 
 /// One call. Those that were inlined share an `offset`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Frame {
     /// The file name of the executable or shared library, or a Python package's name.
     pub library: String,
@@ -20,7 +20,7 @@ pub struct Frame {
 }
 
 /// Whose code a frame runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Code {
     /// What the user wrote, as far as can be told.
     #[default]

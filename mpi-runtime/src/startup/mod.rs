@@ -272,6 +272,7 @@ fn join(
         engine.peers.set_apart_from_host(near.sharers[0]);
     }
     let process = Process::new(engine, host);
+    crate::idle_threads::note_engine(&process);
 
     ProgressThread::spawn(process.clone(), channel, queues.clone(), detector)
         .map_err(|error| phases.failed(format!("starting the progress thread: {error}")))?;

@@ -9,9 +9,10 @@ use crate::rank::turn::{Examination, Pause, World};
 use crate::{Decision, Forced, Outcome};
 use fabric_trait::Rank;
 use fabric_trait::fault::{Fault, Span};
-use mpi_core::diagnosis::{self, Finding, Snapshot};
+use mpi_core::diagnosis::{self, Activity, Finding, Snapshot};
 use mpi_core::report::{Report, Verdict, count};
 use mpi_core::{Counters, Jobs, Name};
+use rustc_hash::FxHashSet;
 use std::time::{Duration, Instant};
 
 /// How much longer than a path's deadline no rank may get further, once faults have healed.
@@ -54,6 +55,18 @@ pub(super) struct Evidence {
     /// The lines about threads that wait outside MPI, by rank.
     threads: Vec<(Rank, Vec<String>)>,
     pub at: u64,
+}
+
+impl Evidence {
+    pub fn calls_of_cycle(&self) -> Vec<String> {
+        let cycle: FxHashSet<_> = self.finding.iter().flat_map(|it| &it.cycle).collect();
+        let is_stuck = |it: &&Snapshot| {
+            let rank = Rank(it.job.name_of(it.rank.in_job()).0 as u32);
+            cycle.contains(&rank) && it.activity != Activity::Finalizing
+        };
+        let waits = self.snapshots.iter().filter(is_stuck).flat_map(|it| &it.waits);
+        waits.map(|it| format!("{} {}", it.call, it.site.as_deref().unwrap_or_default())).collect()
+    }
 }
 
 impl Judge {
@@ -133,6 +146,9 @@ impl<R: Ranks> Job<'_, R> {
                 report
                     .evidence
                     .push(format!("this is told by {}, which was spawned", self.who(rank)));
+            }
+            if self.world_of(rank).number == 0 {
+                self.ledger.strays.add_sender(&mut report, rank);
             }
             match report.verdict {
                 Verdict::Deadlock if self.judge.failure.is_none() => self.check_deadlock(report),

@@ -2,6 +2,7 @@
 
 use super::actor::Role;
 use super::judge::Evidence;
+use super::strays::Strays;
 use crate::rank::turn::{Remarks, Setup, TurnOutput};
 use crate::steps::Sampler;
 use crate::{Coverage, Decision, Entry, Forced, Outcome, Record, Steering, Trace};
@@ -35,6 +36,7 @@ pub(super) struct Ledger {
     pub faults_seen: usize,
     pub inexact: bool,
     cause_of_inexactness: Option<String>,
+    pub strays: Strays,
     entries: VecDeque<Entry>,
     omitted: u64,
     /// One for each rank, if everything is recorded.
@@ -99,6 +101,7 @@ impl Ledger {
         for entry in remarks.entries.drain(..) {
             // Those of spawned ranks are not kept.
             self.samplers.get_mut(rank.index()).into_iter().for_each(|it| it.add(&entry.what));
+            self.strays.note(&entry);
             if self.entries.len() == Trace::MOST_ENTRIES {
                 self.entries.pop_front();
                 self.omitted += 1;
@@ -131,6 +134,7 @@ impl Ledger {
         outcome.fired = fired.clone();
         self.notices.retain(|notice| notice.summary != outcome.report.summary);
         self.cover(&outcome);
+        outcome.cycle = evidence.calls_of_cycle();
         let mut entries = Vec::from(self.entries);
         entries.retain(|entry| evidence.finding.is_none() || entry.at <= evidence.at);
         entries.sort_by_key(|entry| entry.at);

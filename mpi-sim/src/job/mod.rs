@@ -10,13 +10,14 @@ mod judge;
 mod launcher;
 mod ledger;
 mod races;
+mod strays;
 mod threads;
 
 use crate::races::Located;
 use crate::rank::turn::{Examination, NEVER, Pause, Setup, TurnInput, TurnOutput, World};
 use crate::{Outcome, Pacing};
 use actor::{Actor, Role};
-use fabric_sim::{Agenda, Memories, Network, Planner};
+use fabric_sim::{Agenda, Memories, Network, Phase, Planner};
 use fabric_trait::Rank;
 use judge::Judge;
 use ledger::Ledger;
@@ -231,6 +232,9 @@ impl<R: Ranks> Job<'_, R> {
         }
         actor.end_turn(role, done, self.pacing.progress_delay());
         self.ledger.note_turn(rank, role, done);
+        if done.phase == Some(Phase::Finalize) {
+            self.ledger.strays.on_finalize(rank, self.setup.first.size(), self.ranks);
+        }
         // What it asked for before it entered `MPI_Finalize` is counted with that phase too.
         done.phase.take().into_iter().for_each(|phase| self.network.set_phase(rank, phase));
         if !done.commands.is_empty() {

@@ -102,7 +102,7 @@ impl Subject for Program {
         out_of_band.job = 0..schedule.ranks();
         // A run that is recorded in full is of the program as it really starts.
         let mut servers = std::mem::take(&mut self.servers);
-        servers.truncate(if record == Record::Verdict { usize::MAX } else { 0 });
+        servers.truncate(if record == Record::Everything { 0 } else { usize::MAX });
         let mut is_in_order = record == Record::Everything && self.launch.shows_output;
         let process = |rank: u32| match servers.get_mut(rank as usize).and_then(Option::take) {
             Some(server) => Ok(server),

@@ -106,7 +106,7 @@ impl RankProcess {
             wire,
             stage: Stage::Unstarted,
             pid: None,
-            forks: launch.forks && record == Record::Verdict,
+            forks: launch.forks && record != Record::Everything,
             is_threaded: false,
             is_trusted: false,
             is_debugged: debugger.is_some(),

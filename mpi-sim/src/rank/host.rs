@@ -6,12 +6,11 @@ use crate::{Decision, Record, What};
 use fabric_sim::Phase;
 use fabric_trait::Rank;
 use mpi_core::WindowId;
-use mpi_core::diagnosis::Surroundings;
 use mpi_core::report::Report;
 use mpi_core::{Answer, Choice, ControlMessage, Event, Incident, Instant, Name, Outward};
 use mpi_runtime::WindowCall;
 use mpi_runtime::variables::{Question, Variable};
-use mpi_runtime::{Backend, Engine, Host, Inbound, Pace, Service, ThisProcess, Ticket, Turn};
+use mpi_runtime::{Backend, Engine, Host, Inbound, Pace, Service, Ticket, Turn};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -287,46 +286,5 @@ impl mpi_core::Schedule for Observer {
             }
             What::Event(event)
         });
-    }
-}
-
-/// Walking the stack at each wait would take most of a search's time, so only a run that is
-/// recorded in full has source lines.
-pub(super) struct SimSurroundings {
-    process: ThisProcess,
-    has_lines: bool,
-    executor: Arc<dyn Executor>,
-}
-
-impl SimSurroundings {
-    pub fn new(sim_rank: &SimRank, executor: Arc<dyn Executor>) -> Self {
-        let process = ThisProcess::new(sim_rank.setup.host_name(sim_rank.rank), false);
-        Self { process, has_lines: sim_rank.setup.record == Record::Everything, executor }
-    }
-}
-
-impl Surroundings for SimSurroundings {
-    fn host(&self) -> String {
-        self.process.host()
-    }
-
-    fn call_site(&self) -> u64 {
-        if self.has_lines { self.process.call_site() } else { 0 }
-    }
-
-    fn site_of(&self, frames: &[usize]) -> u64 {
-        if self.has_lines { self.process.site_of(frames) } else { 0 }
-    }
-
-    fn locate(&self, call_site: u64) -> Option<String> {
-        self.process.locate(call_site)
-    }
-
-    fn threads(&self) -> Option<u32> {
-        self.executor.threads()
-    }
-
-    fn allow_threads(&mut self) {
-        self.executor.allow_threads();
     }
 }

@@ -6,6 +6,7 @@
 mod clock;
 mod fabrics;
 mod host;
+mod surroundings;
 pub(crate) mod turn;
 
 use crate::races::Witness;
@@ -14,12 +15,13 @@ use crate::{Entry, Record, What};
 use clock::Clock;
 use fabric_sim::{Digest, Mailbox, Notice, Numbering, Phase, Place};
 use fabric_trait::Rank;
-use host::{Observer, SimHost, SimSurroundings};
+use host::{Observer, SimHost};
 use mpi_core::{Config, Name};
 use mpi_runtime::variables::{Question, Variable};
 use mpi_runtime::{BiasedLock, Engine, Guard, Inbound, Process, Progress};
 use std::collections::VecDeque;
 use std::sync::Arc;
+use surroundings::SimSurroundings;
 use turn::{Examination, NEVER, Pause, Setup, TurnInput, TurnOutput, World};
 
 /// What a rank's threads run on: coroutines, or the threads of a real process.

@@ -16,11 +16,13 @@ pub(crate) use file::{read_text, unreadable};
 pub use machine_file::{MACHINES, machine};
 pub use pacing::Pacing;
 
+use crate::ignore::{self, Rule};
 use fabric_sim::{Dice, Hardware, Machine, Timing};
 use fabric_trait::Rank;
 use fabric_trait::fault::Fault;
 use fabric_trait::tuning::Tuning;
 use mpi_core::Config;
+use mpi_core::report::Check;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -69,6 +71,8 @@ pub struct Schedule {
     /// of tests and of waits for any or some. The simulator's timing repeats them by itself; on a
     /// real fabric or another Keel they are forced.
     pub matches: Vec<Forced>,
+    /// The checks that are silenced, and where buffering is assumed.
+    pub ignored: Vec<Rule>,
 }
 
 /// The fabrics that every rank has. Without shared memory, a host's ranks use the network.
@@ -115,6 +119,7 @@ impl Schedule {
             dice: None,
             steering: None,
             matches: Vec::new(),
+            ignored: Vec::new(),
         }
     }
 
@@ -168,7 +173,10 @@ impl Schedule {
 
     /// Whether any choice may be forced. Every rank must agree on it, or their collectives differ.
     pub(crate) fn steers(&self) -> bool {
-        self.config.checks || self.steering.is_some() || !self.choices.is_empty()
+        self.config.checks
+            || self.steering.is_some()
+            || !self.choices.is_empty()
+            || ignore::mentions(&self.ignored, Check::Buffering)
     }
 
     /// Names the first value that no run could have.

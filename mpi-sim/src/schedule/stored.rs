@@ -114,6 +114,7 @@ structs! {
         "spawned" spawned: u32 = 0,
         "traps" traps: u32 = 0,
         "watches_messages" watches_messages: bool = false,
+        "ignored" ignored: Vec<String> = Vec::new(),
     }
     struct Config = mpi_core::Config { "planted" planted: Option<String> } or {
         "rank" rank: u32 = 0,
@@ -284,6 +285,16 @@ impl Stores<fabric_trait::Rank> for u32 {
 
     fn load(self) -> Result<fabric_trait::Rank, String> {
         Ok(fabric_trait::Rank(self))
+    }
+}
+
+impl Stores<crate::Rule> for String {
+    fn store(rule: &crate::Rule) -> Self {
+        rule.to_string()
+    }
+
+    fn load(self) -> Result<crate::Rule, String> {
+        self.parse()
     }
 }
 

@@ -1,6 +1,8 @@
 //! Why a job hangs: reports on real fabrics, `keel status`, the simulator's checks and its picture.
 
 mod deadlocks;
+mod idle_threads;
+mod languages;
 mod patience;
 mod picture;
 mod races;
@@ -34,7 +36,7 @@ fn patience(ranks: u32, case: &str, seconds: u32) -> Command {
 }
 
 /// As a report names the first line of `source` that holds `code`.
-fn line_of(source: &str, code: &str) -> String {
+pub fn line_of(source: &str, code: &str) -> String {
     let text = fs::read_to_string(repository().join(source)).unwrap();
     let line = text.lines().position(|line| line.contains(code)).unwrap() + 1;
     format!("{}:{line}", source.rsplit('/').next().unwrap())

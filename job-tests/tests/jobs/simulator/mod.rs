@@ -1,6 +1,7 @@
 //! `keel sim` and `keel replay` on unmodified programs.
 
 mod exact;
+mod foreign;
 mod hunting;
 mod interface;
 mod programs;

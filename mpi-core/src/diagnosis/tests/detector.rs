@@ -144,6 +144,7 @@ fn many_objections_make_one_report_that_names_the_odd_rank_out() {
         vec![call]
     };
     let objection = Objection {
+        stack: None,
         report: Report::new(Verdict::Mismatch, "alone"),
         from: Rank(77),
         about: About::Part { context: 1, number: 0, bytes: 4, expected: Some(4) },

@@ -7,9 +7,11 @@ use super::{End, PartitionedId};
 use crate::communicator::Context;
 use crate::error::{Error, ErrorClass};
 use crate::matching::{Envelope, Pattern};
+use crate::p2p::BufferUse;
 use crate::p2p::observer::{Finding, signatures_agree};
 use crate::p2p::{Arrival, Outbound, Owner, P2p, Parent, Purpose, RequestId};
 use crate::p2p::{SendMode, Status, wire};
+use crate::report::Check;
 use bytemuck::{Pod, Zeroable};
 use fabric_trait::{Fabric, Rank};
 use std::ops::Range;
@@ -105,7 +107,10 @@ impl<F: Fabric> P2p<F> {
         let Some(end) = self.partitioned.ends.get_mut(&id) else { return };
         let (envelope, from, room) = (end.envelope, end.peer, end.buffer.clone());
         let (Envelope { context, source, tag }, signature) = (envelope, offer.signature);
-        if signatures_agree(context, offer.whole_len(), signature, 0, &room) {
+        if signatures_agree(context, offer.whole_len(), signature, 0, &room)
+            || self.ignores(Check::TypeMismatch, 0)
+        {
+            let Some(end) = self.partitioned.ends.get_mut(&id) else { return };
             end.far = Some(offer);
             return self.clear_sender(id);
         }
@@ -113,7 +118,7 @@ impl<F: Fabric> P2p<F> {
         // An offer is not among the numbered messages.
         let arrival =
             Arrival { envelope, from, message: u32::MAX, signature, len: offer.whole_len() };
-        let receive = self.buffer_use(of, None, &room);
+        let receive = self.config().checks.then(|| BufferUse::new(of, None, room.clone(), 0));
         self.find(Finding::Mismatch { arrival, room: Some(room.len()), receive });
     }
 
