@@ -4,8 +4,9 @@
 /* It sends integers and receives them as unsigned, which MPI forbids. */
 static void library_setup(int rank) {
     int size = 64;
+    unsigned got;
     if (rank == 1) MPI_Send(&size, 1, MPI_INT, 0, 1, MPI_COMM_WORLD);
-    if (rank == 0) MPI_Recv(&size, 1, MPI_UNSIGNED, 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (rank == 0) MPI_Recv(&got, 1, MPI_UNSIGNED, 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
 int main(int argc, char **argv) {

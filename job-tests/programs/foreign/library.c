@@ -24,10 +24,11 @@ void buffering(void) {
 }
 
 void type_mismatch(void) {
-    int value = rank() ? 7 : 0;
+    int value = 7;
+    unsigned got = 0;
     if (rank()) MPI_Send(&value, 1, MPI_INT, 0, 2, WORLD);
-    else MPI_Recv(&value, 1, MPI_UNSIGNED, 1, 2, WORLD, MPI_STATUS_IGNORE);
-    expect(value == 7);
+    else MPI_Recv(&got, 1, MPI_UNSIGNED, 1, 2, WORLD, MPI_STATUS_IGNORE);
+    expect(rank() || got == 7);
 }
 
 void collective_types(void) {
