@@ -16,7 +16,7 @@ static HELD: Mutex<BTreeMap<(&str, usize), (&str, u64)>> = Mutex::new(BTreeMap::
 pub fn note_made(noun: &'static str, number: usize) {
     if are_on() {
         // These may be called at any time, so their names are not noted.
-        let call = if noun == "info object" { "made" } else { CALL.get() };
+        let call = if noun == "info object" { "an info call" } else { CALL.get() };
         let site = site();
         HELD.held().insert((noun, number), (call, site));
     }

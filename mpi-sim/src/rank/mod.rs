@@ -201,8 +201,9 @@ impl SimRank {
             output.remark().rolled.append(&mut state.chooser.rolled);
         }
         output.pause = match std::mem::take(&mut state.must_wake) {
-            true => pause.with(Pause::Listens { until: 0 }),
-            false => pause,
+            // A thread that was woken may have finalized within the same turn.
+            true if pause != Pause::Finalized => pause.with(Pause::Listens { until: 0 }),
+            _ => pause,
         };
         output.clock = state.clock.now;
         output.digest = state.digest.0;

@@ -156,6 +156,12 @@ fn threads_that_break_their_level_are_caught_and_their_twins_pass() {
 }
 
 #[test]
+fn a_lone_rank_may_finalize_in_the_turn_in_which_its_thread_woke_it() {
+    let program = compile_with(tool("mpicc"), "job-tests/programs/woken.c", &[]);
+    keel().args(["sim", "-n", "1", "--seeds", "8"]).arg(program).run().succeeds();
+}
+
+#[test]
 #[ignore = "it takes minutes"]
 fn the_twins_pass_a_thousand_seeds() {
     let fortran = have(&["gfortran"]).then_some(ARRAYS);
