@@ -212,8 +212,9 @@ fn disagreement(callers: &[Caller], pair: [Rank; 2], matter: &str) -> Report {
     let mut report = Report::new(Verdict::Mismatch, summary).advice(ADVICE);
     report.evidence = table(&callers.iter().map(row).collect::<Vec<_>>(), &pair);
     match matter {
+        "the in-place option" => report.found_by(Check::InPlace, []),
+        "the arguments" => report.found_by(Check::Forbidden, []),
         "the type" => report.found_by(Check::CollectiveTypes, []),
-        "the use of MPI_IN_PLACE" => report.found_by(Check::InPlace, []),
         "the size" if callers[0].1.kind.may_have_slack() => report.found_by(Check::SpareRoom, []),
         _ => report,
     }

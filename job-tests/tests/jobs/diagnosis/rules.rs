@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use job_tests::{Outcome, Run, compile_with, have, keel, mpiexec, repository, scratch, tool};
 
+use super::line_of;
+
 const SEEDS_TO_CATCH: u32 = 100;
 const TWIN_SEEDS: u32 = 2;
 
@@ -183,4 +185,39 @@ fn a_blocking_collective_does_not_match_a_nonblocking_one_in_production() {
     let (program, mut job) = (build(RULES.0, RULES.1), mpiexec());
     job.args(["-n", "2"]).arg(program).args(["blocking_meets_nonblocking", "wrong"]);
     job.run().fails().stderr_has("keel: mismatch: ").stderr_has(FORM);
+}
+
+#[test]
+fn a_silenced_check_lets_the_run_go_on() {
+    let program = build(EXTENTS.0, EXTENTS.1);
+    let rules =
+        [("buffer-extent", "local_array_too_short"), ("buffer-type", "floats_sent_as_ints")];
+    for (rule, name) in rules {
+        search(TWIN_SEEDS, &["--ignore", rule], &program, &[name, "wrong"]).succeeds();
+    }
+}
+
+#[test]
+fn each_leaked_handle_is_told_once_with_the_line_that_made_it() {
+    let leaks = [
+        ("3 communicators", "MPI_Comm_dup"),
+        ("1 datatype", "MPI_Type_contiguous"),
+        ("1 group", "MPI_Comm_group"),
+        ("1 operation", "MPI_Op_create"),
+        ("1 info object", "MPI_Info_create"),
+        ("1 error handler", "MPI_Comm_create_errhandler"),
+        ("1 attribute key", "MPI_Comm_create_keyval"),
+        ("1 request", "MPI_Recv_init"),
+        ("1 window", "MPI_Win_create_dynamic"),
+        ("1 file", "MPI_File_open"),
+        ("1 memory block", "MPI_Alloc_mem"),
+    ];
+    let program = build("leaks.c", &["-O0"]);
+    let mut outcome = search(4, &[], &program, &[]).succeeds();
+    assert_eq!(outcome.stderr.matches("never freed").count(), leaks.len(), "{}", outcome.stderr);
+    for (what, call) in leaks {
+        let line = line_of(&source("leaks.c"), call);
+        outcome = outcome.stderr_has(&format!("never freed {what}\n")).stderr_has(&line);
+    }
+    search(4, &[], &program, &["right"]).succeeds().stderr_lacks("never freed");
 }
