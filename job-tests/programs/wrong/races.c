@@ -151,6 +151,26 @@ static void broadcast_from_the_wrong_root(void) {
   MPI_Win_free(&window);
 }
 
+/* The word passes through a rank that has no window. */
+static void relay_before_the_unlock(void) {
+  static int memory[CELLS];
+  MPI_Comm pair;
+  MPI_Comm_split(WORLD, rank == 2, 0, &pair);
+  if (rank < 2) MPI_Win_create(memory, sizeof memory, sizeof(int), MPI_INFO_NULL, pair, &window);
+  if (rank == 1) {
+    lock(0);
+    put(0, 0);
+    if (wrong) tell(2);
+    unlock(0);
+    if (!wrong) tell(2);
+  } else {
+    hear(rank == 2 ? 1 : 2);
+    rank == 2 ? tell(0) : locked_put();
+  }
+  if (rank < 2) MPI_Win_free(&window);
+  MPI_Comm_free(&pair);
+}
+
 static void two_origins_in_one_exposure(void) {
   allocate();
   if (rank == 0) {
@@ -263,7 +283,7 @@ int main(int argc, char **argv) {
       CASE(shared_locks_do_not_exclude), CASE(barrier_without_a_flush),
       CASE(wait_for_a_put_is_only_local), CASE(standard_send_orders_one_way),
       CASE(probe_comes_too_late), CASE(broadcast_from_the_wrong_root),
-      CASE(two_origins_in_one_exposure),
+      CASE(relay_before_the_unlock), CASE(two_origins_in_one_exposure),
       CASE(flag_overtakes_its_data), CASE(spin_lock_released_too_soon),
       CASE(puts_to_attached_memory), CASE(puts_through_two_windows),
       CASE(get_into_a_cell_that_is_read), CASE(receive_into_a_cell_that_is_put), {0}};

@@ -28,10 +28,18 @@ pub trait Watcher: Sync {
     /// The calling thread is new, or has waited, and goes on. Threads are numbered from 0, in the
     /// order of their creation.
     fn switch(&self, _thread: u32) {}
+
+    /// An access to `address` has faulted. Returns whether that is the watcher's own doing.
+    fn on_fault(&self, address: usize, registers: &mut libc::mcontext_t) -> bool;
+
+    /// An instruction has run with the trap flag that [`Watcher::on_fault`] set.
+    fn on_step(&self, registers: &mut libc::mcontext_t);
 }
 
-/// Stands for a system call where a thread takes a lock, or is looked at to see whether it spins.
+/// Stands for a system call where a thread takes a lock.
 pub const NO_CALL: i64 = -1;
+/// The same where it is looked at, to see whether it spins.
+pub const LOOK: i64 = -2;
 
 /// The rank, as its threads see it. Times are the job's.
 pub(crate) trait Turns: Send + Sync {
@@ -107,7 +115,7 @@ pub(crate) trait Interceptor: Sync {
     /// A line for each thread that waits outside MPI.
     fn describe_threads(&self) -> Vec<String>;
 
-    fn watch(&self, watcher: &'static dyn Watcher);
+    fn watch(&self, watcher: &'static dyn Watcher) -> bool;
 
     fn thread(&self) -> u32;
 }
@@ -143,9 +151,9 @@ pub fn is_on() -> bool {
     interceptor().is_ok()
 }
 
-/// Replaces any earlier watcher.
-pub fn watch(watcher: &'static dyn Watcher) {
-    interceptor().into_iter().for_each(|it| it.watch(watcher));
+/// Replaces any earlier watcher. Returns false if it would hear nothing, as in a debugger.
+pub fn watch(watcher: &'static dyn Watcher) -> bool {
+    interceptor().is_ok_and(|it| it.watch(watcher))
 }
 
 /// The number of the running thread.

@@ -7,7 +7,7 @@
 mod act;
 mod finding;
 mod judge;
-#[path = "watch/absent.rs"]
+#[cfg_attr(not(target_arch = "x86_64"), path = "watch/absent.rs")]
 mod watch;
 mod witness;
 

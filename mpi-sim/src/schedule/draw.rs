@@ -13,7 +13,9 @@ const MOST_ON_A_HOST: u32 = 64;
 pub(super) const MANY_TRAPS: u32 = 8192;
 const FEW_TRAPS: u32 = 512;
 const SEEDS_PER_MANY_TRAPS: u64 = 8;
-const SEEDS_PER_WATCH_OF_MESSAGES: u64 = 32;
+const SEEDS_PER_WATCH_OF_MESSAGES: u64 = 128;
+/// So that a short search has more than one.
+const EARLY_WATCHES: [u64; 2] = [8, 64];
 
 impl Schedule {
     /// Lets `seed` decide everything, and switch on some of `faults`.
@@ -34,7 +36,8 @@ impl Schedule {
             dice: Dice::draw(rng, faults),
             oversubscribed: rng.random(),
             traps: if seed.is_multiple_of(SEEDS_PER_MANY_TRAPS) { MANY_TRAPS } else { FEW_TRAPS },
-            watches_messages: seed.is_multiple_of(SEEDS_PER_WATCH_OF_MESSAGES),
+            watches_messages: seed.is_multiple_of(SEEDS_PER_WATCH_OF_MESSAGES)
+                || EARLY_WATCHES.contains(&seed),
             ..Self::calm(0)
         };
         let config = &mut schedule.config;

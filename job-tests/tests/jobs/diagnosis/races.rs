@@ -28,6 +28,7 @@ const RACES: Cases = (
         ("standard_send_orders_one_way", "MPI_Put races with"),
         ("probe_comes_too_late", "MPI_Put races with"),
         ("broadcast_from_the_wrong_root", "MPI_Put races with"),
+        ("relay_before_the_unlock", "rank 0's MPI_Put races with rank 1's MPI_Put"),
         ("two_origins_in_one_exposure", "MPI_Put races with"),
         ("flag_overtakes_its_data", "rank 2's MPI_Get races with rank 1's MPI_Put"),
         ("spin_lock_released_too_soon", "both reach bytes 4 to 7"),
@@ -61,7 +62,52 @@ const EPOCHS: Cases = (
     ],
 );
 
-const ALL: [Cases; 2] = [RACES, EPOCHS];
+const LOADS: Cases = (
+    "loads",
+    2,
+    &[
+        ("get_is_read_before_the_fence", "loads from the buffer of an MPI_Get"),
+        ("result_is_read_after_the_wrong_wait", "loads from the buffer of an MPI_Rget_accumulate"),
+        ("compared_value_is_stored_again", "stores to the buffer of an MPI_Compare_and_swap"),
+        ("load_beside_a_put", "both reach bytes 4 to 7"),
+        ("store_beside_a_get", "rank 0  store"),
+        ("window_is_cleared_too_late", "both reach bytes 36 to 39"),
+        ("load_under_a_shared_lock", "rank 0  load"),
+        ("load_before_the_wait", "rank 0's load races with rank 1's MPI_Put"),
+        ("check_of_a_put_that_was_not_flushed", "load races with"),
+        ("sum_beside_a_put", "both reach bytes 20 to 23"),
+        ("data_is_read_before_its_flag", "both reach bytes 4 to 7"),
+        ("data_is_stored_after_its_flag", "rank 0  store"),
+        ("store_and_nostore", "asserts MPI_MODE_NOSTORE"),
+        ("neighbours_store_beside_a_put", "rank 1  store"),
+        ("thread_reads_before_the_flush", "loads from the buffer of an MPI_Get"),
+    ],
+);
+
+const READS_A_RECEIVE: &str = "loads from the buffer of an MPI_Irecv";
+const TOUCHES: Cases = (
+    "touches",
+    2,
+    &[
+        ("receive_on_the_stack_is_read", READS_A_RECEIVE),
+        ("receive_in_a_global_is_written", "stores to the buffer of an MPI_Irecv"),
+        ("long_receive_is_cleared", "stores to the buffer of an MPI_Irecv"),
+        ("receive_is_copied", READS_A_RECEIVE),
+        ("receive_is_measured", READS_A_RECEIVE),
+        ("column_is_read", READS_A_RECEIVE),
+        ("send_is_changed_and_changed_back", "changed the buffer of a send"),
+        ("persistent_receive_is_read", "loads from the buffer of an MPI_Start"),
+        ("matched_receive_is_read", "loads from the buffer of an MPI_Imrecv"),
+        ("broadcast_is_read_off_the_root", "rank 1 loads from the buffer of an MPI_Ibcast"),
+        ("persistent_sum_is_read", "loads from the buffer of an MPI_Allreduce_init"),
+        ("neighbours_block_is_read", "loads from the buffer of an MPI_Ineighbor_alltoall"),
+        ("other_partition_is_read", "rank 0 loads from the buffer of an MPI_Start"),
+        ("receive_is_read_after_system_calls", READS_A_RECEIVE),
+        ("receive_is_read_after_a_long_loop", READS_A_RECEIVE),
+    ],
+);
+
+const ALL: [Cases; 4] = [RACES, EPOCHS, LOADS, TOUCHES];
 
 fn simulate(ranks: u32, seeds: u32) -> Command {
     let mut command = keel();
@@ -98,6 +144,18 @@ fn accesses_that_conflict_are_caught_and_their_twins_pass() {
 #[test]
 fn open_epochs_and_false_assertions_are_caught_and_their_twins_pass() {
     check(EPOCHS);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn loads_and_stores_that_race_are_caught_and_their_twins_pass() {
+    check(LOADS);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn buffers_that_are_touched_too_soon_are_caught_and_their_twins_pass() {
+    check(TOUCHES);
 }
 
 #[test]

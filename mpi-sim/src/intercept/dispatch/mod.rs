@@ -132,15 +132,14 @@ impl Control {
 
     /// Runs `work` for a thread that has left the program's code, and leaves its `errno` alone.
     fn bracketed<T>(&self, number: i64, arguments: [usize; 6], work: impl FnOnce() -> T) -> T {
-        let is_nested = self.watched.get().is_some() && !self.probe.is_on();
-        if self.watched.get().is_none() {
+        let is_nested = self.watched.get().is_some();
+        if !is_nested {
             self.begin_watched(number, arguments);
         }
         let errno = Errno::last_raw();
         let result = work();
         Errno::set_raw(errno);
-        // A thread that is being stepped has yet to touch memory.
-        if !is_nested && !self.probe.is_on() {
+        if !is_nested {
             self.end_watched();
         }
         result
@@ -214,8 +213,13 @@ impl Interceptor for Control {
         self.describe()
     }
 
-    fn watch(&self, watcher: &'static dyn Watcher) {
-        self.watcher.set(Some(watcher));
+    fn watch(&self, watcher: &'static dyn Watcher) -> bool {
+        // A debugger would stop at each fault.
+        if !self.ticks.is_debugged.get() {
+            self.watcher.set(Some(watcher));
+            self.take_faults();
+        }
+        self.watcher.get().is_some()
     }
 
     fn thread(&self) -> u32 {

@@ -4,12 +4,13 @@
 use super::calls::{Call, Fate};
 use super::clocks::duration;
 use super::kernel::{self, Context, from, give, given, into};
-use super::{CONTROL, Control, Interceptor};
+use super::{CONTROL, Control, Interceptor, Untrapped, add};
 use crate::rank::turn::NEVER;
 use libc::*;
 use std::cell::Cell;
 
 const SA_RESTORER: u64 = 0x0400_0000;
+const SEGV_ACCERR: c_int = 2;
 const STACK: usize = 1 << 20;
 const GUARD: usize = 4096;
 const SET: usize = size_of::<u64>();
@@ -117,13 +118,21 @@ pub(super) struct Signals {
     /// The program's actions for the signals that Keel has taken.
     sigsys: Cell<Option<Action>>,
     sigsegv: Cell<Option<Action>>,
+    sigtrap: Cell<Option<Action>>,
+    traps_time_stamps: Cell<bool>,
     /// It handles a signal by which programs tell each other things.
     pub expects_one: Cell<bool>,
 }
 
 impl Signals {
     pub const fn new() -> Self {
-        Self { sigsys: Cell::new(None), sigsegv: Cell::new(None), expects_one: Cell::new(false) }
+        Self {
+            sigsys: Cell::new(None),
+            sigsegv: Cell::new(None),
+            sigtrap: Cell::new(None),
+            traps_time_stamps: Cell::new(false),
+            expects_one: Cell::new(false),
+        }
     }
 
     fn note(&self, signal: c_int, action: &Action) {
@@ -132,7 +141,7 @@ impl Signals {
     }
 
     fn taken(&self, signal: c_int) -> Option<(&Cell<Option<Action>>, Action)> {
-        let slot = [(SIGSYS, &self.sigsys), (SIGSEGV, &self.sigsegv)];
+        let slot = [(SIGSYS, &self.sigsys), (SIGSEGV, &self.sigsegv), (SIGTRAP, &self.sigtrap)];
         let (_, slot) = slot.into_iter().find(|it| it.0 == signal)?;
         Some((slot, slot.get()?))
     }
@@ -147,7 +156,28 @@ extern "C-unwind" fn on_sigsegv(signal: c_int, info: &siginfo_t, mut context: Co
             return;
         }
     }
+    if let Some(watcher) = CONTROL.watcher.get().filter(|_| info.si_code == SEGV_ACCERR) {
+        let _untrapped = Untrapped::new(&CONTROL);
+        if CONTROL.probe.is_on() {
+            CONTROL.end_probe(&mut context);
+        }
+        add(&CONTROL.activity, 1);
+        // SAFETY: a fault has an address.
+        if watcher.on_fault(unsafe { info.si_addr() }.addr(), &mut context.0.uc_mcontext) {
+            return;
+        }
+    }
     CONTROL.forward(signal, info, context);
+}
+
+extern "C-unwind" fn on_sigtrap(signal: c_int, info: &siginfo_t, context: Context) {
+    match CONTROL.watcher.get().filter(|_| info.si_code == TRAP_TRACE) {
+        Some(watcher) => {
+            let _untrapped = Untrapped::new(&CONTROL);
+            watcher.on_step(&mut context.0.uc_mcontext);
+        }
+        None => CONTROL.forward(signal, info, context),
+    }
 }
 
 impl Control {
@@ -166,14 +196,28 @@ impl Control {
     /// Makes `rdtsc` fault. That slows each change of process, so a search does it only for threads,
     /// whose pools time their spinning by it. A debugger would stop at each fault.
     pub(super) fn trap_time_stamps(&self) {
-        if self.signals.sigsegv.get().is_none() && !self.ticks.is_debugged.get() {
-            self.signals.sigsegv.set(Some(Action::keels(on_sigsegv).install(SIGSEGV)));
+        if !self.ticks.is_debugged.get() && !self.signals.traps_time_stamps.replace(true) {
+            self.take_sigsegv();
             self.allow_time_stamps(false);
         }
     }
 
+    fn take_sigsegv(&self) {
+        if self.signals.sigsegv.get().is_none() {
+            self.signals.sigsegv.set(Some(Action::keels(on_sigsegv).install(SIGSEGV)));
+        }
+    }
+
+    /// For a watcher, which protects pages and single-steps.
+    pub(super) fn take_faults(&self) {
+        self.take_sigsegv();
+        if self.signals.sigtrap.get().is_none() {
+            self.signals.sigtrap.set(Some(Action::keels(on_sigtrap).install(SIGTRAP)));
+        }
+    }
+
     pub(super) fn allow_time_stamps(&self, allows: bool) {
-        if self.signals.sigsegv.get().is_some() {
+        if self.signals.traps_time_stamps.get() {
             let mode = if allows { PR_TSC_ENABLE } else { PR_TSC_SIGSEGV };
             // SAFETY: the fault has its handler.
             unsafe { kernel::syscall(SYS_prctl, [PR_SET_TSC as usize, mode as usize]) };
@@ -182,7 +226,7 @@ impl Control {
 
     /// In a child, which is not trapped.
     pub(super) fn give_back_signals(&self) {
-        for signal in [SIGSYS, SIGSEGV] {
+        for signal in [SIGSYS, SIGSEGV, SIGTRAP] {
             self.signals.taken(signal).into_iter().for_each(|it| _ = it.1.install(signal));
         }
     }

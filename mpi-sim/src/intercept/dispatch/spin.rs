@@ -10,7 +10,7 @@ use super::kernel::Context;
 use super::signals::{Action, SHUT, bit};
 use super::threads::{LONGEST_BACKOFF, Wait};
 use super::{CONTROL, Control, add};
-use crate::intercept::NO_CALL;
+use crate::intercept::LOOK;
 use fabric_sim::mix;
 use libc::{REG_EFL, REG_RIP, SIGSYS, SIGTRAP, c_int, siginfo_t};
 use std::cell::Cell;
@@ -74,9 +74,8 @@ impl Probe {
 }
 
 extern "C-unwind" fn on_step(_: c_int, _: &siginfo_t, mut context: Context) {
-    if !handle(NO_CALL, &mut context, Control::step) {
+    if !handle(LOOK, &mut context, Control::step) {
         CONTROL.end_probe(&mut context);
-        CONTROL.end_watched();
     }
 }
 
@@ -122,7 +121,7 @@ impl Control {
         self.step(context);
     }
 
-    fn end_probe(&self, context: &mut Context) {
+    pub(super) fn end_probe(&self, context: &mut Context) {
         context.set(REG_EFL, context.get(REG_EFL) & !TRAP_FLAG);
         if let Some(Probing { action, mask, .. }) = self.probe.probing.take() {
             action.install(SIGTRAP);

@@ -7,7 +7,7 @@ use super::kernel::{self, Context, from, into};
 use super::signals::{SHUT, bit};
 use super::threads::{LONGEST_BACKOFF, Wait};
 use super::{Control, Interceptor};
-use crate::intercept::NO_CALL;
+use crate::intercept::LOOK;
 use libc::{CLOCK_MONOTONIC, CLOCK_PROCESS_CPUTIME_ID, SIGSYS, c_int};
 use std::cell::Cell;
 
@@ -132,7 +132,7 @@ impl Ticks {
 
 impl Control {
     pub(super) fn on_tick(&self, context: &mut Context) {
-        if !handle(NO_CALL, context, Self::look) {
+        if !handle(LOOK, context, Self::look) {
             self.ticks.again(true);
         }
     }

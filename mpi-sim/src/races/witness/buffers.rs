@@ -52,10 +52,15 @@ impl State {
         }
     }
 
-    /// The accesses to one target, or to all, are complete here.
-    pub(super) fn end_accesses(&mut self, window: WindowId, target: Option<Rank>) {
+    /// A call begins that completes the accesses to one target, or to all.
+    pub(super) fn settle_accesses(&mut self, window: WindowId, target: Option<Rank>) {
         let is_ended = |(id, rank)| id == window && target.is_none_or(|target| target == rank);
-        self.end_loans(|loan| loan.epoch.is_some_and(is_ended));
+        self.loans.all.iter_mut().for_each(|it| it.is_ending |= it.epoch.is_some_and(is_ended));
+    }
+
+    /// It returns. Until now another thread had no right to the buffers.
+    pub(super) fn end_accesses(&mut self, window: WindowId) {
+        self.end_loans(|loan| loan.is_ending && loan.epoch.is_some_and(|(id, _)| id == window));
     }
 
     fn end_loans(&mut self, is_ended: impl Fn(&Loan) -> bool) {

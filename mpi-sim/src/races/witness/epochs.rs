@@ -73,8 +73,8 @@ impl State {
         window.epochs.follow(call, deed);
         finding.into_iter().for_each(|finding| self.find(finding));
         match *call {
-            Call::Fence(_) | Call::Free | Call::Complete => self.end_accesses(id, None),
-            Call::Unlock(target) | Call::Flush { target, .. } => self.end_accesses(id, target),
+            Call::Fence(_) | Call::Free | Call::Complete => self.settle_accesses(id, None),
+            Call::Unlock(target) | Call::Flush { target, .. } => self.settle_accesses(id, target),
             _ => {}
         }
     }

@@ -32,6 +32,8 @@ pub(super) struct Loan {
     pub request: Option<RequestId>,
     /// The window and target of a one-sided call.
     pub epoch: Option<(WindowId, Rank)>,
+    /// A call that completes it has begun.
+    pub is_ending: bool,
     /// A message's has none until its call returns, since most are over by then.
     site: Option<u64>,
     /// Its runs with short gaps bridged, if it is watched.
@@ -60,7 +62,7 @@ impl Loan {
         let span =
             runs.first().zip(runs.last()).map_or(0..0, |(first, last)| first.start..last.end);
         let (epoch, site, watched, digest) = Default::default();
-        Self { runs, span, writes, name, request, epoch, site, watched, digest }
+        Self { runs, span, writes, name, request, epoch, is_ending: false, site, watched, digest }
     }
 
     /// `source` is its buffer, if that must stay as it is.

@@ -142,6 +142,7 @@ impl State {
                     Call::Lock { .. } => self.deed(name),
                     _ => Deed { name: name.into(), site: 0 },
                 };
+                self.end_accesses(id);
                 if let Call::Free = call {
                     self.windows.close(at);
                 }
