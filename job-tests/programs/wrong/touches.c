@@ -29,7 +29,7 @@ static void receive_in_a_global_is_written(void) {
   static volatile char bytes[8];
   receive((char *)bytes + 1, 6, MPI_CHAR);
   bytes[wrong] = bytes[7];
-  send_and_wait(6, MPI_CHAR);
+  send_and_wait(6, MPI_BYTE);
 }
 
 static void long_receive_is_cleared(void) {
@@ -45,7 +45,7 @@ static void receive_is_copied(void) {
   receive(bytes + 100, 100, MPI_CHAR);
   memcpy(copy, bytes, 100 + wrong);
   sink = copy[0];
-  send_and_wait(100, MPI_CHAR);
+  send_and_wait(100, MPI_BYTE);
 }
 
 /* The twin's string ends just before the buffer, and vector loads go past its end. */
@@ -53,7 +53,7 @@ static void receive_is_measured(void) {
   _Alignas(64) static char text[256] = "short";
   receive(text + 6, 200, MPI_CHAR);
   sink = strlen(text + 6 * wrong) + (strchr(text, 'x') != NULL) + strcmp(text, "shore") + strspn(text, "horst");
-  send_and_wait(200, MPI_CHAR);
+  send_and_wait(200, MPI_BYTE);
 }
 
 static void column_is_read(void) {
