@@ -1,5 +1,6 @@
 //! From a schedule that fails to the plainest one that fails in the same way.
 
+use crate::schedule::FEW_TRAPS;
 use crate::{Decision, Outcome, Record, Schedule, Subject};
 use mpi_core::report::Verdict;
 use std::time::{Duration, Instant};
@@ -19,6 +20,9 @@ pub fn shrink(subject: &mut impl Subject, failure: Outcome, budget: Duration) ->
     if failure.verdict() == Verdict::Stalled {
         shrinker.attempt(|it| it.polls = polls.min(HASTY_POLLS));
     }
+    // Traps slow every attempt, and only an error can need any.
+    let traps = if failure.verdict() == Verdict::Erroneous { FEW_TRAPS } else { 0 };
+    shrinker.attempt(|it| it.traps = it.traps.min(traps));
     loop {
         let before = shrinker.best.schedule.clone();
         shrinker.pass();

@@ -11,7 +11,7 @@ use std::time::Duration;
 const MOST_ON_A_HOST: u32 = 64;
 /// A trap takes as long as some tens of calls, so few seeds get many, or watch messages at all.
 pub(super) const MANY_TRAPS: u32 = 8192;
-const FEW_TRAPS: u32 = 512;
+pub(crate) const FEW_TRAPS: u32 = 512;
 const SEEDS_PER_MANY_TRAPS: u64 = 8;
 const SEEDS_PER_WATCH_OF_MESSAGES: u64 = 128;
 /// So that a short search has more than one.

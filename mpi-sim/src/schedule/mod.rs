@@ -11,6 +11,7 @@ pub(crate) mod stored;
 
 pub(crate) use choices::Chooser;
 pub use choices::{Decision, Forced, Steering};
+pub(crate) use draw::FEW_TRAPS;
 pub use file::ScheduleFile;
 pub(crate) use file::{read_text, unreadable};
 pub use machine_file::{MACHINES, machine};
