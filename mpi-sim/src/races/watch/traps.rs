@@ -125,6 +125,8 @@ impl Traps {
     fn spend(&self, traps: usize) -> bool {
         let credit = self.credit.get().checked_sub(traps * CALLS_PER_TRAP);
         let Some((credit, allowance)) = credit.zip(self.allowance.get().checked_sub(traps)) else {
+            // Or a window that is too large to protect would be tried after every call.
+            self.credit.set(self.credit.get().saturating_sub(LEAST_TRAPS * CALLS_PER_TRAP));
             return false;
         };
         self.credit.set(credit);
