@@ -8,7 +8,7 @@ use std::ops::Range;
 const PAGE: usize = 4096;
 const MOST_SPANS: usize = 64;
 /// A change of protection for so many pages takes as long as a trap.
-const PAGES_PER_TRAP: usize = 256;
+const PAGES_PER_TRAP: usize = 64;
 /// The room from `pthread_self` on, which the kernel writes to whenever it switches threads.
 const THREAD_BLOCK: usize = 2560;
 /// How far below and above the stack pointer a page counts as the stack's.
