@@ -30,6 +30,9 @@ struct Fetch {
     runs: Vec<Range<u64>>,
 }
 
+/// What the completion of a request ends, and lets the program see.
+type Request = (End, Option<Rc<Fetch>>);
+
 #[derive(Default)]
 pub(crate) struct Judge {
     clocks: Vec<Clock>,
@@ -37,7 +40,7 @@ pub(crate) struct Judge {
     windows: FxHashMap<WindowKey, Window>,
     /// By sender, receiver and number, each with whether its send waits for the receive.
     messages: FxHashMap<(Rank, Rank, u32), (Moment, bool)>,
-    requests: FxHashMap<(Rank, u32), (End, Option<Rc<Fetch>>)>,
+    requests: FxHashMap<(Rank, u32), Request>,
     /// Each rank with the others whose memory it can load and store.
     reaches: BTreeSet<(Rank, Rank)>,
     accesses: u64,

@@ -149,7 +149,7 @@ impl Loans {
                     let key = (loan.name, watch.caller().unwrap_or(loan.span.start));
                     let count = self.counts.entry(key).or_default();
                     *count = count.saturating_add(1);
-                    *count <= 2 || count.is_power_of_two() && count.ilog2() % 5 == 0
+                    *count <= 2 || count.is_power_of_two() && count.ilog2().is_multiple_of(5)
                 }
             };
             if *is_watched.get_or_insert_with(is_due) {
