@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -81,6 +82,14 @@ static void *spin(void *unused) {
 
 static void *spin_and_count(void *unused) {
   while (!flag) laps++;
+  return NULL;
+}
+
+static void *spin_for_a_time(void *unused) {
+  struct timespec began, now;
+  clock_gettime(CLOCK_MONOTONIC, &began);
+  for (double since = MPI_Wtime(); !flag && rank == 0;) CHECK(MPI_Wtime() - since < 100);
+  while (!flag) clock_gettime(CLOCK_MONOTONIC, &now), CHECK(now.tv_sec - began.tv_sec < 100);
   return NULL;
 }
 
@@ -160,6 +169,7 @@ int main(int argc, char **argv) {
   if (IS("lock-in-mpi")) both(send_locked, receive_locked);
   if (IS("progress-thread")) both(poll_mpi, raise_flag);
   if (IS("spin")) both(spin, raise_flag);
+  if (IS("spin-for-a-time")) both(spin_for_a_time, raise_flag);
   if (IS("spin-and-count")) both(spin_and_count, raise_flag);
   if (IS("spin-under-lock")) both(poll_under_lock, raise_flag);
   if (IS("hopeless-spin") && rank == 0) spin(NULL);

@@ -12,6 +12,8 @@ use mpi_runtime::variables::{Question, Variable};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+const TURNS_OF_A_LONG_TRANSFER: u64 = 32;
+
 pub(super) struct Intercepted {
     pub guest: Arc<Guest>,
     pub interceptor: &'static dyn Interceptor,
@@ -45,6 +47,12 @@ impl Executor for Intercepted {
             // No turn will come after the rank has left, nor to a child that it forked.
             Pause::Fails { status } if self.has_left() => exit(status.max(1).into()),
             _ => self.interceptor.pause(pause),
+        }
+    }
+
+    fn watches_the_clock(&self) {
+        if !self.has_left() {
+            self.interceptor.stay_away(&|| self.guest.sim_rank.take_watched_time());
         }
     }
 
@@ -87,6 +95,12 @@ impl Turns for Guest {
             self.sim_rank.note(|done| done.is_outside = true);
         }
         Guest::await_turn(self, pause);
+    }
+
+    fn progress_while_busy(&self) {
+        if self.sim_rank.turns_without_progress() > TURNS_OF_A_LONG_TRANSFER {
+            Guest::progress_while_busy(self);
+        }
     }
 
     fn is_in_engine(&self) -> bool {

@@ -170,7 +170,7 @@ impl Guest {
     }
 
     /// A change of threads costs many times a turn, so a large message moves without any.
-    fn progress_while_busy(&self) {
+    pub(super) fn progress_while_busy(&self) {
         let progress = || SimRank::progress(self.process());
         for _ in 0..MOST_TURNS_OF_PROGRESS {
             let mut pause = progress();

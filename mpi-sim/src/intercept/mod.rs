@@ -52,6 +52,9 @@ pub(crate) trait Turns: Send + Sync {
     /// by itself from a wait outside MPI.
     fn await_turn(&self, pause: Pause, is_outside: bool);
 
+    /// Lets the progress thread take the turns of a long transfer, so that no thread need wake.
+    fn progress_while_busy(&self);
+
     /// Whether the running thread holds one of the locks that the next to run would need.
     fn is_in_engine(&self) -> bool;
 
@@ -105,6 +108,9 @@ pub(crate) trait Interceptor: Sync {
 
     /// It pauses there, and others may run.
     fn pause(&self, pause: Pause);
+
+    /// Lets others run for a `time`, unless Keel is at work. Only then is that asked for.
+    fn stay_away(&self, time: &dyn Fn() -> u64);
 
     /// The rank has finalized.
     fn leave(&self);
@@ -183,10 +189,7 @@ impl Drop for Untrapped {
 
 /// The report of a process whose `threads` all wait for each other.
 pub(crate) fn deadlock_report(who: &str, threads: Vec<String>) -> Report {
-    let summary = match threads.len() {
-        1 => format!("the only thread of {who} waits for another, outside MPI"),
-        _ => format!("the threads of {who} wait for each other, outside MPI"),
-    };
+    let summary = format!("every thread of {who} waits for another, outside MPI");
     let mut report = Report::new(mpi_core::report::Verdict::Deadlock, summary);
     report.evidence = threads;
     report.advice("Take locks in one order, and test a condition under its mutex before waiting.")

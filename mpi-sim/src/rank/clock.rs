@@ -32,6 +32,8 @@ pub(super) struct Clock {
     pub now: u64,
     /// Time that the program has spent watching the clock, and that the engine has yet to see.
     watched: u64,
+    /// How much of it has been taken since the last call.
+    taken: u64,
     readings: u64,
     calls: u64,
     calls_this_turn: u32,
@@ -42,6 +44,7 @@ pub(super) struct Clock {
     pub futile_polls: u64,
     quiet_polls: u64,
     progress_at: u64,
+    pub turns_without_progress: u64,
     news_at: u64,
     polls_this_turn: u64,
     most_polls_in_a_turn: u64,
@@ -60,6 +63,7 @@ impl Clock {
     pub fn begin_turn(&mut self, now: u64, has_news: bool) {
         self.now = self.now.max(now) + self.call_cost;
         (self.calls_this_turn, self.readings, self.turn_began) = (0, 0, self.now);
+        self.turns_without_progress += 1;
         if has_news {
             (self.quiet_polls, self.news_at) = (0, self.now);
         }
@@ -87,6 +91,7 @@ impl Clock {
 
     pub fn note_progress(&mut self) {
         (self.futile_polls, self.quiet_polls, self.progress_at) = (0, 0, self.now);
+        self.turns_without_progress = 0;
     }
 
     pub fn time_without_progress(&self) -> u64 {
@@ -95,7 +100,7 @@ impl Clock {
 
     pub fn enter_call(&mut self) -> Option<Pause> {
         self.now += self.call_cost;
-        self.readings = 0;
+        (self.readings, self.taken) = (0, 0);
         self.calls_this_turn += 1;
         let mut absence = None;
         if self.futile_polls == 0 {
@@ -118,6 +123,16 @@ impl Clock {
     pub fn wake_time(&self, deadline: u64) -> u64 {
         let slack = (self.quiet_time() / 4).min(MOST_OVERSLEPT);
         if deadline <= self.now + DEAREST_POLL { deadline + slack } else { deadline }
+    }
+
+    /// Whether others should run meanwhile. They do so ever more seldom.
+    pub fn has_watched_long(&self) -> bool {
+        self.watched > DEAREST_POLL + self.taken / 8
+    }
+
+    pub fn take_watched(&mut self) -> u64 {
+        self.taken += self.watched;
+        std::mem::take(&mut self.watched)
     }
 
     pub fn has_watched(&self) -> bool {

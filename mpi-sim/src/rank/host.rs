@@ -81,7 +81,12 @@ impl Host for SimHost {
     }
 
     fn now(&self) -> Instant {
-        Instant(self.sim_rank.briefly(|state| state.clock.read()))
+        let (now, is_long) =
+            self.sim_rank.briefly(|it| (it.clock.read(), it.clock.has_watched_long()));
+        if is_long {
+            self.executor.watches_the_clock();
+        }
+        Instant(now)
     }
 
     fn glance(&self) -> (Instant, bool) {

@@ -32,6 +32,9 @@ pub(crate) trait Executor: Send + Sync {
     /// Gives up the turn, and returns with the next.
     fn pause(&self, pause: Pause);
 
+    /// The calling thread has long done nothing but read `MPI_Wtime`, perhaps as it waits for another.
+    fn watches_the_clock(&self) {}
+
     /// The rank has finalized, and needs no more turns.
     fn leave(&self) {}
 
@@ -241,6 +244,10 @@ impl SimRank {
         self.state.without_allocating(|state| state.clock.spend(time + self.mailbox.take_spent()))
     }
 
+    pub fn take_watched_time(&self) -> u64 {
+        self.lock().clock.take_watched()
+    }
+
     pub fn is_held(&self) -> bool {
         self.state.is_held_by_this_thread()
     }
@@ -253,6 +260,10 @@ impl SimRank {
     /// For a rank whose polls each cost a change of threads, so that few must pass much time.
     pub fn end_turn_at_each_poll(&self) {
         self.lock().clock.end_turn_at_each_poll();
+    }
+
+    pub fn turns_without_progress(&self) -> u64 {
+        self.lock().clock.turns_without_progress
     }
 
     pub fn time_without_progress(&self) -> u64 {

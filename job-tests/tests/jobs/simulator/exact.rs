@@ -147,7 +147,14 @@ fn a_spin_lets_others_run_and_stays_exact() {
     if is_skipped() {
         return;
     }
-    for name in ["window-spin", "window-mutex", "spin", "spin-under-lock", "progress-thread"] {
+    for name in [
+        "window-spin",
+        "window-mutex",
+        "spin",
+        "spin-under-lock",
+        "spin-for-a-time",
+        "progress-thread",
+    ] {
         let run = || passes_exactly(&case("--seeds 4 --fabric shm --faults none", name));
         assert_eq!(run(), run(), "{name}");
     }

@@ -32,8 +32,9 @@ pub(super) struct Clocks {
     /// The time, outside the job.
     own: Cell<u64>,
     reading_cost: Cell<u64>,
-    /// The time spent on readings since the thread last let others run.
+    /// The time spent on readings in a row: by now, and when others last ran.
     watched: Cell<u64>,
+    at_last_yield: Cell<u64>,
     time_stamps: Cell<u64>,
     courtesies: Cell<u64>,
     /// When `SIGALRM` is next due, and its period.
@@ -63,6 +64,7 @@ impl Clocks {
             own: Cell::new(0),
             reading_cost: Cell::new(0),
             watched: Cell::new(0),
+            at_last_yield: Cell::new(0),
             time_stamps: Cell::new(0),
             courtesies: Cell::new(0),
             alarm: Cell::new((NEVER, 0)),
@@ -90,6 +92,7 @@ impl Clocks {
     pub fn forgive_readings(&self) {
         self.reading_cost.set(0);
         self.watched.set(0);
+        self.at_last_yield.set(0);
     }
 
     pub fn alarm(&self) -> u64 {
@@ -139,8 +142,11 @@ impl Control {
 
     fn reading(&self) -> u64 {
         let cost = add(&self.clocks.reading_cost, READING_STEP).min(DEAREST_READING);
-        if add(&self.clocks.watched, cost) > DEAREST_READING {
-            self.clocks.watched.set(0);
+        // Others run ever more seldom meanwhile, or a loop that times each step would be all turns.
+        let (watched, at_last_yield) =
+            (add(&self.clocks.watched, cost), &self.clocks.at_last_yield);
+        if watched > at_last_yield.get() + DEAREST_READING.max(watched / 8) {
+            at_last_yield.set(watched);
             self.wait(Wait::Yield, self.now());
         }
         self.spend(cost)

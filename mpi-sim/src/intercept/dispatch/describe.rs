@@ -16,9 +16,16 @@ impl Control {
         let line = |thread: &'static Thread| {
             let doing = self.doing(thread)?;
             let place = self.place_of(thread).map_or(String::new(), |place| format!("  {place}"));
-            Some(format!("thread {} {doing}{place}", thread.number))
+            Some((thread.number, doing + &place))
         };
-        all.into_iter().filter_map(line).collect()
+        let lines: Vec<_> = all.into_iter().filter_map(line).collect();
+        // A pool's threads wait alike.
+        let pools = lines.chunk_by(|one, next| next.0 == one.0 + 1 && next.1 == one.1);
+        let line = |pool: &[(u32, String)]| match pool {
+            [(first, words), .., (last, _)] => format!("each of threads {first}-{last} {words}"),
+            _ => format!("thread {} {}", pool[0].0, pool[0].1),
+        };
+        pools.map(line).collect()
     }
 
     fn doing(&self, thread: &Thread) -> Option<String> {

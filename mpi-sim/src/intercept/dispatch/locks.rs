@@ -66,7 +66,7 @@ pub(super) fn hook_process_id(executable: &Image) {
 }
 
 /// Runs `work`, unless Keel itself has made the call.
-fn for_program<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub(super) fn for_program<T>(work: impl FnOnce() -> T) -> Option<T> {
     if !CONTROL.set_trapping(false) {
         return None;
     }

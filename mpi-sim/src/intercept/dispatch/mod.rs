@@ -200,6 +200,14 @@ impl Interceptor for Control {
         }
     }
 
+    fn stay_away(&self, time: &dyn Fn() -> u64) {
+        locks::for_program(|| {
+            let mask = kernel::swap_mask(signals::SHUT);
+            self.wait(threads::Wait::Yield, self.now() + time());
+            kernel::swap_mask(mask);
+        });
+    }
+
     fn leave(&self) {
         self.clocks.end_job(self.job().map_or(0, |job| job.spend(0)));
         self.stage.set(Stage::Finalized);

@@ -317,7 +317,12 @@ impl Control {
             self.report_deadlock();
         }
         match (self.job(), pause) {
-            (Some(job), _) => job.await_turn(pause, is_outside),
+            (Some(job), _) => {
+                job.await_turn(pause, is_outside);
+                if self.threads.lively() > 1 {
+                    job.progress_while_busy();
+                }
+            }
             (None, Pause::Computes { until }) => self.clocks.skip_to(until),
             (None, _) => {}
         }
