@@ -62,8 +62,8 @@ impl SimHost {
         state.done.called = true;
         state.digest.add_text(name);
         // A thread that polls on must not make another's wait seem new.
+        state.has_slept = state.has_slept && crate::steps::polls(name);
         if !(is_polling || state.chooser.is_missing()) || !crate::steps::polls(name) {
-            state.has_slept = false;
             sim_rank.trace(&mut state, || What::Call(name.into()));
         }
     }

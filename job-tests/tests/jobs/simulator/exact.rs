@@ -161,6 +161,16 @@ fn a_spin_lets_others_run_and_stays_exact() {
 }
 
 #[test]
+fn a_thread_that_polls_lets_an_outage_pass() {
+    if !is_skipped() {
+        let (outcome, report) =
+            reported(&case("--seeds 12 --fabric verbs --faults outage", "progress-thread"));
+        let outcome = outcome.succeeds();
+        assert!(report["faults"]["outage"].as_u64() > Some(0), "{outcome}");
+    }
+}
+
+#[test]
 fn a_spin_that_nobody_ends_is_stalled_at_its_line() {
     if !is_skipped() {
         let outcome = case("--seed 0 --no-shrink", "hopeless-spin").run().fails();

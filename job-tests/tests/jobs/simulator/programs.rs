@@ -39,7 +39,8 @@ fn a_rank_that_never_comes_back_does_not_hang_the_simulator() {
 #[test]
 fn a_rank_that_waits_outside_mpi_lets_the_others_run() {
     let (outcome, report) = reported(case("--seed 0", "wait-for-file").arg("flag"));
-    assert_eq!(report["inexact"], !super::exact::is_possible(), "{}", outcome.succeeds());
+    outcome.succeeds();
+    assert_eq!(report["inexact"], !super::exact::is_possible());
 }
 
 #[test]
