@@ -50,7 +50,7 @@ static FRAMES: [AtomicUsize; MOST_FRAMES] = [const { AtomicUsize::new(0) }; MOST
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = {
     extern "C" fn wait_if_crashed() {
-        if is_watched() && CRASHED_THREAD.load(SeqCst) != 0 {
+        if CRASHED_THREAD.load(SeqCst) != 0 && is_watched() {
             wait_for_the_end();
         }
     }
