@@ -17,6 +17,11 @@ int main(int argc, char **argv) {
         } else if (!strcmp(argv[at], "own_types")) {
             if (rank) MPI_Send(&value, 1, MPI_INT, 0, 9, WORLD);
             else MPI_Recv(&value, 1, MPI_FLOAT, 1, 9, WORLD, MPI_STATUS_IGNORE); /* own types */
+        } else if (!strcmp(argv[at], "forms")) {
+            MPI_Request request = MPI_REQUEST_NULL;
+            if (rank) MPI_Barrier(WORLD);
+            else MPI_Ibarrier(WORLD, &request);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
         } else if (!strcmp(argv[at], "chatter")) {
             for (int turn = 0; turn < 50; turn++)
                 MPI_Sendrecv_replace(&value, 1, MPI_INT, 1 - rank, 0, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);

@@ -44,6 +44,10 @@ impl Mark {
         let (own, theirs) = (&self.places, &other.places);
         let is_alike = match own.is_empty() || theirs.is_empty() {
             true => self.kind == other.kind,
+            // A run without the costly checks places a non-blocking collective at its wait.
+            false if self.verdict == Verdict::Mismatch && self.kind == other.kind => {
+                !own.is_disjoint(theirs)
+            }
             false => own.is_subset(theirs) || theirs.is_subset(own),
         };
         self.verdict == other.verdict && self.check == other.check && is_alike

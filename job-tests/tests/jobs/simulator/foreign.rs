@@ -96,6 +96,12 @@ fn a_search_that_passes_gives_a_warning_once_with_its_rule() {
 }
 
 #[test]
+fn a_mismatch_that_every_seed_meets_is_listed_once() {
+    let outcome = search("--keep-going --no-shrink", true, "forms").run().fails();
+    outcome.stderr_has("1 distinct finding in 12 schedules");
+}
+
+#[test]
 fn each_finding_replays_with_the_rules_that_led_to_it() {
     let (folder, steps) = (scratch(), "type-mismatch overlap hang");
     fs::write(folder.path().join("rules"), "\u{feff}# theirs\r\nOverlap:library=library\r\n")
