@@ -50,6 +50,17 @@ impl Executor for Intercepted {
         }
     }
 
+    /// Threads that poll, and yield or nap in between, would keep cutting each other's pauses short.
+    fn pause_after_poll(&self, pause: Pause) {
+        let (sim_rank, is_alone) = (&self.guest.sim_rank, self.interceptor.lively_threads() == 1);
+        let (Pause::Listens { until }, false) = (pause, is_alone) else { return self.pause(pause) };
+        let stirred_at = sim_rank.stirred_at();
+        self.pause(pause);
+        while sim_rank.now() < until && sim_rank.stirred_at() == stirred_at && !self.has_left() {
+            self.pause(pause);
+        }
+    }
+
     fn watches_the_clock(&self) {
         if !self.has_left() {
             self.interceptor.stay_away(&|| self.guest.sim_rank.take_watched_time());

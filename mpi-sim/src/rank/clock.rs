@@ -165,7 +165,11 @@ impl Clock {
         self.most_polls_in_a_turn = 0;
     }
 
+    pub fn stirred_at(&self) -> u64 {
+        self.news_at.max(self.progress_at)
+    }
+
     fn quiet_time(&self) -> u64 {
-        self.now - self.news_at.max(self.progress_at)
+        self.now - self.stirred_at()
     }
 }

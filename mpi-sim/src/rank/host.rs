@@ -111,7 +111,7 @@ impl Host for SimHost {
             state.must_wake &= !state.clock.polls_quietly();
             state.clock.poll_in_vain()
         });
-        pause.into_iter().for_each(|pause| self.pause(pause));
+        pause.into_iter().for_each(|pause| self.parked(|| self.executor.pause_after_poll(pause)));
     }
 
     #[inline(always)]

@@ -32,6 +32,11 @@ pub(crate) trait Executor: Send + Sync {
     /// Gives up the turn, and returns with the next.
     fn pause(&self, pause: Pause);
 
+    /// The same after a poll in vain.
+    fn pause_after_poll(&self, pause: Pause) {
+        self.pause(pause);
+    }
+
     /// The calling thread has long done nothing but read `MPI_Wtime`, perhaps as it waits for another.
     fn watches_the_clock(&self) {}
 
@@ -260,6 +265,11 @@ impl SimRank {
     /// For a rank whose polls each cost a change of threads, so that few must pass much time.
     pub fn end_turn_at_each_poll(&self) {
         self.lock().clock.end_turn_at_each_poll();
+    }
+
+    /// When the rank last had news or got further.
+    pub fn stirred_at(&self) -> u64 {
+        self.lock().clock.stirred_at()
     }
 
     pub fn turns_without_progress(&self) -> u64 {

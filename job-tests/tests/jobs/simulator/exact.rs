@@ -130,7 +130,7 @@ fn line_of(text: &str) -> String {
 fn locks_in_two_orders_are_a_proved_deadlock() {
     if !is_skipped() {
         let words = "thread 1 waits for a mutex that thread 2 holds";
-        deadlocks("lock-order").stderr_has(words);
+        deadlocks("lock-order").stderr_has(&format!("{words}  {}", line_of("the second lock")));
     }
 }
 
@@ -138,7 +138,7 @@ fn locks_in_two_orders_are_a_proved_deadlock() {
 fn a_lock_that_is_held_in_an_mpi_call_is_a_proved_deadlock() {
     if !is_skipped() {
         let outcome = deadlocks("lock-in-mpi").stderr_has("MPI_Recv(source=1, tag=0");
-        outcome.stderr_has("holds in its MPI call");
+        outcome.stderr_has(&format!("holds in its MPI call  {}", line_of("the sender's lock")));
     }
 }
 
