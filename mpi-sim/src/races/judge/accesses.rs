@@ -143,7 +143,10 @@ impl Judge {
         for (bytes, old @ Entry { access: earlier, .. }) in history.at(bytes) {
             let least = earlier.reader.least.max(later.reader.least);
             let Some(conflict) = old.conflict_with(&new) else { continue };
+            // One origin's accumulates take effect in order (MPI 4.1, section 12.7.2).
+            let is_ordered = conflict == Conflict::Operations && earlier.rank() == later.rank();
             if Rc::ptr_eq(earlier, later)
+                || is_ordered
                 || earlier.way == Way::Local && later.way == Way::Local
                 || bytes.end - bytes.start < least.into()
                 || history.is_over(earlier, clock)

@@ -69,10 +69,9 @@ impl Code {
     }
 
     fn at(&self, address: usize) -> Option<Decoded> {
+        let room = self.0.contains(&address).then(|| self.0.end - address)?;
         // SAFETY: the segment is loaded, and can be read.
-        self.0
-            .contains(&address)
-            .then(|| unsafe { instruction::decode(address, self.0.end - address) })?
+        unsafe { instruction::decode(address, room) }
     }
 }
 
