@@ -37,8 +37,8 @@ fn datatypes_operations_objects_and_windows_give_the_right_results() {
     passes(&mut program("-n 1 --seeds 1", "datatypes"));
     passes(&mut program("-n 2 --seeds 2", "every_reduction"));
     passes(&mut program("-n 2 --seeds 2", "objects"));
-    // It polls with gets for accumulates, which MPI forbids and programs do.
-    passes(&mut program("-n 3 --seeds 3 --ignore window-race", "windows"));
+    // It polls with gets for accumulates, and mixes types to see the error. MPI forbids both.
+    passes(&mut program("-n 3 --seeds 3 --ignore window-race --ignore type-mismatch", "windows"));
 }
 
 #[test]
