@@ -122,8 +122,15 @@ impl Layout {
             (self.named, self.has_named_hosts) = (own, true);
         }
         self.ppn = section.ppn.or(self.ppn);
-        let slots = if starts_anew { self.mapped_slots()? } else { Vec::new() };
+        let slots = if starts_anew { self.mapped_slots(section.ranks)? } else { Vec::new() };
         let ranks = self.placement.place(slots, section.ranks)?;
+        let is_pattern = matches!(self.mapping.policy, Policy::PerHost(_) | Policy::PerUnit(..));
+        let (wanted, total) = (ranks.end - ranks.start, self.placement.slots());
+        ensure!(
+            !is_pattern || wanted <= total,
+            "-n {wanted} is more than the {total} that the ppr pattern puts on these hosts; \
+             lower -n, add hosts, or use -ppn, which goes round again"
+        );
         match self.mapping.order {
             Some(RankBy::Node) => self.placement.number_round_hosts(ranks.clone()),
             Some(_) => self.placement.number_by_host(ranks.clone()),
@@ -163,7 +170,7 @@ impl Layout {
         }
     }
 
-    fn mapped_slots(&mut self) -> anyhow::Result<Vec<Slots>> {
+    fn mapped_slots(&mut self, wanted: Option<u32>) -> anyhow::Result<Vec<Slots>> {
         let (mut slots, own) = (self.named.clone(), hosts::own_name());
         self.name_this_host(&mut slots);
         if self.mapping.avoids_this_host {
@@ -183,10 +190,16 @@ impl Layout {
         };
         let agree = by_policy.zip(self.ppn).is_none_or(|(a, b)| a == b);
         ensure!(agree, "-ppn and --map-by ppr give each host different numbers of ranks; use one");
+        let named = slots.clone();
         if let Some(ranks) = by_policy.or(self.ppn) {
             slots = placement::evenly(slots, ranks);
+            let room = |it: &Slots| self.placement.room_on(&it.host).min(ranks);
+            let all_room: u64 = slots.iter().map(|it| u64::from(room(it))).sum();
+            // A host that earlier programs have filled does no harm if the others suffice.
+            let fits = wanted.is_some_and(|wanted| u64::from(wanted) <= all_room);
+            let is_spared = |it: &Slots| fits && self.placement.ranks_on(&it.host) > 0;
             if let Some(Slots { host, .. }) =
-                slots.iter().find(|it| self.placement.room_on(&it.host) < ranks)
+                slots.iter().find(|it| room(it) < ranks && !is_spared(it))
             {
                 bail!(
                     "{host} may not take {ranks} more ranks: see its max_slots, or \
@@ -194,11 +207,70 @@ impl Layout {
                 );
             }
         }
-        if self.mapping.policy == Policy::Node { placement::in_turns(slots) } else { Ok(slots) }
+        if self.mapping.policy == Policy::Node {
+            slots = placement::in_turns(slots)?;
+        }
+        Ok(self.placement.free_first(slots, &named))
     }
 
     fn units_here(&self, unit: Unit) -> usize {
         let all = topology::allowed();
         unit.split(&self.mapping.binding.usable(&all).unwrap_or(all)).len().max(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        flags: Flags,
+    }
+
+    /// Each rank's host, or the error. `line` has each program's flags.
+    fn placed(line: &str) -> String {
+        let parse =
+            |part: &str| Line::parse_from(["keel"].into_iter().chain(part.split(' '))).flags;
+        let programs: Vec<_> = line.split(" : ").map(parse).collect();
+        let mut layout = Layout::new(&programs[0]).unwrap();
+        if let Err(error) = programs.iter().try_for_each(|it| layout.place(&it.section).map(drop)) {
+            return error.to_string();
+        }
+        let Placement { hosts, host_of_rank, .. } = &layout.placement;
+        host_of_rank.iter().map(|&host| &*hosts[host as usize]).collect()
+    }
+
+    #[test]
+    fn a_program_that_restarts_the_list_takes_free_slots_first() {
+        for (line, hosts) in [
+            ("-H a:2,b:2 -N 2 -n 2 : -N 2 -n 2", "aabb"),
+            ("-H a:2,b:2 -N 2 -n 2 --map-by :nooversubscribe : -N 2 -n 2", "aabb"),
+            ("-H a:2,b:2 -n 2 : -H a:2,b:2 -n 2", "aabb"),
+            ("-H a:2,b:2 -n 1 : -H A:2,b:2 -n 2 : -n 1", "aabb"),
+            ("-H a:2,b:2 -n 2 : -H a:2,b:2 -n 4", "aabbaa"),
+            ("-H a:2,b:2 --map-by node -n 1 : -H a:2,b:2 -n 3", "abab"),
+            ("-H a,b -N 2 -n 1 : -N 2 -n 3", "aabb"),
+            ("-H a:4,b:4 -n 1 -N 1 : -n 4 -N 2", "aaabb"),
+        ] {
+            assert_eq!(placed(line), hosts, "{line}");
+        }
+    }
+
+    #[test]
+    fn more_ranks_than_a_pattern_holds_are_refused_but_ppn_goes_round() {
+        for line in [
+            "-H a --map-by ppr:1:node -n 2",
+            "-H a --map-by ppr:1:package -n 2000",
+            "-H a:2,b:2 --map-by ppr:1:node -n 4",
+            "-H a,b --map-by ppr:1:node -n 1 : -n 3",
+        ] {
+            assert!(placed(line).contains("that the ppr pattern puts"), "{line}");
+        }
+        assert_eq!(placed("-H a,b --map-by ppr:2:node -n 4"), "aabb");
+        assert_eq!(placed("-H a,b --ppn 2 -n 5"), "aabba");
     }
 }

@@ -87,6 +87,34 @@ impl Placement {
         self.rules.get(&host.to_lowercase()).and_then(room).unwrap_or(u32::MAX)
     }
 
+    pub fn ranks_on(&self, host: &str) -> u32 {
+        self.rules.get(&host.to_lowercase()).map_or(0, |rules| rules.ranks)
+    }
+
+    /// Moves those of `slots` that earlier programs have filled to the end. Their ranks count first
+    /// against what a host has in `named` beyond `slots`, as when `-ppn` takes only a part of it.
+    pub fn free_first(&self, slots: Vec<Slots>, named: &[Slots]) -> Vec<Slots> {
+        let mut spare: HashMap<String, i64> = HashMap::new();
+        for (list, sign) in [(named, 1), (&slots[..], -1)] {
+            for Slots { host, count, .. } in list {
+                *spare.entry(host.to_lowercase()).or_default() += sign * i64::from(*count);
+            }
+        }
+        let (mut free, mut filled, mut used) = (Vec::new(), Vec::new(), HashMap::new());
+        for entry in slots {
+            let used = used.entry(entry.host.to_lowercase()).or_insert_with_key(|host| {
+                (i64::from(self.ranks_on(host)) - spare[host].max(0)).max(0) as u32
+            });
+            let taken = entry.count.min(*used);
+            *used -= taken;
+            for (list, count) in [(&mut free, entry.count - taken), (&mut filled, taken)] {
+                list.extend((count > 0).then(|| Slots { count, ..entry.clone() }));
+            }
+        }
+        free.append(&mut filled);
+        free
+    }
+
     /// For each host, what its line of a host file says.
     pub fn bindings(&self) -> Vec<Option<BindTo>> {
         self.hosts.iter().map(|host| self.rules[&host.to_lowercase()].binding.clone()).collect()

@@ -7,16 +7,16 @@ use anyhow::{Context, ensure};
 
 use crate::launch::text_file;
 
-pub fn programs(path: &Path) -> anyhow::Result<Vec<OsString>> {
-    parse_programs(&text_file::read(path)?)
+pub fn programs(path: &Path, is_app: bool) -> anyhow::Result<Vec<OsString>> {
+    parse_programs(&text_file::read(path)?, is_app)
 }
 
 /// Each line is a program with its flags. As under both launchers, only spaces part the words, and
-/// quotes mean nothing.
-pub fn parse_programs(text: &str) -> anyhow::Result<Vec<OsString>> {
+/// quotes mean nothing. Only for `--app` does `//` start a comment.
+pub fn parse_programs(text: &str, is_app: bool) -> anyhow::Result<Vec<OsString>> {
     let mut all = Vec::new();
     for (line, number) in text_file::lines(text) {
-        let is_comment = |word: &str| word.starts_with('#') || word == "//";
+        let is_comment = |word: &str| word.starts_with('#') || is_app && word == "//";
         let words = line.split_whitespace().take_while(|word| !is_comment(word));
         let mut words: Vec<_> = words.map(OsString::from).collect();
         let is_text = |word: &OsString| !word.to_string_lossy().contains(['\0', '\u{fffd}']);

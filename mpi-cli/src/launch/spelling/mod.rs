@@ -3,13 +3,14 @@
 //! `table.rs` says what each foreign flag means, and `translation.rs` applies that. Here the line
 //! is cut into its programs, and a flag that is for the whole job is moved to the front.
 
+mod defaults;
 mod files;
 mod table;
 #[cfg(test)]
 mod tests;
 mod translation;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 
 use anyhow::{Context, bail, ensure};
@@ -42,14 +43,19 @@ pub fn respell(
     if !translator.launches {
         return Ok(join(parts));
     }
-    let defaults = translator.defaults(variables)?;
-    if let Some(file) = translator.program_file.take().filter(|_| ends_in_program(command)) {
-        let listed = files::programs(&file).and_then(|words| cut(&mut translator, words, true));
-        let listed = listed.with_context(|| format!("file of programs {}", file.display()))?;
+    let others = translator.defaults(variables)?;
+    if let Some((file, is_app)) =
+        translator.program_file.take().filter(|_| ends_in_program(command))
+    {
+        let listed =
+            files::programs(&file, is_app).and_then(|words| cut(&mut translator, words, true));
+        let context = || format!("file of programs {}", file.display());
+        let listed = listed.with_context(context)?;
         ensure!(translator.program_file.is_none(), "{} names another file", file.display());
-        parts = add_listed(parts, listed);
+        parts = add_listed(parts, listed).with_context(context)?;
     }
     move_to_front(command, &mut parts)?;
+    let defaults = defaults::in_force(command, &parts[0].flags, translator.parameters, others)?;
     parts[0].flags.splice(..0, defaults);
     Ok(join(parts))
 }
@@ -80,7 +86,11 @@ fn cut(
         let text = word.to_str().unwrap_or_default();
         if text.starts_with('-') && !text.trim_start_matches('-').is_empty() {
             let is_later = !parts.is_empty() && text.trim_start_matches('-') == "envnone";
-            ensure!(!is_later, "-envnone is refused after a `:`; put `env -i` before that program");
+            ensure!(
+                !is_later,
+                "-envnone is refused after a `:`; use -genvnone and give each program its \
+                 variables with -env, or put `env -u NAME` before that program"
+            );
             part.flags.extend(translator.flag(text, &mut words)?);
         } else if !has_programs && word != "--" {
             part.flags.push(vec![word]);
@@ -95,6 +105,7 @@ fn cut(
             }));
             if has_next {
                 parts.push(std::mem::take(&mut part));
+                translator.programs += 1;
             }
         }
     }
@@ -103,8 +114,12 @@ fn cut(
 }
 
 /// The command line's flags are for a file's first program, but its folders are for them all.
-fn add_listed(mut parts: Vec<Part>, mut listed: Vec<Part>) -> Vec<Part> {
+fn add_listed(mut parts: Vec<Part>, mut listed: Vec<Part>) -> anyhow::Result<Vec<Part>> {
     let last_flags = listed.pop_if(|part| part.program.is_empty()).unwrap_or_default().flags;
+    // A file of nothing but flags is for the command line's one program.
+    if !listed.is_empty() || parts.len() > 1 {
+        check_last_flags(&last_flags, parts.iter().chain(&listed).flat_map(|part| &part.flags))?;
+    }
     if !listed.is_empty()
         && let Some(unused) = parts.pop_if(|part| part.program.is_empty())
     {
@@ -116,7 +131,31 @@ fn add_listed(mut parts: Vec<Part>, mut listed: Vec<Part>) -> Vec<Part> {
     }
     parts.extend(listed);
     parts[0].flags.splice(..0, last_flags);
-    parts
+    Ok(parts)
+}
+
+/// Flags that no program follows must be for the whole job.
+fn check_last_flags<'a>(
+    last: &[Flag],
+    others: impl Iterator<Item = &'a Flag>,
+) -> anyhow::Result<()> {
+    let of_a_program = Section::augment_args(Command::new(""));
+    let kind = |flag: &Flag| {
+        let id = argument(&of_a_program, flag[0].to_str()?)?.get_id().as_str();
+        Some(if id == "hostfile" { "hosts" } else { id })
+    };
+    let given: HashSet<_> = others.filter_map(kind).collect();
+    for flag in last {
+        let Some(kind) = kind(flag) else { continue };
+        // The first -ppn, -hosts or -f is for every program.
+        let is_hydras = kind == "ppn" || flag[0] == "--hosts" || flag[0] == "-f";
+        ensure!(
+            is_hydras && !given.contains(kind),
+            "{} is for one program, and none follows it; put it before its program",
+            flag[0].display()
+        );
+    }
+    Ok(())
 }
 
 /// Leaves each later program only the flags that it can have for itself.

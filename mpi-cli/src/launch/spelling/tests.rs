@@ -46,7 +46,7 @@ fn values_that_look_like_flags_are_left_alone() {
 fn flags_for_the_whole_job_may_follow_a_colon() {
     assert_eq!(
         respelt("-n 1 a : -ppn 2 -usize 8 -x A --mca orte_tag_output 1 b : -N 3 c"),
-        "-n 1 --ppn 2 --usize 8 --prepend-rank a : -x A b : -N 3 c"
+        "--prepend-rank -n 1 --ppn 2 --usize 8 a : -x A b : -N 3 c"
     );
     assert!(respelt("-bind-to core a : --bind-to-socket b").contains("cannot both hold"));
     assert!(respelt("--bynode a : --map-by socket b").contains("cannot both hold"));
@@ -71,6 +71,56 @@ fn each_line_of_a_file_is_a_program() {
         "--usize 4 --wdir w -l -n 1 a x : --wdir w -n 2 b : --wdir w c"
     );
     assert!(with_file("--app FILE", "--app other").ends_with("names another file"));
+}
+
+#[test]
+fn the_advice_for_a_later_envnone_keeps_the_launchers_variables() {
+    let advice = respelt("a : -envnone b");
+    assert!(advice.contains("-genvnone") && advice.contains("env -u NAME"), "{advice}");
+    assert!(!advice.contains("env -i"));
+}
+
+#[test]
+fn a_parameter_ranks_below_a_flag_and_above_a_variable() {
+    let none = "--mca hwloc_base_binding_policy none";
+    assert_eq!(respelt(&format!("--bind-to core {none} a")), "--bind-to core a");
+    assert_eq!(respelt(&format!("{none} a : --bind-to core b")), "--bind-to core a : b");
+    assert_eq!(respelt("--map-by node --mca rmaps seq a"), "--map-by node a");
+    assert_eq!(respelt("-N 2 --mca rmaps_base_pernode 1 a"), "-N 2 a");
+    assert_eq!(respelt("-N 2 --mca rmaps socket a"), "--map-by socket -N 2 a");
+    let variables = [("OMPI_MCA_hwloc_base_bind_to_core", "1")];
+    assert_eq!(respelt_with(&format!("{none} a"), &variables), "--bind-to none a");
+    assert!(respelt(&format!("{none} a : --mca bindto core b")).contains("cannot both hold"));
+}
+
+#[test]
+fn a_bad_default_is_dropped_if_overruled_and_else_named() {
+    let binding = [("HYDRA_BINDING", "gpu")];
+    assert_eq!(respelt_with("-bind-to core a", &binding), "--bind-to core a");
+    assert!(respelt_with("a", &binding).starts_with("HYDRA_BINDING=gpu: use auto"));
+    let mapping = [("OMPI_MCA_rmaps_base_mapping_policy", "socket:span")];
+    assert_eq!(respelt_with("--map-by node a", &mapping), "--map-by node a");
+    assert_eq!(respelt_with("-ppn 2 a", &mapping), "--ppn 2 a");
+    let error = respelt_with("--oversubscribe a", &mapping);
+    assert!(error.starts_with("OMPI_MCA_rmaps_base_mapping_policy=socket:span: span"), "{error}");
+    assert!(respelt_with("a", &[("HYDRA_RMK", "ll")]).starts_with("HYDRA_RMK=ll: use one of"));
+    assert!(respelt("--mca bindto gpu a").starts_with("--mca bindto gpu: use auto"));
+}
+
+#[test]
+fn a_files_last_flags_must_be_for_the_whole_job() {
+    let read = |text| with_file("-configfile FILE", text);
+    for text in ["a\nb\n-wdir d -n 4", "a\n-env A 1", "a\n-host h", "-ppn 1 a\n-ppn 2"] {
+        assert!(read(text).contains("is for one program, and none follows"), "{text}");
+    }
+    assert_eq!(read("a\nb\n-hosts h -ppn 2 -l"), "--hosts h --ppn 2 -l a : b");
+    assert_eq!(with_file("-configfile FILE a", "-n 4"), "-n 4 a");
+}
+
+#[test]
+fn two_slashes_start_a_comment_only_for_app() {
+    assert_eq!(with_file("-configfile FILE", "expr 7 // 2"), "expr 7 // 2");
+    assert_eq!(with_file("--app FILE", "expr 7 // 2"), "expr 7");
 }
 
 #[test]

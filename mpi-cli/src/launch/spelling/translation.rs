@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use clap::Command;
 
+use super::defaults::Setting;
 use super::table::{self, Row, TABLE, Treatment};
 use super::{Flag, argument, files};
 use crate::launch::{environment, foreign};
@@ -25,7 +26,12 @@ pub struct Translator<'a> {
     pub command: &'a Command,
     /// Whether it has the launch flags.
     pub launches: bool,
-    pub program_file: Option<PathBuf>,
+    /// With whether it is Open MPI's `--app`.
+    pub program_file: Option<(PathBuf, bool)>,
+    /// What `--mca` has set for the whole job.
+    pub parameters: Vec<Setting>,
+    /// How many programs have been passed.
+    pub programs: usize,
     parameter_files: Vec<PathBuf>,
     /// The rows that have been met, by their names. What comes later is only a default.
     met: HashSet<&'static str>,
@@ -34,7 +40,15 @@ pub struct Translator<'a> {
 impl<'a> Translator<'a> {
     pub fn new(command: &'a Command) -> Self {
         let launches = argument(command, "ppn").is_some();
-        Self { command, launches, program_file: None, parameter_files: vec![], met: HashSet::new() }
+        Self {
+            command,
+            launches,
+            program_file: None,
+            parameters: vec![],
+            programs: 0,
+            parameter_files: vec![],
+            met: HashSet::new(),
+        }
     }
 
     /// Takes the values of the flag `word` from `rest`.
@@ -77,12 +91,12 @@ impl<'a> Translator<'a> {
         Ok(vec![[format!("{dashes}{name}").into()].into_iter().chain(values).collect()])
     }
 
-    /// What variables, and then files of parameters, set where the command line does not.
+    /// What variables set, and what files of parameters do.
     pub fn defaults(
         &mut self,
         variable: impl Fn(&str) -> Option<OsString>,
-    ) -> anyhow::Result<Vec<Flag>> {
-        let mut flags = Vec::new();
+    ) -> anyhow::Result<[Vec<Setting>; 2]> {
+        let mut from_variables = Vec::new();
         for row in TABLE {
             let names = row.names.split_whitespace().flat_map(|name| match name.split_once(':') {
                 Some((_, name)) => MCA_VARIABLES.map(|start| format!("{start}{name}")).to_vec(),
@@ -92,7 +106,9 @@ impl<'a> Translator<'a> {
                 if let Some(value) = variable(&name).filter(|value| !value.is_empty())
                     && !self.met.contains(row.names)
                 {
-                    flags.extend(self.set(row, &name, value)?);
+                    let source = format!("{name}={}", value.display());
+                    let flags = self.set(row, &name, value)?;
+                    from_variables.extend(self.settings(flags, &source));
                 }
             }
         }
@@ -103,31 +119,36 @@ impl<'a> Translator<'a> {
             from_files
                 .extend(read.with_context(|| format!("file of parameters {}", file.display()))?);
         }
-        flags.splice(..0, from_files);
-        // One of these gives way to any other mapping, where two flags would be in conflict.
-        for flag in &mut flags {
-            if flag[0] == "--rankfile" {
-                flag[1] = OsString::from_iter(["rankfile:file=".as_ref(), &*flag[1]]);
-            }
-            if flag[0] == "--map-by" || flag[0] == "--rankfile" {
-                flag[0] = "--default-map-by".into();
-            }
-        }
-        Ok(flags)
+        Ok([from_variables, from_files])
     }
 
-    fn read_parameters(&mut self, file: &Path, met: &HashSet<&str>) -> anyhow::Result<Vec<Flag>> {
-        let (mut words, mut flags) = (files::parameters(file)?.into_iter(), Vec::new());
+    fn settings(&self, flags: Vec<Flag>, source: &str) -> Vec<Setting> {
+        let setting = |flag| Setting { flag, source: source.to_owned(), program: self.programs };
+        flags.into_iter().map(setting).collect()
+    }
+
+    fn read_parameters(
+        &mut self,
+        file: &Path,
+        met: &HashSet<&str>,
+    ) -> anyhow::Result<Vec<Setting>> {
+        let (mut words, mut settings) = (files::parameters(file)?.into_iter(), Vec::new());
         while let Some(word) = words.next() {
             let parameter = words.as_slice().first().map(|it| format!("mca:{}", it.display()));
             let is_overruled = parameter.and_then(|it| table::find(&it));
             let is_overruled = is_overruled.is_some_and(|row| met.contains(row.names));
             let word = word.to_string_lossy();
             ensure!(word.starts_with('-'), "{word:.60?} is no flag");
-            let translated = self.flag(&word, &mut words)?;
-            flags.extend(translated.into_iter().filter(|_| !is_overruled));
+            let before = self.parameters.len();
+            let flags = self.flag(&word, &mut words)?;
+            let mut read = self.parameters.split_off(before);
+            read.extend(self.settings(flags, &word));
+            for setting in read.into_iter().filter(|_| !is_overruled) {
+                let source = format!("file of parameters {}: {}", file.display(), setting.source);
+                settings.push(Setting { source, ..setting });
+            }
         }
-        Ok(flags)
+        Ok(settings)
     }
 
     /// A parameter or a variable, which always has one value.
@@ -182,7 +203,15 @@ impl<'a> Translator<'a> {
             Treatment::Parameter => {
                 let parameter = value.to_string_lossy();
                 match table::find(&format!("mca:{parameter}")) {
-                    Some(row) => self.set(row, &shown(), values[1].clone())?,
+                    Some(row) => {
+                        let flags = self.set(row, &shown(), values[1].clone())?;
+                        // Variables to pass on stay with their program, and notes in their order.
+                        let stays = |flag: &Flag| flag[0] == "-x" || flag[0] == "--ignored";
+                        let (staying, flags) = flags.into_iter().partition(stays);
+                        let source = format!("{} {}", shown(), values[1].display());
+                        self.parameters.extend(self.settings(flags, &source));
+                        staying
+                    }
                     None => note(&shown(), foreign::equivalent(&format!("OMPI_MCA_{parameter}"))),
                 }
             }
@@ -197,7 +226,7 @@ impl<'a> Translator<'a> {
             }
             Treatment::Programs => {
                 ensure!(self.program_file.is_none(), "{name} is given twice; join the files");
-                self.program_file = Some(value.into());
+                self.program_file = Some((value.into(), name.trim_start_matches('-') == "app"));
                 Vec::new()
             }
         })
