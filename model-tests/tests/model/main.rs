@@ -13,6 +13,7 @@ mod freed;
 mod generated;
 mod heap;
 mod network;
+mod one_host;
 mod outcomes;
 mod peers;
 mod protocol;

@@ -1,17 +1,18 @@
 //! The ways in which a collective's arguments describe one block for each peer.
 
 use crate::abi::*;
-use crate::argument::{Address, Array, Blocks, Data, natural};
+use crate::argument::{Address, Array, Blocks, Data, Integers, natural};
 use crate::datatype;
 use crate::error::{Result, fail};
 use mpi_core::{Buffer, Collective, Datatype, ErrorClass};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 pub type TypedBlocks = Blocks<Array<TypeHandle>>;
 
 thread_local! {
 /// The lists of earlier calls, emptied, so that a call allocates none.
 static SPARE: RefCell<[Vec<Buffer>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
+static SPARE_COUNTS: Cell<Vec<usize>> = const { Cell::new(Vec::new()) };
 }
 
 #[inline(always)]
@@ -25,6 +26,15 @@ fn list(blocks: impl Iterator<Item = Result<Buffer>>) -> Result<Vec<Buffer>> {
         list.push(block?);
     }
     Ok(list)
+}
+
+pub fn counts(given: Integers, blocks: usize) -> Result<Vec<usize>> {
+    let mut counts = SPARE_COUNTS.try_with(Cell::take).unwrap_or_default();
+    counts.clear();
+    for count in given.each(blocks)? {
+        counts.push(natural(count, ErrorClass::Count, "a count")?);
+    }
+    Ok(counts)
 }
 
 /// Keeps the lists of a collective that has been started.
@@ -51,6 +61,9 @@ pub fn recycle(collective: &mut Collective) {
         Alltoallv { send: Some(send), receive } | NeighborAlltoall { send, receive } => {
             keep(receive);
             keep(send);
+        }
+        ReduceScatter { counts, .. } => {
+            _ = SPARE_COUNTS.try_with(|it| it.set(std::mem::take(counts)))
         }
         _ => {}
     }

@@ -2,10 +2,10 @@
 
 use super::{Form, Role, blocks, require_distinct, unless_in_place, when};
 use crate::abi::*;
-use crate::argument::{Address, Data, Integers, natural};
+use crate::argument::{Address, Data, Integers};
 use crate::error::Result;
 use crate::op;
-use mpi_core::{Buffer, Collective, ErrorClass, Operation};
+use mpi_core::{Buffer, Collective, Operation};
 
 /// The input and the output. With no result for this rank, `recvbuf` matters only in place.
 #[inline(always)]
@@ -134,12 +134,10 @@ pub fn reduce_scatter(
     comm: CommHandle,
 ) -> Result {
     form.run(comm, |comm| {
-        let given = recvcounts.read(comm.size() as usize)?;
-        let counts = given.iter().map(|&count| natural(count, ErrorClass::Count, "a count"));
-        let counts = counts.collect::<Result<_>>()?;
-        let total = given.iter().copied().fold(0, i64::saturating_add);
+        let counts = blocks::counts(recvcounts, comm.size() as usize)?;
+        let total = counts.iter().map(|&count| count as i64).fold(0, i64::saturating_add);
         let send = unless_in_place(sendbuf, || sendbuf.buffer(total, datatype))?;
-        let count = if send.is_some() { given[comm.rank() as usize] } else { total };
+        let count = if send.is_some() { counts[comm.rank() as usize] as i64 } else { total };
         let receive = recvbuf.buffer(count, datatype)?;
         require_distinct(send.as_ref(), &receive)?;
         Ok(Collective::ReduceScatter { send, receive, op: op::bound(op, datatype)?, counts })

@@ -98,6 +98,28 @@ impl Completion {
         })
     }
 
+    /// The same for one, whose operation needs no list if it is the engine's own.
+    #[inline(always)]
+    pub(super) fn for_one(self, call: &mut Call, handle: &Cell<RequestHandle>) -> Result<bool> {
+        let id = handle.get().id().filter(|&id| id != RequestId::DONE && call.p2p.is_request(id));
+        let Some(id) = id else {
+            let is_done = self == Self::Wait && handle.get() == DONE;
+            return Ok(is_done
+                || fabric_trait::hint::out_of_line(|| {
+                    self.for_all(call, std::slice::from_ref(handle))
+                })?);
+        };
+        let claim = Claim::new(call);
+        claim.add(call, id)?;
+        Ok(match self {
+            Self::Wait => {
+                call.p2p.is_complete(id)
+                    || claim.hold(call, |call| call.wait_or_test(Wait::All(&[id]), true))
+            }
+            Self::Test => call.test(Wait::All(&[id])),
+        })
+    }
+
     pub(super) fn for_any(self, call: &mut Call, handles: &[Cell<RequestHandle>]) -> Result<Any> {
         // It goes round again only when one part of an exchange or a flush has ended.
         loop {
@@ -113,8 +135,8 @@ impl Completion {
         }
     }
 
-    /// In a long array, it goes on from where the last call stopped, and stops at the first that
-    /// is complete. So a loop of calls passes over the array once for all that have completed.
+    /// It stops at the first that is complete, and in a long array goes on from where the last call
+    /// stopped. So a loop of calls passes over the array once for all that have completed.
     fn for_a_part(
         self,
         call: &mut Call,
@@ -132,7 +154,7 @@ impl Completion {
             }
             let Some(id) = Request::new(call, handle)?.awaited(call) else { continue };
             claim.add(call, id)?;
-            let is_found = resumes && call.p2p.is_complete(id);
+            let is_found = !call.p2p.is_observed() && call.p2p.is_complete(id);
             if is_found {
                 ids.clear();
                 places.clear();

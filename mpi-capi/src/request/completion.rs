@@ -53,13 +53,13 @@ pub(super) fn handles(
 
 pub fn wait(handle: &Cell<RequestHandle>, status: Statuses) -> Result {
     let mut call = enter("MPI_Wait");
-    Completion::Wait.for_all(&mut call, std::slice::from_ref(handle))?;
+    Completion::Wait.for_one(&mut call, handle)?;
     finish(&mut call, handle, status)
 }
 
 pub fn test(handle: &Cell<RequestHandle>, flag: &Cell<i32>, status: Statuses) -> Result {
     let mut call = enter("MPI_Test");
-    let is_over = Completion::Test.for_all(&mut call, std::slice::from_ref(handle))?;
+    let is_over = Completion::Test.for_one(&mut call, handle)?;
     flag.set(is_over.into());
     if is_over { finish(&mut call, handle, status) } else { Ok(()) }
 }

@@ -1,5 +1,6 @@
 //! A living rank on real fabrics: start-up, threads, awkward hosts, floods and its control channel.
 
+mod allocation;
 mod containers;
 mod control;
 mod descriptors;
