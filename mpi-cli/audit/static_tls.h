@@ -6,16 +6,6 @@
 
 enum { DEFAULT_ROOM = 512, LIBC_ROOM = 256, MOST_SEGMENTS = 32 };
 
-static bool needs_static_tls(const struct link_map *library) {
-#if defined(__x86_64__)
-    for (const ElfW(Dyn) *entry = library->l_ld; entry && entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == DT_FLAGS) return entry->d_un.d_val & DF_STATIC_TLS;
-    return false;
-#else
-    /* Other processors' linkers do not always say. */
-    return library->l_ld;
-#endif
-}
 
 static size_t tls_size(const char *path) {
     static ElfW(Ehdr) header;
@@ -60,10 +50,10 @@ static void start_again(size_t bytes) {
     execute(read_link("/proc/self/exe", &program), arguments, variables);
 }
 
-/* For each library that the program starts with. */
+/* For each library that the program starts with. Any may need it, since the program itself may name
+ * its variables. */
 static void make_room_for(const struct link_map *library) {
     static size_t needed;
-    if (!needs_static_tls(library)) return;
     needed += tls_size(library->l_name);
     if (needed > room() + LIBC_ROOM) start_again(needed + DEFAULT_ROOM);
 }

@@ -141,6 +141,31 @@ fn a_library_with_much_static_thread_local_storage_still_loads() {
 }
 
 #[test]
+fn a_program_may_name_a_librarys_large_thread_local_variable() {
+    let folder = scratch();
+    let program = "#include <mpi.h>\nextern __thread char block[];\nint main(void) { MPI_Init(0, 0); MPI_Finalize(); return block[99999]; }";
+    fs::write(folder.path().join("tls.c"), "__thread char block[100000];").unwrap();
+    fs::write(folder.path().join("main.c"), program).unwrap();
+    let build = |mut compiler: Command, flags: &str| {
+        compiler.current_dir(&folder).args(flags.split(' ')).run().succeeds();
+    };
+    build(Command::new("cc"), "-shared -fPIC tls.c -o libtls.so");
+    build(job_tests::tool("mpicc"), "main.c -o main -L. -ltls -Wl,-rpath,$ORIGIN");
+    for mut launcher in launchers() {
+        launcher.current_dir(&folder).arg("./main").run().succeeds();
+    }
+}
+
+#[test]
+fn a_second_abi_is_refused_with_no_launcher_too() {
+    let folder = scratch();
+    let program = "#include <dlfcn.h>\n#include <mpi.h>\nint main(int count, char **words) { MPI_Init(0, 0); dlopen(words[1], RTLD_NOW); return MPI_Finalize(); }";
+    fs::write(folder.path().join("main.c"), program).unwrap();
+    let mut alone = Command::new(compile(folder.path().join("main.c")));
+    alone.arg(job_tests::prefix().join("lib/libmpi.so.40")).run().fails().stderr_has("two ABIs");
+}
+
+#[test]
 fn memcheck_finds_no_fault_with_the_auditor() {
     if have(&["valgrind"]) {
         let mut job = launch("-n 1 env valgrind -q --error-exitcode=3 --leak-check=full");

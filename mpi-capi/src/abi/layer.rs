@@ -85,10 +85,13 @@ pub(super) fn handle_for(function: Untyped, kind: Kind, handle: i32) -> usize {
 }
 
 extern "C" fn attach(layer: &'static Layer) {
-    if LAYER.set(layer).is_err() {
-        let summary = "the program has loaded both libmpi.so.40 and libmpi_abi.so.1";
+    // SAFETY: the name is a C string. Only MPICH's ABI has that symbol.
+    let has_mpich = !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"MPIR_Dup_fn".as_ptr()) }.is_null();
+    if has_mpich || LAYER.set(layer).is_err() {
+        let own = if layer.abi == AbiName::Standard { "libmpi_abi.so.1" } else { "libmpi.so.40" };
+        let summary = format!("the program has loaded {own} beside another MPI library");
         let report = Report::new(Verdict::Misconfigured, summary)
-            .evidence("its parts were built for two ABIs, Open MPI's and the standard one")
+            .evidence("its parts were built for two ABIs")
             .advice("Build all of them with one MPI.");
         error::abort(&report, 1);
     }
