@@ -279,7 +279,7 @@ impl<T> BiasedLock<T> {
 
     #[cold]
     #[inline(never)]
-    #[expect(clippy::boxed_local, reason = "the box is freed out of line")]
+
     fn unlock_mutex(&self, held: Box<HeldMutex<'_>>) {
         self.release_mutex(&held);
     }

@@ -8,8 +8,11 @@ use std::collections::BTreeMap;
 /// A rank tells of no more places than this.
 const MOST_TOLD: usize = 16;
 
-/// By their noun and number, each with the call that made it and its site.
-static HELD: Mutex<BTreeMap<(&str, usize), (&str, u64)>> = Mutex::new(BTreeMap::new());
+/// The call that made a handle, and its site.
+type Origin = (&'static str, u64);
+
+/// By their noun and number.
+static HELD: Mutex<BTreeMap<(&str, usize), Origin>> = Mutex::new(BTreeMap::new());
 
 /// `number` tells it from all others with this `noun`.
 #[inline]

@@ -223,7 +223,7 @@ impl<'a> Plan<'a> {
             (&mut self.port, &self.planned.reducer)
         {
             // SAFETY: the operands are the collective's own memory, and whole elements.
-            unsafe { kernel(left, right, out, len) };
+            FloatMode::without_traps_here(|| unsafe { kernel(left, right, out, len) });
             return port.note_work(len);
         }
         self.push(Step::Reduce(Operands { left, right, out, len }));

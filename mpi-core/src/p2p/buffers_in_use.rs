@@ -69,10 +69,13 @@ pub(super) struct BuffersInUse {
     written: BTreeMap<usize, (usize, Key)>,
     /// The runs that sends read, by the bit length of their size, which bounds a search.
     read: BTreeMap<u32, BTreeMap<(usize, usize), BTreeSet<Key>>>,
-    /// The sends made last, each with its receiver and number. Their memory may be gone.
-    sends: VecDeque<(Rank, u32, BufferUse)>,
-    older_sends: FxHashMap<(Rank, Context, Option<i32>), (Rank, u32, BufferUse)>,
+    /// The sends made last. Their memory may be gone.
+    sends: VecDeque<Sent>,
+    older_sends: FxHashMap<(Rank, Context, Option<i32>), Sent>,
 }
+
+/// A send, with its receiver and its number.
+type Sent = (Rank, u32, BufferUse);
 
 impl BuffersInUse {
     pub fn of(&self, id: RequestId) -> Option<&BufferUse> {

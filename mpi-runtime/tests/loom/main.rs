@@ -2,6 +2,7 @@
 
 #[path = "../../src/alarm.rs"]
 mod alarm;
+#[allow(dead_code, reason = "only the simulator uses some of it")]
 #[path = "../../src/lock.rs"]
 mod lock;
 mod locking;
