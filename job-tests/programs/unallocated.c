@@ -1,30 +1,35 @@
-/* Short collectives, blocking or not, take nothing from the heap once they have been called. */
+/* Short collectives start with nothing from the heap, once they have been called. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-enum { MOST = 16, ROUNDS = 20 };
+enum { MOST = 16, ROUNDS = 10 };
 #define WORLD MPI_COMM_WORLD
 
 void *__libc_malloc(size_t);
 static _Thread_local long taken;
 void *malloc(size_t size) { return taken++, __libc_malloc(size); }
 
-/* The least that any call took. A rank that runs ahead makes others' queues grow now and then. */
-#define COUNT(call)                                                     \
-  do {                                                                  \
-    long least = 1000;                                                  \
-    for (int round = 0; round < ROUNDS; round++) {                      \
-      MPI_Barrier(WORLD);                                               \
-      long before = taken;                                              \
-      call;                                                             \
-      if (taken - before < least) least = taken - before;               \
-    }                                                                   \
-    if (least) printf("rank %d: %ld in %s\n", rank, least, #call);      \
+/* The least that any call took. An early message is copied to the heap, and to sleep or to wake a
+ * sleeper allocates too, so each rank in turn calls while the others are outside MPI. */
+#define COUNT(call, finish)                                        \
+  do {                                                             \
+    long least = 1000;                                             \
+    for (int round = 0; round < ROUNDS * ranks; round++) {         \
+      MPI_Barrier(WORLD);                                          \
+      usleep(round % ranks == rank ? 300 : 1000);                  \
+      long before = taken;                                         \
+      call;                                                        \
+      if (taken - before < least) least = taken - before;          \
+      finish;                                                      \
+    }                                                              \
+    if (least) printf("rank %d: %ld in %s\n", rank, least, #call); \
   } while (0)
-#define BOTH(name, Name, ...) \
-  COUNT(MPI_##Name(__VA_ARGS__)); \
-  COUNT((MPI_I##name(__VA_ARGS__, &request), MPI_Wait(&request, MPI_STATUS_IGNORE)))
+/* Among more ranks, a blocking call may always have to sleep. */
+#define BOTH(name, Name, ...)                               \
+  if (ranks == 2) COUNT(MPI_##Name(__VA_ARGS__), (void)0); \
+  COUNT(MPI_I##name(__VA_ARGS__, &request), MPI_Wait(&request, MPI_STATUS_IGNORE))
 
 int main(int argc, char **argv) {
   int rank, ranks, out[MOST] = {0}, in[MOST], ones[MOST], places[MOST], periodic = 1;

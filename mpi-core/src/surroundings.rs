@@ -54,7 +54,7 @@ pub trait Surroundings: Send {
     }
 
     /// Asked now and then while fewer threads are `waiting` than there are.
-    fn other_threads(&self, _waiting: &[i32]) -> OtherThreads {
+    fn other_threads(&self, _waiting: &[(i32, u64)]) -> OtherThreads {
         OtherThreads::MayAct
     }
 

@@ -106,6 +106,9 @@ impl Call<'_> {
             self.note_test(has_arrived);
         }
         if has_arrived {
+            round
+                .into_iter()
+                .for_each(|round| self.p2p.return_partition(receive, round, partition));
             self.diagnosis().note_fruitful();
         }
         Ok(has_arrived)

@@ -82,14 +82,16 @@ pub(crate) fn release() {
 fn spawn_reporter(uplink: Arc<Uplink>, watched: &[RawFd]) -> io::Result<Option<Reporter>> {
     let mut kept = [watched, &[libc::STDERR_FILENO]].concat();
     kept.sort_unstable();
-    let ((losses, lost), (say_ready, ready)) = (mpsc::channel(), mpsc::channel());
+    // To wait on a channel would leave memory in the program's thread, which Valgrind reports.
+    let ((losses, lost), has_table) = (mpsc::channel(), Arc::new(std::sync::OnceLock::new()));
+    let answer = has_table.clone();
     let thread = crate::unsignalled::spawn("keel-guard", move || {
-        let _ = say_ready.send(keep_only(&kept));
+        let _ = answer.set(keep_only(&kept));
         if let Ok(Some(lost)) = lost.recv() {
             uplink.fail(&report(&uplink, lost));
         }
     })?;
-    Ok((ready.recv() == Ok(true)).then_some((losses, thread)))
+    Ok(has_table.wait().then_some((losses, thread)))
 }
 
 /// Gives the calling thread a table that holds only `kept`, which is in order. These are bare

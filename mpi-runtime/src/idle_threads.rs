@@ -40,18 +40,20 @@ struct Thread {
     id: i32,
     /// It waits in MPI or is Keel's, and so may wake now and then.
     is_known: bool,
+    /// How often it has come round its wait in MPI.
+    rounds: Option<u64>,
     is_asleep: bool,
     /// How often it has left its core.
     switches: u64,
 }
 
-/// The first of the two looks.
+/// The first of the two looks: its time, the threads, and a signal that might wake one.
 #[derive(Default)]
-pub(crate) struct IdleThreads(Option<(Instant, Vec<Thread>)>);
+pub(crate) struct IdleThreads(Option<(Instant, Vec<Thread>, Option<String>)>);
 
 impl IdleThreads {
-    /// `waiting` are the threads that wait in MPI. The engine must be held, so that they stay there.
-    pub fn look(&mut self, waiting: &[i32]) -> OtherThreads {
+    /// `waiting` are the threads that wait in MPI, with their rounds. The engine must be held.
+    pub fn look(&mut self, waiting: &[(i32, u64)]) -> OtherThreads {
         let Some(threads) = sleepers(waiting) else {
             self.0 = None;
             return OtherThreads::MayAct;
@@ -59,22 +61,28 @@ impl IdleThreads {
         let is_same = |(then, now): (&Thread, &Thread)| {
             (then.id, then.is_known) == (now.id, now.is_known) && (now.is_known || then == now)
         };
-        let first = self.0.as_ref().filter(|(_, first)| {
-            first.len() == threads.len() && first.iter().zip(&threads).all(is_same)
+        let signal = waking_signal(waiting.iter().any(|it| it.0 == std::process::id() as i32));
+        let first = self.0.as_ref().filter(|(_, first, signal_then)| {
+            *signal_then == signal
+                && first.len() == threads.len()
+                && first.iter().zip(&threads).all(is_same)
         });
-        let Some((since, first)) = first else {
-            self.0 = Some((Instant::now(), threads));
+        let Some((since, first, _)) = first else {
+            self.0 = Some((Instant::now(), threads, signal));
             return OtherThreads::MayAct;
         };
         // One that has had no core since may hold a lock, such as malloc's, that a sleeper wants.
+        // One that has not come round may be inside a handler which has removed itself.
         let this = own_threads::this_thread();
         let is_held_up = |(then, now): (&Thread, &Thread)| {
-            !now.is_asleep && then.switches == now.switches && Some(now.id) != this
+            let has_no_core = !now.is_asleep && then.switches == now.switches;
+            (has_no_core || now.rounds.is_some() && then.rounds == now.rounds)
+                && Some(now.id) != this
         };
         if since.elapsed() < APART || first.iter().zip(&threads).any(is_held_up) {
             return OtherThreads::MayAct;
         }
-        match waking_signal(waiting.contains(&(std::process::id() as i32))) {
+        match signal {
             None => OtherThreads::Asleep,
             Some(_) if has_timer() => OtherThreads::MayAct,
             Some(signal) => OtherThreads::AsleepUntil(signal),
@@ -83,14 +91,15 @@ impl IdleThreads {
 }
 
 /// All threads in order, if each that is not known sleeps with no end in sight.
-fn sleepers(waiting: &[i32]) -> Option<Vec<Thread>> {
+fn sleepers(waiting: &[(i32, u64)]) -> Option<Vec<Thread>> {
     // The kernel's count holds at one instant, whereas a listing may miss threads that come and go.
     let count = procfs::stat("self").ok()?.num_threads;
     let (mut ids, own) = (procfs::numbers("/proc/self/task"), own_threads::ids());
     ids.sort_unstable();
     (ids.len() as i64 == count).then_some(())?;
     let thread = |id: i32| {
-        let is_known = waiting.contains(&id) || own.contains(&id);
+        let rounds = waiting.iter().find(|it| it.0 == id).map(|it| it.1);
+        let is_known = rounds.is_some() || own.contains(&id);
         let waits = is_known || waits_for_this_process(id);
         let status = fs::read(format!("/proc/self/task/{id}/status")).ok()?;
         let status = String::from_utf8_lossy(&status);
@@ -102,6 +111,7 @@ fn sleepers(waiting: &[i32]) -> Option<Vec<Thread>> {
         (is_known || has_ended || waits && is_asleep).then_some(Thread {
             id,
             is_known,
+            rounds,
             is_asleep,
             switches,
         })

@@ -19,6 +19,7 @@ pub struct ThisProcess {
 
 impl ThisProcess {
     pub fn new(host: String, thread_multiple: bool) -> Self {
+        stacks::find_interpreter();
         Self { host, thread_multiple, sites: RefCell::default(), idle: RefCell::default() }
     }
 
@@ -56,7 +57,7 @@ impl Surroundings for ThisProcess {
         own_threads::this_thread()
     }
 
-    fn other_threads(&self, waiting: &[i32]) -> OtherThreads {
+    fn other_threads(&self, waiting: &[(i32, u64)]) -> OtherThreads {
         self.idle.borrow_mut().look(waiting)
     }
 

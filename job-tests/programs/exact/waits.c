@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -174,6 +175,19 @@ int main(int argc, char **argv) {
   if (IS("spin-under-lock")) both(poll_under_lock, raise_flag);
   if (IS("hopeless-spin") && rank == 0) spin(NULL);
   if (IS("pipe")) CHECK(!pipe(ends)), both(read_pipe, write_pipe);
+  if (IS("own-output")) {
+    int saved = dup(1);
+    CHECK(!pipe(ends) && dup2(ends[1], 1) == 1 && !close(ends[1]));
+    ends[1] = 1, both(read_pipe, write_pipe), dup2(saved, 1);
+  }
+  if (IS("named-pipe")) {
+    char path[] = "/tmp/keel-pipe-XXXXXX";
+    if (rank == 0) CHECK(!close(mkstemp(path)) && !unlink(path) && !mkfifo(path, 0600));
+    MPI_Bcast(path, sizeof path, MPI_CHAR, 0, WORLD);
+    FILE *pipe = fopen(path, rank ? "r" : "w");
+    CHECK(pipe && (rank ? fgetc(pipe) : fputc('x', pipe)) == 'x' && !fclose(pipe));
+    if (rank) unlink(path);
+  }
   if (IS("children")) both(start_children, nothing);
   if (IS("process-id")) srand(getpid());
   if (IS("slow-child")) {

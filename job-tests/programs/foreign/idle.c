@@ -23,6 +23,12 @@ static void open_gate(int signal) {
     sem_post(gate);
 }
 
+static void open_gate_slowly(int number) {
+    signal(number, SIG_IGN);
+    sleep(SECONDS);
+    sem_post(gate);
+}
+
 static void *send_once_woken(void *unused) {
     struct timespec end = {time(NULL) + SECONDS + 1, 0};
     if (is("timeout")) sem_timedwait(gate, &end);
@@ -52,6 +58,7 @@ int main(int argc, char **argv) {
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (is("alarm")) signal(SIGALRM, open_gate), alarm(SECONDS);
+    if (is("handler")) signal(SIGALRM, open_gate_slowly), alarm(1);
     if (is("signal")) signal(SIGUSR1, open_gate);
     if (is("thread")) pthread_create(&waker, NULL, wake_later, NULL);
     pthread_create(&thread, NULL, is("join") ? receive : send_once_woken, NULL);

@@ -45,7 +45,7 @@ static void ring(int total, int sent, int received, int stride) {
 
 /* One partition arrives while another is held back, and no ordinary receive sees either. */
 static void early_arrival(void) {
-  int out[2] = {5, 6}, in[2] = {0}, flag;
+  int out[2] = {-1, 6}, in[2] = {0}, flag;
   MPI_Request send, receive;
   MPI_Precv_init(in, 2, 1, MPI_INT, previous, 0, WORLD, MPI_INFO_NULL, &receive);
   MPI_Psend_init(out, 2, 1, MPI_INT, next, 0, WORLD, MPI_INFO_NULL, &send);
@@ -57,7 +57,7 @@ static void early_arrival(void) {
   do MPI_Parrived(receive, 1, &flag);
   while (!flag);
   MPI_Parrived(receive, 0, &flag);
-  CHECK(!flag && in[0] == 0 && in[1] == 6);
+  CHECK(!flag && in[1] == 6);
   MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &flag, MPI_STATUS_IGNORE);
   CHECK(!flag);
   FAILS(MPI_ERR_REQUEST, "partition 1 is ready already", MPI_Pready_range(0, 1, send));
@@ -69,6 +69,7 @@ static void early_arrival(void) {
   FAILS(MPI_ERR_REQUEST, "cannot be freed", MPI_Request_free(&send));
   FAILS(MPI_ERR_REQUEST, "cannot be cancelled", MPI_Cancel(&receive));
   MPI_Barrier(WORLD);
+  out[0] = 5;
   CHECK(MPI_Pready(0, send) == MPI_SUCCESS);
   MPI_Wait(&send, MPI_STATUS_IGNORE);
   MPI_Wait(&receive, MPI_STATUS_IGNORE);

@@ -66,6 +66,19 @@ static void detach_waits_only_for_buffered_sends(void) {
   MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
+/* Any object may be copied as characters, in pieces of any length. */
+static void pieces(void) {
+  double values[4] = {0};
+  for (int at = 0; at < 30; at += 5) MPI_Bcast((char *)values + at, 5, MPI_CHAR, 0, WORLD);
+}
+
+/* At the first call, `after` still has the place and length of the last time. */
+static void rows(int n) {
+  double a[n]; memset(a, 0, sizeof a); MPI_Bcast(a, n, MPI_DOUBLE, 0, WORLD); int after[n];
+  memset(after, 0, sizeof after);
+  MPI_Bcast(after, n, MPI_INT, 0, WORLD);
+}
+
 static void empty_attachments(void) {
   static int pool[4];
   MPI_Aint address;
@@ -103,5 +116,7 @@ int main(int argc, char **argv) {
   full_buffer();
   detach_waits_only_for_buffered_sends();
   empty_attachments();
+  pieces();
+  for (int n = 2; n < 12; n++) rows(n);
   return finish();
 }

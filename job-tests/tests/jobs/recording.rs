@@ -143,10 +143,13 @@ fn what_cannot_be_recorded_is_refused_before_the_job_starts() {
     let folder = scratch();
     let (file, copy) = (folder.path().join("file"), folder.path().join("program"));
     fs::copy(program(), &copy).unwrap();
+    let script = folder.path().join("job.py");
+    fs::write(&script, "import mpi4py\n").unwrap();
     for (file, arguments, words) in [
         (&folder.path().join("absent/file"), "flood 1", "cannot write the recording"),
         (&folder.path().to_owned(), "flood 1", "must name a plain file"),
-        (&copy, "flood 1", "would overwrite the program"),
+        (&copy, "flood 1", "which is no recording"),
+        (&script, "flood 1", "which is no recording"),
         (&file, "flood 1 : -n 1 true", "takes one program"),
     ] {
         assert_eq!(record(file, "-n 2", arguments).run().fails().stderr_has(words).stdout, "");

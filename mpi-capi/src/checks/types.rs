@@ -38,9 +38,13 @@ pub fn compare<'a>(field: &Field, object: &'a Object) -> (Fit, &'a str) {
             _ if room == 1 && declared != Representation::Logical => Fit::Right,
             // And C lets any object be copied as characters, so only a part of one is wrong.
             _ if size == 1 && room > 1 && given != Representation::Logical => {
+                // A copy in pieces ends inside an element too, but not with a byte for each.
+                let is_miscounted = field.span.start == object.bytes.start
+                    && (room == object.bytes.len()
+                        || field.span.len() * room == object.bytes.len());
                 let ends_inside = place + 1 == field.span.end && inside + 1 < room;
                 match field.span.end >= object.bytes.end {
-                    _ if ends_inside => Fit::Wrong,
+                    _ if ends_inside && is_miscounted => Fit::Wrong,
                     true => Fit::Right,
                     false => Fit::Harmless,
                 }

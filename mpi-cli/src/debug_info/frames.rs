@@ -178,7 +178,13 @@ impl Frame<'_> {
         let forms = match (is_indirect, is_array) {
             (true, _) if has_descriptor => vec![],
             (true, _) if is_parameter => vec![(Storage::Dummy, inner.or(own)?)],
-            (true, true) if is_declared && self.is_c && !self.is_optimised => {
+            // On the line that declares it, its place and length may be those of an earlier call.
+            (true, true)
+                if is_declared
+                    && declared != self.line.map(u64::from)
+                    && self.is_c
+                    && !self.is_optimised =>
+            {
                 let dimensions = shapes::dimensions(&of);
                 let (outer, others) = dimensions.split_first()?;
                 let last = outer.get(DW_AT_upper_bound)?.exprloc_value()?;

@@ -66,9 +66,12 @@ impl Writer {
         );
         let failure = |error| files::failure(WHAT, path, &error);
         // As in `mpiexec --record ./app input`, where the file's name was left out.
-        let mut start = [0; 4];
-        let _ = File::open(path).and_then(|mut file| file.read_exact(&mut start));
-        ensure!(&start != b"\x7fELF", "--record would overwrite the program {path:?}");
+        let mut start = Vec::new();
+        let _ = File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
+        ensure!(
+            Heading::may_start(&start),
+            "--record would overwrite {path:?}, which is no recording"
+        );
         files::write(path, heading.as_bytes()).map_err(failure)?;
         let file = File::options().append(true).open(path).map_err(failure)?;
         let target = Target { path: std::path::absolute(path)?.into(), job };

@@ -46,6 +46,8 @@ pub(super) struct Waiter {
     pub site: Option<u64>,
     /// Noted with the site.
     thread: Option<i32>,
+    /// How often the thread has come round its loop.
+    rounds: u64,
     pub since: Instant,
     /// When it began, or was last seen to have fewer requests to wait for.
     moved: Instant,
@@ -139,7 +141,8 @@ impl Watch {
         let Some(around) = around.filter(|it| !it.threads().is_some_and(is_enough)) else {
             return (Activity::Blocked, None);
         };
-        let waiting: Option<Vec<_>> = self.waiters.iter().map(|waiter| waiter.thread).collect();
+        let waiting: Option<Vec<_>> =
+            self.waiters.iter().map(|waiter| Some((waiter.thread?, waiter.rounds))).collect();
         match waiting.map_or(OtherThreads::MayAct, |waiting| around.other_threads(&waiting)) {
             OtherThreads::MayAct => (Activity::Running, None),
             OtherThreads::Asleep => (Activity::Blocked, None),
@@ -184,6 +187,7 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
             file: None,
             site,
             thread: None,
+            rounds: 0,
             since,
             moved: now,
         });
@@ -200,13 +204,12 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
     /// The waiting thread calls this now and then, so that a long wait gets its source line.
     pub fn keep_waiting(&mut self, WaitId(number): WaitId) {
         let now = self.parts.p2p.now();
-        let is_due = |waiter: &Waiter| {
-            waiter.number == number
-                && waiter.site.is_none()
-                && now - waiter.since >= NOTE_SITE_AFTER
+        let Some(waiter) = self.watch.waiters.iter_mut().find(|it| it.number == number) else {
+            return;
         };
-        if let Some(at) = self.watch.waiters.iter().position(is_due) {
-            let (waiter, journal) = (&mut self.watch.waiters[at], self.parts.p2p.journal());
+        waiter.rounds += 1;
+        if waiter.site.is_none() && now - waiter.since >= NOTE_SITE_AFTER {
+            let journal = self.parts.p2p.journal();
             waiter.site = Some(journal.call_site());
             waiter.thread = journal.surroundings.as_ref().and_then(|around| around.this_thread());
         }

@@ -12,7 +12,7 @@ mod words;
 
 pub use names::demangle;
 pub(crate) use objects::Object;
-pub(crate) use python::is_interpreter;
+pub(crate) use python::{find_interpreter, is_interpreter};
 pub use words::place;
 
 use mpi_core::report::{Code, Frame, Stack};

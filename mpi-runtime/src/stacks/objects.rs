@@ -56,7 +56,7 @@ impl Object {
 
     /// Whether it is Keel's shared library, a preloaded copy, or a layer for another ABI.
     pub fn is_keels(&self) -> bool {
-        let is_layer = || self.segments.first().is_some_and(|it| own_code::is_layer(it.0.start));
+        let is_layer = || self.segments.iter().any(|it| own_code::is_layer(it.0.start));
         let is_copy = ["libmpi.so.", "libkeel"].iter().any(|name| self.is_named(name));
         let is_this = self.holds(Self::holding as *const () as usize);
         !self.is_executable() && (is_this || is_copy || is_layer())

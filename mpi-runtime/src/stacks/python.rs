@@ -95,19 +95,36 @@ unsafe fn read<T>(object: usize, offset: usize) -> T {
 /// Whether this is Python's executable or its library.
 pub(crate) fn is_interpreter(object: &Object) -> bool {
     let is_named_so = ["python", "libpython"].iter().any(|name| object.name().starts_with(name));
-    let Some(runtime) = address_of(c"_PyRuntime") else { return false };
+    let Some(runtime) = found().runtime else { return false };
     is_named_so || !object.is_executable() && object.holds(runtime)
 }
 
 /// Innermost first. There are none in another language, or once the interpreter has ended.
 pub(super) fn calls(most: usize) -> Vec<Call> {
-    static FOUND: OnceLock<Option<Interpreter>> = OnceLock::new();
-    FOUND.get_or_init(Interpreter::find).as_ref().map_or_else(Vec::new, |it| it.calls(most))
+    found().interpreter.as_ref().map_or_else(Vec::new, |it| it.calls(most))
+}
+
+struct Found {
+    runtime: Option<usize>,
+    interpreter: Option<Interpreter>,
+}
+
+fn found() -> &'static Found {
+    static FOUND: OnceLock<Found> = OnceLock::new();
+    FOUND.get_or_init(|| {
+        let runtime = address_of(c"_PyRuntime");
+        Found { runtime, interpreter: runtime.and_then(|_| Interpreter::find()) }
+    })
+}
+
+/// To be called before the engine is first held. The search takes the loader's lock, under which
+/// another thread's `dlopen` may run a constructor that calls MPI.
+pub(crate) fn find_interpreter() {
+    found();
 }
 
 impl Interpreter {
     fn find() -> Option<Self> {
-        address_of(c"_PyRuntime")?;
         // Builds that are free-threaded, or trace references, have other layouts.
         let others = [c"_Py_DecRefShared", c"PyModule_Create2TraceRefs"];
         if others.into_iter().any(|name| address_of(name).is_some()) {

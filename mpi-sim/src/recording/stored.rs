@@ -34,6 +34,12 @@ impl Heading {
         to_line(&Self { format, version: VERSION, keel, job, command, folder, placement })
     }
 
+    /// Whether a file that starts so is empty, or holds a recording.
+    pub fn may_start(start: &[u8]) -> bool {
+        let own = format!("{{\"format\":\"{FORMAT}\"");
+        start.iter().zip(own.as_bytes()).all(|(one, other)| one == other)
+    }
+
     /// Whether `line` begins the recording of `job`.
     pub fn is_of(line: &str, job: &str) -> bool {
         serde_json::from_str::<Self>(line).is_ok_and(|heading| heading.job == job)

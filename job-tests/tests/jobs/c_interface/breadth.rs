@@ -21,5 +21,7 @@ fn windows_work_and_check_their_arguments_and_a_busy_target_is_served() {
     let program = compile(source("windows.c"));
     passes(job(3, "shm", &program).arg("busy"));
     passes(job(2, "tcp", &program).arg("busy"));
-    keel().args(["sim", "-n", "4", "--seeds", "5"]).arg(program).run().succeeds();
+    // It polls with gets for accumulates, and mixes types to see the error. MPI forbids both.
+    let flags = "sim -n 4 --seeds 5 --ignore window-race --ignore type-mismatch";
+    keel().args(flags.split(' ')).arg(program).run().succeeds();
 }

@@ -18,7 +18,7 @@ fn threads_that_nothing_can_wake_do_not_hide_a_deadlock() {
 
 #[test]
 fn a_job_whose_thread_will_wake_is_left_in_peace() {
-    for job in ["timeout", "alarm", "thread", "process"].map(start) {
+    for job in ["timeout", "alarm", "handler", "thread", "process"].map(start) {
         job.finish().succeeds().stdout_has("ok").stderr_lacks("keel:");
     }
 }

@@ -5,9 +5,9 @@ use job_tests::{Run, compile};
 use crate::launcher::launch;
 
 #[test]
-fn short_collectives_take_nothing_from_the_heap() {
+fn short_collectives_start_with_nothing_from_the_heap() {
     // Blocks follow a tree only among the larger number.
-    for ranks in ["-n 3", "-n 13"] {
+    for ranks in ["-n 2", "-n 3", "-n 13"] {
         let outcome = launch(ranks).arg(compile("job-tests/programs/unallocated.c")).run();
         assert_eq!(outcome.succeeds().sorted_lines(), ["done"], "{ranks}");
     }

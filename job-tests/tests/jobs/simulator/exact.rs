@@ -184,10 +184,11 @@ fn pipes_children_and_signals_work_and_stay_exact() {
     if is_skipped() {
         return;
     }
-    for name in ["pipe", "children", "signals"] {
+    for name in ["pipe", "own-output", "children", "signals"] {
         passes_exactly(&case("--seeds 3", name));
         passes_exactly(&case("--seed 3", name));
     }
+    case("--seeds 8", "named-pipe").run().succeeds().stderr_lacks("stalled");
 }
 
 #[test]

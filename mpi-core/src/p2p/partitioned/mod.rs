@@ -224,12 +224,15 @@ impl<F: Fabric> P2p<F> {
         }
         let number = |partition: usize| u32::try_from(partition).unwrap_or(u32::MAX);
         let (first, last) = (number(bytes.start / each), number((bytes.end - 1) / each));
-        let has_arrived = round.moved.get(&first).is_some_and(|run| last < run.end);
-        if let (true, Some(witness)) = (has_arrived, &mut self.witness) {
-            let part = end.buffer.part(bytes.start, bytes.len());
-            witness(Testimony::PartReturned(round.request, &part));
+        Ok(round.moved.get(&first).is_some_and(|run| last < run.end))
+    }
+
+    /// The program is told that a partition has arrived, and so may use it.
+    pub fn return_partition(&mut self, id: PartitionedId, round: RequestId, partition: u32) {
+        if let (Some(witness), Some(end)) = (&mut self.witness, self.partitioned.ends.get(&id)) {
+            let bytes = end.bytes_of(&(partition..partition + 1));
+            witness(Testimony::PartReturned(round, &end.buffer.part(bytes.start, bytes.len())));
         }
-        Ok(has_arrived)
     }
 
     /// MPI forbids this during a round.

@@ -129,6 +129,7 @@ impl Control {
             SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6 | SYS_epoll_wait | SYS_epoll_pwait
             | SYS_epoll_pwait2 => self.poll(call),
             SYS_wait4 | SYS_waitid => self.await_child(call),
+            SYS_openat => self.open(call),
             SYS_flock | SYS_fcntl => self.lock_file(call),
             SYS_pause | SYS_rt_sigsuspend | SYS_rt_sigtimedwait => self.await_signal(call),
             SYS_kill | SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo => {

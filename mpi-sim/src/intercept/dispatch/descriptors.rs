@@ -19,6 +19,17 @@ fn facts_of(file: usize) -> Option<stat> {
     }
 }
 
+pub(super) type Identity = (dev_t, ino_t);
+
+fn identity(facts: stat) -> Identity {
+    (facts.st_dev, facts.st_ino)
+}
+
+/// The files of standard output and standard error.
+pub(super) fn outputs() -> [Option<Identity>; 2] {
+    [STDOUT_FILENO, STDERR_FILENO].map(|file| facts_of(file as usize).map(identity))
+}
+
 fn socket_option<T: Default>(file: usize, name: c_int) -> T {
     let (mut value, mut len) = (T::default(), size_of::<T>() as socklen_t);
     let arguments = [file, SOL_SOCKET as usize, name as usize, into(&mut value), into(&mut len)];
@@ -77,6 +88,29 @@ impl Control {
         }
     }
 
+    /// A named pipe's writer waits for a reader. A reader waits only once it reads.
+    pub(super) fn open(&self, call: Call) -> Fate {
+        let [folder, path, flags, ..] = call.arguments;
+        // SAFETY: rule 3, and zeros are a valid `stat`, which the call fills in.
+        let is_pipe = || unsafe {
+            let mut facts: stat = std::mem::zeroed();
+            kernel::syscall(SYS_newfstatat, [folder, path, into(&mut facts), 0]) == 0
+                && facts.st_mode & S_IFMT == S_IFIFO
+        };
+        self.count_call();
+        if flags as c_int & (O_NONBLOCK | O_RDWR | O_PATH) != 0 || !is_pipe() {
+            return Fate::Passes;
+        }
+        let look = || {
+            let file = call.with(2, flags | O_NONBLOCK as usize).make();
+            // SAFETY: it takes no pointer, and only fails for a result that is no descriptor.
+            unsafe { kernel::syscall(SYS_fcntl, [file as usize, F_SETFL as usize, flags]) };
+            (file != failure(ENXIO)).then_some(Fate::Returns(file))
+        };
+        self.stir_callers();
+        self.await_outside("open", call.mask, NEVER, true, look)
+    }
+
     pub(super) fn read(&self, call: Call) -> Fate {
         let Some(facts) = facts_of(call.arguments[0]) else { return Fate::Passes };
         if facts.st_mode & S_IFMT == S_IFCHR && RANDOM_DEVICES.contains(&facts.st_rdev) {
@@ -100,9 +134,10 @@ impl Control {
     pub(super) fn write(&self, call: Call) -> Fate {
         let [file, address, len, ..] = call.arguments;
         // Where the output goes differs between a search and a replay, and must change nothing.
-        if matches!(file as c_int, STDOUT_FILENO | STDERR_FILENO) {
+        let facts = facts_of(file);
+        if facts.is_some_and(|facts| self.outputs.get().contains(&Some(identity(facts)))) {
             return Fate::Returns(call.make());
-        } else if !facts_of(file).is_some_and(|facts| may_block(&call, &facts)) {
+        } else if !facts.is_some_and(|facts| may_block(&call, &facts)) {
             return self.pass_and_stir();
         }
         // There is always room for one piece where there is any. A datagram cannot be cut.

@@ -62,6 +62,8 @@ struct Control {
     watcher: Cell<Option<&'static dyn Watcher>>,
     /// The call that the watcher has been told of, until it is told of the end.
     watched: Cell<Option<(i64, [usize; 6])>>,
+    /// Where the output went as the process began.
+    outputs: Cell<[Option<descriptors::Identity>; 2]>,
     threads: threads::Threads,
     clocks: clocks::Clocks,
     entropy: entropy::Entropy,
@@ -84,6 +86,7 @@ static CONTROL: Control = Control {
     activity: Cell::new(0),
     watcher: Cell::new(None),
     watched: Cell::new(None),
+    outputs: Cell::new([None; 2]),
     threads: threads::Threads::new(),
     clocks: clocks::Clocks::new(),
     entropy: entropy::Entropy::new(),

@@ -62,6 +62,7 @@ pub(in crate::intercept) fn start() -> Result<&'static dyn Interceptor, &'static
     CONTROL.terms.set(Terms { rank, ..Terms::EARLY });
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     CONTROL.ticks.is_debugged.set(!status.contains("\nTracerPid:\t0\n"));
+    CONTROL.outputs.set(super::descriptors::outputs());
     CONTROL.take_sigsys();
     CONTROL.survey_objects();
     // Keel and Python ask for it all the time, and only to see whether they have been forked.
