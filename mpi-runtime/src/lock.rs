@@ -279,7 +279,6 @@ impl<T> BiasedLock<T> {
 
     #[cold]
     #[inline(never)]
-
     fn unlock_mutex(&self, held: Box<HeldMutex<'_>>) {
         self.release_mutex(&held);
     }

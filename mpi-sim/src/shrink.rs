@@ -30,6 +30,8 @@ pub fn shrink(subject: &mut impl Subject, failure: Outcome, budget: Duration) ->
             break;
         }
     }
+    let calm = Schedule::calm(1);
+    shrinker.attempt(|it| (it.traps, it.watches_messages) = (calm.traps, calm.watches_messages));
     let mut smallest = shrinker.best.schedule;
     smallest.polls = polls;
     let outcome = subject.run(&smallest, Record::Everything);
