@@ -47,14 +47,23 @@ impl<F: Fabric> Rma<'_, F> {
         place: &Buffer,
         access: &Access,
     ) -> Result<bool> {
-        let peer = &self.window(id).peers[target as usize];
+        let window = self.window(id);
+        let (peer, is_own) = (&window.peers[target as usize], target == window.comm.rank());
         // Those of one origin take effect in order.
-        let Some(control) = peer.control().filter(|_| peer.is_settled()) else { return Ok(false) };
+        let control = peer.control();
+        if !(peer.is_settled() && (control.is_some() || is_own)) {
+            return Ok(false);
+        }
+        // Memory that is not shared is updated by its owner's engine alone.
+        let begin = |this: &mut Self| match control {
+            Some(control) => this.contend(|| control.try_update()).map(Some),
+            None => Some(None),
+        };
         let has_written = match access {
             Access::Accumulate { data, operation, result } => {
                 let basic = element(*operation, data, datatype)?;
                 let kernel = operation.kernel(basic)?;
-                let Some(_updating) = self.contend(|| control.try_update()) else {
+                let Some(_updating) = begin(self) else {
                     return Ok(false);
                 };
                 let update = |data: &Buffer, place: &Buffer| match basic.family() {
@@ -69,7 +78,7 @@ impl<F: Fabric> Rma<'_, F> {
             }
             Access::CompareAndSwap { data, compare, result } => {
                 check_swap(data, compare, datatype)?;
-                let Some(_updating) = self.contend(|| control.try_update()) else {
+                let Some(_updating) = begin(self) else {
                     return Ok(false);
                 };
                 let mut before = [0; WIDEST];
