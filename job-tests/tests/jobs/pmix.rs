@@ -80,7 +80,8 @@ fn check_mpirun(mpirun: Option<String>) {
     // Open MPI does not find the way between these hosts by itself.
     // Its files in /tmp are named by host and process id, which other tests' clusters share.
     let mpirun = format!(
-        "TMPDIR=/run OMPI_MCA_oob_tcp_if_include=cable PRTE_MCA_prte_if_include=cable {mpirun} --bind-to none"
+        "TMPDIR=/run OMPI_MCA_orte_tmpdir_base=/run PRTE_MCA_prte_tmpdir_base=/run \
+         OMPI_MCA_oob_tcp_if_include=cable PRTE_MCA_prte_if_include=cable {mpirun} --bind-to none"
     );
     check_places_and_failures(&cluster, &format!("{mpirun} -H n0:2,n1:2 -n 4"));
     check_reports_status_and_recovery(&cluster, &format!("{mpirun} -x GATE -H n0,n1 -n 2"));

@@ -143,6 +143,15 @@ fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
+/// The line to `keel` has failed. If that has gone, there is nothing to say.
+fn leave_job(error: &std::io::Error) -> ! {
+    use std::io::{ErrorKind::*, Write};
+    if !matches!(error.kind(), UnexpectedEof | BrokenPipe) {
+        let _ = writeln!(std::io::stderr(), "keel: a rank has lost the simulator: {error}");
+    }
+    exit(1)
+}
+
 impl Guest {
     fn process(&self) -> &Process {
         self.process.get().expect("it is set before the first turn")
@@ -163,6 +172,8 @@ impl Guest {
 
     /// Ends the rank's turn, and serves the job until the next.
     fn await_turn(&self, pause: Pause) {
+        // The kernel would refuse a buffer that shares a closed page with the program's.
+        crate::races::opened(|| ());
         let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
         let Line { wire, notices, commands } = &mut *line;
         let mut reply = self.end_turn(pause, commands);
@@ -175,7 +186,7 @@ impl Guest {
             reply = match sent.and_then(|()| wire.receive_with(notices, &mut || Ok(()))) {
                 Ok(Request::Resume(input)) => return self.begin_turn(input, notices),
                 Ok(request) => self.serve(request, notices, commands),
-                Err(_) => exit(1),
+                Err(error) => leave_job(&error),
             };
         }
     }
@@ -185,6 +196,7 @@ impl Guest {
         let sent = wire.answer(&Reply::Question(question), &[]);
         match sent.and_then(|()| wire.receive(&mut || Ok(()))) {
             Ok(Request::Answer(variables)) => variables,
+            Err(error) => leave_job(&error),
             _ => exit(1),
         }
     }

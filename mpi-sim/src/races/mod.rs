@@ -14,4 +14,5 @@ mod witness;
 pub(crate) use act::Act;
 pub(crate) use finding::Located;
 pub(crate) use judge::Judge;
+pub(crate) use watch::opened;
 pub(crate) use witness::Witness;

@@ -9,7 +9,7 @@ pub(super) struct Watch {
     ran_unwatched: bool,
 }
 
-pub(super) fn opened<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn opened<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 

@@ -44,7 +44,7 @@ pub(super) struct Watch {
 }
 
 /// Runs Keel's own `work` with every page open, and no other thread.
-pub(super) fn opened<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn opened<T>(work: impl FnOnce() -> T) -> T {
     intercept::untrapped(|| {
         PAGES.open();
         work()
