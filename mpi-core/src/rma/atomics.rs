@@ -50,14 +50,12 @@ impl<F: Fabric> Rma<'_, F> {
         let window = self.window(id);
         let (peer, is_own) = (&window.peers[target as usize], target == window.comm.rank());
         // Those of one origin take effect in order.
-        let control = peer.control();
-        if !(peer.is_settled() && (control.is_some() || is_own)) {
-            return Ok(false);
-        }
-        // Memory that is not shared is updated by its owner's engine alone.
-        let begin = |this: &mut Self| match control {
-            Some(control) => this.contend(|| control.try_update()).map(Some),
-            None => Some(None),
+        let Some(control) = peer.control().filter(|_| peer.is_settled()) else { return Ok(false) };
+        // Seeds lose no contention for a rank's own part. Its message to itself would take no time and
+        // count as progress, so a loop that polls would hold simulated time still.
+        let begin = |this: &mut Self| {
+            let own = is_own.then(|| control.try_update()).flatten();
+            own.or_else(|| this.contend(|| control.try_update()))
         };
         let has_written = match access {
             Access::Accumulate { data, operation, result } => {
