@@ -170,11 +170,14 @@ impl Guest {
         Reply::Turn(output)
     }
 
+    /// Opens watched pages first: the kernel would refuse a buffer that shares one with the program's.
+    fn line(&self) -> std::sync::MutexGuard<'_, Line> {
+        crate::races::opened(|| self.line.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
     /// Ends the rank's turn, and serves the job until the next.
     fn await_turn(&self, pause: Pause) {
-        // The kernel would refuse a buffer that shares a closed page with the program's.
-        crate::races::opened(|| ());
-        let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut line = self.line();
         let Line { wire, notices, commands } = &mut *line;
         let mut reply = self.end_turn(pause, commands);
         loop {
@@ -192,7 +195,7 @@ impl Guest {
     }
 
     fn ask_keel(&self, question: Question) -> Vec<Variable> {
-        let wire = &mut self.line.lock().unwrap_or_else(PoisonError::into_inner).wire;
+        let wire = &mut self.line().wire;
         let sent = wire.answer(&Reply::Question(question), &[]);
         match sent.and_then(|()| wire.receive(&mut || Ok(()))) {
             Ok(Request::Answer(variables)) => variables,
