@@ -1,8 +1,10 @@
 //! The simulator's speed, with start-up, faults and finalize counted.
 //!
-//! With the argument `scale` it measures large jobs instead. With `rank` it is one rank of a real
-//! job that does the same exchange, to be timed under `mpiexec`.
+//! With the argument `scale` it measures large jobs instead, and with `checks PREFIX` what the checks
+//! of C programs cost. With `rank` it is one rank of a real job that does the same exchange, to be
+//! timed under `mpiexec`.
 
+mod checks;
 mod scale;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
@@ -47,10 +49,11 @@ fn schedules(criterion: &mut Criterion) {
     }
 }
 
-fn main() -> keel::Result<()> {
+fn main() -> anyhow::Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("rank") => keel::run(|world| exchange(world, 100))?,
         Some("scale") => scale::measure(),
+        Some("checks") => checks::measure(std::env::args().nth(2).unwrap_or_default().as_ref())?,
         _ => {
             let mut criterion = Criterion::default().configure_from_args();
             schedules(&mut criterion);
