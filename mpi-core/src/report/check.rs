@@ -1,37 +1,9 @@
 //! The table of checks that a rule can silence.
 
-use serde::{Deserialize, Serialize};
-use std::fmt;
+super::table::table! {
+    /// A check after which a run can go on. Its name is in users' rules, and never changes.
+    Check:
 
-macro_rules! checks {
-    ($($variant:ident $name:literal $meaning:literal)*) => {
-        /// A check after which a run can go on. Its name is in users' rules, and never changes.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum Check {
-            $(#[doc = $meaning] #[serde(rename = $name)] $variant,)*
-        }
-
-        impl Check {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub const fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-
-            /// One sentence for the manual.
-            pub const fn meaning(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $meaning,)*
-                }
-            }
-        }
-    };
-}
-
-checks! {
     // Messages and collectives.
     Buffering "buffering" "A standard send has to return before its receive is posted."
     TypeMismatch "type-mismatch" "A receive lists other basic types than its send."
@@ -63,10 +35,4 @@ checks! {
     WindowRace "window-race" "Two accesses to a window conflict, and nothing orders them."
     OpenEpoch "open-epoch" "An epoch is left open, or a window is locked and exposed at once."
     FalseAssertion "false-assertion" "An `MPI_MODE_` assertion is false."
-}
-
-impl fmt::Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }

@@ -3,6 +3,7 @@
 mod check;
 mod format;
 mod stack;
+mod table;
 mod verdict;
 
 pub use check::Check;

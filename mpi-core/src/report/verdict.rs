@@ -1,37 +1,9 @@
 //! The table of verdicts.
 
-use serde::{Deserialize, Serialize};
-use std::fmt;
+super::table::table! {
+    /// How a job ended, or what holds it up. The names are part of the report format.
+    Verdict:
 
-macro_rules! verdicts {
-    ($($variant:ident $name:literal $meaning:literal)*) => {
-        /// How a job ended, or what holds it up. The names are part of the report format.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum Verdict {
-            $(#[doc = $meaning] #[serde(rename = $name)] $variant,)*
-        }
-
-        impl Verdict {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub const fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-
-            /// One sentence for the manual.
-            pub const fn meaning(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $meaning,)*
-                }
-            }
-        }
-    };
-}
-
-verdicts! {
     Ok "ok" "Nothing went wrong, or what did was survived."
     Deadlock "deadlock" "Some ranks are proved to wait for ever."
     Mismatch "mismatch" "Ranks disagree on a collective call or on the type of a message."
@@ -49,11 +21,5 @@ impl Verdict {
     /// Whether a report with this verdict ends a running job. Only proof does.
     pub const fn ends_job(self) -> bool {
         !matches!(self, Self::Ok | Self::Stalled)
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
