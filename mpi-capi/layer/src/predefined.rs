@@ -7,6 +7,29 @@ use std::sync::atomic::{AtomicBool, Ordering};
 type Unused = *const u8;
 type Integer<'a> = &'a Cell<i32>;
 
+/// Exports the attributes' callbacks under the names of `mpif.h` and those of `mpi_f08`.
+#[macro_export]
+macro_rules! attribute_callbacks {
+    () => {
+        $crate::aliases!($crate::predefined::copy::<i32, true>: mpi_dup_fn_);
+        $crate::aliases!($crate::predefined::copy::<isize, true>:
+            mpi_comm_dup_fn_ __mpi_f08_callbacks_MOD_mpi_comm_dup_fn
+            mpi_type_dup_fn_ __mpi_f08_callbacks_MOD_mpi_type_dup_fn
+            mpi_win_dup_fn_ __mpi_f08_callbacks_MOD_mpi_win_dup_fn
+        );
+        $crate::aliases!($crate::predefined::copy::<i32, false>: mpi_null_copy_fn_
+            mpi_comm_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_comm_null_copy_fn
+            mpi_type_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_copy_fn
+            mpi_win_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_copy_fn
+        );
+        $crate::aliases!($crate::predefined::delete: mpi_null_delete_fn_
+            mpi_comm_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_comm_null_delete_fn
+            mpi_type_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_delete_fn
+            mpi_win_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_delete_fn
+        );
+    };
+}
+
 /// An attribute's copy function. `T` is the integer that holds an attribute.
 pub extern "C" fn copy<T: Copy, const COPIES: bool>(
     _object: Unused,

@@ -1,7 +1,7 @@
 //! Fortran's special arguments, which are common blocks that are known by their addresses, and its
 //! callbacks. The engine's Fortran entry points take C's special addresses too.
 
-use mpi_layer::predefined::{copy, delete, nothing};
+use mpi_layer::predefined::nothing;
 use mpi_layer::{IN_PLACE, Passed, Value, Word, aliases};
 use std::collections::BTreeSet;
 use std::sync::{PoisonError, RwLock};
@@ -103,21 +103,6 @@ pub fn given<Fortran: Value, C: Value>(function: Word, handle: i32) -> Word {
     }
 }
 
-aliases!(copy::<i32, true>: mpi_dup_fn_);
-aliases!(copy::<isize, true>:
-    mpi_comm_dup_fn_ __mpi_f08_callbacks_MOD_mpi_comm_dup_fn
-    mpi_type_dup_fn_ __mpi_f08_callbacks_MOD_mpi_type_dup_fn
-    mpi_win_dup_fn_ __mpi_f08_callbacks_MOD_mpi_win_dup_fn
-);
-aliases!(copy::<i32, false>: mpi_null_copy_fn_
-    mpi_comm_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_comm_null_copy_fn
-    mpi_type_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_copy_fn
-    mpi_win_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_copy_fn
-);
-aliases!(delete: mpi_null_delete_fn_
-    mpi_comm_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_comm_null_delete_fn
-    mpi_type_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_delete_fn
-    mpi_win_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_delete_fn
-);
+mpi_layer::attribute_callbacks!();
 aliases!(nothing: mpi_f_sync_reg_ pmpi_f_sync_reg_ mpi_f_sync_reg_f08_ pmpi_f_sync_reg_f08_);
 aliases!(nothing: mpi_conversion_fn_null_ __mpi_f08_callbacks_MOD_mpi_conversion_fn_null);

@@ -2,24 +2,9 @@
 
 use super::aliases;
 use crate::argument::Untyped;
-use mpi_layer::predefined::{copy, delete, nothing};
+use mpi_layer::predefined::nothing;
 
-aliases!(copy::<i32, true>: mpi_dup_fn_);
-aliases!(copy::<isize, true>:
-    mpi_comm_dup_fn_ __mpi_f08_callbacks_MOD_mpi_comm_dup_fn
-    mpi_type_dup_fn_ __mpi_f08_callbacks_MOD_mpi_type_dup_fn
-    mpi_win_dup_fn_ __mpi_f08_callbacks_MOD_mpi_win_dup_fn
-);
-aliases!(copy::<i32, false>: mpi_null_copy_fn_
-    mpi_comm_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_comm_null_copy_fn
-    mpi_type_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_copy_fn
-    mpi_win_null_copy_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_copy_fn
-);
-aliases!(delete: mpi_null_delete_fn_
-    mpi_comm_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_comm_null_delete_fn
-    mpi_type_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_type_null_delete_fn
-    mpi_win_null_delete_fn_ __mpi_f08_callbacks_MOD_mpi_win_null_delete_fn
-);
+mpi_layer::attribute_callbacks!();
 
 // The compiler cannot see into it, which is all that it is for (MPI 4.1, section 19.1.7).
 aliases!(nothing: mpi_f_sync_reg_ pmpi_f_sync_reg_ mpi_f_sync_reg_f08ts_ pmpir_f_sync_reg_f08ts_);
