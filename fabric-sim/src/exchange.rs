@@ -88,6 +88,7 @@ pub(crate) struct Datagram {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[repr(u64)]
 pub(crate) enum Load {
     Frame(Packet),
     /// An inline RDMA write.
@@ -114,7 +115,9 @@ impl Load {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Command(pub(crate) Asked);
 
+/// Around a tag of one byte it would be moved in odd pieces, which stalls the processor.
 #[derive(Debug, Serialize, Deserialize)]
+#[repr(u64)]
 pub(crate) enum Asked {
     Open(End),
     Connect(End, Connection),
@@ -163,6 +166,7 @@ pub(crate) enum Asked {
 pub struct Notice(pub(crate) Told);
 
 #[derive(Debug, Serialize, Deserialize)]
+#[repr(u64)]
 pub(crate) enum Told {
     Received {
         end: End,

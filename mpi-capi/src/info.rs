@@ -44,13 +44,16 @@ fn environment() -> Pairs {
         .collect()
 }
 
+/// Fills in `MPI_INFO_ENV`, unless that has been done.
+pub fn note_environment() {
+    TABLE.find(MPI_INFO_ENV);
+}
+
 /// Adds to `MPI_INFO_ENV` what only `MPI_Init` can know.
 pub fn complete_environment(thread_level: &str) -> Result {
-    // A simulated rank would pay for the traps of their system calls in every schedule.
-    let (info, host) = mpi_sim::intercept::untrapped(|| {
-        (TABLE.get(MPI_INFO_ENV), crate::environment::host_name())
-    });
-    let mut pairs = info?.0.held();
+    // A simulated rank would pay for the trap of its system call in every schedule.
+    let host = mpi_sim::intercept::untrapped(crate::environment::host_name);
+    let mut pairs = TABLE.get(MPI_INFO_ENV)?.0.held();
     put(&mut pairs, b"maxprocs", process().size().to_string().as_bytes());
     put(&mut pairs, b"host", &host);
     put(&mut pairs, b"thread_level", thread_level.as_bytes());

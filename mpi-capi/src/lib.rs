@@ -45,5 +45,7 @@ mod status;
 mod tools;
 mod window;
 
-// An empty section, which makes the code a whole number of huge pages: see `build.rs`.
+// Empty sections, which make the code and the constants whole numbers of huge pages: see `build.rs`.
 std::arch::global_asm!(".pushsection .keel_padding, \"axR\"", ".p2align 21", ".popsection");
+
+std::arch::global_asm!(".pushsection .keel_constant_padding, \"aR\"", ".p2align 21", ".popsection");

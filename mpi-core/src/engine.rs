@@ -205,7 +205,10 @@ impl<F: Fabric> Engine<F> {
 
     #[inline]
     fn own_deadline(&self) -> Instant {
-        self.barrier.deadline().min(self.watch.deadline()).min(self.dynamic.deadline())
+        self.barrier
+            .deadline()
+            .min(self.watch.deadline(self.p2p.stirrings()))
+            .min(self.dynamic.deadline())
     }
 
     pub fn on_control(&mut self, from: Rank, message: ControlMessage) {

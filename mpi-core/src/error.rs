@@ -85,6 +85,12 @@ impl Error {
         Self { class, message: message.into(), check: None }
     }
 
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn formatted(class: ErrorClass, message: std::fmt::Arguments) -> Self {
+        Self::new(class, message.to_string())
+    }
+
     pub(crate) fn found_by(self, check: Check) -> Self {
         Self { check: Some(check), ..self }
     }
@@ -96,7 +102,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 macro_rules! bail {
     ($class:ident, $($message:tt)+) => {{
         use $crate::error::{Error, ErrorClass};
-        return Err(Error::new(ErrorClass::$class, format!($($message)+)));
+        return Err(Error::formatted(ErrorClass::$class, format_args!($($message)+)));
     }};
 }
 pub(crate) use bail;

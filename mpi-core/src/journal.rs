@@ -185,6 +185,12 @@ impl Journal {
         self.surroundings.as_ref().is_some_and(|around| around.ignores(check, site))
     }
 
+    /// How many events there have been.
+    #[inline]
+    pub fn recorded(&self) -> usize {
+        self.recorded
+    }
+
     /// Oldest first.
     pub fn recent(&self) -> impl Iterator<Item = Event> {
         (0..RECENT).filter_map(|age| self.recent[self.recorded.wrapping_add(age) % RECENT])

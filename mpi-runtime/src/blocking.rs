@@ -1,7 +1,7 @@
 //! The blocking calls, for every language. Each tries to do without a request, and then waits.
 
 use mpi_core::{Buffer, Collective, Communicator, Pattern, RequestId, Result, SendMode, Status};
-use mpi_core::{PartitionedId, Wait};
+use mpi_core::{PartitionedId, PersistentTag, Wait};
 
 use crate::Call;
 use std::time::Duration;
@@ -66,6 +66,21 @@ impl Call<'_> {
             |engine, spin| engine.collectives().run(comm, it, spin),
         )?;
         self.finish(request)
+    }
+
+    /// Starts a collective, or a `persistent` one once more. Ranks that call it together hear from
+    /// each other sooner than steps could be kept for later, so it polls for about that long.
+    #[inline(never)]
+    pub fn start_collective(
+        &mut self,
+        comm: &Communicator,
+        it: &Collective,
+        persistent: Option<PersistentTag>,
+    ) -> Result<RequestId> {
+        self.spinning(
+            #[inline(always)]
+            |engine, spin| engine.collectives().start(comm, it, persistent, spin.briefly()),
+        )
     }
 
     /// Waits for a request, frees it, and returns its error.

@@ -22,6 +22,8 @@ const MOST_YIELDS_TO_OTHERS: u32 = 64;
 pub const FEW_REQUESTS: usize = 64;
 /// A poll that finds nothing takes about as long as a look at so many requests.
 const REQUESTS_PER_IDLE_POLL: usize = 16;
+/// Of the calls that have nothing to wait for, one in so many polls.
+const CALLS_PER_POLL: u32 = 32;
 
 /// One MPI call's hold on the engine. Waiting lets go of it now and then.
 pub struct Call<'a> {
@@ -99,6 +101,7 @@ impl<'a> Call<'a> {
     }
 
     /// Waits or tests for a message. Returns a pattern that finds it while the engine is held.
+    #[inline(always)]
     pub fn find_message(&mut self, asked: Pattern, waits: bool) -> Option<Pattern> {
         let pattern = self.p2p.steer_probe(asked);
         self.wait_or_test(Wait::Probe(pattern), waits).then(|| {
@@ -213,6 +216,7 @@ impl<'a> Call<'a> {
         self.let_go(work)
     }
 
+    #[inline(always)]
     fn let_go<T>(&mut self, work: impl FnOnce() -> T) -> T {
         struct Relock<'c, 'a>(&'static str, &'c mut Call<'a>);
         impl Drop for Relock<'_, '_> {
@@ -231,19 +235,28 @@ impl<'a> Call<'a> {
     }
 
     /// A program that polls lets others run, under a schedule or where cores are short.
+    #[inline(always)]
     pub(crate) fn offer_turn(&mut self) {
+        if self.process.pace.scheduled | (self.process.pace.spins == 0) {
+            self.give_up_turn();
+        }
+    }
+
+    #[inline(never)]
+    fn give_up_turn(&mut self) {
         let process = self.process;
         if process.pace.scheduled {
             self.unlocked(|| process.host.take_turn(Turn::Fruitless));
-        } else if process.pace.spins == 0 {
+        } else {
             self.unlocked(|| process.host.yield_now());
         }
     }
 
     /// For a call that has nothing to wait for, but that a program may repeat until another rank's
-    /// operation has been served here. It counts as `polls` of those between services.
+    /// operation has been served here.
     #[inline(always)]
-    pub(crate) fn poll_now_and_then(&mut self, polls: u32) {
+    pub(crate) fn poll_now_and_then(&mut self) {
+        let polls = self.process.pace.polls_per_service.div_ceil(CALLS_PER_POLL);
         self.driven.polls_until_service = self.driven.polls_until_service.saturating_sub(polls);
         if self.driven.polls_until_service == 0 {
             fabric_trait::hint::unlikely();
@@ -268,7 +281,8 @@ impl<'a> Call<'a> {
             heard = self.process.service(engine);
         }
         *polls_until_service = polls_until_service.saturating_sub(1);
-        (engine.poll() | heard) || (engine.has_user_work() && self.do_user_work())
+        // A poll before it would only take the answer to its result for unexpected.
+        if engine.has_user_work() { self.do_user_work() } else { engine.poll() | heard }
     }
 
     /// Runs a reduction with the user's own operation, which may itself call MPI, or a script.
@@ -399,6 +413,7 @@ impl Waiter for Sleeping<'_, '_> {
         self.call.process.host.ticket()
     }
 
+    #[inline(always)]
     fn arm_and_poll(&mut self) -> bool {
         self.call.p2p.set_armed(true);
         self.call.driven.polls_until_service = 0;
@@ -406,6 +421,7 @@ impl Waiter for Sleeping<'_, '_> {
         !self.call.process.pace.scheduled && self.call.step()
     }
 
+    #[inline(always)]
     fn sleep_unlocked(&mut self, ticket: Ticket) {
         let process = self.call.process;
         let soon = || process.now() + (self.quiet / SLEEP_SHARE).max(SHORTEST_SLEEP);
@@ -438,12 +454,11 @@ impl Drop for Call<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        let mut driven = unsafe { ManuallyDrop::take(&mut self.driven) };
-        if driven.engine.has_output() {
-            fabric_trait::hint::unlikely();
-            return self.process.let_go_with_output(driven);
+        let driven = unsafe { ManuallyDrop::take(&mut self.driven) };
+        // One branch, or the compiler would not inline the drop.
+        if driven.engine.has_output() | driven.sleepers.must_wake() | !driven.is_by_bias() {
+            self.process.end_call(driven);
         }
-        self.process.wake_sleepers(&mut driven);
     }
 }
 

@@ -4,8 +4,9 @@
 //! find all of them so, and none has run between, then at one instant all slept. The rest of the
 //! process waits in MPI or is Keel's, so only a signal's handler could wake one.
 
+use crate::images::Image;
 use crate::procfs;
-use crate::stacks::{Object, is_interpreter};
+use crate::stacks::is_interpreter;
 use fabric_trait::own_threads;
 use mpi_core::diagnosis::OtherThreads;
 use nix::sys::signal::Signal;
@@ -164,14 +165,14 @@ fn waking_signal(main_thread_waits: bool) -> Option<String> {
             action.sa_sigaction
         };
         // Fortran's handlers print a backtrace and die. Python's leave the work to the main thread.
-        let is_harmless = |object: Object| {
+        let is_harmless = |object: Image| {
             object.is_keels()
                 || object.is_named("libgfortran")
                 || main_thread_waits && is_interpreter(&object)
         };
         ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler)
             && !FAULTS.iter().any(|fault| *fault as i32 == *signal)
-            && !Object::holding(handler).is_some_and(is_harmless)
+            && !Image::holding(handler).is_some_and(is_harmless)
     };
     let signal = (1..=libc::SIGRTMAX()).find(may_wake)?;
     Some(Signal::try_from(signal).map_or(format!("signal {signal}"), |it| it.as_str().to_owned()))

@@ -2,9 +2,28 @@
 
 use elf::abi::{DT_JMPREL, DT_NULL, DT_PLTRELSZ, DT_RELA, DT_RELASZ, DT_STRTAB, DT_SYMTAB};
 use elf::relocation::Elf64_Rela;
+use std::borrow::Cow;
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
+
+/// Where the loader finds a symbol.
+pub fn address_of(name: &CStr) -> Option<usize> {
+    // SAFETY: the name is a C string. A failure's message is taken so that the program never sees it.
+    let address = unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        libc::dlerror();
+        address
+    };
+    Some(address.expose_provenance()).filter(|&address| address != 0)
+}
+
+/// # Safety
+/// `F` must be the type of a pointer to the function of this name.
+pub unsafe fn function<F>(name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    address_of(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
+}
 
 pub struct Image {
     /// What is added to the addresses that the linker gave.
@@ -33,6 +52,10 @@ impl Image {
         all
     }
 
+    pub fn holding(address: usize) -> Option<Self> {
+        Self::all().into_iter().find(|image| image.holds(address))
+    }
+
     /// The addresses of its segments of this kind that have all these flags.
     pub fn segments(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
         let fit =
@@ -51,10 +74,19 @@ impl Image {
         self.holds(Self::all as *const () as usize)
     }
 
+    pub fn is_executable(&self) -> bool {
+        self.name.is_empty()
+    }
+
+    /// As the loader found it. The executable's is empty.
+    pub fn loaded_as(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.name)
+    }
+
     pub fn path(&self) -> Option<Vec<u8>> {
         // The loader has no name for the executable.
         let executable = || std::env::current_exe().ok().map(|it| it.into_os_string().into_vec());
-        if self.name.is_empty() { executable() } else { Some(self.name.clone()) }
+        if self.is_executable() { executable() } else { Some(self.name.clone()) }
     }
 }
 

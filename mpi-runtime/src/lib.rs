@@ -69,7 +69,7 @@ pub use other_jobs::{read_service, write_answer};
 pub use process::{Engine, Process, Progress};
 pub use settings::{FabricChoice, InitialErrhandler, Setting, Settings};
 pub use startup::{LAUNCHER_KEEPS_DEADLINE, Parts, ThreadLevel};
-pub use surroundings::{ThisProcess, program};
+pub use surroundings::{ThisProcess, prepare_to_fork, program};
 pub use tsan::{Mutex, MutexGuard, hidden as hidden_from_tsan};
 pub use window::{Window, WindowMemory};
 pub use window_calls::{Assertions, Synchronisation, WindowCall};

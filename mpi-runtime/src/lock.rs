@@ -297,6 +297,14 @@ fn is_inside(home_turns: usize) -> bool {
     home_turns & 1 == 1
 }
 
+impl<T> Guard<'_, T> {
+    /// Whether it was had, and will be given up, without the mutex.
+    #[inline(always)]
+    pub fn is_by_bias(&self) -> bool {
+        self.mutex.is_none()
+    }
+}
+
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {

@@ -55,6 +55,7 @@ pub enum Progress {
 }
 
 impl Process {
+    #[inline(always)]
     pub fn new(engine: Engine, host: Box<dyn Host>) -> Arc<Self> {
         let (rank, size, pace) = (engine.p2p.config().rank, engine.p2p.config().size, host.pace());
         let driven = Driven { engine, polls_until_service: 0, sleepers: Sleepers::default() };
@@ -179,8 +180,13 @@ impl Process {
         }
     }
 
+    /// Lets go of the engine, where that takes more than one store.
+    #[cold]
     #[inline(never)]
-    pub(crate) fn let_go_with_output(&self, mut driven: Guard<'_, Driven>) {
+    pub(crate) fn end_call(&self, mut driven: Guard<'_, Driven>) {
+        if !driven.engine.has_output() {
+            return self.wake_sleepers(&mut driven);
+        }
         self.send_output(&mut driven.engine);
         self.wake_sleepers(&mut driven);
         drop(driven);

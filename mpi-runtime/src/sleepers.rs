@@ -23,10 +23,15 @@ pub(crate) trait Waiter {
 }
 
 impl Sleepers {
+    #[inline(always)]
+    pub fn must_wake(&self) -> bool {
+        self.must_wake
+    }
+
     /// Whoever changes the engine calls this before letting go of it.
     #[inline(always)]
     pub fn wake(&mut self, ring: impl FnOnce()) {
-        if self.must_wake {
+        if self.must_wake() {
             self.must_wake = false;
             ring();
         }
@@ -35,7 +40,7 @@ impl Sleepers {
 
 /// Arms, polls once more and only then sleeps, or a wake-up could be missed. Returns true, without
 /// sleeping, if that poll found something.
-#[inline]
+#[inline(always)]
 pub(crate) fn sleep(waiter: &mut impl Waiter) -> bool {
     let ticket = waiter.ticket();
     let is_stirred = waiter.arm_and_poll();

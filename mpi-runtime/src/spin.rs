@@ -8,18 +8,23 @@ use crate::process::{Driven, Engine, Process};
 const MOST_YIELDS: u32 = 8;
 /// What a yield counts for until the next service.
 const POLLS_PER_YIELD: u32 = 128;
+/// A call that must not wait polls so often at most, for a few tenths of a microsecond.
+const BRIEF: u32 = 8;
 
 /// Leave to poll for as long as a wait would before it lingers.
 pub(crate) struct Spin<'a> {
     process: &'a Process,
     /// The polls so far, with yields counted as many.
     spent: u32,
+    is_brief: bool,
 }
 
 impl SpinBudget for Spin<'_> {
     #[inline(always)]
     fn lasts(&mut self) -> bool {
-        if self.process.driven.is_contended() {
+        if self.process.driven.is_contended()
+            || self.is_brief && self.spent > self.process.pace.spins.min(BRIEF)
+        {
             return false;
         }
         if self.spent > self.process.pace.spins {
@@ -42,6 +47,12 @@ impl SpinBudget for Spin<'_> {
 }
 
 impl Spin<'_> {
+    #[inline(always)]
+    pub fn briefly(&mut self) -> &mut Self {
+        self.is_brief = true;
+        self
+    }
+
     #[inline(always)]
     fn pause(&mut self) {
         self.spent += 1;
@@ -69,7 +80,7 @@ impl Process {
             *polls_until_service = self.pace.polls_per_service;
             self.service(engine);
         }
-        let mut spin = Spin { process: self, spent: 1 };
+        let mut spin = Spin { process: self, spent: 1, is_brief: false };
         let outcome = work(engine, &mut spin);
         *polls_until_service = polls_until_service.saturating_sub(spin.spent);
         outcome

@@ -3,6 +3,7 @@
 //! A launcher gives a rank a pipe, for which C and Python buffer whole blocks. A terminal in its
 //! place would make programs write other bytes, such as colours.
 
+use crate::images::function;
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 /// What a launcher adds to each rank's variables, unless they are set. They act from the start of
@@ -58,21 +59,16 @@ fn buffer_python_by_line() {
         };
         0
     }
-    let names = [c"Py_IsInitialized", c"Py_AddPendingCall", c"PyRun_SimpleStringFlags"];
-    // SAFETY: the names end in zero.
-    let found = names.map(|name| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) });
-    if found.iter().any(|function| function.is_null()) {
-        // SAFETY: it has no preconditions. The program must not find this error as its own.
-        unsafe { libc::dlerror() };
-        return;
-    }
     type IsReady = unsafe extern "C" fn() -> c_int;
     type Defer = unsafe extern "C" fn(Callback, *mut c_void) -> c_int;
-    let [is_ready, defer, run] = found;
-    // SAFETY: these are the signatures in Python's C interface, and neither needs its lock.
+    // SAFETY: these are the signatures in Python's C interface, and neither call needs its lock.
     unsafe {
-        if std::mem::transmute::<*mut c_void, IsReady>(is_ready)() != 0 {
-            std::mem::transmute::<*mut c_void, Defer>(defer)(reconfigure, run);
+        if let Some(is_ready) = function::<IsReady>(c"Py_IsInitialized")
+            && let Some(defer) = function::<Defer>(c"Py_AddPendingCall")
+            && let Some(run) = function(c"PyRun_SimpleStringFlags")
+            && is_ready() != 0
+        {
+            defer(reconfigure, run);
         }
     }
 }

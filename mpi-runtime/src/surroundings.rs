@@ -71,6 +71,12 @@ pub(crate) fn program_threads() -> Option<u32> {
     own_threads::others(|| Some(procfs::living_threads(&procfs::stat("self").ok()?)))
 }
 
+/// Finds out once what each copy of this process would, as it became a rank.
+pub fn prepare_to_fork() {
+    stacks::find_interpreter();
+    crate::sync::has_heavy_barrier();
+}
+
 /// The name that this process was started by, without its folder.
 pub fn program() -> String {
     let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());

@@ -3,7 +3,8 @@
 //! It sees Keel's calls to `malloc`, `memcpy` and the like, but not the atomics that order them. So
 //! each [`Mutex`] tells it of its order, and Keel's own threads are hidden from it.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use crate::images::function;
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::{Deref, DerefMut};
 use std::sync::{self, LazyLock, LockResult, PoisonError, TryLockError, TryLockResult};
 
@@ -21,20 +22,13 @@ static INTERFACE: LazyLock<Option<Interface>> = LazyLock::new(|| {
     // SAFETY: the types are those of `tsan_interface.h` and of the dynamic annotations.
     unsafe {
         Some(Interface {
-            acquire: find(c"__tsan_acquire")?,
-            release: find(c"__tsan_release")?,
-            hide: find(c"AnnotateIgnoreWritesBegin")?,
-            show: find(c"AnnotateIgnoreWritesEnd")?,
+            acquire: function(c"__tsan_acquire")?,
+            release: function(c"__tsan_release")?,
+            hide: function(c"AnnotateIgnoreWritesBegin")?,
+            show: function(c"AnnotateIgnoreWritesEnd")?,
         })
     }
 });
-
-/// # Safety
-/// `F` must be the type of the function.
-unsafe fn find<F>(name: &CStr) -> Option<F> {
-    // SAFETY: as the caller promised, and a null pointer is `None`.
-    unsafe { std::mem::transmute_copy(&libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) }
-}
 
 pub(crate) fn is_present() -> bool {
     INTERFACE.is_some()

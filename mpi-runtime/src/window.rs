@@ -12,7 +12,6 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 const PAGE: usize = 4096;
-const POLLS_PER_SYNCHRONISATION: u32 = 32;
 
 /// Where a window's memory comes from.
 #[derive(Clone, Copy, Debug)]
@@ -145,7 +144,7 @@ impl Call<'_> {
     #[inline(always)]
     pub fn finish_synchronising(&mut self, request: RequestId) -> Result<()> {
         if request == RequestId::DONE {
-            self.poll_now_and_then(POLLS_PER_SYNCHRONISATION);
+            self.poll_now_and_then();
         }
         self.finish(request)
     }
@@ -224,7 +223,7 @@ impl Call<'_> {
         let receive =
             unsafe { Buffer::contiguous(words.as_mut_ptr().cast(), size_of_val(&words[..])) };
         let request =
-            self.collectives().start(comm, &Collective::Allgather { send: None, receive }, None)?;
+            self.start_collective(comm, &Collective::Allgather { send: None, receive }, None)?;
         self.finish(request).and(Ok(words))
     }
 
@@ -234,7 +233,7 @@ impl Call<'_> {
         // SAFETY: the flag outlives the collective.
         let receive = unsafe { Buffer::typed(&raw mut flag, 1, &Basic::Uint8.into()) };
         let and = Collective::Allreduce { send: None, receive, op: Operation::LogicalAnd.into() };
-        let request = self.collectives().start(comm, &and, None)?;
+        let request = self.start_collective(comm, &and, None)?;
         self.finish(request)?;
         Ok(flag != 0)
     }

@@ -30,6 +30,7 @@ pub trait Memories {
     ) -> Option<Vec<u8>>;
 }
 
+#[repr(u32)]
 enum Due {
     /// The oldest unsent post reaches the peer's NIC, or fails to.
     Transmit(PairId),

@@ -84,7 +84,7 @@ fn a_snapshot_does_not_grow_with_the_collectives_under_way_and_still_proves_a_de
         }
         call.name_call("MPI_Ibarrier");
         let barrier =
-            |_| call.collectives().start(&world, &mpi_core::Collective::Barrier, None).unwrap();
+            |_| call.start_collective(&world, &mpi_core::Collective::Barrier, None).unwrap();
         let requests: Vec<_> = (0..2000).map(barrier).collect();
         let pending = call.snapshot().pending;
         assert!(pending.total == 2000 && pending.items.len() < 20, "{}", pending.items.len());

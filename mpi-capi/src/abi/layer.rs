@@ -85,8 +85,8 @@ pub(super) fn handle_for(function: Untyped, kind: Kind, handle: i32) -> usize {
 }
 
 extern "C" fn attach(layer: &'static Layer) {
-    // SAFETY: the name is a C string. Only MPICH's ABI has that symbol.
-    let has_mpich = !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"MPIR_Dup_fn".as_ptr()) }.is_null();
+    // Only MPICH's ABI has that symbol.
+    let has_mpich = mpi_runtime::images::address_of(c"MPIR_Dup_fn").is_some();
     if has_mpich || LAYER.set(layer).is_err() {
         let own = if layer.abi == AbiName::Standard { "libmpi_abi.so.1" } else { "libmpi.so.40" };
         let summary = format!("the program has loaded {own} beside another MPI library");

@@ -16,10 +16,8 @@ const ALWAYS_ALLOWED: [&str; 3] = ["MPI_Query_thread", "MPI_Is_thread_main", "MP
 static IN_PARALLEL: OnceLock<Option<extern "C" fn() -> c_int>> = OnceLock::new();
 
 pub fn prepare() {
-    // SAFETY: OpenMP gives it this signature, and null is `None`.
-    IN_PARALLEL.get_or_init(|| unsafe {
-        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"omp_in_parallel".as_ptr()))
-    });
+    // SAFETY: OpenMP gives it this signature.
+    IN_PARALLEL.get_or_init(|| unsafe { mpi_runtime::images::function(c"omp_in_parallel") });
 }
 
 pub fn this_thread() -> libc::pthread_t {

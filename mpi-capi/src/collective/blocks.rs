@@ -1,10 +1,10 @@
 //! The ways in which a collective's arguments describe one block for each peer.
 
 use crate::abi::*;
-use crate::argument::{Address, Array, Blocks, Data, Integers, natural};
+use crate::argument::{Array, Blocks, Data, Integers, natural};
 use crate::datatype;
 use crate::error::{Result, fail};
-use mpi_core::{Buffer, Collective, Datatype, ErrorClass};
+use mpi_core::{Buffer, Collective, ErrorClass};
 use std::cell::{Cell, RefCell};
 
 pub type TypedBlocks = Blocks<Array<TypeHandle>>;
@@ -70,7 +70,7 @@ pub fn recycle(collective: &mut Collective) {
 }
 
 /// Blocks of `count` elements, end to end, as one buffer.
-#[inline]
+#[inline(always)]
 pub fn together(Data(start, count, datatype): Data, blocks: usize) -> Result<Buffer> {
     natural(count, ErrorClass::Count, "the count")?;
     start.buffer(count.saturating_mul(blocks as i64), datatype)
@@ -78,9 +78,9 @@ pub fn together(Data(start, count, datatype): Data, blocks: usize) -> Result<Buf
 
 /// The same, as one buffer each.
 pub fn equal(Data(start, count, datatype): Data, blocks: usize) -> Result<Vec<Buffer>> {
-    let datatype = datatype::committed(datatype)?;
+    let extent = datatype::committed(datatype)?.extent();
     let at = |index: usize| count.saturating_mul(index as i64);
-    list((0..blocks).map(|index| block(start, count, at(index), datatype.extent(), &datatype)))
+    list((0..blocks).map(|index| block(Data(start, count, datatype), at(index), extent)))
 }
 
 /// The v forms, whose displacements count elements.
@@ -88,9 +88,9 @@ pub fn varying(
     Blocks(start, counts, displacements, datatype): Blocks,
     blocks: usize,
 ) -> Result<Vec<Buffer>> {
-    let datatype = datatype::committed(datatype)?;
+    let extent = datatype::committed(datatype)?.extent();
     let places = counts.each(blocks)?.zip(displacements.each(blocks)?);
-    list(places.map(|(count, at)| block(start, count, at, datatype.extent(), &datatype)))
+    list(places.map(|(count, at)| block(Data(start, count, datatype), at, extent)))
 }
 
 /// The w forms, whose displacements count bytes.
@@ -99,20 +99,17 @@ pub fn typed(
     blocks: usize,
 ) -> Result<Vec<Buffer>> {
     let places = counts.each(blocks)?.zip(displacements.each(blocks)?);
-    let each = |((count, at), datatype)| match count {
-        // Programs give MPI_DATATYPE_NULL for the ranks that they have nothing for.
-        0 => Ok(Buffer::empty()),
-        _ => block(start, count, at, 1, &datatype::committed(datatype)?),
-    };
+    let each = |((count, at), datatype)| block(Data(start, count, datatype), at, 1);
     list(places.zip(datatypes.cells(blocks)?.iter().map(|it| it.get())).map(each))
 }
 
+/// Programs give `MPI_DATATYPE_NULL` for the ranks that they have nothing for.
 #[inline(always)]
-fn block(start: Address, count: i64, at: i64, unit: isize, datatype: &Datatype) -> Result<Buffer> {
-    let count = natural(count, ErrorClass::Count, "a count")?;
+fn block(Data(start, count, datatype): Data, at: i64, unit: isize) -> Result<Buffer> {
+    natural(count, ErrorClass::Count, "a count")?;
     match (at as isize).checked_mul(unit) {
         _ if count == 0 => Ok(Buffer::empty()),
-        Some(bytes) => start.offset(bytes).elements(count, datatype),
+        Some(bytes) => start.offset(bytes).buffer(count, datatype),
         None => fail!(Arg, "the displacement {at} does not fit an address"),
     }
 }

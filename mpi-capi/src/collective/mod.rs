@@ -46,10 +46,10 @@ impl Form<'_> {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn start(name: &'static str, comm: CommHandle, collective: &Collective) -> Result<RequestHandle> {
     let mut call = enter(name);
-    let id = call.collectives().start(communicator::get(comm)?, collective, None)?;
+    let id = call.start_collective(communicator::get(comm)?, collective, None)?;
     request::register(&mut call, id, Scope::Comm(comm))
 }
 
@@ -66,7 +66,7 @@ fn persist(
     let tag = core.reserve_persistent();
     request::persistent(Scope::Comm(comm), move |call| {
         call.name_call(name);
-        Ok(call.collectives().start(&core, &collective, Some(tag))?)
+        Ok(call.start_collective(&core, &collective, Some(tag))?)
     })
 }
 

@@ -12,16 +12,19 @@ fn peers(comm: &Communicator) -> usize {
 }
 
 /// This rank's own among equal blocks. An inter-communicator's are all for other ranks.
+#[inline(always)]
 fn own_block(comm: &Communicator, all: &Buffer) -> Buffer {
-    if comm.is_inter() || all.as_contiguous().is_none() {
+    if comm.is_inter() || all.is_empty() || all.as_contiguous().is_none() {
         return Buffer::empty();
     }
     let len = all.len() / peers(comm);
     all.part(comm.rank() as usize * len, len)
 }
 
-fn own_of(comm: &Communicator, blocks: &[Buffer]) -> Buffer {
-    blocks.get(comm.rank() as usize).filter(|_| !comm.is_inter()).cloned().unwrap_or_default()
+#[inline(always)]
+fn own_of<'a>(comm: &Communicator, blocks: &'a [Buffer]) -> &'a Buffer {
+    static NONE: Buffer = Buffer::empty();
+    blocks.get(comm.rank() as usize).filter(|_| !comm.is_inter()).unwrap_or(&NONE)
 }
 
 #[inline]
@@ -60,7 +63,7 @@ pub fn gatherv(form: Form, send: Data, recv: Blocks, root: i32, comm: CommHandle
         let Role { root, is_root, has_share } = Role::of(comm, root)?;
         let send = when(has_share, || unless_in_place(send.0, || send.buffer()))?;
         let receive = when(is_root, || blocks::varying(recv, peers(comm)))?;
-        require_distinct(send.as_ref(), &own_of(comm, &receive))?;
+        require_distinct(send.as_ref(), own_of(comm, &receive))?;
         Ok(Collective::Gatherv { send, receive, root })
     })
 }
@@ -80,7 +83,7 @@ pub fn scatterv(form: Form, send: Blocks, recv: Data, root: i32, comm: CommHandl
         let Role { root, is_root, has_share } = Role::of(comm, root)?;
         let send = when(is_root, || blocks::varying(send, peers(comm)))?;
         let receive = when(has_share, || unless_in_place(recv.0, || recv.buffer()))?;
-        require_distinct(receive.as_ref(), &own_of(comm, &send))?;
+        require_distinct(receive.as_ref(), own_of(comm, &send))?;
         Ok(Collective::Scatterv { send, receive, root })
     })
 }
@@ -98,7 +101,7 @@ pub fn allgatherv(form: Form, send: Data, recv: Blocks, comm: CommHandle) -> Res
     form.run(comm, |comm| {
         let send = unless_in_place(send.0, || send.buffer())?;
         let receive = blocks::varying(recv, peers(comm))?;
-        require_distinct(send.as_ref(), &own_of(comm, &receive))?;
+        require_distinct(send.as_ref(), own_of(comm, &receive))?;
         Ok(Collective::Allgatherv { send, receive })
     })
 }

@@ -144,7 +144,7 @@ pub fn comm_disconnect(comm: &Cell<CommHandle>) -> Result {
     for request in call.p2p.reclaim(|context| context == core.context()) {
         call.wait_for(request);
     }
-    let barrier = call.collectives().start(core, &Collective::Barrier, None)?;
+    let barrier = call.start_collective(core, &Collective::Barrier, None)?;
     call.finish(barrier)?;
     drop(call);
     comm_free(comm)

@@ -11,6 +11,7 @@ use crate::window::{self, Win};
 use mpi_core::ErrorClass;
 use mpi_runtime::{InitialErrhandler, Mutex, Settings};
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 
 type Function = unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...);
@@ -110,10 +111,21 @@ fn is_predefined(handle: ErrhandlerHandle) -> bool {
     )
 }
 
-/// The handler that the user chose at launch, and its name (MPI 5.0, section 11.8.4). Start-up
-/// tells of a bad setting.
+/// From when the process joins its job, no setting can change.
+static CHOSEN: OnceLock<InitialErrhandler> = OnceLock::new();
+
+/// Start-up tells of a bad setting.
+fn read_choice() -> InitialErrhandler {
+    Settings::from_env().unwrap_or_default().initial_errhandler
+}
+
+pub fn fix_initial() {
+    CHOSEN.get_or_init(read_choice);
+}
+
+/// The handler that the user chose at launch, and its name (MPI 5.0, section 11.8.4).
 pub fn initial() -> (ErrhandlerHandle, &'static str) {
-    let chosen = Settings::from_env().unwrap_or_default().initial_errhandler;
+    let chosen = CHOSEN.get().copied().unwrap_or_else(read_choice);
     let handle = match chosen {
         InitialErrhandler::AreFatal => MPI_ERRORS_ARE_FATAL,
         InitialErrhandler::Abort => MPI_ERRORS_ABORT,

@@ -55,6 +55,9 @@ fn join(level: ThreadLevel) -> bool {
     state::begin(|| {
         has_joined = true;
         error::end_job_on_panic();
+        // Before the simulator forks this process for each schedule.
+        error::handlers::fix_initial();
+        crate::info::note_environment();
         checks::prepare();
         // On an error the user has been told, and the launcher is ending the job.
         let process = mpi_sim::start(level).unwrap_or_else(|_| std::process::exit(1));

@@ -89,6 +89,7 @@ enum Found {
 
 impl Found {
     /// With no `flag` it waits.
+    #[inline(always)]
     fn by(
         name: &'static str,
         source: i32,
@@ -107,6 +108,7 @@ impl Found {
         Ok(found)
     }
 
+    #[inline(always)]
     fn look(self, status: Statuses) {
         match self {
             Self::Nothing => {}

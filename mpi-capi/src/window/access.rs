@@ -1,9 +1,10 @@
 //! Puts, gets, accumulates and atomics.
 
-use super::enter_window;
+use super::find_window;
 use crate::abi::*;
 use crate::argument::{Address, Data, natural};
 use crate::error::{Result, Scope, fail};
+use crate::state::enter;
 use crate::{checks, datatype, op, request};
 use mpi_core::{Access, Buffer, ErrorClass, Operation, RequestId, Target};
 use mpi_runtime::WindowCall;
@@ -23,7 +24,9 @@ fn issue(
     if checks::are_on() && rank != MPI_PROC_NULL {
         checks::access(access, count, datatype);
     }
-    let ((mut call, id), datatype) = (enter_window(name, win)?, &datatype::committed(datatype)?);
+    let mut call = enter(name);
+    let id = find_window(&mut call, win)?;
+    let datatype = &datatype::committed(datatype)?;
     let count = natural(count, ErrorClass::Count, "the target's count")?;
     let target = Target { rank: rank as u32, displacement, count, datatype };
 
@@ -54,7 +57,7 @@ fn issue(
 }
 
 /// The origin's arguments are ignored for `MPI_NO_OP`, which only a call with a result takes.
-#[inline]
+#[inline(always)]
 fn combining(origin: Data, op: OpHandle, result: Option<Buffer>) -> Result<Access> {
     let operation = op::predefined(op)?;
     let data = match operation {
@@ -128,7 +131,7 @@ pub fn fetch_and_op(
     win: WinHandle,
 ) -> Result {
     let result = result.buffer(1, datatype)?;
-    if result.datatype().as_basic().is_none() {
+    if !result.is_predefined() {
         return fail!(Type, "the datatype must be predefined; MPI_Get_accumulate takes others");
     }
     let access = combining(Data(origin, 1, datatype), op, Some(result))?;

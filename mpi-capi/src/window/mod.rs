@@ -9,7 +9,7 @@ use crate::attribute::Attributes;
 use crate::error::{Handling, Result};
 use crate::handle::{Object, Table};
 use crate::hints::Hints;
-use crate::state::{WithEngine, enter};
+use crate::state::WithEngine;
 use mpi_core::{ErrorClass, WindowId};
 use mpi_runtime::{Call, Mutex, Window};
 
@@ -36,15 +36,12 @@ impl Object for Win {
     const CLASS: ErrorClass = ErrorClass::Win;
 }
 
-/// Takes the engine for a call on a window.
 #[inline(always)]
-fn enter_window(name: &'static str, win: WinHandle) -> Result<(Call<'static>, WindowId)> {
-    let mut call = enter(name);
-    let id = match LAST_FOUND.get(&mut call) {
-        &mut Some((handle, id)) if handle == win => id,
-        last => last.insert((win, id_of(win)?)).1,
-    };
-    Ok((call, id))
+fn find_window(call: &mut Call, win: WinHandle) -> Result<WindowId> {
+    match LAST_FOUND.get(call) {
+        &mut Some((handle, id)) if handle == win => Ok(id),
+        last => Ok(last.insert((win, id_of(win)?)).1),
+    }
 }
 
 #[inline(never)]

@@ -1,6 +1,6 @@
 //! Fences, post-start epochs, locks and flushes.
 
-use super::{enter_window, id_of};
+use super::{find_window, id_of};
 use crate::abi::*;
 use crate::error::{Result, fail};
 use crate::group;
@@ -19,7 +19,8 @@ fn synchronise(
     win: WinHandle,
     start: impl FnOnce(&mut Call, WindowId) -> mpi_core::Result<RequestId>,
 ) -> Result {
-    let (mut call, id) = enter_window(name, win)?;
+    let mut call = enter(name);
+    let id = find_window(&mut call, win)?;
     let request = start(&mut call, id)?;
     Ok(call.synchronising(id, what, |call| call.finish_synchronising(request))?)
 }
@@ -140,7 +141,8 @@ pub fn win_unlock_all(win: WinHandle) -> Result {
 
 #[inline(always)]
 fn flush_one(name: &'static str, rank: i32, win: WinHandle, is_local: bool) -> Result {
-    let (mut call, id) = enter_window(name, win)?;
+    let mut call = enter(name);
+    let id = find_window(&mut call, win)?;
     let request = match rank {
         MPI_PROC_NULL => RequestId::DONE,
         _ => call.rma().flush_window(id, Some(rank as u32), is_local)?,

@@ -115,6 +115,5 @@ fn is_plain(installation: &Installation, needs: &Needs) -> bool {
 /// Before glibc 2.35, any auditor sends each lazily bound call through a profiling stub. The fix,
 /// which RHEL 8 and 9 have too, came with this symbol.
 fn auditing_slows_lazy_calls() -> bool {
-    // SAFETY: the name is a C string, and the address is not used.
-    unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"_dl_audit_preinit".as_ptr()) }.is_null()
+    mpi_runtime::images::address_of(c"_dl_audit_preinit").is_none()
 }

@@ -6,6 +6,7 @@ use super::gather::block_of;
 use super::plan::{Plan, Team};
 use crate::datatype::Buffer;
 use crate::peers::Hosts;
+use std::borrow::Borrow;
 
 /// From this average length, forwarding blocks together saves little and costs copies.
 const LONG_BLOCK: usize = 16 << 10;
@@ -49,7 +50,7 @@ pub(super) fn allgatherv(
         return hosts.allgather(plan, mine, None, |rank| blocks[rank].clone());
     } else if len >= LONG_BLOCK * team.size || team.size <= FEW_RANKS {
         plan.sends_empty_blocks |= team.size <= FEW_RANKS;
-        return directly(plan, team, mine, |rank| blocks[rank].clone());
+        return directly(plan, team, mine, |rank| &blocks[rank]);
     }
     plan.with_starts(blocks.iter().map(Buffer::len), |plan, starts| {
         let (cuts, packed) = (Cuts::At(starts), plan.scratch(len));
@@ -63,6 +64,7 @@ pub(super) fn allgatherv(
 
 /// Whole blocks travel, as in MPICH. So data of another length is put in its block, and the rank
 /// goes on in place.
+#[inline(always)]
 fn unless_short<'a>(
     plan: &mut Plan,
     mine: Option<&'a Buffer>,
@@ -74,11 +76,14 @@ fn unless_short<'a>(
     None
 }
 
-fn directly(plan: &mut Plan, team: Team, mine: Option<&Buffer>, block: impl Fn(usize) -> Buffer) {
-    let send = |rank| match mine {
-        Some(mine) => mine.clone(),
-        None if rank == team.me => Buffer::empty(),
-        None => block(team.me),
-    };
-    alltoall::in_pairs(plan, team, Some(send), &block);
+#[inline(always)]
+fn directly<B: Borrow<Buffer>>(
+    plan: &mut Plan,
+    team: Team,
+    mine: Option<&Buffer>,
+    block: impl Fn(usize) -> B,
+) {
+    let (own, nothing) = (block(team.me), Buffer::empty());
+    let send = |rank| mine.unwrap_or(if rank == team.me { &nothing } else { own.borrow() });
+    alltoall::exchange(plan, team, Some(send), &block);
 }

@@ -4,6 +4,7 @@
 use super::gather::block_of;
 use super::plan::{Plan, Team};
 use crate::datatype::Buffer;
+use std::borrow::Borrow;
 
 /// How many peers a rank exchanges with at once.
 pub(super) const PEERS_IN_FLIGHT: usize = 32;
@@ -24,39 +25,51 @@ pub(super) fn alltoall(plan: &mut Plan, team: Team, send: Option<&Buffer>, recei
         return by_forwarding(plan, team, send.unwrap_or(receive), receive);
     }
     let send = send.map(|send| move |rank| block_of(send, len, rank));
-    let receive = |rank| block_of(receive, room, rank);
+    plan.sends_empty_blocks |= team.size <= FEW_RANKS;
+    exchange(plan, team, send, |rank| block_of(receive, room, rank));
+}
+
+/// Each rank sends its own block to every other. `send` is `None` in place.
+#[inline(always)]
+pub(super) fn exchange<S: Borrow<Buffer>, R: Borrow<Buffer>>(
+    plan: &mut Plan,
+    team: Team,
+    send: Option<impl Fn(usize) -> S>,
+    receive: impl Fn(usize) -> R,
+) {
     match send {
-        Some(send) if team.size <= FEW_RANKS => with_each(plan, team, send, receive),
-        None if len == 0 => with_each(plan, team, receive, receive),
+        Some(send) if team.size <= FEW_RANKS => in_one_round(plan, team, send, receive),
         _ => in_pairs(plan, team, send, receive),
     }
 }
 
-/// One round, in which every rank sends to every other.
 #[inline(always)]
-fn with_each(
+fn in_one_round<S: Borrow<Buffer>, R: Borrow<Buffer>>(
     plan: &mut Plan,
     team: Team,
-    send: impl Fn(usize) -> Buffer,
-    receive: impl Fn(usize) -> Buffer,
+    send: impl Fn(usize) -> S,
+    receive: impl Fn(usize) -> R,
 ) {
     for to in (1..team.size).map(|distance| team.wrap(team.me + distance)) {
-        plan.send(team.member(to), &send(to));
+        plan.send_block(team.member(to), send(to).borrow());
     }
-    plan.copy(&send(team.me), &receive(team.me));
     for from in (1..team.size).map(|distance| team.wrap(team.me + team.size - distance)) {
-        plan.receive(team.member(from), &receive(from));
+        plan.receive_block(team.member(from), receive(from).borrow());
     }
+    plan.copy(send(team.me).borrow(), receive(team.me).borrow());
     plan.wait();
 }
 
 /// In round `r`, the ranks whose numbers add up to `r` exchange. `send` is `None` in place.
-pub(super) fn in_pairs(
+#[inline(never)]
+fn in_pairs<S: Borrow<Buffer>, R: Borrow<Buffer>>(
     plan: &mut Plan,
     team: Team,
-    send: Option<impl Fn(usize) -> Buffer>,
-    receive: impl Fn(usize) -> Buffer,
+    send: Option<impl Fn(usize) -> S>,
+    receive: impl Fn(usize) -> R,
 ) {
+    let send = send.map(|send| move |rank| send(rank).borrow().clone());
+    let receive = |rank| receive(rank).borrow().clone();
     let (saved, longest, in_flight) = if send.is_some() {
         (Buffer::empty(), 0, PEERS_IN_FLIGHT)
     } else {

@@ -38,21 +38,24 @@ impl Cuts<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(&self, vector: &Buffer, blocks: Range<usize>) -> Buffer {
         let start = self.start(blocks.start);
         vector.part(start, self.start(blocks.end) - start)
     }
 
-    /// The blocks at these distances from the rank's own. They are two ranges if they wrap.
-    fn arc(self, team: Team, distances: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let start = team.wrap(team.me + distances.start);
-        let end = start + distances.len();
-        let ranges = [start..end.min(team.size), 0..end.saturating_sub(team.size)];
-        ranges.into_iter().filter(move |range| match self {
-            Self::Sparse(starts) => starts[range.start] < starts[range.end],
-            _ => !range.is_empty(),
-        })
+    /// Visits the blocks at these distances from the rank's own. They are two ranges if they wrap.
+    #[inline(always)]
+    fn for_arc(self, team: Team, distances: Range<usize>, mut visit: impl FnMut(Range<usize>)) {
+        let mut start = team.wrap(team.me + distances.start);
+        let mut left = distances.len();
+        while left > 0 {
+            let end = team.size.min(start + left);
+            if !matches!(self, Self::Sparse(starts) if starts[start] == starts[end]) {
+                visit(start..end);
+            }
+            (start, left) = (0, left - (end - start));
+        }
     }
 
     #[inline]
@@ -93,12 +96,15 @@ pub(super) fn allgather(
         } else {
             (team.wrap(team.me + team.size - few), team.wrap(team.me + few), 0, few)
         };
-        for blocks in cuts.arc(team, mine..mine + many - few).filter(|_| full != Some(to)) {
-            plan.send(team.member(to), &cuts.of(vector, blocks));
+        if full != Some(to) {
+            cuts.for_arc(team, mine..mine + many - few, |blocks| {
+                plan.send(team.member(to), &cuts.of(vector, blocks))
+            });
         }
-        for blocks in cuts.arc(team, theirs..theirs + many - few).filter(|_| full != Some(team.me))
-        {
-            plan.receive(team.member(from), &cuts.of(vector, blocks));
+        if full != Some(team.me) {
+            cuts.for_arc(team, theirs..theirs + many - few, |blocks| {
+                plan.receive(team.member(from), &cuts.of(vector, blocks))
+            });
         }
         plan.wait();
     }
@@ -116,20 +122,17 @@ pub(super) fn reduce_scatter(
     for (few, many) in rounds(team) {
         // The first round reads the input where it is, and lands in memory not yet in use.
         let theirs = if is_same(mine, work) { spare } else { work };
-        for blocks in cuts.arc(team, few..many) {
-            plan.send(team.member(team.me + few), &cuts.of(mine, blocks));
-        }
-        for blocks in cuts.arc(team, 0..many - few) {
-            plan.receive(team.member(team.me + team.size - few), &cuts.of(theirs, blocks));
-        }
-        for blocks in cuts.arc(team, many - few..few) {
-            plan.copy(&cuts.of(mine, blocks.clone()), &cuts.of(work, blocks));
-        }
+        let (to, from) = (team.member(team.me + few), team.member(team.me + team.size - few));
+        cuts.for_arc(team, few..many, |blocks| plan.send(to, &cuts.of(mine, blocks)));
+        cuts.for_arc(team, 0..many - few, |blocks| plan.receive(from, &cuts.of(theirs, blocks)));
+        cuts.for_arc(team, many - few..few, |blocks| {
+            plan.copy(&cuts.of(mine, blocks.clone()), &cuts.of(work, blocks))
+        });
         plan.wait();
-        for blocks in cuts.arc(team, 0..many - few) {
-            let [theirs, mine, work] = [theirs, mine, work].map(|it| cuts.of(it, blocks.clone()));
-            plan.reduce(&mine, &theirs, &work);
-        }
+        cuts.for_arc(team, 0..many - few, |blocks| {
+            let of = |vector| cuts.of(vector, blocks.clone());
+            plan.reduce(&of(mine), &of(theirs), &of(work));
+        });
         mine = work;
     }
     plan.copy(&cuts.block(mine, team.me), &cuts.block(work, team.me));

@@ -151,6 +151,7 @@ impl Collective {
     }
 }
 
+#[inline(always)]
 fn listed(given: usize, needed: usize) -> Result<()> {
     if given != needed {
         bail!(Count, "{given} blocks are given where {needed} are needed");
@@ -179,6 +180,7 @@ impl Checker<'_> {
     }
 
     /// Checks the copy that a rank makes for itself. MPICH skips one that has no room at all.
+    #[inline(always)]
     fn own_copy(&self, own: usize, block: usize, flow: Flow) -> Result<()> {
         let (sent, room) = match flow {
             Flow::IntoBlock => (own, block),
@@ -218,6 +220,7 @@ impl Checker<'_> {
     }
 
     /// The bytes of one block, in a buffer with one for each peer.
+    #[inline(always)]
     fn block(&self, all: &Buffer) -> Result<usize> {
         let (count, peers) = (all.count(), self.comm.remote_size() as usize);
         if !count.is_multiple_of(peers) {
@@ -226,6 +229,7 @@ impl Checker<'_> {
         Ok(all.len() / peers)
     }
 
+    #[inline(always)]
     fn rooted(
         &mut self,
         mine: &Option<Buffer>,
@@ -257,6 +261,7 @@ impl Checker<'_> {
         }
     }
 
+    #[inline(always)]
     fn unrooted(&mut self, sent_block: Option<usize>, receive: &Buffer) -> Result<()> {
         self.in_place(sent_block.is_none(), true)?;
         let block = self.block(receive)?;
@@ -274,6 +279,7 @@ impl Checker<'_> {
         }
     }
 
+    #[inline(always)]
     fn unrooted_v(&mut self, own: Option<&Buffer>, all: &[Buffer], flow: Flow) -> Result<()> {
         self.in_place(own.is_none(), true)?;
         listed(all.len(), self.comm.remote_size() as usize)?;

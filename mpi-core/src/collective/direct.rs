@@ -11,6 +11,7 @@ use fabric_trait::{Fabric, Rank};
 pub(super) trait Port {
     fn try_send(&mut self, to: Rank, data: &Buffer) -> bool;
     fn try_receive(&mut self, from: Rank, room: &Buffer) -> bool;
+    fn copy(&mut self, from: &Buffer, to: &Buffer);
     fn note_work(&mut self, bytes: usize);
     fn signer(&mut self) -> &mut Signer;
 }
@@ -39,6 +40,11 @@ impl<F: Fabric, S: SpinBudget> Port for Direct<'_, F, S> {
     fn try_receive(&mut self, from: Rank, room: &Buffer) -> bool {
         let (pattern, signature) = (self.signer.pattern(from), self.signer.sign(room));
         self.p2p.receive_in_place(pattern, signature, room, self.spin).is_some()
+    }
+
+    fn copy(&mut self, from: &Buffer, to: &Buffer) {
+        from.copy_to(to);
+        self.note_work(from.len());
     }
 
     fn note_work(&mut self, bytes: usize) {

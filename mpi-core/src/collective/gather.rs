@@ -10,6 +10,7 @@ use crate::datatype::Buffer;
 use crate::peers::Hosts;
 use fabric_trait::Rank;
 use smallvec::SmallVec;
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 /// Up to this many ranks, no block is forwarded.
@@ -24,22 +25,24 @@ pub(super) fn block_of(all: &Buffer, len: usize, rank: usize) -> Buffer {
 }
 
 /// The root's equal blocks. In an inter-communicator it leads the other group's team, and has none.
-#[derive(Clone)]
-pub(super) struct Blocks {
-    all: Buffer,
+#[derive(Clone, Copy)]
+struct Blocks<B> {
+    all: B,
     len: usize,
     /// The first rank that has one.
     first: usize,
 }
 
-impl Blocks {
-    pub fn new(all: &Buffer, team: Team, first: usize) -> Self {
-        Self { all: all.clone(), len: all.len() / (team.size - first), first }
+impl<B: Borrow<Buffer>> Blocks<B> {
+    #[inline(always)]
+    fn new((all, first): (B, usize), team: Team) -> Self {
+        Self { len: all.borrow().len() / (team.size - first), all, first }
     }
 
+    #[inline(always)]
     fn of(&self, rank: usize) -> Buffer {
         let index = rank.checked_sub(self.first);
-        index.map_or_else(Buffer::empty, |index| block_of(&self.all, self.len, index))
+        index.map_or_else(Buffer::empty, |index| block_of(self.all.borrow(), self.len, index))
     }
 }
 
@@ -92,19 +95,34 @@ fn with_records(plan: &mut Plan, write: impl FnOnce(&mut Plan)) {
     plan.check_lengths(!plan.has_slack);
 }
 
-/// `mine` is `None` in place. `blocks` matter only at the root.
+/// `mine` is `None` in place. `blocks`, with the first rank that has one, matter only at the root.
+#[inline]
 pub(super) fn gather(
     plan: &mut Plan,
     team: Team,
     hosts: Option<&Arc<Hosts>>,
     mine: Option<&Buffer>,
-    blocks: Blocks,
+    blocks: (&Buffer, usize),
     root: usize,
 ) {
-    if team.size <= FEW_RANKS {
-        plan.sends_empty_blocks = true;
-        return gather_directly(plan, team, mine, |rank| blocks.of(rank), root);
+    let blocks = Blocks::new(blocks, team);
+    if team.size > FEW_RANKS {
+        return gather_along_tree(plan, team, hosts, mine, blocks, root);
     }
+    plan.sends_empty_blocks = true;
+    gather_directly(plan, team, mine, |rank| blocks.of(rank), root);
+}
+
+#[inline(never)]
+fn gather_along_tree(
+    plan: &mut Plan,
+    team: Team,
+    hosts: Option<&Arc<Hosts>>,
+    mine: Option<&Buffer>,
+    Blocks { all, len, first }: Blocks<&Buffer>,
+    root: usize,
+) {
+    let blocks = Blocks { all: all.clone(), len, first };
     let (tree, mine) = (BlockTree::new(team, hosts, root), mine.cloned().unwrap_or_default());
     with_records(plan, |plan| {
         let mut heard = SmallVec::<[_; FEW_CHILDREN]>::new();
@@ -148,19 +166,33 @@ pub(super) fn gather(
     });
 }
 
-/// `mine` is `None` in place. `blocks` matter only at the root.
+/// `mine` is `None` in place. `blocks`, with the first rank that has one, matter only at the root.
+#[inline]
 pub(super) fn scatter(
     plan: &mut Plan,
     team: Team,
     hosts: Option<&Arc<Hosts>>,
-    blocks: Blocks,
+    blocks: (&Buffer, usize),
     mine: Option<&Buffer>,
     root: usize,
 ) {
-    if team.size <= FEW_RANKS {
-        plan.sends_empty_blocks = true;
-        return scatter_directly(plan, team, |rank| blocks.of(rank), mine, root);
+    let blocks = Blocks::new(blocks, team);
+    if team.size > FEW_RANKS {
+        return scatter_along_tree(plan, team, hosts, blocks, mine, root);
     }
+    plan.sends_empty_blocks = true;
+    scatter_directly(plan, team, |rank| blocks.of(rank), mine, root);
+}
+
+#[inline(never)]
+fn scatter_along_tree(
+    plan: &mut Plan,
+    team: Team,
+    hosts: Option<&Arc<Hosts>>,
+    blocks: Blocks<&Buffer>,
+    mine: Option<&Buffer>,
+    root: usize,
+) {
     let (tree, mine) = (BlockTree::new(team, hosts, root), mine.cloned().unwrap_or_default());
     let (children, first) = (tree.children, tree.subtree.start);
     let pass_on = move |plan: &mut Plan, records: &Buffer, each: usize| {
@@ -192,36 +224,42 @@ pub(super) fn scatter(
     });
 }
 
-pub(super) fn gather_directly(
+#[inline]
+pub(super) fn gather_directly<B: Borrow<Buffer>>(
     plan: &mut Plan,
     team: Team,
     mine: Option<&Buffer>,
-    block: impl Fn(usize) -> Buffer,
+    block: impl Fn(usize) -> B,
     root: usize,
 ) {
     if team.me == root {
         for rank in (1..team.size).map(|distance| team.wrap(root + distance)) {
-            plan.receive_block(team.member(rank), &block(rank));
+            plan.receive_block(team.member(rank), block(rank).borrow());
         }
-        plan.copy(&mine.cloned().unwrap_or_default(), &block(root));
+        if let Some(mine) = mine {
+            plan.copy(mine, block(root).borrow());
+        }
     } else if let Some(mine) = mine {
         plan.send_block(team.member(root), mine);
     }
     plan.wait();
 }
 
-pub(super) fn scatter_directly(
+#[inline]
+pub(super) fn scatter_directly<B: Borrow<Buffer>>(
     plan: &mut Plan,
     team: Team,
-    block: impl Fn(usize) -> Buffer,
+    block: impl Fn(usize) -> B,
     mine: Option<&Buffer>,
     root: usize,
 ) {
     if team.me == root {
         for rank in (1..team.size).map(|distance| team.wrap(root + distance)) {
-            plan.send_block(team.member(rank), &block(rank));
+            plan.send_block(team.member(rank), block(rank).borrow());
         }
-        plan.copy(&block(root), &mine.cloned().unwrap_or_default());
+        if let Some(mine) = mine {
+            plan.copy(block(root).borrow(), mine);
+        }
     } else if let Some(mine) = mine {
         plan.receive_block(team.member(root), mine);
     }

@@ -4,7 +4,7 @@
 use super::alltoall::PEERS_IN_FLIGHT;
 use super::bcast::bcast;
 use super::bruck::{Cuts, starts};
-use super::gather::{self, Blocks, block_of};
+use super::gather::{self, block_of};
 use super::plan::{Plan, Team};
 use super::reduce::reduce;
 use super::{Collective, Root};
@@ -29,11 +29,11 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
         Reduce { receive, root: Root::Here, .. } => side.plan.receive(leader, receive),
         Gather { send, receive, root } => with_root(comm, *root, |team| {
             let mine = send.as_ref().filter(|_| team.me > 0);
-            gather::gather(side.plan, team, None, mine, Blocks::new(receive, team, 1), 0)
+            gather::gather(side.plan, team, None, mine, (receive, 1), 0)
         }),
         Scatter { send, receive, root } => with_root(comm, *root, |team| {
             let mine = receive.as_ref().filter(|_| team.me > 0);
-            gather::scatter(side.plan, team, None, Blocks::new(send, team, 1), mine, 0)
+            gather::scatter(side.plan, team, None, (send, 1), mine, 0)
         }),
         Gatherv { receive, root: Root::Here, .. } => {
             remote().zip(receive).for_each(|(from, to)| side.plan.receive_block(from, to))
@@ -72,7 +72,7 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective
         }
         ReduceScatterBlock { send: Some(send), receive, .. } => {
             let theirs = side.swap_reductions(send);
-            gather::scatter(side.plan, team, None, Blocks::new(&theirs, team, 0), Some(receive), 0);
+            gather::scatter(side.plan, team, None, (&theirs, 0), Some(receive), 0);
         }
         ReduceScatter { send: Some(send), receive, counts, .. } => {
             let theirs = side.swap_reductions(send);
@@ -112,7 +112,7 @@ impl Side<'_, '_> {
 
     fn gather(&mut self, send: &Buffer) -> Buffer {
         let all = self.at_leader(send.len() * self.team.size);
-        gather::gather(self.plan, self.team, None, Some(send), Blocks::new(&all, self.team, 0), 0);
+        gather::gather(self.plan, self.team, None, Some(send), (&all, 0), 0);
         all
     }
 

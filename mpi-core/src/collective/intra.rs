@@ -1,7 +1,7 @@
 //! Picks the algorithm for a checked collective on an intra-communicator.
 
 use super::bruck::{Cuts, starts};
-use super::gather::Blocks;
+
 use super::plan::{Plan, Team};
 use super::{
     Collective, Root, allgather, alltoall, barrier, bcast, flat_tree, gather, reduce, scan,
@@ -70,25 +70,15 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
     match collective {
         Collective::Barrier | Collective::Allreduce { .. } => unreachable!("they come first"),
         Collective::Bcast { buffer, root } => bcast_on(plan, comm, peers, buffer, place(root)),
-        Collective::Gather { send, receive, root } => gather::gather(
-            plan,
-            team,
-            hosts,
-            send.as_ref(),
-            Blocks::new(receive, team, 0),
-            place(root),
-        ),
+        Collective::Gather { send, receive, root } => {
+            gather::gather(plan, team, hosts, send.as_ref(), (receive, 0), place(root))
+        }
         Collective::Gatherv { send, receive, root } => {
             gather::gather_directly(plan, team, send.as_ref(), each(receive), place(root))
         }
-        Collective::Scatter { send, receive, root } => gather::scatter(
-            plan,
-            team,
-            hosts,
-            Blocks::new(send, team, 0),
-            receive.as_ref(),
-            place(root),
-        ),
+        Collective::Scatter { send, receive, root } => {
+            gather::scatter(plan, team, hosts, (send, 0), receive.as_ref(), place(root))
+        }
         Collective::Scatterv { send, receive, root } => {
             gather::scatter_directly(plan, team, each(send), receive.as_ref(), place(root))
         }
@@ -102,7 +92,7 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
             alltoall_on(plan, comm, peers, send.as_ref(), receive)
         }
         Collective::Alltoallv { send, receive } => {
-            alltoall::in_pairs(plan, team, send.as_deref().map(each), each(receive))
+            alltoall::exchange(plan, team, send.as_deref().map(each), each(receive))
         }
         Collective::Reduce { send, receive, root, .. } => {
             let root = place(root);
@@ -149,7 +139,7 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
             })
         }
         Collective::NeighborAllgather { send, receive } => {
-            neighbours(plan, comm, |_| send.clone(), receive)
+            neighbours(plan, comm, |_| send, receive)
         }
         Collective::NeighborAlltoall { send, receive } => {
             neighbours(plan, comm, each(send), receive)
@@ -202,8 +192,9 @@ pub(crate) fn allgather_on(
     allgather::allgather(plan, team, team.hosts(peers).as_deref(), mine, all);
 }
 
-fn each(blocks: &[Buffer]) -> impl Fn(usize) -> Buffer {
-    |rank| blocks[rank].clone()
+#[inline(always)]
+fn each<'a>(blocks: &'a [Buffer]) -> impl Fn(usize) -> &'a Buffer {
+    |rank| &blocks[rank]
 }
 
 /// Runs a reduction's `algorithm` on each segment, with contiguous copies where they are needed.
@@ -262,8 +253,12 @@ fn reduce_scatter(
         Some(hosts) => hosts.reduce_scatter(plan, input, output, cuts),
         None => reduce::reduce_scatter(plan, team, input, output, cuts),
     };
-    let output = receive.part(0, cuts.block(input, team.me).len());
-    let longest = (0..team.size).map(|rank| cuts.block(input, rank).len()).max().unwrap_or(0);
+    let len_of = |rank| cuts.start(rank + 1) - cuts.start(rank);
+    let output = receive.part(0, len_of(team.me));
+    if input.len() <= SHORTEST_SEGMENT && input.as_contiguous().is_some() {
+        return algorithm(plan, input, &output, cuts);
+    }
+    let longest = (0..team.size).map(len_of).max().unwrap_or(0);
     // Across hosts a segment's length decides the order of operands, so no setting may change it.
     let segment = if hosts.is_some() {
         (64_usize << 10).next_multiple_of(crate::op::WHOLE_ELEMENTS)
@@ -283,17 +278,17 @@ fn reduce_scatter(
     });
 }
 
-fn neighbours(
+fn neighbours<'a>(
     plan: &mut Plan,
     comm: &Communicator,
-    send: impl Fn(usize) -> Buffer,
+    send: impl Fn(usize) -> &'a Buffer,
     receive: &[Buffer],
 ) {
     let topology = comm.topology().expect("the call was checked");
     let (sources, destinations) = topology.degrees(comm.rank());
     for slot in 0..destinations {
         if let Some(to) = topology.destination(comm.rank(), slot) {
-            plan.send(comm.peer(to), &send(slot));
+            plan.send(comm.peer(to), send(slot));
         }
     }
     // What a rank sends downwards arrives from above, even where one neighbour is on both sides

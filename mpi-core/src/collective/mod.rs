@@ -81,14 +81,16 @@ impl<'a, F: Fabric> Collectives<'a, F> {
 
     /// Starts a collective, or a `persistent` one once more, whose last start must be complete. Its
     /// buffers must stay valid and unused until the request completes.
+    #[inline(always)]
     pub fn start(
         &mut self,
         comm: &Communicator,
         collective: &Collective,
         persistent: Option<PersistentTag>,
+        spin: &mut impl SpinBudget,
     ) -> Result<RequestId> {
         let is_nonblocking = persistent.is_none() && call::is_nonblocking(self.p2p.journal().call);
-        self.start_spinning(comm, collective, (persistent, is_nonblocking), &mut NoSpin)
+        self.start_spinning(comm, collective, (persistent, is_nonblocking), spin)
     }
 
     /// The same for a caller that would wait. It may be done by the time that this returns.
@@ -117,7 +119,9 @@ impl<'a, F: Fabric> Collectives<'a, F> {
             spin,
             #[inline(always)]
             |plan, peers| {
-                plan.reducer = start.reducer;
+                if start.reducer.is_some() {
+                    std::mem::swap(&mut plan.reducer, &mut start.reducer);
+                }
                 if start.synchronises {
                     barrier::barrier(plan, Team::new(comm.group(), comm.rank()));
                 }

@@ -130,7 +130,7 @@ impl<'a> Plan<'a> {
 
     /// Takes the last wait if it can. Returns whether no step is left.
     #[inline(always)]
-    pub(super) fn finish(mut self) -> bool {
+    pub(super) fn finish(&mut self) -> bool {
         if !self.receives.is_empty() {
             self.wait();
         }
@@ -147,13 +147,20 @@ impl<'a> Plan<'a> {
         steps.push_back(step);
     }
 
+    /// The same for a message. The step is made here, where it costs the callers no code.
+    #[cold]
+    #[inline(never)]
+    fn keep(&mut self, step: fn(Rank, Buffer) -> Step, peer: Rank, data: &Buffer) {
+        self.push(step(peer, data.clone()));
+    }
+
     /// It starts at once, and the next wait is for it.
     #[inline(always)]
     pub fn send(&mut self, to: Rank, data: &Buffer) {
         if self.offers_from.is_some_and(|len| data.len() >= len) {
-            self.push(Step::Offer(to, data.clone()));
+            self.keep(Step::Offer, to, data);
         } else if !self.port.as_mut().is_some_and(|port| port.try_send(to, data)) {
-            self.push(Step::Send(to, data.clone()));
+            self.keep(Step::Send, to, data);
         }
     }
 
@@ -166,7 +173,7 @@ impl<'a> Plan<'a> {
         {
             self.receives.push((from, room.clone()));
         } else {
-            self.push(Step::Receive(from, room.clone()));
+            self.keep(Step::Receive, from, room);
         }
     }
 
@@ -177,7 +184,7 @@ impl<'a> Plan<'a> {
             self.receive(from, room);
             self.wait();
         } else if !self.port.as_mut().is_some_and(|port| port.try_receive(from, room)) {
-            self.push(Step::Receive(from, room.clone()));
+            self.keep(Step::Receive, from, room);
             self.push(Step::Wait);
         }
     }
@@ -195,17 +202,19 @@ impl<'a> Plan<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
         match &mut self.port {
             _ if from.is_empty() || is_same(from, to) => {}
             // A long one would keep this round's receives from being posted.
-            Some(port) if from.len() <= LONGEST_IN_PLACE => {
-                from.copy_to(to);
-                port.note_work(from.len());
-            }
-            _ => self.push(Step::Copy { from: from.clone(), to: to.clone() }),
+            Some(port) if from.len() <= LONGEST_IN_PLACE => port.copy(from, to),
+            _ => self.keep_copy(from, to),
         }
+    }
+
+    #[cold]
+    fn keep_copy(&mut self, from: &Buffer, to: &Buffer) {
+        self.push(Step::Copy { from: from.clone(), to: to.clone() });
     }
 
     /// All three must be contiguous.
@@ -260,14 +269,14 @@ impl<'a> Plan<'a> {
         self.offers_from = before;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send_block(&mut self, to: Rank, data: &Buffer) {
         if self.sends_empty_blocks || !data.is_empty() {
             self.send(to, data);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive_block(&mut self, from: Rank, data: &Buffer) {
         if self.sends_empty_blocks || !data.is_empty() {
             self.receive(from, data);
@@ -418,7 +427,7 @@ impl<'a> Team<'a> {
         if place >= self.size { place - self.size } else { place }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn member(&self, place: usize) -> Rank {
         match (self.wrap(place), self.substitute) {
             (place, Some((taken, process))) if place == taken => process,

@@ -101,7 +101,7 @@ impl CollectiveState {
 
     /// Oldest first, each with its site.
     pub fn recent_calls(&self) -> impl Iterator<Item = (CollectiveCall, u64)> {
-        let RecentCalls { calls, sites, made } = &self.recent;
+        let RecentCalls { calls, sites, made } = &*self.recent;
         (made.saturating_sub(KNOWN)..*made).map(|at| (calls[at % RECENT], sites[at % RECENT]))
     }
 

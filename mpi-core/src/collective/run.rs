@@ -31,7 +31,7 @@ pub(crate) struct CollectiveState {
     slots: Vec<Option<Box<Running>>>,
     free: Vec<u32>,
     user_work: VecDeque<UserWork>,
-    pub(super) recent: RecentCalls,
+    pub(super) recent: Box<RecentCalls>,
     pub(super) registry: Registry,
 }
 

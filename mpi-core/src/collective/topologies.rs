@@ -1,6 +1,6 @@
 //! Making communicators that have a topology.
 
-use super::alltoall::{alltoall, in_pairs};
+use super::alltoall::{alltoall, exchange};
 use super::creation::{Shape, context_in, deliver, highest};
 use super::plan::{Team, values};
 use super::{CollectiveCall, CollectiveKind as Kind, Collectives, Pending};
@@ -94,7 +94,7 @@ impl<F: Fabric> Collectives<'_, F> {
                 let sent: Vec<_> = for_rank.iter().map(|edges| plan.constant(edges)).collect();
                 let got: Vec<_> = values(&heard).into_iter().map(|len| plan.scratch(len)).collect();
                 let send = Some(|rank: usize| sent[rank].clone());
-                in_pairs(plan, Team::new(&group, me), send, |rank| got[rank].clone());
+                exchange(plan, Team::new(&group, me), send, |rank| &got[rank]);
                 plan.then(move |plan| {
                     let graph = own_edges(got.iter().flat_map(values), me, is_weighted);
                     let comm = Communicator::intra(context_in(&context), group, me);

@@ -40,6 +40,7 @@ unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
 impl Default for Buffer {
+    #[inline(always)]
     fn default() -> Self {
         Self::empty()
     }
@@ -151,7 +152,7 @@ impl Buffer {
     }
 
     #[inline(always)]
-    pub(crate) fn is_predefined(&self) -> bool {
+    pub fn is_predefined(&self) -> bool {
         self.derived.is_none()
     }
 
@@ -202,7 +203,7 @@ impl Buffer {
     pub fn runs(&self, most: usize) -> SmallVec<[(usize, usize); 1]> {
         let start = self.start.addr();
         if self.is_contiguous() {
-            return (self.len > 0).then_some((start, start + self.len)).into_iter().collect();
+            return SmallVec::from_buf_and_len([(start, start + self.len)], (self.len > 0).into());
         }
         let layout = self.derived.as_ref().map_or_else(|| Layout::of(self.basic), |it| &it.layout);
         let mut runs = Vec::new();
@@ -279,7 +280,7 @@ impl Buffer {
 
     /// # Safety
     /// The span's bytes must be valid.
-    #[inline]
+    #[inline(always)]
     unsafe fn copy<const PACK: bool>(&self, span: Span) {
         assert!(span.skip <= self.len && span.len <= self.len - span.skip);
         if !self.is_contiguous() {

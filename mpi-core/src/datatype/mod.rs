@@ -179,10 +179,11 @@ impl Datatype {
 
     /// A hash of the type signature of `bytes` of packed data. 0 matches anything.
     pub fn signature(&self, bytes: usize) -> u32 {
-        if self.summary() == Summary::UNTYPED {
+        let one = self.summary();
+        if one == Summary::UNTYPED {
             return 0;
         }
-        let prefix = self.prefix(bytes, |summary| summary.bytes);
+        let prefix = if bytes == one.bytes { one } else { self.prefix(bytes, |it| it.bytes) };
         // Ending inside an element matches no whole sequence, so it must not pass as untyped.
         if prefix.bytes == bytes { prefix.digest() } else { u32::MAX }
     }

@@ -83,6 +83,8 @@ pub(crate) struct Watch {
     detector_due: Option<Instant>,
     waits_begun: u64,
     next_look: Instant,
+    /// No look before this time can lead to anything, while [`P2p::stirrings`] stays as it was.
+    idle_until: (Instant, usize),
     pulse: Pulse,
     /// When an inquiry last saw this rank or was asked for, and the pulse then.
     examined: (Instant, Pulse),
@@ -98,13 +100,16 @@ impl Watch {
     }
 
     #[inline]
-    pub fn deadline(&self) -> Instant {
+    pub fn deadline(&self, stirrings: usize) -> Instant {
+        let (idle_until, idle_at) = self.idle_until;
+        let look =
+            if stirrings == idle_at { self.next_look.max(idle_until) } else { self.next_look };
         let due = Instant::or_never(self.detector_due).min(Instant::or_never(self.objection_due));
         self.waiters.iter().fold(due, |due, waiter| {
             // A thread in the file system cannot note the site of the wait that it is in.
             let note = (waiter.site.is_none() && !self.has_file_wait())
                 .then(|| waiter.since + NOTE_SITE_AFTER);
-            due.min(Instant::or_never(note)).min(self.next_look)
+            due.min(Instant::or_never(note)).min(look)
         })
     }
 
@@ -165,7 +170,11 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
     pub fn begin_wait(&mut self, call: &'static str, wait: Wait<'_>, now: Instant) -> WaitId {
         let (requests, probe) = match wait {
             Wait::All(ids) => {
-                (ids.iter().copied().filter(|&id| !self.parts.p2p.is_complete(id)).collect(), None)
+                let mut pending = SmallVec::new();
+                for &id in ids.iter().filter(|&&id| !self.parts.p2p.is_complete(id)) {
+                    pending.push(id);
+                }
+                (pending, None)
             }
             Wait::Any(ids) => (SmallVec::from_slice(ids), None),
             Wait::Probe(pattern) => (SmallVec::new(), Some(pattern)),
@@ -173,6 +182,7 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
         let site = self.parts.p2p.config().checks.then(|| self.parts.p2p.journal().call_site());
         let watch = &mut self.watch;
         watch.waits_begun += 1;
+        watch.idle_until = Default::default();
         if watch.waiters.is_empty() {
             watch.next_look = now + LOOK_EVERY;
             watch.polling = Polling::default();
@@ -295,6 +305,7 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
     #[cold]
     fn look(&mut self, now: Instant) {
         self.watch.next_look = now + LOOK_EVERY;
+        self.watch.idle_until = Default::default();
         if !self.watch.has_failed
             && let Some(late) = self.parts.collectives.late_part(self.parts.p2p, MANY_MESSAGES)
         {
@@ -309,18 +320,24 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
         let is_steady = std::mem::replace(&mut watch.pulse, pulse) == pulse;
         let polling_since = watch.polling.look(now, is_steady);
         let began = watch.waiters.iter().map(|waiter| waiter.since);
-        let stalled = began.chain(polling_since).any(|since| {
-            now - since >= watch.stall_after && watch.stall_told.is_none_or(|told| told < since)
-        });
+        let untold = began
+            .chain(polling_since)
+            .filter(|&since| watch.stall_told.is_none_or(|told| told < since));
+        let stall_due = Instant::or_never(untold.map(|since| since + watch.stall_after).min());
         let (examined_at, examined) = watch.examined;
-        let suspected = moved.map(|since| now - since).is_some_and(|age| {
-            let is_news = is_steady && pulse != examined;
-            let pause = (age / 2).clamp(SUSPECT_AFTER, LONGEST_PAUSE);
-            pulse.blocked && age >= SUSPECT_AFTER && (is_news || now - examined_at >= pause)
-        });
-        if stalled || suspected {
+        let age = moved.map_or(Duration::ZERO, |since| now - since);
+        let inquiry_due = examined_at + (age / 2).clamp(SUSPECT_AFTER, LONGEST_PAUSE);
+        let is_news = is_steady && pulse != examined;
+        let suspected = pulse.blocked && age >= SUSPECT_AFTER && (is_news || now >= inquiry_due);
+        if now >= stall_due || suspected {
             watch.examined = (now, pulse);
-            self.with_detector(|detector, now, _| detector.suspect(stalled, now));
+            self.with_detector(|detector, now, _| detector.suspect(now >= stall_due, now));
+        } else if pulse.blocked
+            && pulse == examined
+            && !watch.polling.has_begun()
+            && self.parts.p2p.is_idle()
+        {
+            watch.idle_until = (inquiry_due.min(stall_due), self.parts.p2p.stirrings());
         }
     }
 

@@ -118,9 +118,14 @@ impl<T> Unexpected<T> {
 
     #[inline(always)]
     fn find(&mut self, pattern: Pattern) -> Option<u32> {
-        if self.is_empty() { None } else { self.search(pattern) }
+        match (self.nodes.len(), self.fresh.front()) {
+            (0, _) => None,
+            (1, Some(&only)) => pattern.matches(self.nodes[only as usize].envelope).then_some(only),
+            _ => self.search(pattern),
+        }
     }
 
+    #[inline(never)]
     fn search(&mut self, pattern: Pattern) -> Option<u32> {
         if self.nodes.len() > self.fresh.len() {
             self.use_shape(pattern.shape());

@@ -13,11 +13,14 @@ impl<F: Fabric> P2p<F> {
     }
 
     /// A request for what is done already. Under the checks it is one whose leak can be seen.
+    #[inline(always)]
     pub fn start_complete(&mut self) -> RequestId {
         if self.observer.is_none() {
             return RequestId::DONE;
         }
-        self.requests.insert(Operation::Complete(Status::default()), Owner::Application)
+        fabric_trait::hint::out_of_line(|| {
+            self.requests.insert(Operation::Complete(Status::default()), Owner::Application)
+        })
     }
 
     /// A request that only [`P2p::complete_external`] completes.
@@ -156,6 +159,7 @@ impl<F: Fabric> P2p<F> {
         ids
     }
 
+    #[inline]
     pub fn is_satisfied(&mut self, wait: Wait<'_>) -> bool {
         match wait {
             Wait::All(ids) => ids.iter().all(|&id| self.is_complete(id)),

@@ -197,6 +197,17 @@ impl<F: Fabric> P2p<F> {
         self.served
     }
 
+    /// Changes with every frame that is handled, and every message that is sent.
+    #[inline]
+    pub(crate) fn stirrings(&self) -> usize {
+        self.journal.recorded().wrapping_add(self.served as usize)
+    }
+
+    /// Whether no frame waits for room.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.backlogged.is_empty()
+    }
+
     #[inline(always)]
     pub(crate) fn journal(&self) -> &Journal {
         &self.journal

@@ -39,7 +39,7 @@ impl<F: Fabric> Rma<'_, F> {
     }
 
     /// Carries out an atomic access to `place`, unless it has to go to the `target` as a message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn update_here(
         &mut self,
         id: WindowId,
@@ -93,7 +93,7 @@ impl<F: Fabric> Rma<'_, F> {
     }
 
     /// Programs give one variable as both `data` and `result`, so that is written last.
-    #[inline]
+    #[inline(always)]
     fn fetch_and_update(
         &mut self,
         [data, place, result]: [&Buffer; 3],
@@ -104,6 +104,15 @@ impl<F: Fabric> Rma<'_, F> {
             update(data, place);
             return result.unpack(0, before);
         }
+        self.fetch_and_update_in_segments([data, &place.clone(), result], &update);
+    }
+
+    #[inline(never)]
+    fn fetch_and_update_in_segments(
+        &mut self,
+        [data, place, result]: [&Buffer; 3],
+        update: &dyn Fn(&Buffer, &Buffer),
+    ) {
         let (segment, before) = (self.p2p.config().segment(), &mut self.state.spare);
         for offset in (0..place.len()).step_by(segment) {
             let part = place.clipped(offset, segment);
@@ -116,7 +125,7 @@ impl<F: Fabric> Rma<'_, F> {
 }
 
 /// `before`, which is zeros, gets what `place` held. Returns whether that was `expected`.
-#[inline]
+#[inline(always)]
 pub(super) fn compare_and_swap(
     new: &Buffer,
     expected: &Buffer,
@@ -136,7 +145,7 @@ pub(super) fn compare_and_swap(
     is_equal
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn check_swap(data: &Buffer, compare: &Buffer, target: &Datatype) -> Result<()> {
     let family = target.as_basic().map(Basic::family);
     let is_whole = [data, compare].iter().all(|it| it.len() == target.size());
@@ -147,7 +156,7 @@ pub(super) fn check_swap(data: &Buffer, compare: &Buffer, target: &Datatype) -> 
 }
 
 /// The predefined type that an accumulate works on.
-#[inline]
+#[inline(always)]
 pub(super) fn element(operation: Operation, data: &Buffer, target: &Datatype) -> Result<Basic> {
     if matches!(operation, Operation::Replace | Operation::NoOp) {
         return Ok(Basic::Byte);

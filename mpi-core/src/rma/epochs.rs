@@ -211,7 +211,7 @@ impl<F: Fabric> Rma<'_, F> {
     }
 
     /// Completes the accesses to one target or all: here, and unless `is_local` there too.
-    #[inline]
+    #[inline(always)]
     pub fn flush_window(
         &mut self,
         id: WindowId,
@@ -232,7 +232,7 @@ impl<F: Fabric> Rma<'_, F> {
 
     /// What to wait for before an access to `target`: its lock, and room, so that a long epoch takes
     /// bounded memory.
-    #[inline]
+    #[inline(always)]
     pub fn prepare_access(&mut self, id: WindowId, target: u32) -> Result<RequestId> {
         let window = self.window(id);
         let lacks_lock = window.all_locked == Some(Lock::Shared)
@@ -312,10 +312,19 @@ impl<F: Fabric> Rma<'_, F> {
     }
 
     /// Completes once no operation to `target`, or to anyone, uses memory here.
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, id: WindowId, target: Option<u32>) -> Result<RequestId> {
         // Copies into mapped memory are complete once other processors can see them.
         fence(Ordering::SeqCst);
+        let window = self.window(id);
+        if window.is_settled(target) && window.error.is_none() {
+            return Ok(RequestId::DONE);
+        }
+        self.settle_slowly(id, target)
+    }
+
+    #[inline(never)]
+    fn settle_slowly(&mut self, id: WindowId, target: Option<u32>) -> Result<RequestId> {
         let window = self.window(id);
         if window.is_settled(target) {
             return window.error.take().map_or(Ok(RequestId::DONE), |error| Err(*error));

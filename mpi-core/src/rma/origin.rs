@@ -82,21 +82,30 @@ impl<F: Fabric> Rma<'_, F> {
         access: &Access,
         wants_request: bool,
     ) -> Result<RequestId> {
-        // The fast path: one copy, to or from memory that is mapped here.
-        if let Access::Put(data) | Access::Get(data) = access
-            && let Some(start) = data.as_contiguous()
-            && let Some(place) = self.window(id).mapped(target, data.len())
-        {
-            let (from, to) =
-                if let Access::Put(_) = access { (start, place) } else { (place, start) };
+        // The fast path: the target is one run of memory that is mapped here.
+        let Some((place, len)) = self.window(id).mapped(target) else {
+            return self.locate_and_access(id, target, access, wants_request);
+        };
+        if let Access::Put(data) | Access::Get(data) = access {
+            let Some(start) = data.as_contiguous().filter(|_| data.len() == len) else {
+                return self.locate_and_access(id, target, access, wants_request);
+            };
+            let is_put = matches!(access, Access::Put(_));
+            let (from, to) = if is_put { (start, place) } else { (place, start) };
             // SAFETY: the window holds the place, and the data's maker keeps it valid.
-            unsafe { fabric_trait::bytes::move_bytes(from, to, data.len()) };
-            if let Access::Put(_) = access {
-                self.p2p.journal_mut().note_work(data.len());
+            unsafe { fabric_trait::bytes::move_bytes(from, to, len) };
+            if is_put {
+                self.p2p.journal_mut().note_work(len);
             }
             return Ok(RequestId::DONE);
         }
-        self.locate_and_access(id, target, access, wants_request)
+        fits(access, len)?;
+        // SAFETY: the window holds the place.
+        let place = || unsafe { Buffer::contiguous(place, len) };
+        if len == 0 || self.update_here(id, (target.rank, target.datatype), &place(), access)? {
+            return Ok(RequestId::DONE);
+        }
+        self.operate(id, target, &place(), access, wants_request)
     }
 
     #[inline(never)]
@@ -306,19 +315,19 @@ pub(super) fn at(base: *mut u8, offset: i64) -> *mut u8 {
 }
 
 impl Window {
-    /// Where the target is mapped here, if it is `len` bytes with no gaps and its epoch is open.
+    /// Where the target is mapped here, and its bytes, if it has no gaps and its epoch is open.
     #[inline(always)]
     fn mapped(
         &self,
         Target { rank, displacement, count, datatype }: Target,
-        len: usize,
-    ) -> Option<*mut u8> {
+    ) -> Option<(*mut u8, usize)> {
         let basic = datatype.as_basic().filter(|basic| basic.size() == basic.extent())?;
         let (info, base) = (self.infos.get(rank as usize)?, self.peers.get(rank as usize)?.base);
         let offset = usize::try_from(displacement).ok()?.checked_mul(info.unit)?;
-        let is_inside =
-            count.checked_mul(basic.size())? == len && offset.checked_add(len)? <= info.size;
-        (is_inside && !base.is_null() && self.is_open(rank)).then(|| base.wrapping_add(offset))
+        let len = count.checked_mul(basic.size())?;
+        let is_inside = offset.checked_add(len)? <= info.size;
+        (is_inside && !base.is_null() && self.is_open(rank))
+            .then(|| (base.wrapping_add(offset), len))
     }
 
     /// The target's offset and packed bytes, unless it is empty.
@@ -355,7 +364,7 @@ impl Window {
 }
 
 /// As between a send and a receive, what is moved must fit where it goes.
-#[inline]
+#[inline(always)]
 fn fits(access: &Access, target_len: usize) -> Result<()> {
     let (data, result) = match access {
         Access::Put(data) => (data.len(), target_len),

@@ -97,7 +97,8 @@ impl Cartesian {
     }
 
     fn wrap(&self, at: usize, place: i64) -> Option<u32> {
-        let wrapped = place.rem_euclid(self.sizes[at].into());
+        let size = i64::from(self.sizes[at]);
+        let wrapped = if (0..size).contains(&place) { place } else { place.rem_euclid(size) };
         (self.periods[at] || wrapped == place).then_some(wrapped as u32)
     }
 }

@@ -11,7 +11,7 @@ mod python;
 mod words;
 
 pub use names::demangle;
-pub(crate) use objects::Object;
+
 pub(crate) use python::{find_interpreter, is_interpreter};
 pub use words::place;
 

@@ -3,7 +3,8 @@
 //! Distributions strip the module's symbols. But Python finds each method through a `PyMethodDef`
 //! in the module's data, which starts with its name and its function.
 
-use super::objects::{Object, READABLE, WRITABLE};
+use crate::images::Image;
+use libc::{PF_R, PF_W, PT_LOAD};
 use mpi_core::report::{Code, Frame};
 use std::ffi::c_void;
 
@@ -16,8 +17,8 @@ unsafe extern "C" {
 }
 
 /// `None` if `object` is not mpi4py's. Only the frame of a method has a function.
-pub(super) fn frame(object: &Object, address: usize) -> Option<Frame> {
-    object.path.contains("/mpi4py/MPI.").then(|| Frame {
+pub(super) fn frame(object: &Image, address: usize) -> Option<Frame> {
+    object.loaded_as().contains("/mpi4py/MPI.").then(|| Frame {
         library: LIBRARY.to_owned(),
         offset: Some(address.wrapping_sub(object.bias) as u64),
         function: method(object, address),
@@ -26,12 +27,13 @@ pub(super) fn frame(object: &Object, address: usize) -> Option<Frame> {
     })
 }
 
-fn method(object: &Object, address: usize) -> Option<String> {
+fn method(object: &Image, address: usize) -> Option<String> {
     // SAFETY: it only looks the address up in the unwinder's tables.
     let function = unsafe { _Unwind_FindEnclosingFunction(address as *mut c_void) } as usize;
-    let mut places = object.segments(WRITABLE).filter(|_| function != 0).flat_map(|data| {
-        (data.start.next_multiple_of(WORD)..data.end.saturating_sub(2 * WORD)).step_by(WORD)
-    });
+    let mut places =
+        object.segments(PT_LOAD, PF_R | PF_W).filter(|_| function != 0).flat_map(|data| {
+            (data.start.next_multiple_of(WORD)..data.end.saturating_sub(2 * WORD)).step_by(WORD)
+        });
     places.find_map(|place| {
         // SAFETY: it lies in the module's data, and Python never unloads a module. A word that
         // another thread changes meanwhile is no part of a method's definition.
@@ -41,8 +43,8 @@ fn method(object: &Object, address: usize) -> Option<String> {
 }
 
 /// The C string at `start`, if there is one and it could be a method's name.
-fn identifier(object: &Object, start: usize) -> Option<String> {
-    let end = object.segments(READABLE).find(|it| it.contains(&start))?.end;
+fn identifier(object: &Image, start: usize) -> Option<String> {
+    let end = object.segments(PT_LOAD, PF_R).find(|it| it.contains(&start))?.end;
     // SAFETY: each byte lies in a segment that can be read.
     let bytes = (start..end).map(|at| unsafe { (at as *const u8).read_volatile() });
     let name: String = bytes.take(LONGEST_NAME).take_while(|&it| it != 0).map(char::from).collect();

@@ -1,7 +1,7 @@
 //! The calls of compiled code at one return address.
 
-use super::objects::Object;
 use super::{Depth, demangle, mpi4py, python};
+use crate::images::Image;
 use mpi_core::report::{Code, Frame};
 use std::ffi::c_void;
 
@@ -48,7 +48,7 @@ pub(super) enum Native {
 pub(super) fn resolve(address: usize, depth: Depth) -> Native {
     // As a shared library Keel's frames are known by address, which spares reading its own debug
     // information. Linked into a Rust program they are known by name.
-    let object = Object::holding(address).filter(|it| !it.is_keels() && !it.is_systems());
+    let object = Image::holding(address).filter(|it| !it.is_keels() && !it.is_systems());
     let Some(object) = object else { return Native::Calls(Vec::new()) };
     if python::is_interpreter(&object) {
         return Native::Interpreter;

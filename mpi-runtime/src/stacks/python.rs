@@ -4,7 +4,7 @@
 //! could deadlock. None is needed: a thread's own frames cannot change while it is inside MPI, and
 //! they keep their code and its names alive. Nothing is written, not even a reference count.
 
-use super::objects::Object;
+use crate::images::{Image, address_of, function};
 use mpi_core::report::{Code, Frame};
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
@@ -68,23 +68,6 @@ struct Interpreter {
     lines: Lines,
 }
 
-fn address_of(name: &CStr) -> Option<usize> {
-    // SAFETY: the name is a C string. A failure's message is taken so that the program never sees it.
-    let address = unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        libc::dlerror();
-        address
-    };
-    Some(address as usize).filter(|&address| address != 0)
-}
-
-/// # Safety
-/// `F` is the type of a pointer to the function of this name.
-unsafe fn function<F>(name: &CStr) -> Option<F> {
-    // SAFETY: the caller's promise.
-    address_of(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
-}
-
 /// # Safety
 /// There is a `T` at this place.
 unsafe fn read<T>(object: usize, offset: usize) -> T {
@@ -93,7 +76,7 @@ unsafe fn read<T>(object: usize, offset: usize) -> T {
 }
 
 /// Whether this is Python's executable or its library.
-pub(crate) fn is_interpreter(object: &Object) -> bool {
+pub(crate) fn is_interpreter(object: &Image) -> bool {
     let is_named_so = ["python", "libpython"].iter().any(|name| object.name().starts_with(name));
     let Some(runtime) = found().runtime else { return false };
     is_named_so || !object.is_executable() && object.holds(runtime)

@@ -38,7 +38,7 @@ impl Communicator<'_> {
         // SAFETY: rules 2 and 3 in `job.rs`.
         let collective = unsafe { self.describe(part) }?;
         self.start(ledger, name, |call| {
-            call.collectives().start(&self.members, &collective, None).map_err(Error::from_engine)
+            call.start_collective(&self.members, &collective, None).map_err(Error::from_engine)
         })
     }
 }

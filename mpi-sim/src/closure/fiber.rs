@@ -56,10 +56,12 @@ impl<'a> Fiber<'a> {
     }
 
     /// Runs it until it pauses or ends. It must not have ended.
+    #[inline(always)]
     pub fn resume(&mut self) -> CoroutineResult<Pause, Result<(), Panic>> {
         self.resume_with(Resumption::Run)
     }
 
+    #[inline(always)]
     fn resume_with(&mut self, resumption: Resumption) -> CoroutineResult<Pause, Result<(), Panic>> {
         let outer = YIELDER.get();
         let result = self.coroutine.as_mut().expect("it is only taken on drop").resume(resumption);
@@ -97,6 +99,7 @@ impl Drop for Fiber<'_> {
 }
 
 /// Suspends the fiber that is running.
+#[inline(always)]
 pub(super) fn pause(pause: Pause) {
     let yielder = YIELDER.get();
     // SAFETY: it is null, or the running fiber's, which lives as long as that fiber runs.

@@ -121,6 +121,7 @@ impl Ranks for Coroutines<'_> {
             .map_err(|error| format!("no stacks: {error}"))
     }
 
+    #[inline(always)]
     fn resume(&mut self, rank: Rank, input: &mut TurnInput, output: &mut TurnOutput) {
         let Member { fiber, executor, running, .. } = &mut self.members[rank.index()];
         let sim_rank = &executor.sim_rank;

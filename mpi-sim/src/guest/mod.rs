@@ -207,8 +207,7 @@ impl Guest {
     /// Until then, the rank has the machine to itself after `MPI_Finalize`.
     fn stand_aside(&self) {
         if self.sim_rank.setup.record == crate::Record::Everything {
-            let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
-            let _ = line.wire.send(&Reply::Aside, &mut || Ok(()));
+            let _ = self.line().wire.send(&Reply::Aside, &mut || Ok(()));
         }
     }
 

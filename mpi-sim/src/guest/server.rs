@@ -13,7 +13,7 @@ use std::io;
 use std::sync::{Arc, Once};
 
 const HUGE_PAGE: usize = 2 << 20;
-static GATHERED: Once = Once::new();
+static PREPARED: Once = Once::new();
 
 /// Returns, with its first turn, in the process that is to be the rank.
 pub(super) fn await_start(
@@ -38,7 +38,10 @@ pub(super) fn await_start(
         let sim_rank = || SimRank::new(Rank(rank), setup, world);
         let input = TurnInput { notices, ..input };
         if mode.forks {
-            GATHERED.call_once(gather_code);
+            PREPARED.call_once(|| {
+                mpi_runtime::prepare_to_fork();
+                gather_code();
+            });
         }
         // SAFETY: the process has one thread, or it would not have been told to fork.
         let child = match mode.forks.then(|| unsafe { fork() }).transpose()? {

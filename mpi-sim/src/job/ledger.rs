@@ -61,6 +61,7 @@ impl Ledger {
     }
 
     /// Takes from `done` what is only told, and changes nothing in the run.
+    #[inline]
     pub fn note_turn(&mut self, rank: Rank, role: Role, done: &mut TurnOutput) {
         self.digest.add([rank.0.into(), done.clock, done.digest]);
         self.inexact |= std::mem::take(&mut done.inexact);
@@ -76,6 +77,7 @@ impl Ledger {
         }
     }
 
+    #[inline(never)]
     fn note_remarks(&mut self, rank: Rank, remarks: &mut Remarks) {
         if let Some(cause) = remarks.cause_of_inexactness.take() {
             self.cause_of_inexactness.get_or_insert(cause);

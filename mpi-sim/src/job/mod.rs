@@ -252,11 +252,11 @@ impl<R: Ranks> Job<'_, R> {
             self.tell_watchers(rank);
             self.forget_names(rank);
         }
-        let services = self.output.remarks.take().map(|remarks| remarks.services);
-        services
-            .into_iter()
-            .flatten()
-            .for_each(|(ticket, service)| self.serve(rank, ticket, service));
+        if let Some(remarks) = self.output.remarks.take() {
+            for (ticket, service) in remarks.services {
+                self.serve(rank, ticket, service);
+            }
+        }
 
         self.reconsider(rank);
     }

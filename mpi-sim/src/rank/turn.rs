@@ -124,6 +124,7 @@ impl TurnInput {
 
 /// Why a turn ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(u64)]
 pub(crate) enum Pause {
     /// The rank is outside MPI, where only its progress thread hears news.
     Computes { until: u64 },

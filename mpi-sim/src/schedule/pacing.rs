@@ -72,7 +72,13 @@ impl Pacing {
 
     #[inline]
     pub(crate) fn demotes(&self, rank: Rank, turn: u64) -> bool {
-        self.roll(3, rank, turn).is_multiple_of(self.demotions.clamp(1, RAREST_DEMOTION).into())
+        let (roll, one_in) = (self.roll(3, rank, turn), self.demotions.clamp(1, RAREST_DEMOTION));
+        // Seeds draw powers of two, which need no division.
+        if one_in.is_power_of_two() {
+            roll.trailing_zeros() >= one_in.ilog2()
+        } else {
+            roll.is_multiple_of(one_in.into())
+        }
     }
 
     /// Which of a rank's `threads` runs first in a turn that starts at `now`.

@@ -19,14 +19,14 @@ fn play(oracle: Oracle, process: &Process, known: &Known, cases: &[Case]) {
     match oracle.below("form", 3) {
         0 => cases.iter().for_each(|case| call.blocking_collective(comm, &case.call).unwrap()),
         1 => requests.extend(
-            cases.iter().map(|case| call.collectives().start(comm, &case.call, None).unwrap()),
+            cases.iter().map(|case| call.start_collective(comm, &case.call, None).unwrap()),
         ),
         _ => {
             // Each rank may start persistent collectives in an order of its own.
             let mut made: Vec<_> = cases.iter().map(|it| (it, comm.reserve_persistent())).collect();
             made.rotate_left(oracle.below(known.me(), cases.len()));
             let start =
-                |(case, tag): (&Case, _)| call.collectives().start(comm, &case.call, Some(tag));
+                |(case, tag): (&Case, _)| call.start_collective(comm, &case.call, Some(tag));
             requests.extend(made.into_iter().map(start).map(Result::unwrap));
         }
     }

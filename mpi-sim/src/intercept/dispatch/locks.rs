@@ -37,11 +37,8 @@ fn all() -> impl Iterator<Item = ((&'static CStr, Function), &'static AtomicUsiz
 
 pub(super) fn resolve() {
     for ((name, _), real) in all().filter(|(_, real)| real.load(Relaxed) == 0) {
-        // SAFETY: the name is a C string.
-        real.store(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize, Relaxed);
+        real.store(mpi_runtime::images::address_of(name).unwrap_or(0), Relaxed);
     }
-    // SAFETY: it has no preconditions. The program must not find an error that is not its own.
-    unsafe { libc::dlerror() };
 }
 
 pub(super) fn hook(image: &Image, with_points: bool) {

@@ -9,7 +9,7 @@ use super::{CONTROL, Interceptor, Terms};
 use crate::guest::tasks;
 use crate::wire::VERSION;
 use libc::{c_int, siginfo_t};
-use mpi_runtime::images::Image;
+use mpi_runtime::images::{Image, address_of};
 use std::ffi::CStr;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicPtr;
@@ -32,11 +32,6 @@ const SHORTCUTS: [(&CStr, i64); 4] = [
 
 static ADOPTED: AtomicPtr<Thread> = AtomicPtr::new(std::ptr::null_mut());
 
-fn has_symbol(name: &CStr) -> bool {
-    // SAFETY: the name is a C string.
-    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.is_null()
-}
-
 /// The error says why the program is left to real time.
 pub(in crate::intercept) fn start() -> Result<&'static dyn Interceptor, &'static str> {
     let images = Image::all();
@@ -44,13 +39,13 @@ pub(in crate::intercept) fn start() -> Result<&'static dyn Interceptor, &'static
     let is_python = is_named(&images[0], &["python"]);
     if images.iter().any(|image| is_named(image, &["vgpreload"])) {
         return Err("Valgrind keeps the program's threads, clocks and entropy from the simulator");
-    } else if has_symbol(c"__tsan_init") {
+    } else if address_of(c"__tsan_init").is_some() {
         return Err(
             "ThreadSanitizer keeps the program's threads, clocks and entropy from the simulator",
         );
     } else if let Some(first) = greet() {
         return Ok(first);
-    } else if !(is_linked_in || is_late || has_symbol(c"PMPI_Init") || is_python) {
+    } else if !(is_linked_in || is_late || address_of(c"PMPI_Init").is_some() || is_python) {
         return Err("Keel was preloaded into what is no MPI program, such as a shell");
     } else if !kernel::trap_this_thread(&CONTROL.traps) {
         return Err("the kernel has no syscall user dispatch, which came with Linux 5.11");

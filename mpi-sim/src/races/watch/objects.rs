@@ -33,6 +33,7 @@ struct Segment {
     flags: u32,
 }
 
+/// Unlike a list of `Image`s this allocates nothing, so a trap's handler may call it.
 fn find_segment(mut is_wanted: impl FnMut(&Segment) -> bool) -> Option<Segment> {
     type Visit<'a> = &'a mut dyn FnMut(Segment) -> bool;
     unsafe extern "C" fn each(
