@@ -88,6 +88,14 @@ impl Judge {
     pub(super) fn on_fetched(&mut self, rank: Rank, Fetch { owner, runs }: &Fetch) {
         let (history, clock) = (&self.histories[owner.index()], &mut self.clocks[rank.index()]);
         runs.iter().for_each(|run| history.see(run, clock, |way| way != Way::Active));
+        // It was under way when those writes came, so it may be a poll that has succeeded.
+        self.suspects.retain(|Race { earlier, bytes, owner: theirs, .. }| {
+            let is_fetched = runs.iter().any(|run| run.start < bytes.end && bytes.start < run.end);
+            !(is_fetched
+                && theirs == owner
+                && earlier.rank() == rank
+                && earlier.way == Way::Passive)
+        });
     }
 
     /// `rank` will read no more, so its reads that were not repeated were no polls.
