@@ -21,6 +21,8 @@ static void wrong_envelopes_and_buffers(void) {
   FAILS(MPI_ERR_COUNT, "do not fit", MPI_Send_c(data, 1L << 62, MPI_INT, 0, 0, WORLD));
   FAILS(MPI_ERR_BUFFER, "null", MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD));
   FAILS(MPI_ERR_BUFFER, "null", MPI_Recv(NULL, 1, MPI_INT, 0, 0, WORLD, &status));
+  int ones[] = {1, 1}, places[] = {2, 3};
+  FAILS(MPI_ERR_BUFFER, "null", MPI_Allgatherv(ones, 1, MPI_INT, NULL, ones, places, MPI_INT, WORLD));
   FAILS(MPI_ERR_BUFFER, "MPI_IN_PLACE", MPI_Send(MPI_IN_PLACE, 1, MPI_INT, 0, 0, WORLD));
   FAILS(MPI_ERR_BUFFER, "MPI_Buffer_attach", MPI_Bsend(data, 1, MPI_INT, 0, 0, WORLD));
   FAILS(MPI_ERR_ARG, "request is a null", MPI_Isend(data, 1, MPI_INT, 0, 0, WORLD, NULL));

@@ -109,6 +109,10 @@ fn block(Data(start, count, datatype): Data, at: i64, unit: isize) -> Result<Buf
     natural(count, ErrorClass::Count, "a count")?;
     match (at as isize).checked_mul(unit) {
         _ if count == 0 => Ok(Buffer::empty()),
+        // A displacement may hide a null pointer from the fast path.
+        Some(bytes) if start.pointer().is_null() => {
+            start.offset(bytes).elements(count as usize, &datatype::committed(datatype)?)
+        }
         Some(bytes) => start.offset(bytes).buffer(count, datatype),
         None => fail!(Arg, "the displacement {at} does not fit an address"),
     }
