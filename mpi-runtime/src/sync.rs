@@ -59,8 +59,13 @@ pub(crate) fn light_barrier() {
 
 /// Makes every running thread of this process pass a full fence.
 pub(crate) fn heavy_barrier() {
-    // Once registered, the call fails only while the kernel is short of memory.
-    let passed = (0..1_000_000).any(|_| membarrier(PrivateExpedited).is_ok());
+    // Once registered, the call fails only while the kernel is short of memory. But gVisor forgets
+    // the registration at a fork.
+    let passed = (0..1_000_000).any(|_| {
+        membarrier(PrivateExpedited)
+            .inspect_err(|_| _ = membarrier(RegisterPrivateExpedited))
+            .is_ok()
+    });
     assert!(passed, "membarrier worked at start-up, and now fails");
 }
 
