@@ -34,10 +34,28 @@ pub trait Object: Send + Sync + Sized + 'static {
 type Chunk<T> = Box<[AtomicPtr<T>]>;
 
 pub struct Table<T: Object> {
-    predefined: LazyLock<Vec<(T::Handle, Arc<T>)>>,
+    predefined: LazyLock<Predefined<T>>,
     /// Each slot is null or owns one count of an `Arc`.
     chunks: OnceLock<Box<[OnceLock<Chunk<T>>]>>,
     slots: Mutex<Slots>,
+}
+
+struct Predefined<T: Object> {
+    objects: Vec<(T::Handle, Arc<T>)>,
+    /// Where the search starts, by a handle's low byte.
+    first: [u8; 256],
+}
+
+impl<T: Object> Predefined<T> {
+    fn new() -> Self {
+        let objects: Vec<_> =
+            T::predefined().into_iter().map(|(at, it)| (at, Arc::new(it))).collect();
+        let mut first = [0; 256];
+        for (index, (handle, _)) in objects.iter().enumerate().rev() {
+            first[usize::from(handle.low_byte())] = index.try_into().unwrap_or(u8::MAX);
+        }
+        Self { objects, first }
+    }
 }
 
 struct Slots {
@@ -48,9 +66,8 @@ struct Slots {
 
 impl<T: Object> Table<T> {
     pub const fn new() -> Self {
-        let shared = || T::predefined().into_iter().map(|(at, it)| (at, Arc::new(it))).collect();
         Self {
-            predefined: LazyLock::new(shared),
+            predefined: LazyLock::new(Predefined::new),
             chunks: OnceLock::new(),
             slots: Mutex::new(Slots { ever_used: 0, free: VecDeque::new() }),
         }
@@ -64,7 +81,9 @@ impl<T: Object> Table<T> {
     #[inline(always)]
     fn find_predefined(&self, handle: T::Handle) -> Option<&Arc<T>> {
         T::predefined_are_barred().is_none().then_some(())?;
-        self.predefined.iter().find(|(at, _)| *at == handle).map(|(_, object)| object)
+        let Predefined { objects, first } = &*self.predefined;
+        let from = usize::from(first[usize::from(handle.low_byte())]);
+        objects.get(from..)?.iter().find(|(at, _)| *at == handle).map(|(_, object)| object)
     }
 
     #[inline(always)]

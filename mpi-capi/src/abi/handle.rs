@@ -22,6 +22,8 @@ pub trait Handle: Copy + Eq + Display + Send + Sync + 'static {
     fn from_slot(slot: u32) -> Self;
     /// `None` unless it has the form of those from [`Handle::from_slot`].
     fn slot(self) -> Option<u32>;
+    /// It tells most predefined handles of a kind apart.
+    fn low_byte(self) -> u8;
     /// The handle as the program's `function` knows it. On these little-endian machines the word
     /// serves for an `int` too, by value or by address.
     fn for_callback(self, function: Untyped) -> usize;
@@ -46,7 +48,12 @@ macro_rules! handles {
                 Some((self.0 ^ (IN_TABLE | $null.0)).cast_unsigned()).filter(|&slot| slot < SLOTS)
             }
 
-            fn for_callback(self, function: Untyped) -> usize {
+            #[inline(always)]
+            fn low_byte(self) -> u8 {
+                self.0 as u8
+            }
+
+fn for_callback(self, function: Untyped) -> usize {
                 super::layer::handle_for(function, Kind::$kind, self.0)
             }
         }

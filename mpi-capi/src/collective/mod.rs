@@ -30,18 +30,20 @@ impl Form<'_> {
         describe: impl FnOnce(&Communicator) -> Result<Collective>,
     ) -> Result {
         let core = communicator::get(comm)?;
-        let (mut collective, process) = (describe(core)?, process());
+        // It is large, so it stays where it was built.
+        let (mut described, process) = (describe(core), process());
+        let Ok(collective) = &mut described else { return described.map(drop) };
         if process.is_scheduled() {
-            checks::collective(&collective, core);
+            checks::collective(collective, core);
         }
         match self {
-            Self::Blocking(name) => process.enter(name).blocking_collective(core, &collective)?,
-            Self::Immediate(name, request) => request.set(start(name, comm, &collective)?),
+            Self::Blocking(name) => process.enter(name).blocking_collective(core, collective)?,
+            Self::Immediate(name, request) => request.set(start(name, comm, collective)?),
             Self::Persistent(name, info, request) => {
-                return persist(name, comm, info, collective).map(|made| request.set(made));
+                return persist(name, comm, info, described?).map(|made| request.set(made));
             }
         }
-        blocks::recycle(&mut collective);
+        blocks::recycle(collective);
         Ok(())
     }
 }

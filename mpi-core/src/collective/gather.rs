@@ -96,7 +96,7 @@ fn with_records(plan: &mut Plan, write: impl FnOnce(&mut Plan)) {
 }
 
 /// `mine` is `None` in place. `blocks`, with the first rank that has one, matter only at the root.
-#[inline]
+#[inline(always)]
 pub(super) fn gather(
     plan: &mut Plan,
     team: Team,
@@ -167,7 +167,7 @@ fn gather_along_tree(
 }
 
 /// `mine` is `None` in place. `blocks`, with the first rank that has one, matter only at the root.
-#[inline]
+#[inline(always)]
 pub(super) fn scatter(
     plan: &mut Plan,
     team: Team,
