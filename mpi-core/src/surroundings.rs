@@ -25,8 +25,9 @@ pub trait Surroundings: Send {
     /// unknown. It is asked on the calling thread.
     fn call_site(&self) -> u64;
 
-    /// The same for the program's return addresses, innermost first, that were noted earlier.
-    fn site_of(&self, _frames: &[usize]) -> u64 {
+    /// The same for the program's return addresses, innermost first, that were noted earlier,
+    /// with the calls of a script if one was running.
+    fn site_of(&self, _frames: &[usize], _script: &str) -> u64 {
         0
     }
 

@@ -41,8 +41,8 @@ impl Surroundings for ThisProcess {
         self.sites.borrow_mut().note()
     }
 
-    fn site_of(&self, frames: &[usize]) -> u64 {
-        self.sites.borrow_mut().note_earlier(frames)
+    fn site_of(&self, frames: &[usize], script: &str) -> u64 {
+        self.sites.borrow_mut().note_earlier(frames, script)
     }
 
     fn locate(&self, call_site: u64) -> Option<String> {

@@ -8,11 +8,13 @@ mod names;
 mod native;
 mod objects;
 mod python;
+mod script;
 mod words;
 
 pub use names::demangle;
 
 pub(crate) use python::{find_interpreter, is_interpreter};
+pub use script::Script;
 pub use words::place;
 
 use mpi_core::report::{Code, Frame, Stack};
@@ -38,6 +40,8 @@ pub enum Depth {
 struct Walk {
     returns: Vec<usize>,
     python: Vec<python::Call>,
+    /// A load or store by a script, for which libraries such as numpy only work.
+    is_scripts_access: bool,
 }
 
 /// The stacks that a process has noted, each under a number above 0.
@@ -63,12 +67,13 @@ impl CallSites {
             returns.push(frame.ip() as usize);
             returns.len() < FRAMES
         });
-        self.number(Walk { returns, python: python::calls(FRAMES) })
+        self.number(Walk { returns, python: python::calls(FRAMES), is_scripts_access: false })
     }
 
-    /// The same for return addresses that were taken earlier.
-    pub fn note_earlier(&mut self, returns: &[usize]) -> u64 {
-        self.number(Walk { returns: returns.to_vec(), python: Vec::new() })
+    /// The same for return addresses, and the text of a [`Script`], that were taken earlier.
+    pub fn note_earlier(&mut self, returns: &[usize], script: &str) -> u64 {
+        let (python, is_scripts_access) = (script::calls(script), !script.is_empty());
+        self.number(Walk { returns: returns.to_vec(), python, is_scripts_access })
     }
 
     fn number(&mut self, walk: Walk) -> u64 {
@@ -95,6 +100,11 @@ impl CallSites {
             }
         }
         stack.extend(script);
+        if walk.is_scripts_access
+            && let Some(own) = stack.iter().position(|it| it.code == Code::Program)
+        {
+            stack[..own].iter_mut().for_each(|frame| frame.code = Code::Wrapper);
+        }
         stack
     }
 }

@@ -1,8 +1,8 @@
 //! The calling thread's frames in CPython 3.9 to 3.14, read as `faulthandler` does.
 //!
 //! mpi4py lets go of the interpreter's lock around a wait, and to take it while the engine is held
-//! could deadlock. None is needed: a thread's own frames cannot change while it is inside MPI, and
-//! they keep their code and its names alive. Nothing is written, not even a reference count.
+//! could deadlock. None is needed: a thread's own frames cannot change while it is inside MPI or a
+//! trap, and they keep their code and its names alive. Nothing is written, not even a reference count.
 
 use crate::images::{Image, address_of, function};
 use mpi_core::report::{Code, Frame};
@@ -20,10 +20,13 @@ const TAGS: usize = 3;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Call {
-    file: String,
-    function: String,
-    line: u32,
+    pub file: String,
+    pub function: String,
+    pub line: u32,
 }
+
+/// A string of the interpreter's, which lives until the thread runs on.
+pub(super) struct Name<'a>(&'a Interpreter, usize);
 
 /// Offsets in one version's structures, which its patch releases keep.
 struct Layout {
@@ -58,7 +61,7 @@ enum Lines {
 }
 
 /// Functions that only read, and what their results mean.
-struct Interpreter {
+pub(super) struct Interpreter {
     layout: Layout,
     code_type: usize,
     is_initialised: unsafe extern "C" fn() -> c_int,
@@ -84,7 +87,15 @@ pub(crate) fn is_interpreter(object: &Image) -> bool {
 
 /// Innermost first. There are none in another language, or once the interpreter has ended.
 pub(super) fn calls(most: usize) -> Vec<Call> {
-    found().interpreter.as_ref().map_or_else(Vec::new, |it| it.calls(most))
+    let call = |(line, names): (u32, [Name; 2])| {
+        let [file, function] = names.map(|name| name.chars().collect());
+        Call { file, function, line }
+    };
+    interpreter().map_or_else(Vec::new, |it| it.calls(most).map(call).collect())
+}
+
+pub(super) fn interpreter() -> Option<&'static Interpreter> {
+    found().interpreter.as_ref()
 }
 
 struct Found {
@@ -135,7 +146,8 @@ impl Interpreter {
         }
     }
 
-    fn calls(&self, most: usize) -> Vec<Call> {
+    /// The line, file and function of each.
+    pub fn calls(&self, most: usize) -> impl Iterator<Item = (u32, [Name<'_>; 2])> {
         // SAFETY: both may be called at any time, and by a thread that Python does not know.
         let state = unsafe { if (self.is_initialised)() != 0 { (self.thread_state)() } else { 0 } };
         let follow = |object: usize, offset: usize| {
@@ -145,14 +157,14 @@ impl Interpreter {
         let mut path = self.layout.innermost.iter();
         let state = Some(state).filter(|&it| it != 0);
         let innermost = state.and_then(|state| path.try_fold(state, |it, &at| follow(it, at)));
-        let frames = std::iter::successors(innermost, |&it| follow(it, self.layout.previous));
+        let frames = std::iter::successors(innermost, move |&it| follow(it, self.layout.previous));
         // SAFETY: each is a frame of this thread's.
-        frames.take(most).filter_map(|frame| unsafe { self.call(frame) }).collect()
+        frames.take(most).filter_map(|frame| unsafe { self.call(frame) })
     }
 
     /// # Safety
     /// `frame` is one that the calling thread runs.
-    unsafe fn call(&self, frame: usize) -> Option<Call> {
+    unsafe fn call(&self, frame: usize) -> Option<(u32, [Name<'_>; 2])> {
         let layout = &self.layout;
         // SAFETY: the layout is this version's, and the code is read only if its type is right.
         unsafe {
@@ -168,16 +180,20 @@ impl Interpreter {
                     line(code, last.wrapping_sub(code + INSTRUCTIONS.1) as c_int)
                 }
             };
-            let [file, function] = [layout.file, layout.function].map(|at| {
-                let text = read::<usize>(code, at);
-                let numbers =
-                    (0..(self.length)(text).min(LONGEST)).map(|at| (self.character)(text, at));
-                numbers
-                    .map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER))
-                    .collect()
-            });
-            Some(Call { file, function, line: line.try_into().ok()? })
+            let names = [layout.file, layout.function].map(|at| Name(self, read(code, at)));
+            Some((line.try_into().ok()?, names))
         }
+    }
+}
+
+impl Name<'_> {
+    pub fn chars(&self) -> impl Iterator<Item = char> {
+        let &Self(Interpreter { length, character, .. }, text) = self;
+        // SAFETY: it is a string that a running frame keeps alive.
+        let len = unsafe { length(text) }.min(LONGEST);
+        // SAFETY: the same, and each index is within it.
+        let numbers = (0..len).map(move |at| unsafe { character(text, at) });
+        numbers.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER))
     }
 }
 

@@ -140,4 +140,6 @@ pub(super) struct Hit {
     pub reader: Reader,
     /// The program's frames, innermost first, as return addresses.
     pub stack: Vec<usize>,
+    /// The text of a [`mpi_runtime::stacks::Script`].
+    pub script: String,
 }

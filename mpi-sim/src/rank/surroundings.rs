@@ -47,8 +47,8 @@ impl Surroundings for SimSurroundings {
         if self.has_sites { self.process.call_site() } else { 0 }
     }
 
-    fn site_of(&self, frames: &[usize]) -> u64 {
-        if self.has_sites { self.process.site_of(frames) } else { 0 }
+    fn site_of(&self, frames: &[usize], script: &str) -> u64 {
+        if self.has_sites { self.process.site_of(frames, script) } else { 0 }
     }
 
     fn locate(&self, call_site: u64) -> Option<String> {

@@ -4,9 +4,10 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use job_tests::{Run, keel, repository};
+use job_tests::{Run, compile_with, keel, repository, tool};
 
-use super::case;
+use super::{case, line_of};
+use crate::c_interface::python_with_mpi4py;
 
 /// A file of cases, its ranks, and for each case its name and some words of its report.
 type Cases = (&'static str, u32, &'static [(&'static str, &'static str)]);
@@ -156,6 +157,35 @@ fn loads_and_stores_that_race_are_caught_and_their_twins_pass() {
 #[cfg(target_arch = "x86_64")]
 fn buffers_that_are_touched_too_soon_are_caught_and_their_twins_pass() {
     check(TOUCHES);
+}
+
+/// The store may land while the first get of a poll is under way, so that no second one follows.
+#[test]
+fn a_poll_that_succeeds_with_its_first_get_is_no_race() {
+    simulate(2, 300).args(case("loads/data_is_stored_after_its_flag", "right")).run().succeeds();
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_vector_load_races_with_the_elements_that_are_used() {
+    let program = compile_with(tool("mpicc"), "job-tests/programs/wrong/vectors.c", &["-g", "-O3"]);
+    for name in ["scaled_beside_a_put", "summed_beside_a_put"] {
+        let run = |twin| simulate(2, 4).arg(&program).args([name, twin]).run();
+        run("wrong").fails().stderr_has("rank 0  load").stderr_has("both reach bytes 20 to 23");
+        run("right").succeeds();
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_load_that_python_makes_has_its_line() {
+    const SCRIPT: &str = "job-tests/programs/foreign/racing.py";
+    let Some(python) = python_with_mpi4py() else { return };
+    let [load, put] = ["cells[5]", "window.Put"].map(|code| line_of(SCRIPT, code));
+    let run =
+        |more: &[&str]| simulate(2, 1).args(more).arg(&python).arg(repository().join(SCRIPT)).run();
+    run(&[]).fails().stderr_has(&load).stderr_has(&put);
+    run(&["--ignore", &format!("window-race:file={load}")]).succeeds();
 }
 
 #[test]

@@ -126,7 +126,7 @@ fn misused_types_buffers_and_requests_are_caught_and_their_twins_pass() {
                 "two receives under way whose buffers overlap",
             ),
             ("receive_into_a_buffer_being_sent", 2, "erroneous", "a send and a receive under way"),
-            ("buffer_of_a_reduction_changed", 2, "erroneous", "MPI_Iallreduce"),
+            ("buffer_of_a_reduction_changed", 2, "erroneous", "changed the buffer of a send"),
             ("gathered_blocks_overlap", 2, "erroneous", "receive in MPI_Gatherv(4 MPI_INT"),
             ("send_request_leaked", 2, "erroneous", "1 request never completed"),
             ("receive_request_leaked", 2, "erroneous", "1 request never completed"),

@@ -2,7 +2,9 @@
 
 use super::instruction::Operand;
 use super::objects::Frames;
+use super::pages::PAGES;
 use crate::races::act::Effect;
+use mpi_runtime::stacks::Script;
 use std::cell::Cell;
 
 const MOST_ENTRIES: usize = 2048;
@@ -28,6 +30,7 @@ pub(super) struct Log {
     len: Cell<usize>,
     places: [Cell<Place>; MOST_PLACES],
     frames: [Cell<Frames>; MOST_PLACES],
+    scripts: [Cell<Script>; MOST_PLACES],
     known: Cell<usize>,
 }
 
@@ -42,6 +45,7 @@ pub(super) static LOG: Log = Log {
     len: Cell::new(0),
     places: [const { Cell::new((0, 0)) }; MOST_PLACES],
     frames: [const { Cell::new(Frames::NONE) }; MOST_PLACES],
+    scripts: [const { Cell::new(Script::NONE) }; MOST_PLACES],
     known: Cell::new(0),
 };
 
@@ -51,14 +55,21 @@ impl Log {
         self.len.get() + 2 <= MOST_ENTRIES && self.known.get() < MOST_PLACES
     }
 
+    /// In Python, this opens every page: one place serves many lines of a script.
     pub fn find(&self, place: Place) -> Option<usize> {
-        self.places[..self.known.get()].iter().rposition(|known| known.get() == place)
+        let script = Script::can_run().then(|| (PAGES.open(), Script::current()).1);
+        (0..self.known.get()).rfind(|&at| {
+            self.places[at].get() == place
+                && script.as_ref().is_none_or(|it| self.scripts[at].get().text() == it.text())
+        })
     }
 
+    /// Every page must be open.
     pub fn learn(&self, place: Place, frames: Frames) -> usize {
         let at = self.known.replace(self.known.get() + 1);
         self.places[at].set(place);
         self.frames[at].set(frames);
+        self.scripts[at].set(Script::current());
         at
     }
 
@@ -84,11 +95,12 @@ impl Log {
         }
     }
 
-    pub fn drain(&self, take: impl FnOnce(&[Entry], &[Frames])) {
+    pub fn drain(&self, take: impl FnOnce(&[Entry], &[Frames], &[Script])) {
         if self.known.get() > 0 {
             let entries: Vec<_> = self.entries[..self.len.take()].iter().map(Cell::get).collect();
+            let scripts: Vec<_> = self.scripts[..self.known.get()].iter().map(Cell::get).collect();
             let frames: Vec<_> = self.frames[..self.known.take()].iter().map(Cell::get).collect();
-            take(&entries, &frames);
+            take(&entries, &frames, &scripts);
         }
     }
 }

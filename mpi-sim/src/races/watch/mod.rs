@@ -11,8 +11,10 @@
 //! 3. Only pages that the program has lent to MPI are protected, and all are open whenever the
 //!    kernel, the engine or the simulator is to use them.
 
+mod code;
 mod habit;
 mod instruction;
+mod lanes;
 mod log;
 mod objects;
 mod pages;
@@ -22,6 +24,7 @@ use super::act::{Effect, Habit, Hit, Reader};
 use crate::intercept;
 use habit::Habits;
 use log::LOG;
+use mpi_runtime::stacks::Script;
 use objects::Frames;
 use pages::{PAGES, Span};
 use std::ops::Range;
@@ -101,7 +104,7 @@ impl Watch {
         let mut hits = Vec::new();
         if self.is_on() {
             self.ran_unwatched |= TRAPS.take_unwatched();
-            LOG.drain(|entries, frames| {
+            LOG.drain(|entries, frames, scripts| {
                 let mut starts = vec![Vec::new(); frames.len()];
                 for entry in entries {
                     let seen = &mut starts[entry.frames];
@@ -110,14 +113,15 @@ impl Watch {
                 }
                 starts.iter_mut().for_each(|it| (it.sort_unstable(), it.dedup()).1);
                 hits.extend(entries.iter().map(|entry| {
-                    self.hit(entry, &frames[entry.frames], starts[entry.frames].len() >= SCAN)
+                    let at = entry.frames;
+                    self.hit(entry, &frames[at], &scripts[at], starts[at].len() >= SCAN)
                 }));
             });
         }
         (hits, std::mem::take(&mut self.ran_unwatched) && self.has_windows)
     }
 
-    fn hit(&mut self, entry: &log::Entry, frames: &Frames, scans: bool) -> Hit {
+    fn hit(&mut self, entry: &log::Entry, frames: &Frames, script: &Script, scans: bool) -> Hit {
         let (mut effect, mut reader) = (entry.effect, Reader::default());
         if effect == Effect::Read {
             let habit = self.habits.of_load(frames);
@@ -126,9 +130,20 @@ impl Watch {
                 Some(Habit::Polls) if scans => Habit::Scans,
                 habit => habit.unwrap_or_default(),
             };
-            reader = Reader { habit, code: frames.code(), least: entry.least };
+            let is_whole = match frames.list() {
+                [load, ..] if entry.least > 0 && frames.is_trap => {
+                    lanes::are_all_used(load - 1, entry.least) == Some(true)
+                }
+                _ => false,
+            };
+            reader = Reader {
+                habit,
+                code: frames.code(),
+                least: if is_whole { 0 } else { entry.least },
+            };
         }
-        Hit { bytes: entry.start..entry.end, effect, reader, stack: frames.list().to_vec() }
+        let (stack, script) = (frames.list().to_vec(), script.text().to_owned());
+        Hit { bytes: entry.start..entry.end, effect, reader, stack, script }
     }
 
     fn walk(&mut self, purpose: usize) -> Option<Frames> {

@@ -247,7 +247,10 @@ impl State {
         let (hits, ran_unwatched) = self.watch.collect();
         for hit in hits {
             let name = if hit.effect == Effect::Write { "store" } else { "load" };
-            let deed = Deed { name: name.into(), site: self.surroundings.site_of(&hit.stack) };
+            let deed = Deed {
+                name: name.into(),
+                site: self.surroundings.site_of(&hit.stack, &hit.script),
+            };
             let runs = Runs::from_iter([hit.bytes]);
             if hit.effect != Effect::Glance {
                 let by = buffers::By::Program { least: hit.reader.least };
