@@ -2,6 +2,7 @@
 
 use crate::cells::{self, Offsets};
 use crate::ring::{FETCHED_AT_ONCE, INLINE, LINE, Memory, Place, READ_AHEAD, WORD};
+use fabric_trait::hint::prefetch;
 use fabric_trait::valgrind;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -171,20 +172,6 @@ impl Memory for RingMemory {
         valgrind::mark_defined(start, len);
         for at in (0..len.min(FETCHED_AT_ONCE * LINE)).step_by(LINE) {
             prefetch::<false>(start.wrapping_add(at));
-        }
-    }
-}
-
-#[inline(always)]
-fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: both are hints, which change nothing that a program can see and never fault.
-    unsafe {
-        use std::arch::asm;
-        if TO_WRITE {
-            asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
-        } else {
-            asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
         }
     }
 }

@@ -4,6 +4,7 @@
 
 use crate::choice::{Answer, NOBODY};
 use crate::event::Cause;
+use fabric_trait::hint::prefetch;
 use fabric_trait::{FabricKind, Label, Rank};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -16,6 +17,8 @@ const RETURNED: u64 = 3;
 const EAGER_BOUND: u64 = 4;
 const ONE_VALUE: u64 = 8;
 const ONE_NUMBER: u64 = 1 << 32;
+/// How far ahead the tape is fetched. A store that misses holds up the next message's stores.
+const BYTES_AHEAD: usize = 256;
 
 /// What a word says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +96,10 @@ impl Recorder {
             recorder.room.next().into_iter().for_each(|place| place.store(word, Release));
         }
         match self.room.next() {
-            Some(place) => place.store(word, Release),
+            Some(place) => {
+                place.store(word, Release);
+                prefetch::<true>(place.as_ptr().cast::<u8>().wrapping_add(BYTES_AHEAD));
+            }
             None => write_further(self, word),
         }
     }

@@ -72,7 +72,7 @@ pub(super) fn create(ranks: usize) -> io::Result<(File, &'static [Area], String)
     let file = File::from(memfd_create(NAME, MFdFlags::empty())?);
     file.set_len(len)?;
     let address = format!("{}:{}:{}", std::process::id(), file.as_raw_fd(), file.metadata()?.ino());
-    let areas = map(&file, 0, ranks)?;
+    let areas = map(&file, 0, ranks, MapFlags::empty())?;
     Ok((file, areas, address))
 }
 
@@ -89,17 +89,20 @@ pub(super) fn open(address: &str, place: usize) -> io::Result<&'static Area> {
     // A wrapper may have closed the one that was inherited.
     let paths = [format!("/proc/self/fd/{descriptor}"), format!("/proc/{agent}/fd/{descriptor}")];
     let path = paths.into_iter().find(is_it).ok_or_else(gone)?;
-    Ok(&map(&File::options().read(true).write(true).open(path)?, place, 1)?[0])
+    let file = File::options().read(true).write(true).open(path)?;
+    // Or its pages would fault one by one, between the program's messages.
+    Ok(&map(&file, place, 1, MapFlags::MAP_POPULATE)?[0])
 }
 
-fn map(file: &File, first: usize, count: usize) -> io::Result<&'static [Area]> {
+fn map(file: &File, first: usize, count: usize, more: MapFlags) -> io::Result<&'static [Area]> {
     let Some(len) = NonZeroUsize::new(count * size_of::<Area>()) else { return Ok(&[]) };
     let (access, offset) =
         (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, first * size_of::<Area>());
     // SAFETY: the mapping is new, lies within the file and is never unmapped. An area is only
     // atomics, for which any bytes will do and which others may write.
     unsafe {
-        let start = mmap(None, len, access, MapFlags::MAP_SHARED, file, offset as libc::off_t)?;
+        let start =
+            mmap(None, len, access, MapFlags::MAP_SHARED | more, file, offset as libc::off_t)?;
         Ok(std::slice::from_raw_parts(start.as_ptr().cast(), count))
     }
 }
