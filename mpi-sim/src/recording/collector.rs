@@ -66,16 +66,17 @@ impl Collector {
 
 impl Source {
     fn drain(&mut self) -> usize {
-        let (before, ring) = (self.taken, &self.area.ring);
+        let (mut count, ring) = (0, &self.area.ring);
         // A rank cannot go round meanwhile, so an empty word ends the loop.
-        for place in ring[before as usize % RING..].iter().chain(ring).take(RING) {
+        for place in ring[self.taken as usize % RING..].iter().chain(ring).take(RING) {
             let Some(recorded) = Recorded::from_word(place.load(Acquire)) else { break };
             place.store(0, Relaxed);
-            self.taken += 1;
+            count += 1;
             self.add(recorded);
         }
+        self.taken += count as u64;
         self.area.taken.store(self.taken, Release);
-        (self.taken - before) as usize
+        count
     }
 
     #[inline(always)]
@@ -112,7 +113,8 @@ impl Source {
         if let (Some(Recorded::Hit { misses }), false) = (next_hit, is_cut) {
             self.choices.misses = misses.saturating_sub(self.misses);
         }
-        let (choices, number) = (std::mem::take(&mut self.choices).pack(), self.parts);
+        let (choices, number) = (self.choices.pack(), self.parts);
+        self.choices.clear();
         self.parts += 1;
         Some(Part { rank: self.rank, number, choices, notes })
     }

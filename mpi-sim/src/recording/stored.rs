@@ -84,6 +84,16 @@ pub(super) struct Choices {
 }
 
 impl Choices {
+    /// Keeps its memory, since fresh pages cost more than what is written in them.
+    pub fn clear(&mut self) {
+        let Self { sources, tests, returns, eager_bounds, misses } = self;
+        sources.clear();
+        tests.clear();
+        returns.clear();
+        eager_bounds.clear();
+        *misses = 0;
+    }
+
     pub fn pack(&self) -> String {
         BASE64_STANDARD.encode(postcard::to_stdvec(self).expect("it is plain data"))
     }
