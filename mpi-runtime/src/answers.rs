@@ -17,6 +17,7 @@ pub enum Ordained {
 
 impl Call<'_> {
     /// A test of the program's: makes progress without waiting, and says whether `wait` is over.
+    #[inline(always)]
     pub fn test(&mut self, wait: Wait<'_>) -> bool {
         if self.p2p.has_schedule() {
             return out_of_line(|| self.scheduled_test(wait));

@@ -104,10 +104,13 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn find_message(&mut self, asked: Pattern, waits: bool) -> Option<Pattern> {
         let pattern = self.p2p.steer_probe(asked);
-        self.wait_or_test(Wait::Probe(pattern), waits).then(|| {
-            self.p2p.note_probed(asked, pattern);
-            pattern
-        })
+        if waits {
+            self.wait(Wait::Probe(pattern));
+        } else if !self.test(Wait::Probe(pattern)) {
+            return None;
+        }
+        self.p2p.note_probed(asked, pattern);
+        Some(pattern)
     }
 
     /// Waits or tests for any of `ids`, and returns the index of one that is complete.

@@ -98,12 +98,16 @@ impl Found {
         flag: Option<&Cell<i32>>,
     ) -> Result<Self> {
         let comm = communicator::get(comm)?;
-        let found =
-            Source::new(comm, source, tag)?.pattern(comm).map_or(Self::ProcNull, |pattern| {
+        let found = match Source::new(comm, source, tag)?.pattern(comm) {
+            None => Self::ProcNull,
+            Some(pattern) => {
                 let mut call = enter(name);
-                let found = call.find_message(pattern, flag.is_none());
-                found.map_or(Self::Nothing, |pattern| Self::Message(call, pattern))
-            });
+                match call.find_message(pattern, flag.is_none()) {
+                    None => Self::Nothing,
+                    Some(pattern) => Self::Message(call, pattern),
+                }
+            }
+        };
         flag.inspect(|flag| flag.set((!matches!(found, Self::Nothing)).into()));
         Ok(found)
     }

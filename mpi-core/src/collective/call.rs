@@ -176,7 +176,7 @@ pub struct CollectiveSignature {
 
 impl CollectiveSignature {
     #[inline]
-    pub(crate) fn on(kind: CollectiveKind) -> Self {
+    pub(crate) const fn on(kind: CollectiveKind) -> Self {
         let (has_slack, is_nonblocking, is_in_place) = (false, false, false);
         Self {
             kind,
@@ -227,8 +227,11 @@ pub struct CollectiveCall {
 }
 
 impl CollectiveCall {
+    pub(super) const BLANK: Self =
+        Self::new(Context(0), 0, CollectiveSignature::on(CollectiveKind::Barrier));
+
     #[inline(always)]
-    pub(crate) fn new(context: Context, tag: i32, signature: CollectiveSignature) -> Self {
+    pub(crate) const fn new(context: Context, tag: i32, signature: CollectiveSignature) -> Self {
         Self { context, tag, signature, called_as: "" }
     }
 

@@ -47,7 +47,6 @@ pub use script::{Next, Round, Script};
 use crate::choice::Choice;
 use crate::communicator::{Communicator, PersistentTag};
 use crate::error::Result;
-use crate::op::Reducer;
 use crate::p2p::{BufferUse, P2p, Purpose, RequestId, SpinBudget};
 use crate::peers::Peers;
 use crate::report::Check;
@@ -58,15 +57,6 @@ pub struct Collectives<'a, F> {
     state: &'a mut CollectiveState,
     p2p: &'a mut P2p<F>,
     peers: &'a Peers,
-}
-
-/// What the latest call needs beside its [`CollectiveCall`].
-#[derive(Default)]
-struct Start {
-    reducer: Option<Reducer>,
-    /// A schedule has it wait for every rank to enter.
-    synchronises: bool,
-    is_nonblocking: bool,
 }
 
 impl<'a, F: Fabric> Collectives<'a, F> {
@@ -112,17 +102,14 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         (persistent, is_nonblocking): (Option<PersistentTag>, bool),
         spin: &mut impl SpinBudget,
     ) -> Result<RequestId> {
-        let mut start = Start { is_nonblocking, ..Start::default() };
-        self.begin(comm, collective, persistent, &mut start)?;
+        let begun = self.begin(comm, collective, persistent, is_nonblocking);
+        let synchronises = begun.inspect_err(|_| self.state.drop_draft())?;
         let request = self.start_plan(
             None,
             spin,
             #[inline(always)]
             |plan, peers| {
-                if start.reducer.is_some() {
-                    std::mem::swap(&mut plan.reducer, &mut start.reducer);
-                }
-                if start.synchronises {
+                if synchronises {
                     barrier::barrier(plan, Team::new(comm.group(), comm.rank()));
                 }
                 if comm.is_inter() {
@@ -138,22 +125,22 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         Ok(request)
     }
 
-    /// Checks, numbers and records a call.
+    /// Checks, numbers and records a call. Returns whether a schedule has it wait for every rank
+    /// to enter.
     #[inline(always)]
     fn begin(
         &mut self,
         comm: &Communicator,
         collective: &Collective,
         persistent: Option<PersistentTag>,
-        start: &mut Start,
-    ) -> Result<()> {
+        is_nonblocking: bool,
+    ) -> Result<bool> {
         let (checks, context) = (self.p2p.config().checks, comm.collective_context());
-        let blank = CollectiveSignature::on(CollectiveKind::Barrier);
-        let blank = CollectiveSignature { is_nonblocking: start.is_nonblocking, ..blank };
-        let call = self.state.draft_call(CollectiveCall::new(context, 0, blank));
+        let (call, reducer) = self.state.draft();
+        (call.context, call.signature.is_nonblocking) = (context, is_nonblocking);
         // Ranks must agree on it, so only a rule for everywhere counts.
         let is_exact = checks && !self.p2p.ignores(Check::SpareRoom, 0);
-        collective.check_into(comm, (checks, is_exact), &mut call.signature, &mut start.reducer)?;
+        collective.check_into(comm, (checks, is_exact), &mut call.signature, reducer)?;
         if let (Collective::Alltoall { .. }, Some(len)) = (collective, call.signature.bytes) {
             // Blocks that travel together must be of one length.
             call.signature.has_slack &=
@@ -169,11 +156,11 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         }
         call.tag = persistent.map_or_else(|| comm.next_tag(), |tag| tag.0);
         let choice = Choice::Synchronise { context: context.0, number: call.tag as u32 };
-        start.synchronises = self.p2p.is_observed()
+        let synchronises = self.p2p.is_observed()
             && !comm.is_inter()
             && self.p2p.choose(choice).is_some_and(|answer| answer != 0);
         self.record_draft();
-        Ok(())
+        Ok(synchronises)
     }
 
     #[cold]

@@ -2,7 +2,7 @@
 //! that it has left behind.
 
 use super::Collectives;
-use super::call::{CollectiveCall, CollectiveKind, CollectiveSignature, is_nonblocking};
+use super::call::{CollectiveCall, is_nonblocking};
 use super::run::CollectiveState;
 use crate::communicator::{Context, PersistentTag};
 use crate::p2p::{Arrival, Finding, P2p};
@@ -35,13 +35,19 @@ pub(super) struct RecentCalls {
 
 impl Default for RecentCalls {
     fn default() -> Self {
-        let blank = CollectiveSignature::on(CollectiveKind::Barrier);
-        let calls = [CollectiveCall::new(Context(0), 0, blank); RECENT];
-        Self { calls, sites: [0; RECENT], made: 0 }
+        Self { calls: [CollectiveCall::BLANK; RECENT], sites: [0; RECENT], made: 0 }
     }
 }
 
 impl RecentCalls {
+    /// Where a call is written. It counts only once it is recorded.
+    #[inline(always)]
+    pub fn draft(&mut self, call: CollectiveCall) -> &mut CollectiveCall {
+        let draft = &mut self.calls[self.made % RECENT];
+        *draft = call;
+        draft
+    }
+
     #[inline(always)]
     pub fn latest(&self) -> &CollectiveCall {
         &self.calls[self.made.wrapping_sub(1) % RECENT]
@@ -53,7 +59,7 @@ impl<F: Fabric> Collectives<'_, F> {
     pub(super) fn record(&mut self, mut call: CollectiveCall) -> CollectiveCall {
         call.signature.is_nonblocking = is_nonblocking(self.p2p.journal().call);
         if call.signature.kind.is_collective() {
-            self.state.draft_call(call);
+            self.state.recent.draft(call);
             self.record_draft();
         }
         CollectiveCall { called_as: self.p2p.journal().call, ..call }
@@ -82,14 +88,6 @@ impl<F: Fabric> Collectives<'_, F> {
 }
 
 impl CollectiveState {
-    /// Where a call is written. It counts only once it is recorded.
-    #[inline(always)]
-    pub(super) fn draft_call(&mut self, call: CollectiveCall) -> &mut CollectiveCall {
-        let draft = &mut self.recent.calls[self.recent.made % RECENT];
-        *draft = call;
-        draft
-    }
-
     #[inline(always)]
     pub(super) fn latest_call(&self) -> &CollectiveCall {
         self.recent.latest()

@@ -7,7 +7,6 @@ use super::recent::RecentCalls;
 use super::script::Scripted;
 use super::signatures::Signer;
 use super::{CollectiveCall, Collectives};
-use crate::config::Config;
 use crate::datatype::Buffer;
 use crate::error::Error;
 use crate::matching::Envelope;
@@ -17,7 +16,7 @@ use crate::p2p::{
 };
 use crate::peers::Peers;
 use crate::planted::planted;
-use fabric_trait::Fabric;
+use fabric_trait::{Fabric, Rank};
 use std::collections::VecDeque;
 
 /// The scratch memory that is kept for the next collective, by the last one to finish and by
@@ -27,6 +26,8 @@ const KEPT_BY_OTHERS: usize = 256 << 10;
 
 #[derive(Default)]
 pub(crate) struct CollectiveState {
+    /// Every collective starts here, and takes a slot only if steps are left.
+    next: Box<Running>,
     /// A slot is empty only while its plan is being advanced.
     slots: Vec<Option<Box<Running>>>,
     free: Vec<u32>,
@@ -48,6 +49,22 @@ pub(crate) struct Running {
     error: Option<Box<Error>>,
     /// For its status, if it is a script.
     len: usize,
+}
+
+impl Default for Running {
+    fn default() -> Self {
+        Self {
+            call: CollectiveCall::BLANK,
+            plan: Planned::default(),
+            signer: Signer::new(&CollectiveCall::BLANK, Rank(0), false),
+            request: RequestId::DONE,
+            parts: 0,
+            background: 0,
+            is_background: false,
+            error: None,
+            len: 0,
+        }
+    }
 }
 
 /// One call of a user's operation, or one turn of a script, which a collective waits for.
@@ -98,27 +115,23 @@ impl CollectiveState {
     #[inline(always)]
     fn free(&mut self, slot: u32, mut running: Box<Running>) {
         self.free.push(slot);
-        let is_last = self.free.len() == self.slots.len();
-        running.plan.scratch.reset(if is_last { KEPT_BY_LAST } else { KEPT_BY_OTHERS });
+        if self.is_idle() {
+            std::mem::swap(&mut running, &mut self.next);
+            self.next.plan.scratch.reset(KEPT_BY_LAST);
+        }
+        running.plan.scratch.reset(KEPT_BY_OTHERS);
         self.slots[slot as usize] = Some(running);
     }
 
+    /// Where the next call and its operation are written.
+    #[inline(always)]
+    pub(super) fn draft(&mut self) -> (&mut CollectiveCall, &mut Option<Reducer>) {
+        (self.recent.draft(CollectiveCall::BLANK), &mut self.next.plan.reducer)
+    }
+
     #[cold]
-    fn grow(&mut self, config: &Config) {
-        let call = *self.latest_call();
-        let signer = Signer::new(call, config);
-        self.slots.push(Some(Box::new(Running {
-            call,
-            plan: Planned::default(),
-            signer,
-            request: RequestId::DONE,
-            parts: 0,
-            background: 0,
-            is_background: false,
-            error: None,
-            len: 0,
-        })));
-        self.free.push(self.slots.len() as u32 - 1);
+    pub(super) fn drop_draft(&mut self) {
+        self.next.plan.reducer = None;
     }
 }
 
@@ -154,17 +167,9 @@ impl<F: Fabric> Collectives<'_, F> {
         write: impl FnOnce(&mut Plan, &Peers),
     ) -> RequestId {
         let config = self.p2p.config();
-        if self.state.free.is_empty() {
-            self.state.grow(config);
-        }
-        let CollectiveState { slots, free, recent, .. } = &mut *self.state;
+        let CollectiveState { next: running, recent, .. } = &mut *self.state;
         let call = call.unwrap_or_else(|| recent.latest());
-        // The slot is taken only if steps are left.
-        let running = free
-            .last()
-            .and_then(|&slot| slots[slot as usize].as_deref_mut())
-            .expect("a free slot has its plan");
-        running.signer = Signer::new(*call, config);
+        running.signer = Signer::new(call, config.rank, config.checks);
         running.plan.sends_empty_blocks = config.checks;
         running.plan.segment_size = config.segment_size;
         running.plan.has_slack = call.signature.has_slack;
@@ -180,11 +185,15 @@ impl<F: Fabric> Collectives<'_, F> {
         self.start_rest()
     }
 
-    /// Starts the steps that the last free slot has kept.
+    /// Gives a slot to the steps that have just been kept, and starts them.
     #[inline(never)]
     fn start_rest(&mut self) -> RequestId {
-        let slot = self.state.free.pop().expect("its plan has just been written");
-        let mut running = self.state.take(slot);
+        let slot = self.state.free.pop().unwrap_or_else(|| {
+            self.state.slots.push(Some(Box::default()));
+            self.state.slots.len() as u32 - 1
+        });
+        let spare = self.state.take(slot);
+        let mut running = std::mem::replace(&mut self.state.next, spare);
         if running.plan.reducer.is_some() {
             running.plan.float_mode = FloatMode::of_this_thread();
         }

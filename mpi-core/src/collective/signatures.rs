@@ -6,7 +6,6 @@
 
 use crate::collective::{Collective, CollectiveCall, CollectiveSignature, Root};
 use crate::communicator::Communicator;
-use crate::config::Config;
 use crate::datatype::Buffer;
 use crate::error::{Error, ErrorClass, Result};
 use crate::matching::{Envelope, Pattern};
@@ -99,15 +98,13 @@ pub(super) struct Signer {
 
 impl Signer {
     #[inline(always)]
-    pub fn new(
-        CollectiveCall { context, tag, signature, .. }: CollectiveCall,
-        config: &Config,
-    ) -> Self {
+    pub fn new(call: &CollectiveCall, me: Rank, checks_types: bool) -> Self {
+        let CollectiveCall { context, tag, ref signature, .. } = *call;
         Self {
-            envelope: Envelope { context, source: config.rank.0, tag },
+            envelope: Envelope { context, source: me.0, tag },
             signature: if signature.kind.is_collective() { signature.digest() } else { 0 },
             checks_lengths: !signature.has_slack,
-            checks_types: config.checks,
+            checks_types,
             types: (signature.bytes.is_some() || signature.is_untyped).then_some(signature.details),
         }
     }

@@ -57,7 +57,7 @@ macro_rules! predefined {
     ($($variant:ident $name:literal $scalar:ident $family:ident $(($value:ident, $index:ident))?;)*) => {
         /// A predefined datatype.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        #[repr(u32)] pub enum Basic { $(#[doc = $name] $variant,)* }
+        #[repr(u64)] pub enum Basic { $(#[doc = $name] $variant,)* }
 
         impl Basic {
             /// Every predefined type, in the order of `as usize`.

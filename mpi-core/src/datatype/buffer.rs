@@ -6,33 +6,22 @@ use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// Some elements of a datatype in the user's memory. It does not own that memory.
+///
+/// Each field is a word. A move that loads what two stores wrote stalls the processor until all
+/// earlier stores are done, those of the last message included.
 #[derive(Clone, Debug)]
 pub struct Buffer {
     /// The first byte of data if it is contiguous, and otherwise the address that the user gave.
     start: *mut u8,
     len: usize,
-    /// The packed bytes from `start` that a [`Buffer::part`] with gaps leaves out.
+    /// The packed bytes from `start` that a [`Buffer::part`] with gaps leaves out, or
+    /// [`NO_GAPS`].
     skip: usize,
     derived: Option<Arc<Derived>>,
     basic: Basic,
-    form: Form,
 }
 
-/// No field of a buffer is narrower than this. Enums that hold one keep their tag in it, and around
-/// a byte they would be moved in odd pieces, which stalls the processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-enum Form {
-    WithGaps,
-    Contiguous,
-}
-
-impl Form {
-    #[inline(always)]
-    fn new(is_contiguous: bool) -> Self {
-        if is_contiguous { Self::Contiguous } else { Self::WithGaps }
-    }
-}
+const NO_GAPS: usize = usize::MAX;
 
 // SAFETY: whoever makes a buffer promises that its memory may be used from any thread.
 unsafe impl Send for Buffer {}
@@ -69,7 +58,7 @@ impl Buffer {
     /// As for [`Buffer::typed`].
     #[inline(always)]
     pub const unsafe fn predefined(start: *mut u8, len: usize, basic: Basic) -> Self {
-        Self { start, len, skip: 0, derived: None, basic, form: Form::Contiguous }
+        Self { start, len, skip: NO_GAPS, derived: None, basic }
     }
 
     /// `start` may be null, as `MPI_BOTTOM` is, if the datatype holds addresses.
@@ -83,27 +72,15 @@ impl Buffer {
         let Some(derived) = &datatype.derived else {
             let len = count * basic.size();
             let is_contiguous = basic.size() == basic.extent() || len == 0;
-            return Self {
-                start,
-                len,
-                skip: 0,
-                derived: None,
-                basic,
-                form: Form::new(is_contiguous),
-            };
+            let skip = if is_contiguous { NO_GAPS } else { 0 };
+            return Self { start, len, skip, derived: None, basic };
         };
         let plan = &derived.layout.plan;
         let len = count * plan.size;
         let is_contiguous = datatype.gapless_offset(count).is_some() || len == 0;
-        let start = if is_contiguous { start.wrapping_offset(plan.offset) } else { start };
-        Self {
-            start,
-            len,
-            skip: 0,
-            derived: Some(derived.clone()),
-            basic,
-            form: Form::new(is_contiguous),
-        }
+        let (offset, skip) = if is_contiguous { (plan.offset, NO_GAPS) } else { (0, 0) };
+        let (start, derived) = (start.wrapping_offset(offset), Some(derived.clone()));
+        Self { start, len, skip, derived, basic }
     }
 
     /// The same elements, packed at `start`, with their type signature. It is only for sending.
@@ -111,7 +88,7 @@ impl Buffer {
     /// # Safety
     /// As for [`Buffer::typed`].
     pub unsafe fn packed_at(&self, start: *mut u8) -> Self {
-        Self { start, skip: 0, form: Form::Contiguous, ..self.clone() }
+        Self { start, skip: NO_GAPS, ..self.clone() }
     }
 
     /// Its packed bytes.
@@ -127,7 +104,7 @@ impl Buffer {
 
     #[inline(always)]
     fn is_contiguous(&self) -> bool {
-        self.form == Form::Contiguous
+        self.skip == NO_GAPS
     }
 
     /// Where the packed bytes are, if the memory holds them just so. If empty, it may be null.

@@ -74,7 +74,7 @@ impl<T> Unexpected<T> {
     }
 
     /// The oldest message that matches.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, pattern: Pattern) -> Option<(Envelope, &T)> {
         let at = self.find(pattern)?;
         let node = &self.nodes[at as usize];

@@ -4,6 +4,7 @@ use super::Operation;
 use super::wide::{Extended, Quad};
 use crate::datatype::{Basic, Family, Scalar};
 use half::{bf16, f16};
+use std::sync::OnceLock;
 
 /// Sets `len` bytes at `out` to `left` combined with `right`, element by element. `out` may be
 /// either operand, but must not overlap one in part.
@@ -132,8 +133,17 @@ unsafe fn keep_right(_: *const u8, right: *const u8, out: *mut u8, len: usize) {
 }
 
 /// The loop for `operation` on `basic`, if the standard defines one.
-#[inline]
+#[inline(always)]
 pub(super) fn kernel(operation: Operation, basic: Basic) -> Option<Kernel> {
+    const TYPES: usize = Basic::ALL.len();
+    static KERNELS: [OnceLock<[Option<Kernel>; TYPES]>; Operation::ALL.len()] =
+        [const { OnceLock::new() }; Operation::ALL.len()];
+    let for_each_type = || std::array::from_fn(|at| choose(operation, Basic::ALL[at]));
+    KERNELS[operation as usize].get_or_init(for_each_type)[basic as usize]
+}
+
+#[inline(never)]
+fn choose(operation: Operation, basic: Basic) -> Option<Kernel> {
     use Family::{Byte, Complex, Float, Integer, Logical, Pair};
     macro_rules! by_scalar {
         ($combine:ty: $($($scalar:ident)|+ => $type:ty),*) => {

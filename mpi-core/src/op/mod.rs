@@ -17,7 +17,7 @@ macro_rules! operations {
     ($($variant:ident $name:literal,)*) => {
         /// A predefined operation. `Replace` and `NoOp` are for one-sided calls only.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum Operation { $(#[doc = $name] $variant,)* }
+        #[repr(u64)] pub enum Operation { $(#[doc = $name] $variant,)* }
 
         impl Operation {
             /// Every operation, in the order of `as usize`.
@@ -49,6 +49,7 @@ operations! {
 }
 
 impl Operation {
+    #[inline(always)]
     pub(crate) fn kernel(self, basic: Basic) -> Result<Kernel> {
         kernels::kernel(self, basic)
             .ok_or_else(|| self.refusal(format_args!("is not defined for {}", basic.name())))

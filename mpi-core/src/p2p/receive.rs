@@ -321,6 +321,7 @@ impl<F: Fabric> P2p<F> {
     }
 
     /// The oldest message that a receive for `pattern` would get now.
+    #[inline]
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
         let arrival = self.unexpected.peek(pattern)?.1.arrival;
         self.testify(Testimony::Probed { from: arrival.from, message: arrival.message });
