@@ -24,6 +24,8 @@ pub const FEW_REQUESTS: usize = 64;
 const REQUESTS_PER_IDLE_POLL: usize = 16;
 /// Of the calls that have nothing to wait for, one in so many polls.
 const CALLS_PER_POLL: u32 = 32;
+/// Of those polls, one in so many lets other ranks have the core, which takes as long as they all do.
+const POLLS_PER_OFFER: u8 = 32;
 
 /// One MPI call's hold on the engine. Waiting lets go of it now and then.
 pub struct Call<'a> {
@@ -264,7 +266,10 @@ impl<'a> Call<'a> {
         if self.driven.polls_until_service == 0 {
             fabric_trait::hint::unlikely();
             self.poll();
-            self.offer_turn();
+            self.driven.polls_since_offer = (self.driven.polls_since_offer + 1) % POLLS_PER_OFFER;
+            if self.process.pace.scheduled || self.driven.polls_since_offer == 0 {
+                self.offer_turn();
+            }
         }
     }
 

@@ -21,6 +21,7 @@ pub(crate) const EVENTS_PER_POLL: u32 = 64;
 pub(crate) struct Driven {
     pub engine: Engine,
     pub polls_until_service: u32,
+    pub polls_since_offer: u8,
     pub sleepers: Sleepers,
 }
 
@@ -58,7 +59,12 @@ impl Process {
     #[inline(always)]
     pub fn new(engine: Engine, host: Box<dyn Host>) -> Arc<Self> {
         let (rank, size, pace) = (engine.p2p.config().rank, engine.p2p.config().size, host.pace());
-        let driven = Driven { engine, polls_until_service: 0, sleepers: Sleepers::default() };
+        let driven = Driven {
+            engine,
+            polls_until_service: 0,
+            polls_since_offer: 0,
+            sleepers: Sleepers::default(),
+        };
         let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
         Arc::new_cyclic(|own| Self {
             own: own.clone(),
