@@ -3,11 +3,11 @@
 use crate::abi::*;
 use crate::argument::{Address, Callback, Untyped, Width};
 use crate::checks;
-use crate::collective::require_distinct;
+use crate::collective::{require_distinct, start_of};
 use crate::datatype::Retained;
 use crate::error::{Result, fail};
 use crate::handle::{Object, Table};
-use mpi_core::{ErrorClass, Op, Operation};
+use mpi_core::{ErrorClass, Op, Operation, UserFunction};
 use std::cell::Cell;
 use std::sync::Arc;
 
@@ -71,20 +71,23 @@ pub fn predefined(op: OpHandle) -> Result<Operation> {
 /// The operation for data of `datatype`. It outlives both handles.
 #[inline(always)]
 pub fn bound(op: OpHandle, datatype: TypeHandle) -> Result<Op> {
-    match op.predefined() {
-        Some(operation) => Ok(operation.into()),
-        None => bound_user(op, datatype),
-    }
+    Ok(match op.predefined() {
+        Some(operation) => operation.into(),
+        None => {
+            let (commutes, function) = bound_user(op, datatype)?;
+            Op::User { commutes, function }
+        }
+    })
 }
 
 #[inline(never)]
-fn bound_user(op: OpHandle, datatype: TypeHandle) -> Result<Op> {
+fn bound_user(op: OpHandle, datatype: TypeHandle) -> Result<(bool, UserFunction)> {
     let (user, datatype) = (*TABLE.get(op)?, Retained::new(datatype)?);
     let function = Arc::new(move |left, right, count| {
         let extent = datatype.core().extent();
         datatype.with_handle(|handle| user.apply(left, right, count, extent, handle))
     });
-    Ok(Op::User { commutes: user.commutes, function })
+    Ok((user.commutes, function))
 }
 
 pub fn op_create(width: Width, function: Callback, commutes: bool, op: &Cell<OpHandle>) -> Result {
@@ -115,8 +118,9 @@ pub fn reduce_local(
     datatype: TypeHandle,
     op: OpHandle,
 ) -> Result {
-    let (left, right) = (inbuf.buffer(count, datatype)?, inoutbuf.buffer(count, datatype)?);
-    require_distinct(Some(&left), &right)?;
+    let (left, right) = (inbuf.checked(count, datatype)?, inoutbuf.checked(count, datatype)?);
+    require_distinct(Some(left), start_of(right))?;
+    let (left, right) = (left.into(), right.into());
     [&left, &right].into_iter().for_each(checks::buffer);
     Ok(bound(op, datatype)?.reduce_local(&left, &right)?)
 }

@@ -41,8 +41,8 @@ pub use config::{Config, RingUse};
 pub use control::{ControlMessage, Inward, Outward};
 pub use counters::Counters;
 pub use datatype::{
-    Basic, Buffer, Darray, Datatype, Distribution, NESTING_LIMIT, Order, Recipe, Subarray,
-    can_allocate,
+    Basic, Buffer, BufferRef, Darray, Datatype, Distribution, NESTING_LIMIT, Order, Recipe,
+    Subarray, can_allocate,
 };
 
 pub use datatype::{Field, Representation, Strided, Survey};

@@ -4,7 +4,7 @@ use super::{Integers, natural};
 use crate::abi::*;
 use crate::datatype;
 use crate::error::{Result, fail};
-use mpi_core::{Buffer, Datatype, ErrorClass};
+use mpi_core::{Buffer, BufferRef, Datatype, ErrorClass};
 
 /// No object lies below this address, so data that would is a null pointer's.
 const FIRST_PAGE: isize = 4096;
@@ -14,6 +14,9 @@ const SAFE_COUNTS: u64 = 1 << 56;
 /// A buffer argument, which may be `MPI_BOTTOM` or `MPI_IN_PLACE`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Address(*mut u8);
+
+/// A triple that has passed its checks. It is valid for the length of the call.
+pub type Checked = BufferRef<'static>;
 
 /// A buffer with its count and datatype, not yet checked.
 #[derive(Clone, Copy)]
@@ -27,6 +30,11 @@ impl Data {
     #[inline(always)]
     pub fn buffer(self) -> Result<Buffer> {
         self.0.buffer(self.1, self.2)
+    }
+
+    #[inline(always)]
+    pub fn checked(self) -> Result<Checked> {
+        self.0.checked(self.1, self.2)
     }
 }
 
@@ -55,8 +63,16 @@ impl Address {
 
     /// Checks the triple. The datatype must be committed, and this must not be `MPI_IN_PLACE`.
     #[inline(always)]
+    pub fn checked(self, count: i64, datatype: TypeHandle) -> Result<Checked> {
+        Ok(match self.fast_path(count, datatype) {
+            Some(checked) => checked,
+            None => self.slow_path(count, datatype)?,
+        })
+    }
+
+    #[inline(always)]
     pub fn buffer(self, count: i64, datatype: TypeHandle) -> Result<Buffer> {
-        self.fast_path(count, datatype).map_or_else(|| self.slow_path(count, datatype), Ok)
+        Ok(self.checked(count, datatype)?.into())
     }
 
     /// The same for the calls that programs time. `work` is compiled apart for the usual buffer.
@@ -69,16 +85,16 @@ impl Address {
     ) -> Result<T> {
         match self.fast_path(count, datatype) {
             // It owns nothing, which the compiler cannot see.
-            Some(buffer) => work(&std::mem::ManuallyDrop::new(buffer)),
-            None => {
-                fabric_trait::hint::out_of_line(move || work(&self.slow_path(count, datatype)?))
-            }
+            Some(buffer) => work(&std::mem::ManuallyDrop::new(buffer.into())),
+            None => fabric_trait::hint::out_of_line(move || {
+                work(&self.slow_path(count, datatype)?.into())
+            }),
         }
     }
 
     /// A predefined datatype with no gaps, and arguments that need no further check.
     #[inline(always)]
-    pub fn fast_path(self, count: i64, datatype: TypeHandle) -> Option<Buffer> {
+    fn fast_path(self, count: i64, datatype: TypeHandle) -> Option<Checked> {
         let (basic, size) = datatype.contiguous()?;
         let is_empty = || {
             fabric_trait::hint::unlikely();
@@ -86,22 +102,22 @@ impl Address {
         };
         let is_right = count.cast_unsigned() < SAFE_COUNTS && (names_memory(self.0) || is_empty());
         // SAFETY: rule 1.
-        is_right.then(|| unsafe { Buffer::predefined(self.0, count as usize * size, basic) })
+        is_right.then(|| unsafe { Checked::predefined(self.0, count as usize * size, basic) })
     }
 
     #[inline(never)]
-    fn slow_path(self, count: i64, datatype: TypeHandle) -> Result<Buffer> {
+    pub fn slow_path(self, count: i64, datatype: TypeHandle) -> Result<Checked> {
         // MPICH allows this, and so programs do it.
         if count == 0 && datatype == MPI_DATATYPE_NULL {
-            return Ok(Buffer::empty());
+            return Ok(Checked::default());
         }
         let count = natural(count, ErrorClass::Count, "the count")?;
-        self.elements(count, &datatype::committed(datatype)?)
+        self.elements(count, datatype::committed_in_table(datatype)?)
     }
 
-    /// As [`Address::buffer`], for a count and a datatype that have been checked.
+    /// As [`Address::checked`], for a count and a datatype that have been checked.
     #[inline]
-    pub fn elements(self, count: usize, datatype: &Datatype) -> Result<Buffer> {
+    pub fn elements(self, count: usize, datatype: &Datatype) -> Result<BufferRef<'_>> {
         let bytes = count.checked_mul(datatype.size()).filter(|&len| isize::try_from(len).is_ok());
         let Some((bytes, (lowest, _))) = bytes.zip(datatype.span(count)) else {
             return fail!(Count, "{count} elements of the datatype do not fit in memory");
@@ -113,6 +129,6 @@ impl Address {
             return fail!(Buffer, "the buffer is a null pointer, but its count is {count}");
         }
         // SAFETY: rule 1.
-        Ok(unsafe { Buffer::typed(self.0, count, datatype) })
+        Ok(unsafe { BufferRef::typed(self.0, count, datatype) })
     }
 }

@@ -8,7 +8,7 @@ mod text;
 mod word;
 
 pub use array::{Array, Indices, Integers, Weights};
-pub use buffer::{Address, Blocks, Data};
+pub use buffer::{Address, Blocks, Checked, Data};
 pub use place::Place;
 pub use text::{Strings, TextOut, c_text};
 pub use word::{Language, Word, WordOut};

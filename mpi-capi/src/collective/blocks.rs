@@ -1,7 +1,7 @@
 //! The ways in which a collective's arguments describe one block for each peer.
 
 use crate::abi::*;
-use crate::argument::{Array, Blocks, Data, Integers, natural};
+use crate::argument::{Array, Blocks, Checked, Data, Integers, natural};
 use crate::datatype;
 use crate::error::{Result, fail};
 use mpi_core::{Buffer, Collective, ErrorClass};
@@ -16,14 +16,15 @@ static SPARE_COUNTS: Cell<Vec<usize>> = const { Cell::new(Vec::new()) };
 }
 
 #[inline(always)]
-fn list(blocks: impl Iterator<Item = Result<Buffer>>) -> Result<Vec<Buffer>> {
+fn list(blocks: impl Iterator<Item = Result<Checked>>) -> Result<Vec<Buffer>> {
     let spare = |spare: &RefCell<[Vec<Buffer>; 2]>| {
         let [first, second] = &mut *spare.borrow_mut();
         std::mem::replace(first, std::mem::take(second))
     };
     let mut list = SPARE.try_with(spare).unwrap_or_default();
     for block in blocks {
-        list.push(block?);
+        // Unlike a push, this makes room first and then writes it in place.
+        list.extend(std::iter::once(block?).map(Buffer::from));
     }
     Ok(list)
 }
@@ -71,9 +72,9 @@ pub fn recycle(collective: &mut Collective) {
 
 /// Blocks of `count` elements, end to end, as one buffer.
 #[inline(always)]
-pub fn together(Data(start, count, datatype): Data, blocks: usize) -> Result<Buffer> {
+pub fn together(Data(start, count, datatype): Data, blocks: usize) -> Result<Checked> {
     natural(count, ErrorClass::Count, "the count")?;
-    start.buffer(count.saturating_mul(blocks as i64), datatype)
+    start.checked(count.saturating_mul(blocks as i64), datatype)
 }
 
 /// The same, as one buffer each.
@@ -105,15 +106,17 @@ pub fn typed(
 
 /// Programs give `MPI_DATATYPE_NULL` for the ranks that they have nothing for.
 #[inline(always)]
-fn block(Data(start, count, datatype): Data, at: i64, unit: isize) -> Result<Buffer> {
+fn block(Data(start, count, datatype): Data, at: i64, unit: isize) -> Result<Checked> {
     natural(count, ErrorClass::Count, "a count")?;
-    match (at as isize).checked_mul(unit) {
-        _ if count == 0 => Ok(Buffer::empty()),
-        // A displacement may hide a null pointer from the fast path.
-        Some(bytes) if start.pointer().is_null() => {
-            start.offset(bytes).elements(count as usize, &datatype::committed(datatype)?)
-        }
-        Some(bytes) => start.offset(bytes).buffer(count, datatype),
-        None => fail!(Arg, "the displacement {at} does not fit an address"),
+    if count == 0 {
+        return Ok(Checked::default());
     }
+    let Some(bytes) = (at as isize).checked_mul(unit) else {
+        return fail!(Arg, "the displacement {at} does not fit an address");
+    };
+    // A displacement may hide a null pointer from the fast path.
+    if start.pointer().is_null() {
+        start.offset(bytes).slow_path(count, datatype)?;
+    }
+    start.offset(bytes).checked(count, datatype)
 }

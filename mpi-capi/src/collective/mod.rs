@@ -7,7 +7,7 @@ pub mod neighbourhood;
 pub mod reduction;
 
 use crate::abi::*;
-use crate::argument::Address;
+use crate::argument::{Address, Checked};
 use crate::error::{Result, Scope, fail};
 use crate::state::{enter, process};
 use crate::{checks, communicator, info, request};
@@ -23,35 +23,37 @@ pub enum Form<'a> {
 }
 
 impl Form<'_> {
+    /// A collective is large, so callers build it here, of parts that own nothing.
     #[inline(always)]
-    fn run(
-        self,
-        comm: CommHandle,
-        describe: impl FnOnce(&Communicator) -> Result<Collective>,
-    ) -> Result {
-        let core = communicator::get(comm)?;
-        // It is large, so it stays where it was built.
-        let (mut described, process) = (describe(core), process());
-        let Ok(collective) = &mut described else { return described.map(drop) };
+    fn run(self, (comm, core): Comm, mut collective: Collective) -> Result {
+        let process = process();
         if process.is_scheduled() {
-            checks::collective(collective, core);
+            checks::collective(&collective, core);
         }
         match self {
-            Self::Blocking(name) => process.enter(name).blocking_collective(core, collective)?,
-            Self::Immediate(name, request) => request.set(start(name, comm, collective)?),
+            Self::Blocking(name) => process.enter(name).blocking_collective(core, &collective)?,
+            Self::Immediate(name, request) => request.set(start(name, (comm, core), &collective)?),
             Self::Persistent(name, info, request) => {
-                return persist(name, comm, info, described?).map(|made| request.set(made));
+                return persist(name, comm, info, &collective).map(|made| request.set(made));
             }
         }
-        blocks::recycle(collective);
+        blocks::recycle(&mut collective);
         Ok(())
     }
 }
 
+/// A communicator's handle, and what it names.
+type Comm = (CommHandle, &'static Communicator);
+
 #[inline(always)]
-fn start(name: &'static str, comm: CommHandle, collective: &Collective) -> Result<RequestHandle> {
+fn find(handle: CommHandle) -> Result<Comm> {
+    Ok((handle, communicator::get(handle)?))
+}
+
+#[inline(always)]
+fn start(name: &'static str, (comm, core): Comm, collective: &Collective) -> Result<RequestHandle> {
     let mut call = enter(name);
-    let id = call.start_collective(communicator::get(comm)?, collective, None)?;
+    let id = call.start_collective(core, collective, None)?;
     request::register(&mut call, id, Scope::Comm(comm))
 }
 
@@ -60,12 +62,12 @@ fn persist(
     name: &'static str,
     comm: CommHandle,
     info: InfoHandle,
-    collective: Collective,
+    collective: &Collective,
 ) -> Result<RequestHandle> {
     info::hints(info)?;
     let core = communicator::TABLE.get(comm)?.core.clone();
     collective.check(&core)?;
-    let tag = core.reserve_persistent();
+    let (tag, collective) = (core.reserve_persistent(), collective.clone());
     request::persistent(Scope::Comm(comm), move |call| {
         call.name_call(name);
         Ok(call.start_collective(&core, &collective, Some(tag))?)
@@ -83,7 +85,7 @@ struct Role {
 }
 
 impl Role {
-    #[inline]
+    #[inline(always)]
     fn of(comm: &Communicator, root: i32) -> Result<Self> {
         let (root, is_root, has_share) = match root {
             0.. if (root as u32) < comm.remote_size() => {
@@ -113,14 +115,35 @@ fn when<T: Default>(is_significant: bool, read: impl FnOnce() -> Result<T>) -> R
 /// `None` for `MPI_IN_PLACE`.
 #[inline(always)]
 fn unless_in_place<T>(address: Address, read: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-    if address.is_in_place() { Ok(None) } else { read().map(Some) }
+    Ok(if address.is_in_place() { None } else { Some(read()?) })
+}
+
+#[inline(always)]
+fn owned(data: Option<Checked>) -> Option<Buffer> {
+    data.map(Buffer::from)
+}
+
+/// The address of its data, if it has any and no gaps.
+#[inline(always)]
+pub fn start_of(data: Checked) -> Option<usize> {
+    data.span().map(|(start, _)| start)
+}
+
+/// The same for one of a list.
+#[inline(always)]
+fn start_of_block(block: &Buffer) -> Option<usize> {
+    block.as_contiguous().filter(|_| !block.is_empty()).map(|start| start.addr())
 }
 
 /// Refuses one piece of memory as both input and output (MPI 4.1, section 2.3).
 #[inline(always)]
-pub fn require_distinct(one: Option<&Buffer>, other: &Buffer) -> Result {
-    let start = |buffer: &Buffer| buffer.as_contiguous().filter(|_| !buffer.is_empty());
-    if one.and_then(start).is_some_and(|one| Some(one) == start(other)) {
+pub fn require_distinct(one: Option<Checked>, other: Option<usize>) -> Result {
+    require_apart(one.and_then(start_of), other)
+}
+
+#[inline(always)]
+fn require_apart(one: Option<usize>, other: Option<usize>) -> Result {
+    if one.is_some() && one == other {
         return fail!(
             Buffer,
             "the send and receive buffers are the same; use MPI_IN_PLACE for that"

@@ -1,7 +1,7 @@
 //! The collectives between neighbours in a topology.
 
-use super::Form;
 use super::blocks::{self, TypedBlocks};
+use super::{Form, find};
 use crate::abi::*;
 use crate::argument::{Blocks, Data};
 use crate::error::Result;
@@ -16,35 +16,31 @@ fn destinations(comm: &Communicator) -> Result<usize> {
 }
 
 pub fn neighbor_allgather(form: Form, send: Data, recv: Data, comm: CommHandle) -> Result {
-    form.run(comm, |comm| {
-        let send = send.buffer()?;
-        let receive = blocks::equal(recv, sources(comm)?)?;
-        Ok(Collective::NeighborAllgather { send, receive })
-    })
+    let on @ (_, comm) = find(comm)?;
+    let send = send.checked()?;
+    let receive = blocks::equal(recv, sources(comm)?)?;
+    form.run(on, Collective::NeighborAllgather { send: send.into(), receive })
 }
 
 pub fn neighbor_allgatherv(form: Form, send: Data, recv: Blocks, comm: CommHandle) -> Result {
-    form.run(comm, |comm| {
-        let send = send.buffer()?;
-        let receive = blocks::varying(recv, sources(comm)?)?;
-        Ok(Collective::NeighborAllgather { send, receive })
-    })
+    let on @ (_, comm) = find(comm)?;
+    let send = send.checked()?;
+    let receive = blocks::varying(recv, sources(comm)?)?;
+    form.run(on, Collective::NeighborAllgather { send: send.into(), receive })
 }
 
 pub fn neighbor_alltoall(form: Form, send: Data, recv: Data, comm: CommHandle) -> Result {
-    form.run(comm, |comm| {
-        let send = blocks::equal(send, destinations(comm)?)?;
-        let receive = blocks::equal(recv, sources(comm)?)?;
-        Ok(Collective::NeighborAlltoall { send, receive })
-    })
+    let on @ (_, comm) = find(comm)?;
+    let send = blocks::equal(send, destinations(comm)?)?;
+    let receive = blocks::equal(recv, sources(comm)?)?;
+    form.run(on, Collective::NeighborAlltoall { send, receive })
 }
 
 pub fn neighbor_alltoallv(form: Form, send: Blocks, recv: Blocks, comm: CommHandle) -> Result {
-    form.run(comm, |comm| {
-        let send = blocks::varying(send, destinations(comm)?)?;
-        let receive = blocks::varying(recv, sources(comm)?)?;
-        Ok(Collective::NeighborAlltoall { send, receive })
-    })
+    let on @ (_, comm) = find(comm)?;
+    let send = blocks::varying(send, destinations(comm)?)?;
+    let receive = blocks::varying(recv, sources(comm)?)?;
+    form.run(on, Collective::NeighborAlltoall { send, receive })
 }
 
 pub fn neighbor_alltoallw(
@@ -53,9 +49,8 @@ pub fn neighbor_alltoallw(
     recv: TypedBlocks,
     comm: CommHandle,
 ) -> Result {
-    form.run(comm, |comm| {
-        let send = blocks::typed(send, destinations(comm)?)?;
-        let receive = blocks::typed(recv, sources(comm)?)?;
-        Ok(Collective::NeighborAlltoall { send, receive })
-    })
+    let on @ (_, comm) = find(comm)?;
+    let send = blocks::typed(send, destinations(comm)?)?;
+    let receive = blocks::typed(recv, sources(comm)?)?;
+    form.run(on, Collective::NeighborAlltoall { send, receive })
 }

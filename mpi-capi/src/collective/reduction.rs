@@ -1,11 +1,11 @@
 //! The collectives that combine data.
 
-use super::{Form, Role, blocks, require_distinct, unless_in_place, when};
+use super::{Form, Role, blocks, find, owned, require_distinct, start_of, unless_in_place, when};
 use crate::abi::*;
-use crate::argument::{Address, Data, Integers};
+use crate::argument::{Address, Checked, Data, Integers};
 use crate::error::Result;
 use crate::op;
-use mpi_core::{Buffer, Collective, Operation};
+use mpi_core::{Collective, Operation};
 
 /// The input and the output. With no result for this rank, `recvbuf` matters only in place.
 #[inline(always)]
@@ -14,10 +14,10 @@ fn operands(
     count: i64,
     datatype: TypeHandle,
     gets_result: bool,
-) -> Result<(Option<Buffer>, Buffer)> {
-    let send = unless_in_place(sendbuf, || sendbuf.buffer(count, datatype))?;
-    let receive = when(gets_result || send.is_none(), || recvbuf.buffer(count, datatype))?;
-    require_distinct(send.as_ref(), &receive)?;
+) -> Result<(Option<Checked>, Checked)> {
+    let send = unless_in_place(sendbuf, || sendbuf.checked(count, datatype))?;
+    let receive = when(gets_result || send.is_none(), || recvbuf.checked(count, datatype))?;
+    require_distinct(send, start_of(receive))?;
     Ok((send, receive))
 }
 
@@ -32,17 +32,15 @@ pub fn reduce(
     root: i32,
     comm: CommHandle,
 ) -> Result {
-    form.run(comm, |comm| {
-        let Role { root, is_root, has_share } = Role::of(comm, root)?;
-        let (send, receive) = if has_share {
-            operands([sendbuf, recvbuf], count, datatype, is_root)?
-        } else {
-            (None, when(is_root, || recvbuf.buffer(count, datatype))?)
-        };
-        let op =
-            if is_root || has_share { op::bound(op, datatype)? } else { Operation::NoOp.into() };
-        Ok(Collective::Reduce { send, receive, op, root })
-    })
+    let on @ (_, comm) = find(comm)?;
+    let Role { root, is_root, has_share } = Role::of(comm, root)?;
+    let (send, receive) = if has_share {
+        operands([sendbuf, recvbuf], count, datatype, is_root)?
+    } else {
+        (None, when(is_root, || recvbuf.checked(count, datatype))?)
+    };
+    let op = if is_root || has_share { op::bound(op, datatype)? } else { Operation::NoOp.into() };
+    form.run(on, Collective::Reduce { send: owned(send), receive: receive.into(), op, root })
 }
 
 #[inline]
@@ -55,22 +53,10 @@ pub fn allreduce(
     op: OpHandle,
     comm: CommHandle,
 ) -> Result {
-    if let Some(send) = sendbuf.fast_path(count, datatype)
-        && let Some(receive) = recvbuf.fast_path(count, datatype)
-        && let Some(operation) =
-            op.predefined().filter(|_| sendbuf != recvbuf && !sendbuf.is_in_place())
-    {
-        // Built in one piece, with none of the moves that stall the processor.
-        return form.run(
-            comm,
-            #[inline(always)]
-            |_| Ok(Collective::Allreduce { send: Some(send), receive, op: operation.into() }),
-        );
-    }
-    form.run(comm, move |_| {
-        let (send, receive) = operands([sendbuf, recvbuf], count, datatype, true)?;
-        Ok(Collective::Allreduce { send, receive, op: op::bound(op, datatype)? })
-    })
+    let on = find(comm)?;
+    let (send, receive) = operands([sendbuf, recvbuf], count, datatype, true)?;
+    let op = op::bound(op, datatype)?;
+    form.run(on, Collective::Allreduce { send: owned(send), receive: receive.into(), op })
 }
 
 pub fn scan(
@@ -82,10 +68,10 @@ pub fn scan(
     op: OpHandle,
     comm: CommHandle,
 ) -> Result {
-    form.run(comm, |_| {
-        let (send, receive) = operands([sendbuf, recvbuf], count, datatype, true)?;
-        Ok(Collective::Scan { send, receive, op: op::bound(op, datatype)? })
-    })
+    let on = find(comm)?;
+    let (send, receive) = operands([sendbuf, recvbuf], count, datatype, true)?;
+    let op = op::bound(op, datatype)?;
+    form.run(on, Collective::Scan { send: owned(send), receive: receive.into(), op })
 }
 
 pub fn exscan(
@@ -97,12 +83,12 @@ pub fn exscan(
     op: OpHandle,
     comm: CommHandle,
 ) -> Result {
-    form.run(comm, |comm| {
-        // Rank 0 gets no result, but must refuse one buffer for both as the others do.
-        let is_checked = comm.rank() > 0 || sendbuf == recvbuf;
-        let (send, receive) = operands([sendbuf, recvbuf], count, datatype, is_checked)?;
-        Ok(Collective::Exscan { send, receive, op: op::bound(op, datatype)? })
-    })
+    let on @ (_, comm) = find(comm)?;
+    // Rank 0 gets no result, but must refuse one buffer for both as the others do.
+    let is_checked = comm.rank() > 0 || sendbuf == recvbuf;
+    let (send, receive) = operands([sendbuf, recvbuf], count, datatype, is_checked)?;
+    let op = op::bound(op, datatype)?;
+    form.run(on, Collective::Exscan { send: owned(send), receive: receive.into(), op })
 }
 
 pub fn reduce_scatter_block(
@@ -114,14 +100,13 @@ pub fn reduce_scatter_block(
     op: OpHandle,
     comm: CommHandle,
 ) -> Result {
-    form.run(comm, |comm| {
-        let whole = |start| blocks::together(Data(start, count, datatype), comm.size() as usize);
-        let send = unless_in_place(sendbuf, || whole(sendbuf))?;
-        let receive =
-            if send.is_some() { recvbuf.buffer(count, datatype)? } else { whole(recvbuf)? };
-        require_distinct(send.as_ref(), &receive)?;
-        Ok(Collective::ReduceScatterBlock { send, receive, op: op::bound(op, datatype)? })
-    })
+    let on @ (_, comm) = find(comm)?;
+    let whole = |start| blocks::together(Data(start, count, datatype), comm.size() as usize);
+    let send = unless_in_place(sendbuf, || whole(sendbuf))?;
+    let receive = if send.is_some() { recvbuf.checked(count, datatype)? } else { whole(recvbuf)? };
+    require_distinct(send, start_of(receive))?;
+    let op = op::bound(op, datatype)?;
+    form.run(on, Collective::ReduceScatterBlock { send: owned(send), receive: receive.into(), op })
 }
 
 pub fn reduce_scatter(
@@ -133,13 +118,16 @@ pub fn reduce_scatter(
     op: OpHandle,
     comm: CommHandle,
 ) -> Result {
-    form.run(comm, |comm| {
-        let counts = blocks::counts(recvcounts, comm.size() as usize)?;
-        let total = counts.iter().map(|&count| count as i64).fold(0, i64::saturating_add);
-        let send = unless_in_place(sendbuf, || sendbuf.buffer(total, datatype))?;
-        let count = if send.is_some() { counts[comm.rank() as usize] as i64 } else { total };
-        let receive = recvbuf.buffer(count, datatype)?;
-        require_distinct(send.as_ref(), &receive)?;
-        Ok(Collective::ReduceScatter { send, receive, op: op::bound(op, datatype)?, counts })
-    })
+    let on @ (_, comm) = find(comm)?;
+    let counts = blocks::counts(recvcounts, comm.size() as usize)?;
+    let total = counts.iter().map(|&count| count as i64).fold(0, i64::saturating_add);
+    let send = unless_in_place(sendbuf, || sendbuf.checked(total, datatype))?;
+    let count = if send.is_some() { counts[comm.rank() as usize] as i64 } else { total };
+    let receive = recvbuf.checked(count, datatype)?;
+    require_distinct(send, start_of(receive))?;
+    let op = op::bound(op, datatype)?;
+    form.run(
+        on,
+        Collective::ReduceScatter { send: owned(send), receive: receive.into(), counts, op },
+    )
 }

@@ -84,15 +84,18 @@ pub fn get(handle: TypeHandle) -> Result<Datatype> {
 /// A datatype that data may be moved with.
 #[inline(always)]
 pub fn committed(handle: TypeHandle) -> Result<Datatype> {
-    handle
-        .contiguous()
-        .map_or_else(|| committed_in_table(handle), |(basic, _)| Ok(Datatype::basic(basic)))
+    Ok(match handle.contiguous() {
+        Some((basic, _)) => Datatype::basic(basic),
+        None => committed_in_table(handle)?.clone(),
+    })
 }
 
+/// The same, for the length of this call.
 #[inline(never)]
-fn committed_in_table(handle: TypeHandle) -> Result<Datatype> {
-    if !TABLE.get(handle)?.is_committed.load(Relaxed) {
+pub fn committed_in_table(handle: TypeHandle) -> Result<&'static Datatype> {
+    let object = TABLE.get(handle)?;
+    if !object.is_committed.load(Relaxed) {
         return fail!(Type, "the datatype has not been given to MPI_Type_commit");
     }
-    get(handle)
+    Ok(&object.core)
 }

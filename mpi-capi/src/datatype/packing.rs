@@ -17,7 +17,7 @@ fn advance(start: Address, size: i64, position: IntegerOut, len: usize) -> Resul
             "{len} bytes from position {at} do not fit a packed buffer of {size}"
         );
     }
-    let part = start.elements(at + len, &Basic::Byte.into())?.part(at, len);
+    let part = Buffer::from(start.elements(at + len, &Basic::Byte.into())?).part(at, len);
     checks::bytes("a packed buffer", start.pointer(), at + len);
     position.set(at + len).and(Ok(part))
 }

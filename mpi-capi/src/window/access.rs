@@ -2,7 +2,7 @@
 
 use super::find_window;
 use crate::abi::*;
-use crate::argument::{Address, Data, natural};
+use crate::argument::{Address, Checked, Data, natural};
 use crate::error::{Result, Scope, fail};
 use crate::state::enter;
 use crate::{checks, datatype, op, request};
@@ -58,16 +58,16 @@ fn issue(
 
 /// The origin's arguments are ignored for `MPI_NO_OP`, which only a call with a result takes.
 #[inline(always)]
-fn combining(origin: Data, op: OpHandle, result: Option<Buffer>) -> Result<Access> {
+fn combining(origin: Data, op: OpHandle, result: Option<Checked>) -> Result<Access> {
     let operation = op::predefined(op)?;
     let data = match operation {
         Operation::NoOp if result.is_none() => {
             return fail!(Op, "MPI_NO_OP is only for calls that fetch a result");
         }
-        Operation::NoOp => Buffer::empty(),
-        _ => origin.buffer()?,
+        Operation::NoOp => Checked::default(),
+        _ => origin.checked()?,
     };
-    Ok(Access::Accumulate { data, operation, result })
+    Ok(Access::Accumulate { data: data.into(), operation, result: result.map(Buffer::from) })
 }
 
 /// A put or a get.
@@ -116,7 +116,7 @@ pub fn get_accumulate(
     win: WinHandle,
     request: Option<&Cell<RequestHandle>>,
 ) -> Result {
-    let result = result.buffer()?;
+    let result = result.checked()?;
     let access = combining(origin, op, Some(result))?;
     issue(name, &access, (rank, displacement, count, datatype), win, request)
 }
@@ -130,8 +130,8 @@ pub fn fetch_and_op(
     op: OpHandle,
     win: WinHandle,
 ) -> Result {
-    let result = result.buffer(1, datatype)?;
-    if !result.is_predefined() {
+    let result = result.checked(1, datatype)?;
+    if !Buffer::from(result).is_predefined() {
         return fail!(Type, "the datatype must be predefined; MPI_Get_accumulate takes others");
     }
     let access = combining(Data(origin, 1, datatype), op, Some(result))?;
@@ -147,7 +147,8 @@ pub fn compare_and_swap(
     displacement: i64,
     win: WinHandle,
 ) -> Result {
-    let (data, compare) = (origin.buffer(1, datatype)?, compare.buffer(1, datatype)?);
-    let access = Access::CompareAndSwap { data, compare, result: result.buffer(1, datatype)? };
+    let (data, compare) = (origin.checked(1, datatype)?, compare.checked(1, datatype)?);
+    let result = result.checked(1, datatype)?.into();
+    let access = Access::CompareAndSwap { data: data.into(), compare: compare.into(), result };
     issue("MPI_Compare_and_swap", &access, (rank, displacement, 1, datatype), win, None)
 }

@@ -222,9 +222,9 @@ impl Checker<'_> {
     /// The bytes of one block, in a buffer with one for each peer.
     #[inline(always)]
     fn block(&self, all: &Buffer) -> Result<usize> {
-        let (count, peers) = (all.count(), self.comm.remote_size() as usize);
-        if !count.is_multiple_of(peers) {
-            bail!(Count, "{count} elements do not divide among {peers} ranks");
+        let peers = self.comm.remote_size() as usize;
+        if !all.len().is_multiple_of(all.element_size().saturating_mul(peers)) {
+            bail!(Count, "{} elements do not divide among {peers} ranks", all.count());
         }
         Ok(all.len() / peers)
     }

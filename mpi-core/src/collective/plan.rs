@@ -171,7 +171,8 @@ impl<'a> Plan<'a> {
             && room.len() <= LONGEST_IN_PLACE
             && self.receives.len() < MOST_IN_PLACE
         {
-            self.receives.push((from, room.clone()));
+            // Unlike a push, this makes room first and then writes it in place.
+            self.receives.extend(std::iter::once_with(|| (from, room.clone())));
         } else {
             self.keep(Step::Receive, from, room);
         }

@@ -23,6 +23,62 @@ pub struct Buffer {
 
 const NO_GAPS: usize = usize::MAX;
 
+/// A [`Buffer`] that borrows its datatype. With nothing to drop it stays in registers, while other
+/// arguments may yet be refused, and so the buffer is written only where it is to lie.
+#[derive(Clone, Copy)]
+pub struct BufferRef<'a> {
+    start: *mut u8,
+    len: usize,
+    skip: usize,
+    derived: Option<&'a Arc<Derived>>,
+    basic: Basic,
+}
+
+impl<'a> BufferRef<'a> {
+    /// # Safety
+    /// As for [`Buffer::predefined`].
+    #[inline(always)]
+    pub const unsafe fn predefined(start: *mut u8, len: usize, basic: Basic) -> Self {
+        Self { start, len, skip: NO_GAPS, derived: None, basic }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::typed`].
+    #[inline]
+    pub unsafe fn typed(start: *mut u8, count: usize, datatype: &'a Datatype) -> Self {
+        let (basic, derived) = (datatype.basic, datatype.derived.as_ref());
+        let len = count * datatype.size();
+        let gapless_offset = match derived {
+            None => (basic.size() == basic.extent() || len == 0).then_some(0),
+            Some(derived) if len == 0 => Some(derived.layout.plan.offset),
+            Some(_) => datatype.gapless_offset(count),
+        };
+        let (offset, skip) = gapless_offset.map_or((0, 0), |offset| (offset, NO_GAPS));
+        Self { start: start.wrapping_offset(offset), len, skip, derived, basic }
+    }
+
+    /// The address of the first byte of data, if it has any and no gaps, and its length.
+    #[inline(always)]
+    pub fn span(self) -> Option<(usize, usize)> {
+        (self.skip == NO_GAPS && self.len > 0).then_some((self.start.addr(), self.len))
+    }
+}
+
+impl Default for BufferRef<'_> {
+    #[inline(always)]
+    fn default() -> Self {
+        // SAFETY: it has no memory.
+        unsafe { Self::predefined(std::ptr::dangling_mut(), 0, Basic::Byte) }
+    }
+}
+
+impl From<BufferRef<'_>> for Buffer {
+    #[inline(always)]
+    fn from(BufferRef { start, len, skip, derived, basic }: BufferRef) -> Self {
+        Self { start, len, skip, derived: derived.cloned(), basic }
+    }
+}
+
 // SAFETY: whoever makes a buffer promises that its memory may be used from any thread.
 unsafe impl Send for Buffer {}
 // SAFETY: as for `Send`.
@@ -68,19 +124,8 @@ impl Buffer {
     /// reads, and for writes if anything is unpacked into it.
     #[inline]
     pub unsafe fn typed(start: *mut u8, count: usize, datatype: &Datatype) -> Self {
-        let basic = datatype.basic;
-        let Some(derived) = &datatype.derived else {
-            let len = count * basic.size();
-            let is_contiguous = basic.size() == basic.extent() || len == 0;
-            let skip = if is_contiguous { NO_GAPS } else { 0 };
-            return Self { start, len, skip, derived: None, basic };
-        };
-        let plan = &derived.layout.plan;
-        let len = count * plan.size;
-        let is_contiguous = datatype.gapless_offset(count).is_some() || len == 0;
-        let (offset, skip) = if is_contiguous { (plan.offset, NO_GAPS) } else { (0, 0) };
-        let (start, derived) = (start.wrapping_offset(offset), Some(derived.clone()));
-        Self { start, len, skip, derived, basic }
+        // SAFETY: the caller's promise.
+        unsafe { BufferRef::typed(start, count, datatype) }.into()
     }
 
     /// The same elements, packed at `start`, with their type signature. It is only for sending.
@@ -136,8 +181,12 @@ impl Buffer {
     /// Its elements of that datatype, or 0 if it is empty.
     #[inline]
     pub fn count(&self) -> usize {
-        let size = self.derived.as_ref().map_or(self.basic.size(), |it| it.layout.plan.size);
-        self.len.checked_div(size).unwrap_or(0)
+        self.len.checked_div(self.element_size()).unwrap_or(0)
+    }
+
+    #[inline]
+    pub(crate) fn element_size(&self) -> usize {
+        self.derived.as_ref().map_or(self.basic.size(), |it| it.layout.plan.size)
     }
 
     /// The address that it was made from.
@@ -233,7 +282,9 @@ impl Buffer {
             // SAFETY: a part of this buffer.
             return unsafe { Self::contiguous(self.start.wrapping_add(offset), len) };
         }
-        self.part_with_gaps(offset, len)
+        // Field by field, or the usual result would be moved through this one's place too.
+        let Self { start, len, skip, derived, basic } = self.part_with_gaps(offset, len);
+        Self { start, len, skip, derived, basic }
     }
 
     #[inline(never)]
