@@ -50,8 +50,8 @@ pub struct Config {
     pub idle_after: Duration,
     /// In a job of more ranks than its square, set-up messages are relayed (`control.rs`).
     pub relay_radix: u32,
-    /// One attempt in this many on a shared window's words fails as if another rank held them, or
-    /// none for 0. Simulated ranks take turns, so none of theirs would fail by itself.
+    /// One attempt in this many on a shared window's words fails as if another rank held them, for a
+    /// while, or none for 0. Simulated ranks take turns, so none of theirs would fail by itself.
     pub lost_contentions: u32,
 
     /// How long an acknowledgement waits for traffic to ride on.

@@ -12,6 +12,9 @@ use fabric_trait::Fabric;
 /// How often a word that another rank holds is tried. That outlasts a short access of a rank that
 /// runs, and one that does not run is not waited for here.
 const ATTEMPTS: u32 = 256;
+/// The losses that a seed adds come to an end, as its faults do. Each costs a target a tick, and a rank
+/// that polls its own part a message that takes no time.
+const MOST_SEEDED_LOSSES: u64 = 64;
 /// The longest type that compare-and-swap takes.
 const WIDEST: usize = 16;
 
@@ -23,7 +26,8 @@ impl<F: Fabric> Rma<'_, F> {
         if one_in > 0 {
             fabric_trait::hint::unlikely();
             self.state.contentions += 1;
-            if self.state.contentions.is_multiple_of(one_in.max(2).into()) {
+            let (attempts, one_in) = (self.state.contentions, u64::from(one_in.max(2)));
+            if attempts.is_multiple_of(one_in) && attempts / one_in <= MOST_SEEDED_LOSSES {
                 self.p2p.journal_mut().counters.lost_contentions += 1;
                 return None;
             }
@@ -47,21 +51,14 @@ impl<F: Fabric> Rma<'_, F> {
         place: &Buffer,
         access: &Access,
     ) -> Result<bool> {
-        let window = self.window(id);
-        let (peer, is_own) = (&window.peers[target as usize], target == window.comm.rank());
+        let peer = &self.window(id).peers[target as usize];
         // Those of one origin take effect in order.
         let Some(control) = peer.control().filter(|_| peer.is_settled()) else { return Ok(false) };
-        // Seeds lose no contention for a rank's own part. Its message to itself would take no time and
-        // count as progress, so a loop that polls would hold simulated time still.
-        let begin = |this: &mut Self| {
-            let own = is_own.then(|| control.try_update()).flatten();
-            own.or_else(|| this.contend(|| control.try_update()))
-        };
         let has_written = match access {
             Access::Accumulate { data, operation, result } => {
                 let basic = element(*operation, data, datatype)?;
                 let kernel = operation.kernel(basic)?;
-                let Some(_updating) = begin(self) else {
+                let Some(_updating) = self.contend(|| control.try_update()) else {
                     return Ok(false);
                 };
                 let update = |data: &Buffer, place: &Buffer| match basic.family() {
@@ -76,7 +73,7 @@ impl<F: Fabric> Rma<'_, F> {
             }
             Access::CompareAndSwap { data, compare, result } => {
                 check_swap(data, compare, datatype)?;
-                let Some(_updating) = begin(self) else {
+                let Some(_updating) = self.contend(|| control.try_update()) else {
                     return Ok(false);
                 };
                 let mut before = [0; WIDEST];

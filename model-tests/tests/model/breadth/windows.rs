@@ -225,6 +225,31 @@ fn locks_and_atomics_of_one_host_exclude_those_of_another() {
 }
 
 #[test]
+fn a_target_that_loses_contentions_works_off_a_long_backlog() {
+    const EACH: u64 = 4096;
+    let mut schedule = mpi_sim::Schedule::calm(2);
+    schedule.config.lost_contentions = 2;
+    let outcome = mpi_sim::run(&schedule, |process| {
+        let (world, sum, one) = (Known::world(process), Words::new(&[0], 1), Words::new(&[1], 1));
+        let call = &mut process.enter("a window");
+        // SAFETY: the memory outlives the window.
+        let window = unsafe { open(call, &world, &sum) };
+        let (data, datatype) = (one.all(), &one.all().datatype());
+        let add = Access::Accumulate { data, operation: Operation::Sum, result: None };
+        let target = Target { rank: 0, displacement: 0, count: 1, datatype };
+        sync(call, |call| call.start_fence(window.id, true));
+        (0..EACH)
+            .for_each(|_| sync(call, |call| call.rma().access(window.id, target, &add, false)));
+        sync(call, |call| call.start_fence(window.id, false));
+        assert_eq!(sum.values(), [if world.me() == 0 { 2 * EACH } else { 0 }]);
+        close(call, &window);
+        Ok(())
+    });
+    assert!(outcome.is_right(), "{}", outcome.report);
+    assert!(outcome.counters[0].lost_contentions > 0);
+}
+
+#[test]
 fn a_free_lock_and_an_atomic_on_one_host_take_no_message() {
     let mut schedule = mpi_sim::Schedule::calm(2);
     schedule.placement = vec![0; 2];
