@@ -1,7 +1,7 @@
 //! A ring's [`Memory`] in a segment, with its prefetches.
 
 use crate::cells::{self, Offsets};
-use crate::ring::{FETCHED_AT_ONCE, INLINE, LINE, Memory, Place, READ_AHEAD, WORD};
+use crate::ring::{INLINE, LINE, Memory, Place, READ_AHEAD, WORD};
 use fabric_trait::hint::prefetch;
 use fabric_trait::valgrind;
 use std::ptr::NonNull;
@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Processors fetch lines in pairs, so words with different writers lie this far apart.
 pub const APART: usize = 2 * LINE;
+/// The lines of a long frame that are asked for as soon as its stamp is seen.
+const FETCHED_AT_ONCE: usize = 20;
 
 #[derive(Clone, Copy)]
 pub struct Blocks {
@@ -140,6 +142,13 @@ impl Memory for RingMemory {
     }
 
     #[inline(always)]
+    fn will_read_frame(&self, bytes: NonNull<[u8]>) {
+        for line in 0..bytes.len().div_ceil(LINE).min(FETCHED_AT_ONCE) {
+            prefetch::<false>(bytes.cast::<u8>().as_ptr().wrapping_add(line * LINE));
+        }
+    }
+
+    #[inline(always)]
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]> {
         let (start, offset, room) = match place {
             Place::Cell(cell) => (self.cell(cell), LINE - INLINE, LINE),
@@ -167,11 +176,9 @@ impl Memory for RingMemory {
 
     #[inline(always)]
     fn will_read_block(&self, number: u8, len: usize) {
-        let start = self.block(number, len).cast::<u8>().as_ptr();
+        let bytes = self.block(number, len);
         // What this rank last wrote here may have been undefined.
-        valgrind::mark_defined(start, len);
-        for at in (0..len.min(FETCHED_AT_ONCE * LINE)).step_by(LINE) {
-            prefetch::<false>(start.wrapping_add(at));
-        }
+        valgrind::mark_defined(bytes.cast().as_ptr(), len);
+        self.will_read_frame(bytes);
     }
 }

@@ -29,8 +29,6 @@ const OVERWRITE: usize = 1 << 31;
 /// overwritten is long enough to look so.
 const IN_BLOCK: usize = 3 << 30;
 const BLOCK_SHIFT: u32 = 22;
-/// The lines of a long frame that are asked for as soon as its stamp is seen.
-pub(crate) const FETCHED_AT_ONCE: usize = 20;
 
 /// More would push the program's own bytes out of the cache.
 const MOST_CLAIMED: u32 = 64 << 10;
@@ -61,6 +59,7 @@ pub trait Memory {
     /// Hints that a line is soon needed. A cell may be named by any frame that uses it.
     fn will_write(&self, _line: Place) {}
     fn will_read(&self, _line: Place) {}
+    fn will_read_frame(&self, _bytes: NonNull<[u8]>) {}
     fn read_ahead(&self) -> u32 {
         READ_AHEAD
     }
@@ -119,6 +118,8 @@ pub struct Sender<M> {
     next: Position,
     /// The next frame's cell. It is found beforehand, since later loads wait for a store's address.
     cell: u32,
+    /// The bulk position after the long frame that was last reserved.
+    reserved: u32,
     /// The receiver's position when it was last read.
     consumed: Position,
     /// The bulk position up to which lines have been claimed.
@@ -128,7 +129,14 @@ pub struct Sender<M> {
 impl<M: Memory> Sender<M> {
     pub fn new(memory: M) -> Self {
         let start = Position::default();
-        Self { cell: memory.cell_of(0), memory, next: start, consumed: start, claimed: 0 }
+        Self {
+            cell: memory.cell_of(0),
+            memory,
+            next: start,
+            reserved: 0,
+            consumed: start,
+            claimed: 0,
+        }
     }
 
     /// Room for the next frame, which is the sender's to write until it is published.
@@ -141,6 +149,7 @@ impl<M: Memory> Sender<M> {
             return Some(self.memory.bytes_to_write(Place::Cell(self.cell), len));
         }
         let (place, end) = self.next.long_frame(&self.memory, len);
+        self.reserved = end;
         self.has_bulk_until(end).then(|| self.memory.bytes_to_write(place, len))
     }
 
@@ -153,7 +162,7 @@ impl<M: Memory> Sender<M> {
     pub fn publish(&mut self, len: usize, overwrite: bool) {
         self.stamp(if overwrite && len > INLINE { len | OVERWRITE } else { len });
         if len > INLINE {
-            self.next.bulk = self.next.long_frame(&self.memory, len).1;
+            self.next.bulk = self.reserved;
         }
     }
 
@@ -252,6 +261,8 @@ pub struct Receiver<M> {
     cell: u32,
     /// The length of the frame last peeked at, with its mark.
     peeked: usize,
+    /// The bulk position after it, if it lies there.
+    peeked_end: u32,
     /// The bulk position that the sender is told. The lines from there on are to be overwritten.
     given_back: u32,
     pool: BlockPool,
@@ -260,7 +271,15 @@ pub struct Receiver<M> {
 impl<M: Memory> Receiver<M> {
     pub fn new(memory: M) -> Self {
         let (next, cell) = (Position::default(), memory.cell_of(0));
-        Self { memory, next, cell, peeked: 0, given_back: 0, pool: BlockPool::default() }
+        Self {
+            memory,
+            next,
+            cell,
+            peeked: 0,
+            peeked_end: 0,
+            given_back: 0,
+            pool: BlockPool::default(),
+        }
     }
 
     /// Gives this end blocks that the other does not get.
@@ -302,13 +321,11 @@ impl<M: Memory> Receiver<M> {
         }
         let len = len & !OVERWRITE;
         let (place, end) = self.next.long_frame(&self.memory, len);
-        // These would otherwise cross only once the header had, and had been matched.
-        let start = end.wrapping_sub(len as u32);
-        for ahead in (0..len.min(FETCHED_AT_ONCE * LINE) as u32).step_by(LINE) {
-            let offset = start.wrapping_add(ahead) & (self.memory.bulk_size() - 1);
-            self.memory.will_read(Place::Bulk(offset));
-        }
-        Some(self.memory.bytes_to_read(place, len))
+        let bytes = self.memory.bytes_to_read(place, len);
+        self.peeked_end = end;
+        // Its lines would otherwise cross only once the header had, and had been matched.
+        self.memory.will_read_frame(bytes);
+        Some(bytes)
     }
 
     #[inline(always)]
@@ -322,7 +339,7 @@ impl<M: Memory> Receiver<M> {
             }
             let len = self.peeked & !OVERWRITE;
             self.pool.note_ring_frame(len);
-            self.next.bulk = self.next.long_frame(&self.memory, len).1;
+            self.next.bulk = self.peeked_end;
             if self.peeked & OVERWRITE != 0 {
                 // The newest lines are left for when no message waits.
                 return self.overwrite(self.held().saturating_sub(self.memory.bulk_size() / 4));

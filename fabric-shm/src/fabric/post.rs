@@ -5,12 +5,19 @@ use crate::burst::Burst;
 use crate::ccx;
 use crate::doorbell::Doorbell;
 use crate::ring::{Block, LINE, PAGE, is_of_few_lines};
-use fabric_trait::{Full, Rank, bytes};
+use fabric_trait::{Full, Outgoing, Rank, bytes};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
 /// A shorter frame comes sooner through the ring, whose next lines are asked for at each poll.
 const SHORTEST_IN_BLOCK: usize = 2 * LINE + 1;
+
+#[inline(always)]
+fn fill(frame: &mut [u8], head: &[u64], payload: &[u8], in_chunks: bool) {
+    let (front, rest) = frame.split_at_mut(size_of_val(head));
+    Outgoing::new(head, &[]).gather(front);
+    if in_chunks { bytes::copy_in_chunks(payload, rest) } else { bytes::copy(payload, rest) }
+}
 
 impl Shm {
     #[inline(never)]
@@ -20,26 +27,22 @@ impl Shm {
         head: &[u64],
         payload: &[u8],
     ) -> Result<(), Full> {
-        let head: &[u8] = bytemuck::cast_slice(head);
-        let len = head.len() + payload.len();
-        let in_chunks = self.tuning.chunked_copy;
-        let fill = |frame: &mut [u8]| {
-            let (front, rest) = frame.split_at_mut(head.len());
-            front.copy_from_slice(head);
-            if in_chunks {
-                bytes::copy_in_chunks(payload, rest)
-            } else {
-                bytes::copy(payload, rest)
-            }
-        };
+        let (len, in_chunks) = (size_of_val(head) + payload.len(), self.tuning.chunked_copy);
         if let Some(block) = self.reserve_block(peer, len) {
-            return self.post_in_block(peer, block, fill);
+            return self.post_in_block(peer, block, |frame| fill(frame, head, payload, in_chunks));
         }
-        let is_long = payload.len() >= self.tuning.non_temporal_from && head.len() <= LINE;
+        let is_long = payload.len() >= self.tuning.non_temporal_from && size_of_val(head) <= LINE;
         if is_long && self.is_in_other_ccx(peer) {
-            return self.post_non_temporal(peer, head, payload);
+            return self.post_non_temporal(peer, bytemuck::cast_slice(head), payload);
         }
-        self.post_in_ring(peer, len, len, true, fill)?;
+        self.post_in_ring(
+            peer,
+            len,
+            len,
+            true,
+            #[inline(always)]
+            |frame| fill(frame, head, payload, in_chunks),
+        )?;
 
         let is_whole = payload.len() >= FULL_PAYLOAD && !self.tuning.claim_full_frames;
         let gains = !is_of_few_lines(len) && !is_whole;

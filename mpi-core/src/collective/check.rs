@@ -159,14 +159,18 @@ fn listed(given: usize, needed: usize) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn same_length(given: usize, needed: usize) -> Result<()> {
     if given != needed {
-        let class = if given > needed { ErrorClass::Truncate } else { ErrorClass::Count };
-        let message = format!("one buffer has {given} bytes where the other calls for {needed}");
-        return Err(Error::new(class, message));
+        return Err(other_length(given, needed));
     }
     Ok(())
+}
+
+#[cold]
+fn other_length(given: usize, needed: usize) -> Error {
+    let class = if given > needed { ErrorClass::Truncate } else { ErrorClass::Count };
+    Error::new(class, format!("one buffer has {given} bytes where the other calls for {needed}"))
 }
 
 impl Checker<'_> {
@@ -292,8 +296,8 @@ impl Checker<'_> {
     #[inline(always)]
     fn operation(&mut self, op: &Op, data: &Buffer, is_significant: bool) -> Result<()> {
         if is_significant {
-            let reducer = self.reducer.insert(op.reducer(&data.datatype())?);
-            if let Reducer::User(user) = reducer
+            *self.reducer = Some(op.reducer(&data.datatype())?);
+            if let Some(Reducer::User(user)) = self.reducer
                 && !data.is_empty()
             {
                 user.check_room()?;

@@ -159,7 +159,7 @@ impl<F: Fabric> P2p<F> {
         ids
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_satisfied(&mut self, wait: Wait<'_>) -> bool {
         match wait {
             Wait::All(ids) => ids.iter().all(|&id| self.is_complete(id)),
