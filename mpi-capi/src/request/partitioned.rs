@@ -120,15 +120,15 @@ fn number(partition: i32) -> Result<u32> {
     natural(partition, ErrorClass::Arg, "a partition").map(|number| number as u32)
 }
 
-fn mark_ready(
+fn mark_ready<R: AsRef<[Range<u32>]>>(
     name: &'static str,
     request: RequestHandle,
-    runs: impl FnOnce() -> Result<Vec<Range<u32>>>,
+    runs: impl FnOnce() -> Result<R>,
 ) -> Result {
     with_request(&mut enter(name), request, |call, id, _| {
         // The receiver's leave to send may lie unread.
         call.poll();
-        Ok(call.p2p.mark_ready(id, &runs()?)?)
+        Ok(call.p2p.mark_ready(id, runs()?.as_ref())?)
     })
 }
 
@@ -140,17 +140,17 @@ fn run(first: i32, last: i32) -> Result<Range<u32>> {
 }
 
 pub fn pready(partition: i32, request: RequestHandle) -> Result {
-    mark_ready("MPI_Pready", request, || Ok(vec![run(partition, partition)?]))
+    mark_ready("MPI_Pready", request, || Ok([run(partition, partition)?]))
 }
 
 pub fn pready_range(first: i32, last: i32, request: RequestHandle) -> Result {
-    mark_ready("MPI_Pready_range", request, || Ok(vec![run(first, last)?]))
+    mark_ready("MPI_Pready_range", request, || Ok([run(first, last)?]))
 }
 
 pub fn pready_list(length: i32, partitions: Array<i32>, request: RequestHandle) -> Result {
     mark_ready("MPI_Pready_list", request, || {
         let listed = partitions.cells(natural(length, ErrorClass::Arg, "length")?)?;
-        listed.iter().map(|it| run(it.get(), it.get())).collect()
+        listed.iter().map(|it| run(it.get(), it.get())).collect::<Result<Vec<_>>>()
     })
 }
 

@@ -5,6 +5,7 @@
 //! message (`protocol.rs`).
 
 mod protocol;
+mod runs;
 
 use super::P2p;
 use super::buffers_in_use::Purpose;
@@ -16,7 +17,7 @@ use crate::error::{Error, ErrorClass, Result, bail};
 use crate::matching::{Envelope, Posted, Unexpected};
 use fabric_trait::{Fabric, Rank};
 use protocol::Notice;
-use rangemap::RangeSet;
+use runs::Runs;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::ops::Range;
@@ -55,8 +56,8 @@ pub(crate) struct End {
 /// From a start to its completion. Both ends count in the sender's partitions.
 struct Round {
     request: RequestId,
-    ready: RangeSet<u32>,
-    moved: RangeSet<u32>,
+    ready: Runs,
+    moved: Runs,
 }
 
 impl End {
@@ -162,7 +163,7 @@ impl<F: Fabric> P2p<F> {
             bail!(Request, "the request is still active");
         }
         let request = self.start_composite(Composite::Partitioned(id));
-        let round = Round { request, ready: RangeSet::new(), moved: RangeSet::new() };
+        let round = Round { request, ready: Runs::default(), moved: Runs::default() };
         let end = self.partitioned.end(id)?;
         end.round = Some(round);
         if let Some(room) = end.receives.then(|| end.buffer.clone()) {
@@ -178,18 +179,18 @@ impl<F: Fabric> P2p<F> {
         if end.receives {
             bail!(Request, "the request is a receive, and only a send's partitions become ready");
         }
-        let mut fresh = RangeSet::new();
+        let mut fresh = Runs::default();
         for run in runs.iter().filter(|run| !run.is_empty()) {
             end.require(run)?;
             let Some(round) = &end.round else {
                 bail!(Request, "the request has not been started, or all of it is ready already");
             };
-            if let Some(other) = round.ready.overlapping(run).chain(fresh.overlapping(run)).next() {
+            if let Some(other) = round.ready.overlapping(run).or(fresh.overlapping(run)) {
                 bail!(Request, "partition {} is ready already", other.start.max(run.start));
             }
             fresh.insert(run.clone());
         }
-        for run in fresh {
+        for run in fresh.iter() {
             let end = self.partitioned.end(id)?;
             let Some(round) = &mut end.round else { break };
             round.ready.insert(run.clone());
@@ -224,7 +225,7 @@ impl<F: Fabric> P2p<F> {
         }
         let number = |partition: usize| u32::try_from(partition).unwrap_or(u32::MAX);
         let (first, last) = (number(bytes.start / each), number((bytes.end - 1) / each));
-        Ok(round.moved.get(&first).is_some_and(|run| last < run.end))
+        Ok(last < u32::MAX && round.moved.covers(&(first..last + 1)))
     }
 
     /// The program is told that a partition has arrived, and so may use it.

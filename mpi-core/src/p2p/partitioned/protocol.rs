@@ -183,7 +183,7 @@ impl<F: Fabric> P2p<F> {
         (end.far, end.clearances) = (Some(clearance), end.clearances + 1);
         // A second clearance is for the next round.
         let held_back = end.round.as_ref().filter(|_| end.clearances == 1);
-        for run in held_back.map(|round| round.ready.clone()).unwrap_or_default() {
+        for run in held_back.map(|round| round.ready.clone()).unwrap_or_default().iter() {
             self.send_run(id, run);
         }
     }
@@ -208,7 +208,7 @@ impl<F: Fabric> P2p<F> {
         let Some(end) = self.partitioned.ends.get_mut(&id) else { return };
         let all = 0..end.sent_partitions().unwrap_or(0);
         end.round.iter_mut().for_each(|round| round.moved.insert(run.clone()));
-        if let Some(round) = end.round.take_if(|round| round.moved.get(&0) == Some(&all)) {
+        if let Some(round) = end.round.take_if(|round| round.moved.covers(&all)) {
             end.clearances = end.clearances.saturating_sub(1);
             let status = end.status();
             self.complete(round.request, status);
