@@ -82,7 +82,14 @@ pub fn bound(op: OpHandle, datatype: TypeHandle) -> Result<Op> {
 
 #[inline(never)]
 fn bound_user(op: OpHandle, datatype: TypeHandle) -> Result<(bool, UserFunction)> {
-    let (user, datatype) = (*TABLE.get(op)?, Retained::new(datatype)?);
+    let user = *TABLE.get(op)?;
+    if let Some((_, size)) = datatype.contiguous() {
+        // It cannot be freed, so it need not be retained.
+        let apply =
+            move |left, right, count| user.apply(left, right, count, size as isize, datatype);
+        return Ok((user.commutes, Arc::new(apply)));
+    }
+    let datatype = Retained::new(datatype)?;
     let function = Arc::new(move |left, right, count| {
         let extent = datatype.core().extent();
         datatype.with_handle(|handle| user.apply(left, right, count, extent, handle))

@@ -141,7 +141,7 @@ impl<'a> Plan<'a> {
     #[inline(never)]
     pub fn push(&mut self, step: Step) {
         let Planned { steps, receives, .. } = &mut *self.planned;
-        if self.port.take().is_some() {
+        if self.port.take().is_some() && !receives.is_empty() {
             steps.extend(receives.drain(..).map(|(from, room)| Step::Receive(from, room)));
         }
         steps.push_back(step);

@@ -57,8 +57,8 @@ impl RecentCalls {
 impl<F: Fabric> Collectives<'_, F> {
     /// Notes a call that is about to begin, and returns it with the name that the program used.
     pub(super) fn record(&mut self, mut call: CollectiveCall) -> CollectiveCall {
-        call.signature.is_nonblocking = is_nonblocking(self.p2p.journal().call);
         if call.signature.kind.is_collective() {
+            call.signature.is_nonblocking = is_nonblocking(self.p2p.journal().call);
             self.state.recent.draft(call);
             self.record_draft();
         }

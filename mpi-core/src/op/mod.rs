@@ -209,8 +209,8 @@ impl UserReducer {
     /// either operand.
     pub fn apply(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
         let count = out.len() / self.datatype.size();
-        let (start, end) = self.spread_bounds(count);
-        if count > 1 && end.abs_diff(start) > WIDEST_SPREAD.max(out.len().saturating_mul(2)) {
+        let widest = WIDEST_SPREAD.max(out.len().saturating_mul(2));
+        if count > 1 && self.may_spread_beyond(count, widest) {
             let half = count / 2 * self.datatype.size();
             for (offset, len) in [(0, half), (half, out.len() - half)] {
                 let [left, right, out] = [left, right, out].map(|it| it.part(offset, len));
@@ -219,33 +219,52 @@ impl UserReducer {
             return;
         }
         let (mut left_memory, mut right_memory) = (Room::new(), Room::new());
-        let first = self.as_typed(left).unwrap_or_else(|| self.spread(left, &mut left_memory));
-        let in_place = self.as_typed(out).filter(|_| out.as_contiguous() != left.as_contiguous());
-        let second = in_place.inspect(|out| right.copy_to(out));
-        let second = second.unwrap_or_else(|| self.spread(right, &mut right_memory));
-        (self.function)(first.origin(), second.origin(), count);
-        second.copy_to(out);
+        let first = self.origin_of(left);
+        let first = first.unwrap_or_else(|| self.spread(left, &mut left_memory).origin());
+        match self.origin_of(out).filter(|_| out.as_contiguous() != left.as_contiguous()) {
+            Some(second) => {
+                if right.as_contiguous() != out.as_contiguous() {
+                    right.copy_to(out);
+                }
+                (self.function)(first, second, count);
+            }
+            None => {
+                let second = self.spread(right, &mut right_memory);
+                (self.function)(first, second.origin(), count);
+                second.copy_to(out);
+            }
+        }
     }
 
-    /// Packed data as it is, if that is how the function expects it.
-    fn as_typed(&self, packed: &Buffer) -> Option<Buffer> {
+    /// The address to give the function for packed data, if that is how it expects it.
+    #[inline(always)]
+    fn origin_of(&self, packed: &Buffer) -> Option<*mut u8> {
         let layout = self.datatype.layout();
         let origin = packed.as_contiguous()?.wrapping_offset(layout.plan.offset.wrapping_neg());
-        // SAFETY: it is kept only if it is contiguous, and then it is the same memory.
-        let typed =
-            unsafe { Buffer::typed(origin, packed.len() / layout.plan.size, &self.datatype) };
         // A function may assign whole structs, so there must be no padding that it could write.
-        let is_tight = layout.extent() == layout.plan.size as isize;
-        let is_aligned = origin.addr() % layout.alignment.max(1) == 0;
-        (typed.as_contiguous().is_some() && is_tight && is_aligned).then_some(typed)
+        let is_tight = layout.plan.is_contiguous() && layout.extent() == layout.plan.size as isize;
+        let is_aligned = origin.addr() & (layout.alignment.max(1) - 1) == 0;
+        (is_tight && is_aligned).then_some(origin)
+    }
+
+    /// No predefined type has more gaps than data.
+    #[inline(always)]
+    fn may_spread_beyond(&self, count: usize, len: usize) -> bool {
+        self.datatype.as_basic().is_none() && {
+            let (start, end) = self.spread_bounds(count);
+            end.abs_diff(start) > len
+        }
     }
 
     /// Refuses elements that no allocation can hold, as when absolute addresses join the stack
     /// and the heap.
     pub fn check_room(&self) -> Result<()> {
+        if !self.may_spread_beyond(1, WIDEST_SPREAD) {
+            return Ok(());
+        }
         let (start, end) = self.spread_bounds(1);
         let len = end.abs_diff(start);
-        if len > WIDEST_SPREAD && !crate::datatype::can_allocate(len) {
+        if !crate::datatype::can_allocate(len) {
             let message = format!("a user's operation needs a copy of an element of {len} bytes");
             return Err(Error::new(ErrorClass::NoMem, message + ", gaps included"));
         }
