@@ -2,7 +2,6 @@
 
 use crate::cells::{self, Offsets};
 use crate::ring::{INLINE, LINE, Memory, Place, READ_AHEAD, WORD};
-use fabric_trait::hint::prefetch;
 use fabric_trait::valgrind;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -180,5 +179,19 @@ impl Memory for RingMemory {
         // What this rank last wrote here may have been undefined.
         valgrind::mark_defined(bytes.cast().as_ptr(), len);
         self.will_read_frame(bytes);
+    }
+}
+
+#[inline(always)]
+fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: both are hints, which change nothing that a program can see and never fault.
+    unsafe {
+        use std::arch::asm;
+        if TO_WRITE {
+            asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        } else {
+            asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
     }
 }

@@ -63,7 +63,7 @@ pub use p2p::{PartitionedId, Testimony, Traffic};
 pub use peers::Peers;
 #[doc(hidden)]
 pub use planted::Bug;
-pub use recorder::{Mishap, Recorded, Recorder, Tape};
+pub use recorder::{Decoder, Mishap, Recorded, Recorder, Tape};
 pub use rma::{Access, Control, Exposed, Lock, Rma, Target, WindowId};
 pub use time::Instant;
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, fill_dimensions};

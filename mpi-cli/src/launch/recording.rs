@@ -25,10 +25,10 @@ use super::protocol::{Plan, Program};
 
 const WHAT: &str = "the recording";
 /// How often an agent empties the rings, and how often if one was a quarter full.
-const DRAIN_EVERY: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(1)];
-/// What it holds is sent after this long, or at this many items.
+const DRAIN_EVERY: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(1)];
+/// What it holds is sent after this long, or at this many words.
 const SEND_AFTER: Duration = Duration::from_millis(500);
-const MOST_HELD: usize = 1 << 17;
+const MOST_HELD: usize = 1 << 14;
 /// With so many sends unacknowledged it stops, and then its ranks wait.
 const MOST_UNACKNOWLEDGED: usize = 4;
 /// Far more than a heading with a host for each rank and the longest command line.

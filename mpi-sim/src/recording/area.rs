@@ -26,7 +26,7 @@ pub(super) struct Area {
     /// The rank plus 1, until its process takes the area.
     pub offered_to: AtomicU64,
     /// See [`mpi_core::Recorder::new`].
-    pub next_hit: AtomicU64,
+    pub misses: AtomicU64,
     /// Not 0 if the rank gave up waiting for room.
     pub is_cut: AtomicU64,
     notes_len: AtomicU64,

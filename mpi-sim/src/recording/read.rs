@@ -5,19 +5,20 @@ use super::stored::{Choices, Conditions, End, FORMAT, Heading, Line, Note, Part,
 use crate::schedule::{read_text, unreadable};
 use crate::{Decision, Forced, Outcome, Paths, Schedule, ScheduleFile};
 use fabric_trait::{FabricKind, Rank};
-use mpi_core::NOBODY;
 use mpi_core::report::{Report, Verdict, ranks};
+use mpi_core::{Decoder, NOBODY, Recorded};
 use serde::Deserialize;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
 /// A replay takes about 200 bytes for each.
-const MOST_CHOICES: usize = 32_000_000;
+const MOST_CHOICES: u64 = 32_000_000;
 /// The agents of a killed `mpiexec` need a moment to add what they hold.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 /// No header of a frame is longer.
 const HEADERS: usize = 256;
+const DAMAGED: &str = "the choices are damaged";
 
 /// What `keel replay` takes.
 pub enum Saved {
@@ -82,10 +83,13 @@ impl Saved {
 #[derive(Clone, Default)]
 struct Place {
     parts: u64,
-    wildcard: u32,
+    decoder: Decoder,
+    unfinished: u64,
     hits: u32,
     returns: u32,
+    /// In all, and as of the last hit.
     misses: u64,
+    misses_at_last_hit: u64,
     has_started: bool,
     is_cut: bool,
 }
@@ -93,6 +97,7 @@ struct Place {
 #[derive(Default)]
 struct Reader {
     places: Vec<Place>,
+    choices: u64,
     matches: Vec<Forced>,
     eager_bounds: Vec<(Rank, Rank, u32)>,
     conditions: Option<Conditions>,
@@ -151,35 +156,12 @@ impl Reader {
         } else if number < place.parts {
             return Ok(());
         }
-        let Choices { sources, tests, returns, eager_bounds, misses } =
-            Choices::unpack(&choices).ok_or("the choices are damaged")?;
-        let repeats = sources.iter().map(|it| it.1).chain(tests.iter().map(|it| it.1));
-        let count: u64 = repeats.chain(returns.iter().map(|it| it.1)).map(|it| 1 + it as u64).sum();
-        if count > (MOST_CHOICES - self.matches.len()) as u64 {
-            return Err(format!(
-                "it has more than the {MOST_CHOICES} choices that can be replayed"
-            ));
+        let Choices { words, unfinished, misses } = Choices::unpack(&choices).ok_or(DAMAGED)?;
+        (place.unfinished, place.misses, place.parts) = (unfinished, misses, number + 1);
+        for (word, more) in words {
+            self.add_word(Rank(rank), u64::from_le_bytes(word), u64::from(more) + 1)?;
         }
-        let mut add = |choice| self.matches.push(Forced { rank: Rank(rank), choice });
-        for (distance, source) in each(sources) {
-            let number = place.wildcard.wrapping_add_signed(distance);
-            place.wildcard = number.wrapping_add(1);
-            add(match source.checked_sub(1) {
-                Some(NOBODY..) => return Err(format!("a source of rank {rank} is no rank")),
-                Some(source) => Decision::Source { number, source },
-                None => Decision::Cancelled { number },
-            });
-        }
-        for misses in each(tests) {
-            add(Decision::Tested { number: place.hits, misses });
-            place.hits += 1;
-        }
-        for (index, is_first) in each(returns) {
-            place.returns += u32::from(is_first);
-            add(Decision::Returned { number: place.returns.saturating_sub(1), index });
-        }
-        (place.misses, place.parts) = (misses, number + 1);
-        self.eager_bounds.extend(eager_bounds.iter().map(|it| (Rank(rank), Rank(it.0), it.1)));
+        let place = &mut self.places[rank as usize];
         for note in notes {
             match note {
                 Note::Started(conditions) => {
@@ -196,9 +178,52 @@ impl Reader {
         Ok(())
     }
 
+    fn add_word(&mut self, rank: Rank, word: u64, times: u64) -> Result<(), String> {
+        let mut count = 0;
+        Decoder::default().read(word, |_| count += 1).ok_or(DAMAGED)?;
+        self.choices += count.max(1) * times;
+        if self.choices > MOST_CHOICES {
+            return Err(format!(
+                "it has more than the {MOST_CHOICES} choices that can be replayed"
+            ));
+        }
+        let Place { decoder, hits, returns, misses_at_last_hit, .. } =
+            &mut self.places[rank.index()];
+        let mut is_sound = true;
+        let mut add = |recorded| {
+            let choice = match recorded {
+                Recorded::Source { number, source: NOBODY } => Decision::Cancelled { number },
+                Recorded::Source { number, source } => {
+                    is_sound &= source < NOBODY;
+                    Decision::Source { number, source }
+                }
+                Recorded::Hit { misses } => {
+                    (*hits, *misses_at_last_hit) =
+                        (*hits + 1, misses_at_last_hit.saturating_add(misses));
+                    Decision::Tested { number: *hits - 1, misses }
+                }
+                Recorded::Returned { index, is_first } => {
+                    *returns += u32::from(is_first);
+                    Decision::Returned { number: returns.saturating_sub(1), index }
+                }
+                Recorded::EagerBound { to, bytes } => {
+                    return self.eager_bounds.push((rank, to, bytes));
+                }
+            };
+            self.matches.push(Forced { rank, choice });
+        };
+        (0..times).try_for_each(|_| decoder.read(word, &mut add)).ok_or(DAMAGED)?;
+        if is_sound { Ok(()) } else { Err(format!("a source of rank {rank} is no rank")) }
+    }
+
     fn finish(mut self, heading: Heading, mut schedule: Schedule) -> Result<Recording, String> {
         let gaps = self.gaps(&schedule.placement);
-        for (rank, &Place { hits: number, misses, .. }) in (0..).map(Rank).zip(&self.places) {
+        for rank in (0..self.places.len() as u32).map(Rank) {
+            if let word @ 1.. = self.places[rank.index()].unfinished {
+                self.add_word(rank, word, 1)?;
+            }
+            let Place { hits: number, misses, misses_at_last_hit, .. } = self.places[rank.index()];
+            let misses = misses.saturating_sub(misses_at_last_hit);
             let choice = Decision::Missed { number, misses };
             self.matches.extend((misses > 0).then_some(Forced { rank, choice }));
         }
@@ -240,10 +265,6 @@ impl Reader {
         ];
         gaps.into_iter().flatten().collect()
     }
-}
-
-fn each<T: Copy>(list: Vec<(T, u32)>) -> impl Iterator<Item = T> {
-    list.into_iter().flat_map(|(item, more)| std::iter::repeat_n(item, more as usize + 1))
 }
 
 impl Conditions {

@@ -67,33 +67,18 @@ pub(super) struct Part {
     pub notes: Vec<Note>,
 }
 
-/// The last number in an item of the first three lists is how many more times it comes.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+/// In the words that [`mpi_core::Decoder`] reads.
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Choices {
-    /// A wildcard's number, as its distance from the one after the last, and its source plus 1.
-    /// One that was cancelled has 0.
-    pub sources: Vec<((i32, u32), u32)>,
-    /// How many tests failed before each that succeeded.
-    pub tests: Vec<(u64, u32)>,
-    /// A place that was returned, and whether it is the first of its call.
-    pub returns: Vec<((u32, bool), u32)>,
-    /// A peer, and the length from which a standard send to it waits for its receive.
-    pub eager_bounds: Vec<(u32, u32)>,
-    /// How many tests have failed since the last that succeeded, in any part.
+    /// Each as its bytes, lowest first, and how many more times it comes.
+    pub words: Vec<([u8; 8], u32)>,
+    /// The word after them so far, or 0. The next part has it again.
+    pub unfinished: u64,
+    /// How many of the rank's tests have failed, in all.
     pub misses: u64,
 }
 
 impl Choices {
-    /// Keeps its memory, since fresh pages cost more than what is written in them.
-    pub fn clear(&mut self) {
-        let Self { sources, tests, returns, eager_bounds, misses } = self;
-        sources.clear();
-        tests.clear();
-        returns.clear();
-        eager_bounds.clear();
-        *misses = 0;
-    }
-
     pub fn pack(&self) -> String {
         BASE64_STANDARD.encode(postcard::to_stdvec(self).expect("it is plain data"))
     }

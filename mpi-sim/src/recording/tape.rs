@@ -44,7 +44,7 @@ pub(super) fn record_in(area: &'static Area, engine: &mut Engine) {
     if area.offered_to.compare_exchange(rank, 0, Relaxed, Relaxed).is_ok() {
         let ring = Ring { area, given: 0, bin: None };
         ring.add(&Note::Started(conditions(engine)));
-        engine.p2p.set_recorder(Recorder::new(Box::new(ring), &area.next_hit));
+        engine.p2p.set_recorder(Recorder::new(Box::new(ring), &area.misses));
     }
 }
 

@@ -86,6 +86,10 @@ fn a_rank_that_fills_its_ring_waits_for_its_agent_and_loses_nothing() {
         record_in(area, &mut engine);
         for hit in 0..hits {
             engine.p2p.note_answer(Answer::Hit);
+            // It leaves no room in its word for another.
+            engine
+                .p2p
+                .note_answer(Answer::Returned { index: 1 << 24 | hit as u32, is_first: true });
             (0..hit % 3).for_each(|_| engine.p2p.note_answer(Answer::Missed));
         }
     });
@@ -96,7 +100,10 @@ fn a_rank_that_fills_its_ring_waits_for_its_agent_and_loses_nothing() {
     }
     let matches = Recording::parse(&(text + &collector.lines(true))).unwrap().file.schedule.matches;
     let misses = |number: u64| number.saturating_sub(1) % 3;
-    let expected = (0..hits).map(|it| Decision::Tested { number: it as u32, misses: misses(it) });
+    let expected = (0..hits as u32).flat_map(|number| {
+        let returned = Decision::Returned { number, index: 1 << 24 | number };
+        [Decision::Tested { number, misses: misses(number.into()) }, returned]
+    });
     let last = Decision::Missed { number: hits as u32, misses: misses(hits) };
     assert!(matches.iter().map(|it| it.choice).eq(expected.chain([last])));
 }
@@ -132,7 +139,11 @@ fn a_damaged_recording_is_refused_with_its_cause() {
         (changed("\"part\"", "\"pert\""), "line 2 is damaged"),
         (changed("}}\n", "\n"), "line 2 is cut short"),
         (with(Choices::default(), 1), "part 0 of rank 0 is missing"),
-        (with(Choices { tests: vec![(0, u32::MAX)], ..Choices::default() }, 0), "more than the"),
+        (
+            with(Choices { words: vec![([255; 8], 1 << 20)], ..Choices::default() }, 0),
+            "more than the",
+        ),
+        (with(Choices { unfinished: 0b100, ..Choices::default() }, 0), "the choices are damaged"),
         (heading(&[]), "a job has 1 to"),
     ] {
         let error = Recording::parse(&text).err().expect(cause);
@@ -152,6 +163,7 @@ proptest! {
     fn no_edit_makes_the_reader_panic_or_give_a_schedule_that_cannot_run(
         edits in vec((0..VERSION_1.len(), "[0-9]{0,21}|[-\"{}:,\n]"), 0..4),
         bytes in vec(prop_oneof![6 => 0..4u8, 1 => any::<u8>()], 0..24),
+        word in (any::<u64>(), any::<u64>(), 0..64_u32).prop_map(|(a, b, less)| (a | b) >> less),
     ) {
         use base64::Engine;
         let mut text = VERSION_1.to_owned();
@@ -159,9 +171,11 @@ proptest! {
             let at = at % text.len();
             text.replace_range(at..=at, &new);
         }
-        let choices = base64::prelude::BASE64_STANDARD.encode(bytes);
-        let part = to_line(&Line::Part(Part { rank: 0, number: 0, choices, notes: Vec::new() }));
-        for recording in [text, heading(&[0]) + &part].iter().flat_map(|it| Recording::parse(it)) {
+        let coded = Choices { words: vec![(u64::to_le_bytes(word), 2)], unfinished: word, misses: word };
+        let parts = [base64::prelude::BASE64_STANDARD.encode(bytes), coded.pack()].map(|choices| {
+            heading(&[0]) + &to_line(&Line::Part(Part { rank: 0, number: 0, choices, notes: Vec::new() }))
+        });
+        for recording in parts.iter().chain([&text]).flat_map(|it| Recording::parse(it)) {
             prop_assert_eq!(recording.file.schedule.check(), Ok(()));
         }
     }
