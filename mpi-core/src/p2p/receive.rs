@@ -330,7 +330,7 @@ impl<F: Fabric> P2p<F> {
 
     pub fn matched_probe(&mut self, pattern: Pattern) -> Option<Message> {
         let (_, arrived) = self.unexpected.take(pattern)?;
-        self.record_probe(pattern, arrived.arrival.envelope.source);
+        self.record_source(pattern, arrived.arrival.envelope.source);
         self.observer.iter_mut().for_each(|observer| observer.probed += 1);
         let Arrival { from, message, .. } = arrived.arrival;
         self.testify(Testimony::Probed { from, message });

@@ -46,6 +46,7 @@ impl<F: Fabric> P2p<F> {
     }
 
     /// Tells the recorder and the schedule what a call has told the program.
+    #[inline]
     pub fn note_answer(&mut self, answer: Answer) {
         self.record_answer(answer);
         self.journal.schedule.iter_mut().for_each(|schedule| schedule.answered(answer));
@@ -54,7 +55,9 @@ impl<F: Fabric> P2p<F> {
     /// The same where there is no schedule.
     #[inline(always)]
     pub fn record_answer(&mut self, answer: Answer) {
-        self.journal.recorder.iter_mut().for_each(|recorder| recorder.answered(answer));
+        if let Some(recorder) = &mut self.journal.recorder {
+            recorder.answered(answer);
+        }
     }
 
     #[inline(never)]
@@ -74,7 +77,7 @@ impl<F: Fabric> P2p<F> {
     ) -> Result<Received, RequestId> {
         let received = self.receive_in_place(pattern, 0, room, spin);
         let received = received.ok_or_else(|| self.record_receive(pattern, room))?;
-        self.journal.recorder.iter_mut().for_each(|it| it.next_wildcard_took(received.source));
+        self.record_source(pattern, received.source);
         Ok(received)
     }
 
@@ -82,12 +85,12 @@ impl<F: Fabric> P2p<F> {
     #[inline]
     pub fn probe_for_program(&mut self, pattern: Pattern) -> Option<Status> {
         let found = self.probe(pattern)?;
-        self.record_probe(pattern, found.source);
+        self.record_source(pattern, found.source);
         Some(found)
     }
 
     #[inline(always)]
-    pub(super) fn record_probe(&mut self, pattern: Pattern, source: u32) {
+    pub(super) fn record_source(&mut self, pattern: Pattern, source: u32) {
         if let (Some(recorder), None) = (&mut self.journal.recorder, pattern.source()) {
             recorder.next_wildcard_took(source);
         }

@@ -142,8 +142,9 @@ impl Requests {
 
     #[inline(always)]
     pub fn remove(&mut self, id: RequestId) -> Operation {
-        let free = Operation::Free(std::mem::replace(&mut self.free, id));
-        std::mem::replace(&mut self.all[id.0 as usize].operation, free)
+        // Its place comes first, as in `insert_with`.
+        let operation = &mut self.all[id.0 as usize].operation;
+        std::mem::replace(operation, Operation::Free(std::mem::replace(&mut self.free, id)))
     }
 
     /// Frees a request and returns how it ended, if it has.

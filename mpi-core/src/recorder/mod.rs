@@ -94,7 +94,7 @@ impl Recorder {
         self.wildcard_took(number, source);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wildcard_took(&mut self, number: u32, source: u32) {
         let expected = std::mem::replace(&mut self.expected, number.wrapping_add(1));
         if number != expected {
