@@ -236,6 +236,7 @@ unsafe impl Fabric for Shm {
             most_connections: None,
             retry_millis: 0,
             caches_registrations: true,
+            needs_arming: true,
         }
     }
 

@@ -40,6 +40,7 @@ pub struct RingMemory {
     cells: u32,
     bulk_size: u32,
     read_ahead: u32,
+    is_scattered: bool,
     blocks: Blocks,
 }
 
@@ -59,7 +60,7 @@ impl RingMemory {
         // write.
         let read_ahead = if is_scattered { READ_AHEAD / 2 } else { READ_AHEAD };
         let (offsets, blocks) = (cells::offsets(cells, is_scattered), Blocks::NONE);
-        Self { start, bulk, offsets, cells, bulk_size, read_ahead, blocks }
+        Self { start, bulk, offsets, cells, bulk_size, read_ahead, is_scattered, blocks }
     }
 
     pub fn share(&mut self, blocks: Blocks) {
@@ -128,6 +129,11 @@ impl Memory for RingMemory {
     #[inline(always)]
     fn read_ahead(&self) -> u32 {
         self.read_ahead
+    }
+
+    #[inline(always)]
+    fn overwrites_cells(&self) -> bool {
+        self.is_scattered
     }
 
     #[inline(always)]

@@ -63,6 +63,9 @@ pub trait Memory {
     fn read_ahead(&self) -> u32 {
         READ_AHEAD
     }
+    /// Whether the receiver writes to each cell that it has read, as [`Sender::publish`] can have it
+    /// do to a long frame.
+    fn overwrites_cells(&self) -> bool;
 
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]>;
     fn bytes_to_read(&self, place: Place, len: usize) -> NonNull<[u8]>;
@@ -330,6 +333,11 @@ impl<M: Memory> Receiver<M> {
 
     #[inline(always)]
     pub fn release(&mut self) {
+        if self.memory.overwrites_cells() {
+            let byte = self.memory.bytes_to_write(Place::Cell(self.cell), 1);
+            // SAFETY: the cell is the receiver's until the sender is told a later position.
+            unsafe { byte.cast::<u8>().write_volatile(0) };
+        }
         let frames = self.next.frames.wrapping_add(1);
         (self.next.frames, self.cell) = (frames, self.memory.cell_of(frames));
         if self.peeked > INLINE {

@@ -1,5 +1,6 @@
 //! What is due when. Things due at the same time keep the order in which they were added.
 
+use fabric_trait::hint::out_of_line;
 use slab::Slab;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -38,25 +39,27 @@ impl<T> Default for Agenda<T> {
 
 impl<T> Agenda<T> {
     /// An item that is due at `u64::MAX` is never due, and is dropped.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, at: u64, item: T) {
+        let Some(place) = self.place_for(at) else {
+            return out_of_line(move || self.put_far(Entry { at, number: self.added, item }));
+        };
+        self.near.insert(place, Entry { at, number: self.added, item });
+    }
+
+    /// Where in `near` an entry goes, if there.
+    #[inline]
+    fn place_for(&mut self, at: u64) -> Option<usize> {
         self.added += 1;
-        let entry = Entry { at, number: self.added, item };
-        if at >= self.far_at {
-            return self.put_far(entry);
-        }
-        let mut place = self.near.len();
-        self.near.push(entry);
-        while place > 0 && self.near[place - 1].at <= at {
-            self.near.swap(place - 1, place);
-            place -= 1;
-        }
         if self.near.len() == MOST_NEAR {
             self.spill();
         }
+        let later = || self.near.iter().rposition(|it| it.at > at).map_or(0, |last| last + 1);
+        (at < self.far_at).then(later)
     }
 
     #[cold]
+    #[inline(never)]
     fn spill(&mut self) {
         let latest = self.near.remove(0);
         self.put_far(latest);

@@ -10,7 +10,7 @@ use crate::{Hardware, Machine, Mailbox, Placement};
 use fabric_shm::SharedRegions;
 use fabric_trait::{
     Access, Endpoint, Event, Exposed, Fabric, FabricError, FabricKind, Frame, Full, LinkError,
-    Outgoing, Profile, Rank, Region, RemoteAddress, Transfer, Transport, Work, WriteOrder,
+    Outgoing, PeerMap, Profile, Rank, Region, RemoteAddress, Transfer, Transport, Work, WriteOrder,
 };
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -50,7 +50,8 @@ pub struct SimFabric {
     placement: Placement,
     reaches_all: bool,
     mailbox: Mailbox,
-    links: FxHashMap<Rank, Link>,
+    links: PeerMap<Link>,
+    connections: u32,
     datagrams: Option<Datagrams>,
     queue: usize,
     /// What shared memory costs the rank's core.
@@ -80,7 +81,8 @@ impl SimFabric {
             placement,
             reaches_all: false,
             mailbox,
-            links: FxHashMap::default(),
+            links: PeerMap::default(),
+            connections: 0,
             datagrams: None,
             queue: kind as usize,
             machine: None,
@@ -144,7 +146,7 @@ impl SimFabric {
     }
 
     fn has_links(&self) -> bool {
-        !self.links.is_empty() || self.datagrams.is_some()
+        self.connections > 0 || self.datagrams.is_some()
     }
 
     #[inline]
@@ -171,11 +173,11 @@ impl SimFabric {
     }
 
     fn link(&mut self, peer: Rank) -> &mut Link {
-        self.links.get_mut(&peer).expect("work is only posted to an open link")
+        self.links.get_mut(peer).expect("work is only posted to an open link")
     }
 
     fn open_link(&mut self, end: End) -> Option<&mut Link> {
-        self.links.get_mut(&end.peer).filter(|link| link.end.number == end.number)
+        self.links.get_mut(end.peer).filter(|link| link.end.number == end.number)
     }
 
     fn queue_is_full(&mut self, peer: Rank) -> bool {
@@ -254,7 +256,7 @@ unsafe impl Fabric for SimFabric {
     fn open(&mut self, peer: Rank, transport: Transport) -> Result<Endpoint, FabricError> {
         let has_datagrams = self.datagrams.as_ref().is_some_and(|it| it.links.contains_key(&peer));
         assert!(
-            !self.links.contains_key(&peer) && !has_datagrams,
+            self.links.get(peer).is_none() && !has_datagrams,
             "a link to rank {peer} is already open"
         );
         let is_verbs = self.profile.kind == FabricKind::Verbs;
@@ -265,13 +267,11 @@ unsafe impl Fabric for SimFabric {
         }
         let number = match (transport, self.profile.most_connections) {
             (Transport::Connected, most) => {
-                assert!(
-                    most.is_none_or(|most| self.links.len() < most as usize),
-                    "too many connections"
-                );
+                assert!(most.is_none_or(|most| self.connections < most), "too many connections");
                 let end = self.new_end(peer);
                 self.mailbox.lock().ask(Asked::Open(end));
                 self.links.insert(peer, Link { end, posted: 0, freed: 0 });
+                self.connections += 1;
                 end.number
             }
             (Transport::Datagram, Some(_)) => {
@@ -288,7 +288,7 @@ unsafe impl Fabric for SimFabric {
                 return Err(FabricError::new("opening a link", "there are no datagrams"));
             }
         };
-        Ok(Endpoint(number.to_le_bytes().to_vec()))
+        Ok(Endpoint(number.to_le_bytes()[..].into()))
     }
 
     fn connect(
@@ -304,7 +304,7 @@ unsafe impl Fabric for SimFabric {
             *link = Some((remote, mtu));
             return Ok(WriteOrder::Any);
         }
-        let end = self.links.get(&peer).ok_or_else(|| failed("it is not open"))?.end;
+        let end = self.links.get(peer).ok_or_else(|| failed("it is not open"))?.end;
         let is_patient = self.hardware.receive_slots >= SLOTS_FOR_ENDLESS_RETRIES;
         let retries = Retries {
             timeout: u64::from(self.hardware.retry_timeout_micros) * 1000,
@@ -320,7 +320,9 @@ unsafe impl Fabric for SimFabric {
     fn close(&mut self, peer: Rank) {
         let is_last = |it: &mut Datagrams| it.links.remove(&peer).is_some() && it.links.is_empty();
         let datagrams = self.datagrams.take_if(is_last).map(|it| it.end);
-        let Some(end) = self.links.remove(&peer).map(|link| link.end).or(datagrams) else { return };
+        let connection = self.links.remove(peer).map(|link| link.end);
+        self.connections -= u32::from(connection.is_some());
+        let Some(end) = connection.or(datagrams) else { return };
         let mut contents = self.mailbox.lock();
         contents.ask(Asked::Close(end));
         if !self.hardware.keeps_completions && !self.profile.lossless {
@@ -330,7 +332,7 @@ unsafe impl Fabric for SimFabric {
     }
 
     fn send(&mut self, peer: Rank, frame: Outgoing<'_>, work: Work) -> Result<(), Full> {
-        if self.datagrams.is_some() && !self.links.contains_key(&peer) {
+        if self.datagrams.is_some() && self.links.get(peer).is_none() {
             return self.send_datagram(peer, frame, work);
         }
         let len = frame.size();
@@ -429,7 +431,7 @@ unsafe impl Fabric for SimFabric {
     }
 
     fn sabotage(&mut self, peer: Rank) -> bool {
-        let link = self.links.get(&peer).filter(|_| !self.profile.lossless);
+        let link = self.links.get(peer).filter(|_| !self.profile.lossless);
         link.inspect(|link| self.mailbox.lock().ask(Asked::Sabotage(link.end))).is_some()
     }
 }

@@ -145,6 +145,7 @@ impl Hardware {
             most_connections: self.connections.filter(|_| verbs),
             retry_millis: 0,
             caches_registrations: true,
+            needs_arming: false,
         }
     }
 }

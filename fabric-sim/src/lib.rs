@@ -28,7 +28,7 @@ pub use card::{Card, Modelled, Seat};
 pub use exchange::{Command, Notice, Place};
 pub use fabric::SimFabric;
 pub use hardware::{Hardware, Placement, Timing, pick};
-pub use hash::{Digest, mix};
+pub use hash::{Digest, mix, mix_text};
 pub use machine::{LinkLayer, Machine};
 pub use mailbox::Mailbox;
 pub use network::{Memories, Network};

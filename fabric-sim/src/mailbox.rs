@@ -53,7 +53,9 @@ pub(crate) struct Contents {
 impl Contents {
     #[inline(always)]
     pub fn ask(&mut self, asked: Asked) {
-        self.commands.push(Command(asked));
+        // With room at hand, it is written in place.
+        self.commands.reserve(1);
+        self.commands.extend(std::iter::once(Command(asked)));
     }
 
     /// Returns the key.

@@ -132,6 +132,7 @@ unsafe impl Fabric for Tcp {
             most_connections: None,
             retry_millis: 0,
             caches_registrations: true,
+            needs_arming: true,
         }
     }
 
@@ -145,7 +146,7 @@ unsafe impl Fabric for Tcp {
             let invitation = self.meeting.invite(peer, &self.shared.watch);
             let invitation =
                 invitation.map_err(|error| FabricError::new("listening for TCP", error))?;
-            endpoint.0 = postcard::to_stdvec(&invitation).expect("plain data");
+            endpoint.0 = postcard::to_stdvec(&invitation).expect("plain data").into();
         }
         self.open_links += 1;
         self.links.insert(peer, Link::new(peer));

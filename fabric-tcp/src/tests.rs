@@ -27,7 +27,7 @@ fn inviter() -> (Tcp, Invitation) {
 fn dialler(invitation: &Invitation) -> Tcp {
     let mut higher = end(1);
     higher.open(Rank(0), Transport::Connected).unwrap();
-    higher.connect(Rank(0), &Endpoint(postcard::to_stdvec(invitation).unwrap()), 0).unwrap();
+    higher.connect(Rank(0), &Endpoint(postcard::to_stdvec(invitation).unwrap().into()), 0).unwrap();
     higher
 }
 
@@ -122,7 +122,9 @@ fn the_address_that_answers_is_found_among_silent_and_lying_ones() {
     let mut higher = end(1);
     higher.meeting.addresses = vec![[127, 0, 0, 9].into()];
     higher.open(Rank(0), Transport::Connected).unwrap();
-    higher.connect(Rank(0), &Endpoint(postcard::to_stdvec(&invitation).unwrap()), 0).unwrap();
+    higher
+        .connect(Rank(0), &Endpoint(postcard::to_stdvec(&invitation).unwrap().into()), 0)
+        .unwrap();
     let (mut lie, _) = liar.accept().unwrap();
     lie.write_all(&[0; 16]).unwrap();
     assert_carries_a_frame(&mut lower, &mut higher);

@@ -59,6 +59,8 @@ pub struct Profile {
     pub retry_millis: u32,
     /// Whether memory that is registered again mostly costs nothing.
     pub caches_registrations: bool,
+    /// If not, its events wake a sleeper whether or not [`Fabric::set_armed`] is called.
+    pub needs_arming: bool,
 }
 
 /// The kind of a link. A peer has one or the other.
@@ -77,7 +79,7 @@ pub const MIN_FRAME_SIZE: usize = 128;
 /// What a peer needs to connect to one end of a link. It travels over the control channel, and
 /// only the backend that made it can read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Endpoint(pub Vec<u8>);
+pub struct Endpoint(pub smallvec::SmallVec<[u8; 16]>);
 
 /// Who may do what with registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,7 +12,8 @@ pub struct Tuning {
     /// The entry of [`Tuning::ALL`] that this started as.
     pub processor: &'static str,
     /// Scatters a ring's cells, and prefetches fewer. AMD's hardware prefetcher would take the
-    /// cells of a row from the end that needs them first.
+    /// cells of a row from the end that needs them first. The receiver also overwrites each cell:
+    /// between CCXs, a sender cannot win back ahead of time a line that was only read.
     pub scatter_cells: bool,
     /// After a full frame too, an idle sender takes the ring's next lines into its cache. AMD's
     /// processors write such a frame by whole lines, which need not be fetched.
@@ -31,7 +32,8 @@ pub struct Tuning {
     /// The shortest frame whose lines the receiver overwrites. The sender takes three to five times
     /// as long to win back a line that was only read.
     pub overwrite_from: usize,
-    /// The shortest payload that moves by CMA, which pins each page, and not through the ring.
+    /// From so many bytes under way, payloads move by CMA, which pins each page, and not through the
+    /// ring. Its two copies are quick only in the cache, so a small cache lowers this.
     pub cma_from: usize,
 }
 
@@ -72,11 +74,13 @@ impl Tuning {
     /// What suits this processor.
     pub fn detect() -> Self {
         // In a virtual machine, each CPUID traps.
-        static DETECTED: LazyLock<Option<Tuning>> = LazyLock::new(|| {
-            let (vendor, family, model) = cpuid()?;
-            Some(Tuning::of(&vendor, family, model))
-        });
+        static DETECTED: LazyLock<Option<Tuning>> = LazyLock::new(cpuid);
         DETECTED.unwrap_or(Self::GENERIC)
+    }
+
+    #[cfg(any(target_arch = "x86_64", test))]
+    fn with_cache(self, level_3: usize) -> Self {
+        Self { cma_from: self.cma_from.min((level_3 / 4).max(Self::GENERIC.cma_from)), ..self }
     }
 
     /// Earlier Zens count as Zen 3, and later ones as Zen 5.
@@ -90,13 +94,19 @@ impl Tuning {
     }
 }
 
-/// The vendor, family and model.
-fn cpuid() -> Option<(String, u8, u8)> {
+fn cpuid() -> Option<Tuning> {
     #[cfg(target_arch = "x86_64")]
     {
         let cpuid = raw_cpuid::CpuId::new();
         let (vendor, version) = (cpuid.get_vendor_info()?, cpuid.get_feature_info()?);
-        Some((vendor.to_string(), version.family_id(), version.model_id()))
+        let tuning = Tuning::of(vendor.as_str(), version.family_id(), version.model_id());
+        let cache = cpuid.get_cache_parameters().and_then(|mut all| all.find(|it| it.level() == 3));
+        Some(tuning.with_cache(cache.map_or(NEVER, |it| {
+            it.sets()
+                * it.associativity()
+                * it.physical_line_partitions()
+                * it.coherency_line_size()
+        })))
     }
     #[cfg(not(target_arch = "x86_64"))]
     None
@@ -112,5 +122,11 @@ mod tests {
         let found = amd.map(|(family, model)| Tuning::of("AuthenticAMD", family, model).processor);
         assert_eq!(found, ["generic", "zen3", "zen3", "zen4", "zen4", "zen5"]);
         assert_eq!(Tuning::of("GenuineIntel", 0x19, 0x11), Tuning::GENERIC);
+    }
+
+    #[test]
+    fn cma_starts_at_a_quarter_of_a_small_cache() {
+        let found = [0, 8 << 20, 32 << 20, NEVER].map(|it| Tuning::ZEN4.with_cache(it).cma_from);
+        assert_eq!(found, [512 << 10, 2 << 20, 8 << 20, 8 << 20]);
     }
 }

@@ -73,6 +73,10 @@ impl Memory for Model {
         (BULK_LINES * LINE) as u32
     }
 
+    fn overwrites_cells(&self) -> bool {
+        true
+    }
+
     fn load_stamp(&self, cell: u32, order: Ordering) -> u64 {
         self.0.stamps[cell as usize].load(self.order(order))
     }

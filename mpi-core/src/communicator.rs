@@ -4,7 +4,7 @@ use crate::error::{Error, ErrorClass, Result, bail};
 use crate::group::{Comparison, Group};
 use crate::jobs::Name;
 use crate::peers::{Hosts, Peers};
-use crate::topology::Topology;
+use crate::topology::{Neighbours, Topology};
 use fabric_trait::Rank;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
@@ -109,6 +109,7 @@ pub struct Communicator {
     collectives: AtomicI32,
     persistent_collectives: AtomicI32,
     hosts: OnceLock<Option<Arc<Hosts>>>,
+    neighbours: OnceLock<Neighbours>,
 }
 
 impl Communicator {
@@ -143,6 +144,7 @@ impl Communicator {
             collectives: AtomicI32::new(0),
             persistent_collectives: AtomicI32::new(0),
             hosts: OnceLock::new(),
+            neighbours: OnceLock::new(),
         }
     }
 
@@ -241,6 +243,7 @@ impl Communicator {
         self.topology.as_deref()
     }
 
+    #[inline]
     pub fn require_topology(&self) -> Result<&Topology> {
         let missing = || Error::new(ErrorClass::Topology, "the communicator has no topology");
         self.topology().ok_or_else(missing)
@@ -269,16 +272,27 @@ impl Communicator {
 
     #[inline]
     pub(crate) fn hosts(&self, peers: &Peers) -> Option<&Arc<Hosts>> {
-        let me = || self.group.member(self.rank);
-        self.hosts.get_or_init(|| Hosts::new(&self.group, me(), peers)).as_ref()
+        self.hosts.get().unwrap_or_else(|| self.find_hosts(peers)).as_ref()
+    }
+
+    #[cold]
+    fn find_hosts(&self, peers: &Peers) -> &Option<Arc<Hosts>> {
+        self.hosts.get_or_init(|| Hosts::new(&self.group, self.group.member(self.rank), peers))
+    }
+
+    /// It must have a topology.
+    #[inline]
+    pub(crate) fn neighbours(&self) -> &Neighbours {
+        let topology = || self.topology().expect("the call was checked");
+        self.neighbours.get_or_init(|| topology().neighbours(self.rank, &self.group))
     }
 
     /// The name for reports, with bytes that are not UTF-8 escaped. Empty until one is set.
     pub fn name(&self) -> String {
-        let name = self.name_bytes();
-        name.utf8_chunks()
-            .map(|it| format!("{}{}", it.valid(), it.invalid().escape_ascii()))
-            .collect()
+        String::from_utf8(self.name_bytes()).unwrap_or_else(|error| {
+            let chunks = error.as_bytes().utf8_chunks();
+            chunks.map(|it| format!("{}{}", it.valid(), it.invalid().escape_ascii())).collect()
+        })
     }
 
     /// The name as it was set.

@@ -17,7 +17,8 @@ pub struct Config {
     pub eager_limit: usize,
     /// The shortest payload read from a sender over the network, rather than sent in frames.
     pub read_threshold: usize,
-    /// The same on one host, where frames are cheaper and reading costs a system call.
+    /// The same on one host, where frames are cheaper and reading costs a system call. A payload of
+    /// a quarter of it is read too, if all that the rank is sending has as many bytes.
     pub copy_threshold: usize,
     /// The shortest payload on one host of which each end copies half, outside an exchange.
     pub split_threshold: usize,

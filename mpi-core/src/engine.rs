@@ -225,7 +225,10 @@ impl<F: Fabric> Engine<F> {
                 self.p2p.journal_mut().counters.relayed += 1;
                 self.p2p.journal_mut().note_output();
             }
-            ControlMessage::Finalize(message) => self.barrier.on_message(from, message),
+            ControlMessage::Finalize(message) => {
+                self.barrier.on_message(from, message);
+                self.barrier.tick(self.p2p.config(), self.p2p.now());
+            }
             ControlMessage::Diagnosis(message) => self.diagnosis().on_message(from, message),
             ControlMessage::Dynamic(message) => {
                 let from = self.peers.jobs().name_of(from);
@@ -343,6 +346,8 @@ impl<F: Fabric> Engine<F> {
             && self.dynamic().take_leave()
         {
             self.barrier.enter();
+            self.barrier.tick(self.p2p.config(), self.p2p.now());
+            self.note_output();
         } else if may_leave && !self.has_strays() {
             self.barrier.set_request(None);
             self.p2p.complete(request, Status::default());

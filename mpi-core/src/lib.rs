@@ -34,7 +34,9 @@ mod time;
 mod topology;
 
 pub use choice::{Answer, Choice, NOBODY, Schedule};
-pub use collective::{Collective, CollectiveKind, Collectives, Pending, Root, UserWork};
+pub use collective::{
+    Collective, CollectiveKind, Collectives, Known, Pending, Root, Start, UserWork,
+};
 pub use collective::{Next, Round, Script};
 pub use communicator::{Communicator, Context, PersistentTag};
 pub use config::{Config, RingUse};
@@ -42,7 +44,7 @@ pub use control::{ControlMessage, Inward, Outward};
 pub use counters::Counters;
 pub use datatype::{
     Basic, Buffer, BufferRef, Darray, Datatype, Distribution, NESTING_LIMIT, Order, Recipe,
-    Subarray, can_allocate,
+    Subarray, can_allocate, quotient,
 };
 
 pub use datatype::{Field, Representation, Strided, Survey};

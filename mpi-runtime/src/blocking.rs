@@ -1,7 +1,7 @@
 //! The blocking calls, for every language. Each tries to do without a request, and then waits.
 
 use mpi_core::{Buffer, Collective, Communicator, Pattern, RequestId, Result, SendMode, Status};
-use mpi_core::{PartitionedId, PersistentTag, Wait};
+use mpi_core::{Known, PartitionedId, PersistentTag, Start, Wait};
 
 use crate::Call;
 use std::time::Duration;
@@ -59,27 +59,49 @@ impl Call<'_> {
         }
     }
 
-    #[inline(never)]
     pub fn blocking_collective(&mut self, comm: &Communicator, it: &Collective) -> Result<()> {
-        let request = self.spinning(
-            #[inline(always)]
-            |engine, spin| engine.collectives().run(comm, it, spin),
-        )?;
+        let request = self.start_any_collective(comm, it.known(), Start::Blocking)?;
         self.finish(request)
     }
 
-    /// Starts a collective, or a `persistent` one once more. Ranks that call it together hear from
-    /// each other sooner than steps could be kept for later, so it polls for about that long.
-    #[inline(never)]
+    /// Starts a collective, or a `persistent` one once more.
     pub fn start_collective(
         &mut self,
         comm: &Communicator,
         it: &Collective,
         persistent: Option<PersistentTag>,
     ) -> Result<RequestId> {
+        let how = persistent.map_or(Start::Immediate, Start::Persistent);
+        self.start_any_collective(comm, it.known(), how)
+    }
+
+    #[inline(never)]
+    fn start_any_collective(
+        &mut self,
+        comm: &Communicator,
+        it: Known,
+        how: Start,
+    ) -> Result<RequestId> {
+        self.start_known_collective(comm, it, how)
+    }
+
+    /// The same, compiled apart for the caller's one collective.
+    ///
+    /// Ranks that call it together hear from each other sooner than steps could be kept for later,
+    /// so even one that must not wait polls for about that long.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn start_known_collective(
+        &mut self,
+        comm: &Communicator,
+        it: Known,
+        how: Start,
+    ) -> Result<RequestId> {
         self.spinning(
             #[inline(always)]
-            |engine, spin| engine.collectives().start(comm, it, persistent, spin.briefly()),
+            |engine, spin| {
+                spin.is_brief = !matches!(how, Start::Blocking);
+                engine.collectives().start(comm, it, how, spin)
+            },
         )
     }
 

@@ -10,6 +10,7 @@ use mpi_core::{Choice, Event, Instant, Pattern, RequestId, Status, Wait};
 use crate::process::{Driven, EVENTS_PER_POLL};
 use crate::sleepers::{self, Sleepers, Waiter};
 use crate::spin::Spin;
+use crate::yields::Yields;
 use crate::{Engine, Guard, Process, Ticket, Turn};
 
 /// Shared memory may miss a wake-up, so a sleep lasts only a part of the wait so far.
@@ -88,7 +89,11 @@ impl<'a> Call<'a> {
         if !is_satisfied {
             let name = self.call_name();
             self.diagnosis().note_fruitless(name, wait);
-            self.offer_turn();
+            if self.process.pace.scheduled
+                || self.process.pace.spins == 0 && self.driven.yields.is_due()
+            {
+                self.give_up_turn();
+            }
         }
         is_satisfied
     }
@@ -97,6 +102,7 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub(crate) fn admit(&mut self, wait: Wait<'_>) {
         self.diagnosis().note_fruitful();
+        self.driven.yields = Yields::default();
         if let (true, Wait::All(ids)) = (self.p2p.is_observed(), wait) {
             ids.iter().for_each(|&id| self.p2p.end_uses(id));
         }
@@ -106,6 +112,7 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn find_message(&mut self, asked: Pattern, waits: bool) -> Option<Pattern> {
         let pattern = self.p2p.steer_probe(asked);
+        // Unlike `wait_or_test`, this has the test inlined, for loops that only probe.
         if waits {
             self.wait(Wait::Probe(pattern));
         } else if !self.test(Wait::Probe(pattern)) {

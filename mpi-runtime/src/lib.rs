@@ -55,6 +55,7 @@ pub mod unsignalled;
 mod uplink;
 mod window;
 mod window_calls;
+mod yields;
 
 pub use alarm::Ticket;
 pub use allocator::Allocator;

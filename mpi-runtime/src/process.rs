@@ -10,6 +10,7 @@ use mpi_core::diagnosis::Snapshot;
 use mpi_core::{Communicator, Instant, Output};
 
 use crate::sleepers::Sleepers;
+use crate::yields::Yields;
 use crate::{Backend, BiasedLock, Call, Guard, Host, Inbound, Mutex, Pace, Turn};
 
 pub type Engine = mpi_core::Engine<Backend>;
@@ -22,6 +23,7 @@ pub(crate) struct Driven {
     pub engine: Engine,
     pub polls_until_service: u32,
     pub polls_since_offer: u8,
+    pub yields: Yields,
     pub sleepers: Sleepers,
 }
 
@@ -63,6 +65,7 @@ impl Process {
             engine,
             polls_until_service: 0,
             polls_since_offer: 0,
+            yields: Yields::default(),
             sleepers: Sleepers::default(),
         };
         let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
@@ -190,14 +193,14 @@ impl Process {
     #[cold]
     #[inline(never)]
     pub(crate) fn end_call(&self, mut driven: Guard<'_, Driven>) {
-        if !driven.engine.has_output() {
-            return self.wake_sleepers(&mut driven);
-        }
-        self.send_output(&mut driven.engine);
+        let has_output = driven.engine.has_output();
+        has_output.then(|| self.send_output(&mut driven.engine));
         self.wake_sleepers(&mut driven);
         drop(driven);
-        self.after_call.get().into_iter().for_each(|deliver| deliver());
-        self.host.on_return();
+        if has_output {
+            self.after_call.get().into_iter().for_each(|deliver| deliver());
+            self.host.on_return();
+        }
     }
 
     #[inline(always)]

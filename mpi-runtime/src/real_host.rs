@@ -30,8 +30,8 @@ const YIELD_FOR_WHEN_OVERSUBSCRIBED: Duration = Duration::from_millis(1);
 const SLOW_YIELD: Duration = Duration::from_millis(1);
 /// One alone may be an interrupt, or the hypervisor: it must follow another within this many.
 const YIELDS_REMEMBERED: u32 = 8;
-const RESPITE_PER_SLOW_YIELD: u32 = 16;
-const LONGEST_RESPITE: Duration = Duration::from_millis(100);
+const RESPITE_PER_SLOW_YIELD: u32 = 8;
+const LONGEST_RESPITE: Duration = Duration::from_millis(40);
 /// What a wake-up that was missed can cost.
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 const LONGEST_SLEEP_WITHOUT_A_BELL: Duration = Duration::from_millis(1);

@@ -16,7 +16,8 @@ pub(crate) struct Spin<'a> {
     process: &'a Process,
     /// The polls so far, with yields counted as many.
     spent: u32,
-    is_brief: bool,
+    /// The call must not wait.
+    pub is_brief: bool,
 }
 
 impl SpinBudget for Spin<'_> {
@@ -47,12 +48,6 @@ impl SpinBudget for Spin<'_> {
 }
 
 impl Spin<'_> {
-    #[inline(always)]
-    pub fn briefly(&mut self) -> &mut Self {
-        self.is_brief = true;
-        self
-    }
-
     #[inline(always)]
     fn pause(&mut self) {
         self.spent += 1;

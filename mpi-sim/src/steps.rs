@@ -2,7 +2,7 @@
 //! left its schedule. A step is a call that does not poll, or a send of the program's.
 
 use crate::What;
-use fabric_sim::Digest;
+use fabric_sim::{mix, mix_text};
 use mpi_core::Event;
 
 /// The steps kept of a whole job: as many again are kept from its start.
@@ -23,13 +23,13 @@ pub(crate) struct Sampler {
     room: usize,
     stride: u64,
     count: u64,
-    sum: Digest,
+    sum: u64,
 }
 
 impl Sampler {
     pub fn new(ranks: usize) -> Self {
         let room = (KEPT / ranks).max(LEAST_KEPT_OF_A_RANK);
-        Self { steps: Vec::new(), room, stride: 1, count: 0, sum: Digest::default() }
+        Self { steps: Vec::new(), room, stride: 1, count: 0, sum: 0 }
     }
 
     pub fn add(&mut self, what: &What) {
@@ -49,9 +49,8 @@ impl Sampler {
         }
         self.steps.pop_if(|last| !is_kept(last));
         self.count += 1;
-        self.sum.add_text(&text);
-        self.sum.add([self.count]);
-        self.steps.push(Step { number: self.count, sum: self.sum.0 as u32, text });
+        self.sum = mix(mix_text(self.sum, &text), [self.count]);
+        self.steps.push(Step { number: self.count, sum: self.sum as u32, text });
     }
 }
 

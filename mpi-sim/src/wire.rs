@@ -116,6 +116,7 @@ impl Wire {
     }
 
     /// Sends a request with `notices`, and returns its reply, whose tail is added to `commands`.
+    #[inline(always)]
     pub fn ask(
         &mut self,
         (request, notices): (&Request, &[Notice]),
@@ -132,12 +133,14 @@ impl Wire {
         self.receive_with(commands, idle)
     }
 
+    #[inline(always)]
     pub fn answer(&mut self, reply: &Reply, commands: &[Command]) -> io::Result<()> {
         self.encode(reply, commands)?;
         let is_left = self.slot.as_ref().is_some_and(|slot| slot.leave(&self.outgoing[HEADER..]));
         if is_left { Ok(()) } else { self.write_out(&mut || Ok(())) }
     }
 
+    #[inline(always)]
     fn encode<I: Serialize>(&mut self, head: &impl Serialize, tail: &[I]) -> io::Result<()> {
         self.outgoing.clear();
         self.outgoing.extend([0; HEADER]);
@@ -150,6 +153,7 @@ impl Wire {
         Ok(())
     }
 
+    #[inline(always)]
     fn write_out(&mut self, idle: Idle<'_>) -> io::Result<()> {
         let mut rest = &self.outgoing[..];
         while !rest.is_empty() {

@@ -39,11 +39,19 @@ impl Network {
         {
             return false;
         }
-        self.pair(id).ack_retries = 0;
+        let pair = self.pair(id);
+        pair.ack_retries = 0;
+        if !pair.unacknowledged.is_empty() {
+            self.finish_unacknowledged(id);
+        }
+        true
+    }
+
+    #[cold]
+    fn finish_unacknowledged(&mut self, id: PairId) {
         while let Some(ticket) = self.pair(id).unacknowledged.pop_front() {
             self.finish(id, ticket);
         }
-        true
     }
 
     #[cold]

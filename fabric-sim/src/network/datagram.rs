@@ -42,6 +42,7 @@ impl Network {
         self.agenda.add(pair.last_receive, Due::Datagram(flight.into()));
     }
 
+    #[inline(never)]
     pub(super) fn move_datagram(&mut self, mut flight: Box<InFlight>) {
         let (from, Datagram { end, remote, serial, work, .. }) = (flight.from, &flight.datagram);
         let (id, len) = (PairId { rank: from, number: end.number }, flight.datagram.packet.len());

@@ -114,6 +114,8 @@ impl Network {
     }
 
     /// Tells of the first `ports` of a host.
+    #[cold]
+    #[inline(never)]
     pub(super) fn tell_ports(&mut self, host: u32, ports: u8, up: bool) {
         for rank in (0..self.placement.len() as u32).map(Rank) {
             if self.host(rank) == host {

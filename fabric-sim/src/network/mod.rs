@@ -331,7 +331,8 @@ impl Network {
     fn leave(&mut self, rank: Rank, told: Told) {
         let nic = &mut self.nics[rank.index()];
         if nic.alive {
-            nic.notices.push(Notice(told));
+            nic.notices.reserve(1);
+            nic.notices.extend(std::iter::once(Notice(told)));
         }
     }
 

@@ -71,6 +71,7 @@ impl Network {
     }
 
     /// Gives the oldest post's next piece its turn on both cables. Returns false if it has had it.
+    #[inline(never)]
     fn crosses(&mut self, id: PairId, remote: PairId, reads: bool) -> bool {
         let cut = self.cut();
         let post = &mut self.pairs[id].unsent[0];
@@ -241,6 +242,7 @@ impl Network {
 
     /// Puts the oldest unsent write in the peer's memory. Where transfers tear, it lands in two
     /// parts, and the peer gets a turn between them.
+    #[inline(never)]
     fn land_write(&mut self, id: PairId) {
         let pair = &self.pairs[id];
         let (peer, post) = (pair.end.peer, &pair.unsent[0]);

@@ -104,7 +104,7 @@ impl Verbs {
             if self.registrations.release_idle() { open(self) } else { Err(error) }
         });
         let address = opened.map_err(|error| blame_lock_limit(self.device.system(), error))?;
-        Ok(Endpoint(postcard::to_stdvec(&address).expect("plain data")))
+        Ok(Endpoint(postcard::to_stdvec(&address).expect("plain data").into()))
     }
 
     fn open_connection(&mut self, peer: Rank) -> io::Result<Address> {

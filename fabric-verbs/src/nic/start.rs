@@ -160,6 +160,7 @@ impl Verbs {
                 ),
                 retry_millis: (retry_nanos / 1_000_000) as u32,
                 caches_registrations: watcher.is_some(),
+                needs_arming: true,
             },
             registrations: Registrations::new(
                 watcher,

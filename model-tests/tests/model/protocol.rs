@@ -131,6 +131,32 @@ fn a_payload_that_fits_in_the_frames_sent_ahead_saves_a_round_trip() {
 }
 
 #[test]
+fn payloads_too_short_for_cma_alone_take_it_when_many_are_under_way() {
+    const LEN: usize = 200 * CARRIED;
+    let took = |at_once: usize, copy_threshold: usize| {
+        let mut scenario = in_frames_on_one_host(Scenario::new("under-way", 2, move |world| {
+            let data: Vec<u8> = (0..LEN).map(|at| (at % 251) as u8).collect();
+            (0..16 / at_once).try_for_each(|_| match world.rank() {
+                0 => world.scope(|scope| {
+                    let start = |_| world.start_send(scope, &data, 1, 0);
+                    let requests: Vec<_> = (0..at_once).map(start).collect::<keel::Result<_>>()?;
+                    requests.into_iter().try_for_each(|it| it.wait().map(drop))
+                }),
+                _ => (0..at_once).try_for_each(|_| {
+                    let mut got = vec![0u8; LEN];
+                    world.receive(&mut got, 0, 0).map(|_| assert!(got == data))
+                }),
+            })
+        }));
+        scenario.schedule.config.copy_threshold = copy_threshold;
+        run(&scenario).elapsed
+    };
+    assert!(took(16, 4 * LEN) < took(16, usize::MAX));
+    assert_eq!(took(16, 4 * LEN + 1), took(16, usize::MAX));
+    assert_eq!(took(2, 4 * LEN), took(2, usize::MAX));
+}
+
+#[test]
 fn a_send_in_frames_on_one_host_is_over_before_its_receive() {
     let scenario = Scenario::new("no-finished", 2, |world| {
         let mut data = vec![0u8; 400_000];

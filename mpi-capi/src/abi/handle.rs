@@ -53,7 +53,7 @@ macro_rules! handles {
                 self.0 as u8
             }
 
-fn for_callback(self, function: Untyped) -> usize {
+            fn for_callback(self, function: Untyped) -> usize {
                 super::layer::handle_for(function, Kind::$kind, self.0)
             }
         }

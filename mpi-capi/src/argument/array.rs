@@ -60,14 +60,14 @@ pub enum Integers {
 }
 
 impl Integers {
-    /// The first `len`, with no copy.
+    /// Looks up one of the first `len`, with no copy.
     #[inline(always)]
-    pub fn each(&self, len: usize) -> Result<impl Iterator<Item = i64>> {
+    pub fn first(&self, len: usize) -> Result<impl Fn(usize) -> i64> {
         let (narrow, wide) = match self {
             Self::Narrow(array) => (array.cells(len)?, &[][..]),
             Self::Wide(array) => (&[][..], array.cells(len)?),
         };
-        Ok((0..len).map(|at| narrow.get(at).map_or_else(|| wide[at].get(), |it| it.get().into())))
+        Ok(|at: usize| narrow.get(at).map_or_else(|| wide[at].get(), |it| it.get().into()))
     }
 
     pub fn read(&self, len: usize) -> Result<Vec<i64>> {

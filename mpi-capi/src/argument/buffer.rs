@@ -70,6 +70,16 @@ impl Address {
         })
     }
 
+    /// The same at a displacement, which must not hide a null pointer from the fast path.
+    #[inline(always)]
+    pub fn checked_at(self, bytes: isize, count: i64, datatype: TypeHandle) -> Result<Checked> {
+        let there = Self(self.0.wrapping_offset(bytes));
+        match there.fast_path(count, datatype).filter(|_| names_memory(self.0)) {
+            Some(checked) => Ok(checked),
+            None => self.offset(bytes).slow_path(count, datatype),
+        }
+    }
+
     #[inline(always)]
     pub fn buffer(self, count: i64, datatype: TypeHandle) -> Result<Buffer> {
         Ok(self.checked(count, datatype)?.into())
@@ -106,7 +116,7 @@ impl Address {
     }
 
     #[inline(never)]
-    pub fn slow_path(self, count: i64, datatype: TypeHandle) -> Result<Checked> {
+    fn slow_path(self, count: i64, datatype: TypeHandle) -> Result<Checked> {
         // MPICH allows this, and so programs do it.
         if count == 0 && datatype == MPI_DATATYPE_NULL {
             return Ok(Checked::default());

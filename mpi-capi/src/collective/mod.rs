@@ -9,9 +9,9 @@ pub mod reduction;
 use crate::abi::*;
 use crate::argument::{Address, Checked};
 use crate::error::{Result, Scope, fail};
-use crate::state::{enter, process};
+use crate::state::process;
 use crate::{checks, communicator, info, request};
-use mpi_core::{Buffer, Collective, Communicator, Root};
+use mpi_core::{Buffer, Collective, Communicator, Root, Start};
 use std::cell::Cell;
 
 /// The name of the call, and the arguments that its form adds.
@@ -26,17 +26,26 @@ impl Form<'_> {
     /// A collective is large, so callers build it here, of parts that own nothing.
     #[inline(always)]
     fn run(self, (comm, core): Comm, mut collective: Collective) -> Result {
-        let process = process();
+        let (known, process) = (collective.known(), process());
         if process.is_scheduled() {
             checks::collective(&collective, core);
         }
-        match self {
-            Self::Blocking(name) => process.enter(name).blocking_collective(core, &collective)?,
-            Self::Immediate(name, request) => request.set(start(name, (comm, core), &collective)?),
+        let (name, how) = match self {
+            Self::Blocking(name) => (name, Start::Blocking),
+            Self::Immediate(name, _) => (name, Start::Immediate),
             Self::Persistent(name, info, request) => {
                 return persist(name, comm, info, &collective).map(|made| request.set(made));
             }
+        };
+        let mut call = process.enter(name);
+        let id = call.start_known_collective(core, known, how)?;
+        match self {
+            Self::Immediate(_, request) => {
+                request.set(request::register(&mut call, id, Scope::Comm(comm))?)
+            }
+            _ => call.finish(id)?,
         }
+        drop(call);
         blocks::recycle(&mut collective);
         Ok(())
     }
@@ -48,13 +57,6 @@ type Comm = (CommHandle, &'static Communicator);
 #[inline(always)]
 fn find(handle: CommHandle) -> Result<Comm> {
     Ok((handle, communicator::get(handle)?))
-}
-
-#[inline(always)]
-fn start(name: &'static str, (comm, core): Comm, collective: &Collective) -> Result<RequestHandle> {
-    let mut call = enter(name);
-    let id = call.start_collective(core, collective, None)?;
-    request::register(&mut call, id, Scope::Comm(comm))
 }
 
 #[inline(never)]

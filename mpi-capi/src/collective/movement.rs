@@ -6,7 +6,7 @@ use super::{start_of, start_of_block, unless_in_place, when};
 use crate::abi::*;
 use crate::argument::{Address, Blocks, Checked, Data};
 use crate::error::Result;
-use mpi_core::{Buffer, Collective, Communicator};
+use mpi_core::{Buffer, Collective, Communicator, quotient};
 
 fn peers(comm: &Communicator) -> usize {
     comm.remote_size() as usize
@@ -16,7 +16,7 @@ fn peers(comm: &Communicator) -> usize {
 #[inline(always)]
 fn own_block(comm: &Communicator, all: Checked) -> Option<usize> {
     let (start, len) = all.span().filter(|_| !comm.is_inter())?;
-    Some(start + comm.rank() as usize * (len / peers(comm)))
+    Some(start + comm.rank() as usize * quotient(len, peers(comm)))
 }
 
 #[inline(always)]
@@ -24,12 +24,12 @@ fn own_of(comm: &Communicator, blocks: &[Buffer]) -> Option<usize> {
     start_of_block(blocks.get(comm.rank() as usize).filter(|_| !comm.is_inter())?)
 }
 
-#[inline]
+#[inline(never)]
 pub fn barrier(form: Form, comm: CommHandle) -> Result {
     form.run(find(comm)?, Collective::Barrier)
 }
 
-#[inline]
+#[inline(never)]
 pub fn bcast(
     form: Form,
     buffer: Address,
@@ -116,7 +116,7 @@ pub fn alltoallw(form: Form, send: TypedBlocks, recv: TypedBlocks, comm: CommHan
     exchange(form, on, send, blocks::typed(recv, peers(comm))?)
 }
 
-#[inline(always)]
+#[inline(never)]
 fn exchange(form: Form, on: Comm, send: Option<Vec<Buffer>>, receive: Vec<Buffer>) -> Result {
     for (from, to) in send.as_deref().unwrap_or_default().iter().zip(&receive) {
         require_apart(start_of_block(from), start_of_block(to))?;

@@ -21,7 +21,7 @@ fn operands(
     Ok((send, receive))
 }
 
-#[inline]
+#[inline(never)]
 pub fn reduce(
     form: Form,
     sendbuf: Address,
@@ -43,7 +43,7 @@ pub fn reduce(
     form.run(on, Collective::Reduce { send: owned(send), receive: receive.into(), op, root })
 }
 
-#[inline]
+#[inline(never)]
 pub fn allreduce(
     form: Form,
     sendbuf: Address,

@@ -30,7 +30,7 @@ impl Claim {
     }
 
     /// The fast path: adds the engine's requests until one is in doubt, and returns how many.
-    #[inline(always)]
+    #[inline(never)]
     pub fn add_first(
         self,
         engine: &mut Engine,

@@ -131,7 +131,7 @@ pub fn fetch_and_op(
     win: WinHandle,
 ) -> Result {
     let result = result.checked(1, datatype)?;
-    if !Buffer::from(result).is_predefined() {
+    if !result.is_predefined() {
         return fail!(Type, "the datatype must be predefined; MPI_Get_accumulate takes others");
     }
     let access = combining(Data(origin, 1, datatype), op, Some(result))?;

@@ -3,7 +3,7 @@
 
 use super::gather::block_of;
 use super::plan::{Plan, Team};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, quotient};
 use std::borrow::Borrow;
 
 /// How many peers a rank exchanges with at once.
@@ -20,7 +20,7 @@ pub(super) fn forwards(ranks: usize, len: usize) -> bool {
 /// `send` is `None` in place. Its blocks may be shorter than those of `receive`.
 #[inline(always)]
 pub(super) fn alltoall(plan: &mut Plan, team: Team, send: Option<&Buffer>, receive: &Buffer) {
-    let [len, room] = [send.unwrap_or(receive), receive].map(|all| all.len() / team.size);
+    let [len, room] = [send.unwrap_or(receive), receive].map(|all| quotient(all.len(), team.size));
     if forwards(team.size, len) {
         return by_forwarding(plan, team, send.unwrap_or(receive), receive);
     }
@@ -53,11 +53,16 @@ fn in_one_round<S: Borrow<Buffer>, R: Borrow<Buffer>>(
     for to in (1..team.size).map(|distance| team.wrap(team.me + distance)) {
         plan.send_block(team.member(to), send(to).borrow());
     }
-    for from in (1..team.size).map(|distance| team.wrap(team.me + team.size - distance)) {
-        plan.receive_block(team.member(from), receive(from).borrow());
-    }
-    plan.copy(send(team.me).borrow(), receive(team.me).borrow());
-    plan.wait();
+    let (mine, own, block_from) = (send(team.me), receive(team.me), plan.block_from());
+    plan.end_round(
+        Some((mine.borrow(), own.borrow())),
+        team.size - 1,
+        #[inline(always)]
+        |nth| {
+            let from = team.wrap(team.me + team.size - 1 - nth);
+            block_from(team.member(from), receive(from))
+        },
+    );
 }
 
 /// In round `r`, the ranks whose numbers add up to `r` exchange. `send` is `None` in place.
@@ -99,6 +104,7 @@ fn in_pairs<S: Borrow<Buffer>, R: Borrow<Buffer>>(
 }
 
 /// A block that has `distance` to go takes one hop for each bit of that.
+#[inline(never)]
 fn by_forwarding(plan: &mut Plan, team: Team, send: &Buffer, receive: &Buffer) {
     let (len, room) = (send.len() / team.size, receive.len() / team.size);
     let by_distance = plan.scratch(send.len());

@@ -25,6 +25,7 @@ pub(crate) fn bcast(plan: &mut Plan, team: Team, data: &Buffer, root: usize) {
     plan.wait();
 }
 
+#[inline(never)]
 fn scatter_and_allgather(plan: &mut Plan, team: Team, data: &Buffer, root: usize) {
     let cuts = Cuts::even(data.len(), 1, team.size);
     let block = |rank| cuts.block(data, rank);

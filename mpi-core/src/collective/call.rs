@@ -1,9 +1,10 @@
 //! What a collective call asks for, and what its ranks must agree on.
 
-use crate::communicator::{Communicator, Context};
+use crate::communicator::{Communicator, Context, PersistentTag};
 use crate::datatype::Buffer;
 use crate::op::{Op, Operation};
 use serde::{Deserialize, Serialize};
+use std::mem::{Discriminant, discriminant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Root {
@@ -60,6 +61,35 @@ pub enum Collective {
     NeighborAlltoall { send: Vec<Buffer>, receive: Vec<Buffer> },
 }
 
+/// A collective, and which one it is. Where the compiler knows that as this is made, it leaves out
+/// the code for all others, though it cannot see that calls in between leave the collective alone.
+#[derive(Clone, Copy)]
+pub struct Known<'a>(&'a Collective, Discriminant<Collective>);
+
+impl Collective {
+    #[inline(always)]
+    pub fn known(&self) -> Known<'_> {
+        Known(self, discriminant(self))
+    }
+}
+
+impl<'a> Known<'a> {
+    #[inline(always)]
+    pub(super) fn get(self) -> &'a Collective {
+        assert!(discriminant(self.0) == self.1);
+        self.0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Start {
+    /// The caller waits for it.
+    Blocking,
+    Immediate,
+    /// Once more. Its last start must be complete.
+    Persistent(PersistentTag),
+}
+
 macro_rules! kinds {
     ($($variant:ident $name:literal,)*) => {
         /// Every call that runs as a plan.
@@ -67,12 +97,6 @@ macro_rules! kinds {
         pub enum CollectiveKind { $(#[doc = $name] $variant,)* }
 
         impl CollectiveKind {
-    /// Whether production may let a rank give it more room than is sent.
-    pub(crate) fn may_have_slack(self) -> bool {
-        use CollectiveKind::*;
-        matches!(self, Gather | Gatherv | Scatter | Scatterv | Alltoall | Alltoallv | NeighborAllgather | NeighborAlltoall)
-    }
-
             /// The name of its blocking form.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
@@ -136,6 +160,22 @@ kinds! {
 }
 
 impl CollectiveKind {
+    /// Whether production may let a rank give it more room than is sent.
+    pub(crate) fn may_have_slack(self) -> bool {
+        use CollectiveKind::*;
+        matches!(
+            self,
+            Gather
+                | Gatherv
+                | Scatter
+                | Scatterv
+                | Alltoall
+                | Alltoallv
+                | NeighborAllgather
+                | NeighborAlltoall
+        )
+    }
+
     pub(crate) fn is_on_file(self) -> bool {
         (Self::OpenFile as u8..=Self::WriteFile as u8).contains(&(self as u8))
     }
@@ -192,7 +232,7 @@ impl CollectiveSignature {
     }
 
     /// Travels with each message, where the receiver compares it with its own. It is never 0.
-    #[inline]
+    #[inline(always)]
     pub fn digest(&self) -> u32 {
         const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
         let operation = self.operation.map_or(0, |operation| operation as u64 + 1);
@@ -207,10 +247,12 @@ impl CollectiveSignature {
 
 /// Whether the program's call of this name only starts a collective. Others start some for their
 /// own ends, and wait for them.
+#[inline]
 pub(super) fn is_nonblocking(call: &str) -> bool {
-    match call.as_bytes() {
-        [b'M', b'P', b'I', b'_', b'I', b'n', next, ..] => *next == b'e',
-        _ => ["MPI_I", "MPI_Comm_idup", "MPI_File_i"].iter().any(|start| call.starts_with(start)),
+    match call.as_bytes().strip_prefix(b"MPI_").unwrap_or_default() {
+        [b'I', b'n', next, ..] => *next == b'e',
+        [b'I', ..] => true,
+        rest => rest.starts_with(b"Comm_idup") || rest.starts_with(b"File_i"),
     }
 }
 

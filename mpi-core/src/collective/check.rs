@@ -2,7 +2,7 @@
 
 use super::{Collective, CollectiveKind as Kind, CollectiveSignature, Root, alltoall};
 use crate::communicator::Communicator;
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, quotient};
 use crate::error::{Error, ErrorClass, Result, bail};
 use crate::op::{Op, Reducer};
 
@@ -12,7 +12,7 @@ struct Checker<'a> {
     is_strict: bool,
     /// Room to spare is refused too.
     is_exact: bool,
-    signature: &'a mut CollectiveSignature,
+    signature: CollectiveSignature,
     reducer: &'a mut Option<Reducer>,
 }
 
@@ -33,23 +33,18 @@ enum Flow {
 impl Collective {
     /// Checks this rank's arguments without starting anything.
     pub fn check(&self, comm: &Communicator) -> Result<()> {
-        self.check_into(
-            comm,
-            (false, false),
-            &mut CollectiveSignature::on(Kind::Barrier),
-            &mut None,
-        )
+        self.signature(comm, (false, false), &mut None).map(drop)
     }
 
-    /// Fills in a blank `signature` where it lies, since moving one stalls the processor.
-    #[inline(always)]
-    pub(super) fn check_into(
+    /// Gives a reduction its `reducer`, which must be `None`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn signature(
         &self,
         comm: &Communicator,
         (is_strict, is_exact): (bool, bool),
-        signature: &mut CollectiveSignature,
         reducer: &mut Option<Reducer>,
-    ) -> Result<()> {
+    ) -> Result<CollectiveSignature> {
+        let signature = CollectiveSignature::on(Kind::Barrier);
         let mut it = Checker { comm, is_strict, is_exact, signature, reducer };
         it.signature.kind = match self {
             Self::Barrier => Kind::Barrier,
@@ -77,8 +72,8 @@ impl Collective {
             Self::Alltoall { send, receive } => {
                 let sent = send.as_ref().map(|send| it.block(send)).transpose()?;
                 it.unrooted(sent, receive)?;
-                if !comm.is_inter() {
-                    it.agree_on(sent.unwrap_or(it.block(receive)?));
+                if let (Some(sent), false) = (sent, comm.is_inter()) {
+                    it.agree_on(sent);
                 }
                 // Blocks that are forwarded together must be of one length.
                 let forwards = |len| alltoall::forwards(comm.size() as usize, len as usize);
@@ -124,7 +119,8 @@ impl Collective {
                 Kind::Exscan
             }
             Self::ReduceScatterBlock { send, receive, op } => {
-                let count = send.as_ref().unwrap_or(receive).count() / comm.size() as usize;
+                let count =
+                    quotient(send.as_ref().unwrap_or(receive).count(), comm.size() as usize);
                 it.scattered(send, receive, op, count, count * comm.size() as usize)?;
                 Kind::ReduceScatterBlock
             }
@@ -147,7 +143,7 @@ impl Collective {
                 Kind::NeighborAlltoall
             }
         };
-        Ok(())
+        Ok(it.signature)
     }
 }
 
@@ -179,6 +175,7 @@ impl Checker<'_> {
         self.signature.bytes = Some(bytes as u64);
     }
 
+    #[inline(always)]
     fn allow_slack(&mut self) {
         self.signature.has_slack = !self.is_exact;
     }
@@ -226,11 +223,12 @@ impl Checker<'_> {
     /// The bytes of one block, in a buffer with one for each peer.
     #[inline(always)]
     fn block(&self, all: &Buffer) -> Result<usize> {
-        let peers = self.comm.remote_size() as usize;
-        if !all.len().is_multiple_of(all.element_size().saturating_mul(peers)) {
+        let (peers, size) = (self.comm.remote_size() as usize, all.element_size());
+        let block = quotient(all.len(), size.saturating_mul(peers).max(1)) * size;
+        if block * peers != all.len() {
             bail!(Count, "{} elements do not divide among {peers} ranks", all.count());
         }
-        Ok(all.len() / peers)
+        Ok(block)
     }
 
     #[inline(always)]
@@ -250,6 +248,7 @@ impl Checker<'_> {
         self.own_copy(mine.unwrap_or(block), block, flow)
     }
 
+    #[inline(always)]
     fn rooted_v(
         &mut self,
         mine: &Option<Buffer>,
@@ -296,7 +295,8 @@ impl Checker<'_> {
     #[inline(always)]
     fn operation(&mut self, op: &Op, data: &Buffer, is_significant: bool) -> Result<()> {
         if is_significant {
-            *self.reducer = Some(op.reducer(&data.datatype())?);
+            // There is none to drop, which the compiler cannot see.
+            std::mem::forget(self.reducer.replace(op.reducer(&data.datatype())?));
             if let Some(Reducer::User(user)) = self.reducer
                 && !data.is_empty()
             {
@@ -326,6 +326,7 @@ impl Checker<'_> {
         if gets_result { same_length(input.len(), receive.len()) } else { Ok(()) }
     }
 
+    #[inline(always)]
     fn scattered(
         &mut self,
         send: &Option<Buffer>,

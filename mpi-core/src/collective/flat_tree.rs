@@ -1,16 +1,19 @@
-//! Barrier and short allreduce through one rank, for a host with more ranks than cores.
+//! Barrier, short allreduce and short allgather through one rank, for a host with more ranks than cores.
 //!
 //! There a round costs every rank a turn on a core, which takes as long as dozens of messages. A
 //! flat tree needs one turn of each, where doubling needs one for each round.
 
+use super::bruck::Cuts;
 use super::plan::{Plan, Team};
+use super::reduce;
 use crate::communicator::Communicator;
 use crate::datatype::Buffer;
 use crate::peers::Peers;
 use std::ops::RangeInclusive;
 
 const RANKS: RangeInclusive<u32> = 5..=64;
-pub(super) const LONGEST: usize = 2 << 10;
+/// The most bytes that the hub sends in all. With more, the other cores would wait for it.
+const MOST_SENT: usize = 128 << 10;
 
 /// Whether a communicator that has no two levels is to use one.
 #[inline(always)]
@@ -19,17 +22,30 @@ pub(super) fn suits(comm: &Communicator, peers: &Peers) -> bool {
     peers.is_oversubscribed() && RANKS.contains(&comm.size()) && host(0) == host(1)
 }
 
+/// Whether a result of `len` bytes is short enough.
 #[inline(always)]
+pub(super) fn carries(ranks: usize, len: usize) -> bool {
+    len < reduce::LONG && len * ranks <= MOST_SENT
+}
+
+#[inline(never)]
 pub(super) fn barrier(plan: &mut Plan, team: Team) {
     let nothing = Buffer::empty();
     if team.me > 0 {
         return ask_hub(plan, team, &nothing, &nothing);
     }
-    for rank in 1..team.size {
-        plan.receive(team.member(rank), &nothing);
-    }
-    plan.wait();
+    plan.end_round(None, team.size - 1, |nth| Some((team.member(1 + nth), &nothing)));
     answer_all(plan, team, &nothing);
+}
+
+/// `vector` holds this rank's block.
+pub(super) fn allgather(plan: &mut Plan, team: Team, vector: &Buffer, cuts: Cuts) {
+    if team.me > 0 {
+        return ask_hub(plan, team, &cuts.block(vector, team.me), vector);
+    }
+    let block = |nth| Some((team.member(1 + nth), cuts.block(vector, 1 + nth)));
+    plan.end_round(None, team.size - 1, block);
+    answer_all(plan, team, vector);
 }
 
 /// The part of every rank but the first. `output` may be `input`.
@@ -40,7 +56,7 @@ fn ask_hub(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     plan.receive_now(team.member(0), output);
 }
 
-#[inline(always)]
+#[inline(never)]
 pub(super) fn allreduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     match team.me {
         0 => reduce_at_hub(plan, team, input, output),
@@ -52,9 +68,8 @@ pub(super) fn allreduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Bu
 fn reduce_at_hub(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     let all = plan.scratch(input.len() * team.size);
     let block = |rank: usize| all.part(rank * input.len(), input.len());
-    (1..team.size).for_each(|rank| plan.receive(team.member(rank), &block(rank)));
-    plan.copy(input, &block(0));
-    plan.wait();
+    let receive = |nth| Some((team.member(1 + nth), block(1 + nth)));
+    plan.end_round(Some((input, &block(0))), team.size - 1, receive);
     let mut merge = |left, right| plan.reduce(&block(left), &block(right), &block(left));
     let levels = team.size.ilog2();
     let pairs = team.size - (1 << levels);

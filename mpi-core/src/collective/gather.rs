@@ -6,7 +6,7 @@
 
 use super::plan::{Plan, Step, Team};
 use super::tree::{BlockTree, FEW_CHILDREN};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, quotient};
 use crate::peers::Hosts;
 use fabric_trait::Rank;
 use smallvec::SmallVec;
@@ -36,7 +36,7 @@ struct Blocks<B> {
 impl<B: Borrow<Buffer>> Blocks<B> {
     #[inline(always)]
     fn new((all, first): (B, usize), team: Team) -> Self {
-        Self { len: all.borrow().len() / (team.size - first), all, first }
+        Self { len: quotient(all.borrow().len(), team.size - first), all, first }
     }
 
     #[inline(always)]
@@ -224,7 +224,7 @@ fn scatter_along_tree(
     });
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn gather_directly<B: Borrow<Buffer>>(
     plan: &mut Plan,
     team: Team,
@@ -233,19 +233,23 @@ pub(super) fn gather_directly<B: Borrow<Buffer>>(
     root: usize,
 ) {
     if team.me == root {
-        for rank in (1..team.size).map(|distance| team.wrap(root + distance)) {
-            plan.receive_block(team.member(rank), block(rank).borrow());
-        }
-        if let Some(mine) = mine {
-            plan.copy(mine, block(root).borrow());
-        }
+        let (own, block_from) = (block(root), plan.block_from());
+        return plan.end_round(
+            mine.map(|mine| (mine, own.borrow())),
+            team.size - 1,
+            #[inline(always)]
+            |nth| {
+                let from = team.wrap(root + 1 + nth);
+                block_from(team.member(from), block(from))
+            },
+        );
     } else if let Some(mine) = mine {
         plan.send_block(team.member(root), mine);
     }
     plan.wait();
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn scatter_directly<B: Borrow<Buffer>>(
     plan: &mut Plan,
     team: Team,
@@ -260,8 +264,9 @@ pub(super) fn scatter_directly<B: Borrow<Buffer>>(
         if let Some(mine) = mine {
             plan.copy(block(root).borrow(), mine);
         }
-    } else if let Some(mine) = mine {
-        plan.receive_block(team.member(root), mine);
+    } else if let Some((from, room)) = mine.and_then(|it| plan.block_from()(team.member(root), it))
+    {
+        return plan.receive_now(from, room);
     }
     plan.wait();
 }

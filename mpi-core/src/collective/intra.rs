@@ -4,28 +4,20 @@ use super::bruck::{Cuts, starts};
 
 use super::plan::{Plan, Team};
 use super::{
-    Collective, Root, allgather, alltoall, barrier, bcast, flat_tree, gather, reduce, scan,
+    Collective, Known, Root, allgather, alltoall, barrier, bcast, flat_tree, gather, reduce, scan,
 };
 use crate::communicator::Communicator;
 use crate::config::SHORTEST_SEGMENT;
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, quotient};
 
 use crate::peers::{Hosts, Peers};
-use crate::topology::Topology;
+use crate::topology::Neighbours;
+use fabric_trait::hint::out_of_line;
 
 /// Across hosts, a reduction works on no more than so many ranks' shares at once.
 const MOST_SHARES: usize = 64;
 
 #[inline(always)]
-pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: &Collective, peers: &Peers) {
-    match collective {
-        Collective::Barrier => barrier_on(plan, comm, peers),
-        Collective::Allreduce { send, receive, .. } => allreduce(plan, comm, peers, send, receive),
-        _ => plan_other(plan, comm, collective, peers),
-    }
-}
-
-#[inline(never)]
 fn allreduce(
     plan: &mut Plan,
     comm: &Communicator,
@@ -33,10 +25,11 @@ fn allreduce(
     send: &Option<Buffer>,
     receive: &Buffer,
 ) {
-    let (team, hosts) = (Team::new(comm.group(), comm.rank()), comm.hosts(peers));
+    // A team that is kept would be copied with wide moves, which stall.
+    let (team, hosts) = (|| Team::new(comm.group(), comm.rank()), comm.hosts(peers));
     let is_spread = hosts.is_some();
     let hosts = hosts.filter(|_| plan.commutes());
-    let segment = |_: &Plan| shared_segment(team, hosts.is_some());
+    let segment = |_: &Plan| shared_segment(team(), hosts.is_some());
     packed(
         plan,
         segment,
@@ -47,12 +40,12 @@ fn allreduce(
         |plan, input, output| match hosts {
             Some(hosts) => hosts.allreduce(plan, [input, output]),
             None if !is_spread
-                && input.len() <= flat_tree::LONGEST
-                && flat_tree::suits(comm, peers) =>
+                && flat_tree::suits(comm, peers)
+                && flat_tree::carries(team().size, input.len()) =>
             {
-                flat_tree::allreduce(plan, team, input, output)
+                flat_tree::allreduce(plan, team(), input, output)
             }
-            None => reduce::allreduce(plan, team, input, output),
+            None => reduce::allreduce(plan, team(), input, output),
         },
     )
 }
@@ -61,14 +54,16 @@ fn shared_segment(team: Team, has_levels: bool) -> usize {
     reduce::SEGMENT_SHARE * if has_levels { team.size.min(MOST_SHARES) } else { team.size }
 }
 
-#[inline(never)]
-fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, peers: &Peers) {
-    let team = Team::new(comm.group(), comm.rank());
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: Known, peers: &Peers) {
     let hosts = comm.hosts(peers).filter(|_| plan.commutes());
+    let team = Team::new(comm.group(), comm.rank());
+    let has_hub = || hosts.is_none() && flat_tree::suits(comm, peers);
     let place = |root: &Root| if let Root::Rank(root) = root { *root as usize } else { team.me };
     let borrowed = hosts.map(|hosts| &**hosts);
-    match collective {
-        Collective::Barrier | Collective::Allreduce { .. } => unreachable!("they come first"),
+    match collective.get() {
+        Collective::Barrier => barrier_on(plan, comm, peers),
+        Collective::Allreduce { send, receive, .. } => allreduce(plan, comm, peers, send, receive),
         Collective::Bcast { buffer, root } => bcast_on(plan, comm, peers, buffer, place(root)),
         Collective::Gather { send, receive, root } => {
             gather::gather(plan, team, hosts, send.as_ref(), (receive, 0), place(root))
@@ -83,10 +78,10 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
             gather::scatter_directly(plan, team, each(send), receive.as_ref(), place(root))
         }
         Collective::Allgather { send, receive } => {
-            allgather::allgather(plan, team, borrowed, send.as_ref(), receive)
+            allgather::allgather(plan, team, (borrowed, has_hub()), send.as_ref(), receive)
         }
         Collective::Allgatherv { send, receive } => {
-            allgather::allgatherv(plan, team, borrowed, send.as_ref(), receive)
+            allgather::allgatherv(plan, team, (borrowed, has_hub()), send.as_ref(), receive)
         }
         Collective::Alltoall { send, receive } => {
             alltoall_on(plan, comm, peers, send.as_ref(), receive)
@@ -96,17 +91,17 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
         }
         Collective::Reduce { send, receive, root, .. } => {
             let root = place(root);
-            let algorithm = |plan: &mut Plan, input: &Buffer, output: &Buffer| match hosts {
-                Some(hosts) => hosts.reduce(plan, [input, output], team.member(root)),
-                None => reduce::reduce(plan, team, input, output, root),
-            };
             packed(
                 plan,
                 |_| shared_segment(team, hosts.is_some()),
                 send,
                 receive,
                 root == team.me,
-                algorithm,
+                #[inline(always)]
+                |plan, input, output| match hosts {
+                    Some(hosts) => hosts.reduce(plan, [input, output], team.member(root)),
+                    None => reduce::reduce(plan, team, input, output, root),
+                },
             )
         }
 
@@ -116,6 +111,7 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
             send,
             receive,
             true,
+            #[inline(always)]
             |plan, from, to| scan::scan(plan, team, from, to),
         ),
         Collective::Exscan { send, receive, .. } => packed(
@@ -124,10 +120,11 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
             send,
             receive,
             team.me > 0,
+            #[inline(always)]
             |plan, from, to| scan::exscan(plan, team, from, to),
         ),
         Collective::ReduceScatterBlock { send, receive, .. } => {
-            let len = send.as_ref().unwrap_or(receive).len() / team.size;
+            let len = quotient(send.as_ref().unwrap_or(receive).len(), team.size);
             let cuts = Cuts::equal(len);
             reduce_scatter(plan, team, borrowed, send.as_ref().unwrap_or(receive), receive, cuts)
         }
@@ -147,11 +144,11 @@ fn plan_other(plan: &mut Plan, comm: &Communicator, collective: &Collective, pee
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn barrier_on(plan: &mut Plan, comm: &Communicator, peers: &Peers) {
     let team = Team::new(comm.group(), comm.rank());
     match comm.hosts(peers) {
-        Some(hosts) => hosts.barrier(plan),
+        Some(hosts) => out_of_line(|| hosts.barrier(plan)),
         None if flat_tree::suits(comm, peers) => flat_tree::barrier(plan, team),
         None => barrier::barrier(plan, team),
     }
@@ -189,7 +186,7 @@ pub(crate) fn allgather_on(
     mine: Option<&Buffer>,
     all: &Buffer,
 ) {
-    allgather::allgather(plan, team, team.hosts(peers).as_deref(), mine, all);
+    allgather::allgather(plan, team, (team.hosts(peers).as_deref(), false), mine, all);
 }
 
 #[inline(always)]
@@ -205,7 +202,7 @@ fn packed(
     send: &Option<Buffer>,
     receive: &Buffer,
     gets_result: bool,
-    algorithm: impl Fn(&mut Plan, &Buffer, &Buffer),
+    algorithm: impl Fn(&mut Plan, &Buffer, &Buffer) + Copy,
 ) {
     let whole = send.as_ref().unwrap_or(receive);
     let output = if gets_result { receive } else { &Buffer::empty() };
@@ -214,7 +211,7 @@ fn packed(
     {
         return algorithm(plan, whole, output);
     }
-    packed_in_segments(plan, segment(plan), send, receive, gets_result, &algorithm)
+    packed_in_segments(plan, segment(plan), send, receive, gets_result, &{ algorithm })
 }
 
 #[inline(never)]
@@ -239,8 +236,26 @@ fn packed_in_segments(
     });
 }
 
-/// A segment has a part of every rank's block. In place, its result covers only what has been read.
+#[inline(always)]
 fn reduce_scatter(
+    plan: &mut Plan,
+    team: Team,
+    hosts: Option<&Hosts>,
+    input: &Buffer,
+    receive: &Buffer,
+    cuts: Cuts,
+) {
+    if hosts.is_some() || !reduce::scatters_directly(team, input.len()) {
+        return reduce_scatter_in_segments(plan, team, hosts, input, receive, cuts);
+    }
+    let output = receive.part(0, cuts.start(team.me + 1) - cuts.start(team.me));
+    let input = plan.packed(input);
+    reduce::reduce_scatter_directly(plan, team, &input, &output, cuts)
+}
+
+/// A segment has a part of every rank's block. In place, its result covers only what has been read.
+#[inline(never)]
+fn reduce_scatter_in_segments(
     plan: &mut Plan,
     team: Team,
     hosts: Option<&Hosts>,
@@ -278,25 +293,16 @@ fn reduce_scatter(
     });
 }
 
+#[inline(always)]
 fn neighbours<'a>(
     plan: &mut Plan,
     comm: &Communicator,
     send: impl Fn(usize) -> &'a Buffer,
     receive: &[Buffer],
 ) {
-    let topology = comm.topology().expect("the call was checked");
-    let (sources, destinations) = topology.degrees(comm.rank());
-    for slot in 0..destinations {
-        if let Some(to) = topology.destination(comm.rank(), slot) {
-            plan.send(comm.peer(to), send(slot));
-        }
+    let Neighbours { sources, destinations } = comm.neighbours();
+    for &(slot, to) in destinations {
+        plan.send(to, send(slot));
     }
-    // What a rank sends downwards arrives from above, even where one neighbour is on both sides
-    // (MPI 4.1, section 8.6).
-    let swap = usize::from(matches!(topology, Topology::Cartesian(_)));
-    for slot in (0..sources).map(|slot| slot ^ swap) {
-        if let Some(from) = topology.source(comm.rank(), slot) {
-            plan.receive(comm.peer(from), &receive[slot]);
-        }
-    }
+    plan.end_round(None, sources.len(), |nth| Some((sources[nth].1, &receive[sources[nth].0])));
 }

@@ -33,7 +33,9 @@ mod two_level;
 mod two_level_blocks;
 mod two_level_vectors;
 
-pub use call::{Collective, CollectiveCall, CollectiveKind, CollectiveSignature, Root};
+pub use call::{
+    Collective, CollectiveCall, CollectiveKind, CollectiveSignature, Known, Root, Start,
+};
 pub use creation::Pending;
 pub(crate) use creation::leaders;
 pub(crate) use direct::NoSpin;
@@ -45,7 +47,7 @@ pub use run::UserWork;
 pub use script::{Next, Round, Script};
 
 use crate::choice::Choice;
-use crate::communicator::{Communicator, PersistentTag};
+use crate::communicator::Communicator;
 use crate::error::Result;
 use crate::p2p::{BufferUse, P2p, Purpose, RequestId, SpinBudget};
 use crate::peers::Peers;
@@ -69,98 +71,103 @@ impl<'a, F: Fabric> Collectives<'a, F> {
         Self { state, p2p, peers }
     }
 
-    /// Starts a collective, or a `persistent` one once more, whose last start must be complete. Its
-    /// buffers must stay valid and unused until the request completes.
-    #[inline(always)]
+    /// Starts a collective. Its buffers must stay valid and unused until the request completes,
+    /// which it may have by the time that this returns.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn start(
         &mut self,
         comm: &Communicator,
-        collective: &Collective,
-        persistent: Option<PersistentTag>,
+        collective: Known,
+        how: Start,
         spin: &mut impl SpinBudget,
     ) -> Result<RequestId> {
-        let is_nonblocking = persistent.is_none() && call::is_nonblocking(self.p2p.journal().call);
-        self.start_spinning(comm, collective, (persistent, is_nonblocking), spin)
+        // The same code, compiled apart for the usual call.
+        if self.p2p.config().checks | self.p2p.is_observed() | comm.is_inter() {
+            return self.start_any(comm, collective, how, spin);
+        }
+        self.check_and_start::<true>(comm, collective, how, spin)
     }
 
-    /// The same for a caller that would wait. It may be done by the time that this returns.
-    #[inline(always)]
-    pub fn run(
+    #[cold]
+    #[inline(never)]
+    fn start_any(
         &mut self,
         comm: &Communicator,
-        collective: &Collective,
+        collective: Known,
+        how: Start,
         spin: &mut impl SpinBudget,
     ) -> Result<RequestId> {
-        self.start_spinning(comm, collective, (None, false), spin)
+        self.check_and_start::<false>(comm, collective, how, spin)
     }
 
-    #[inline(always)]
-    fn start_spinning(
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn check_and_start<const IS_USUAL: bool>(
         &mut self,
         comm: &Communicator,
-        collective: &Collective,
-        (persistent, is_nonblocking): (Option<PersistentTag>, bool),
+        collective: Known,
+        how: Start,
         spin: &mut impl SpinBudget,
     ) -> Result<RequestId> {
-        let begun = self.begin(comm, collective, persistent, is_nonblocking);
-        let synchronises = begun.inspect_err(|_| self.state.drop_draft())?;
+        let (checks, is_inter) = (!IS_USUAL && self.p2p.config().checks, comm.is_inter());
+        let signed = self.sign(comm, collective.get(), checks);
+        let mut signature = signed.inspect_err(|_| *self.state.next_reducer() = None)?;
+        signature.is_nonblocking =
+            matches!(how, Start::Immediate) && call::is_nonblocking(self.p2p.journal().call);
+        let tag = if let Start::Persistent(tag) = how { tag.0 } else { comm.next_tag() };
+        let call = self.record_collective(comm.collective_context(), tag, signature);
+        // A schedule may have it wait for every rank to enter.
+        let choice = Choice::Synchronise { context: call.context.0, number: tag as u32 };
+        let synchronises = !IS_USUAL
+            && self.p2p.is_observed()
+            && !is_inter
+            && self.p2p.choose(choice).is_some_and(|answer| answer != 0);
         let request = self.start_plan(
-            None,
+            (call, checks),
             spin,
             #[inline(always)]
             |plan, peers| {
                 if synchronises {
                     barrier::barrier(plan, Team::new(comm.group(), comm.rank()));
                 }
-                if comm.is_inter() {
-                    inter::plan(plan, comm, collective)
+                if !IS_USUAL && is_inter {
+                    inter::plan(plan, comm, collective.get())
                 } else {
                     intra::plan(plan, comm, collective, peers)
                 }
             },
         );
-        if self.p2p.config().checks {
-            self.begin_uses(request, comm, collective);
+        if checks {
+            self.begin_uses(request, comm, collective.get());
         }
         Ok(request)
     }
 
-    /// Checks, numbers and records a call. Returns whether a schedule has it wait for every rank
-    /// to enter.
-    #[inline(always)]
-    fn begin(
+    /// Checks a call, and leaves its operation for the plan.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn sign(
         &mut self,
         comm: &Communicator,
         collective: &Collective,
-        persistent: Option<PersistentTag>,
-        is_nonblocking: bool,
-    ) -> Result<bool> {
-        let (checks, context) = (self.p2p.config().checks, comm.collective_context());
-        let (call, reducer) = self.state.draft();
-        (call.context, call.signature.is_nonblocking) = (context, is_nonblocking);
+        checks: bool,
+    ) -> Result<CollectiveSignature> {
         // Ranks must agree on it, so only a rule for everywhere counts.
         let is_exact = checks && !self.p2p.ignores(Check::SpareRoom, 0);
-        collective.check_into(comm, (checks, is_exact), &mut call.signature, reducer)?;
-        if let (Collective::Alltoall { .. }, Some(len)) = (collective, call.signature.bytes) {
+        let mut signature =
+            collective.signature(comm, (checks, is_exact), self.state.next_reducer())?;
+        if let (CollectiveKind::Alltoall, Some(len)) = (signature.kind, signature.bytes) {
             // Blocks that travel together must be of one length.
-            call.signature.has_slack &=
+            signature.has_slack &=
                 !comm.hosts(self.peers).is_some_and(|it| it.bundles(len as usize));
         }
         if checks {
-            call.signature.is_untyped =
-                call.signature.has_slack || self.p2p.ignores_here(Check::CollectiveTypes);
-            call.signature = call.signature.with_types(collective, comm)?;
+            signature.is_untyped =
+                signature.has_slack || self.p2p.ignores_here(Check::CollectiveTypes);
+            signature = signature.with_types(collective, comm)?;
         }
         if checks && collective.is_in_place_for_all() {
-            call.signature.is_in_place = !self.p2p.ignores(Check::InPlace, 0);
+            signature.is_in_place = !self.p2p.ignores(Check::InPlace, 0);
         }
-        call.tag = persistent.map_or_else(|| comm.next_tag(), |tag| tag.0);
-        let choice = Choice::Synchronise { context: context.0, number: call.tag as u32 };
-        let synchronises = self.p2p.is_observed()
-            && !comm.is_inter()
-            && self.p2p.choose(choice).is_some_and(|answer| answer != 0);
-        self.record_draft();
-        Ok(synchronises)
+        Ok(signature)
     }
 
     #[cold]

@@ -12,6 +12,7 @@ use crate::op::{FloatMode, Reducer};
 use crate::p2p::{LONGEST_IN_PLACE, RequestId};
 use crate::peers::{Hosts, Peers};
 use fabric_trait::Rank;
+use std::borrow::Borrow;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -97,6 +98,17 @@ pub(crate) struct Planned {
     pub(super) segment_size: usize,
     /// Sends of this length are offers.
     offers_from: Option<usize>,
+}
+
+impl Planned {
+    #[inline(always)]
+    pub(super) fn drop_reducer(&mut self) {
+        match &mut self.reducer {
+            user @ Some(Reducer::User(_)) => *user = None,
+            // It owns nothing, which saves a call.
+            other => std::mem::forget(other.take()),
+        }
+    }
 }
 
 /// What an algorithm writes its steps to.
@@ -190,8 +202,50 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// Ends a round whose sends have started, with the copy that the rank makes for itself, `count`
+    /// receives and a wait. The closure names a receive, if it is to be made.
+    #[inline(always)]
+    pub fn end_round<B: Borrow<Buffer>>(
+        &mut self,
+        own: Option<(&Buffer, &Buffer)>,
+        count: usize,
+        receive: impl Fn(usize) -> Option<(Rank, B)>,
+    ) {
+        // A short copy is made while the others' messages are on their way.
+        let is_short = own.is_none_or(|(from, _)| from.len() <= LONGEST_IN_PLACE);
+        if let (Some((from, to)), true) = (own, is_short) {
+            self.copy(from, to);
+        }
+        let polls = count <= MOST_IN_PLACE && is_short && self.receives.is_empty();
+        for nth in 0..count {
+            let Some((from, room)) = receive(nth) else { continue };
+            let room = room.borrow();
+            if !(polls && self.port.as_mut().is_some_and(|port| port.try_receive(from, room))) {
+                self.keep(Step::Receive, from, room);
+            }
+        }
+        if let (Some((from, to)), false) = (own, is_short) {
+            self.copy(from, to);
+        }
+        self.wait();
+    }
+
+    /// A receive for [`Plan::end_round`], unless the block is empty and so is not sent.
+    #[inline(always)]
+    pub fn block_from<B: Borrow<Buffer>>(&self) -> impl Fn(Rank, B) -> Option<(Rank, B)> + use<B> {
+        let sends_empty_blocks = self.sends_empty_blocks;
+        move |from, room| (sends_empty_blocks || !room.borrow().is_empty()).then_some((from, room))
+    }
+
     #[inline(always)]
     pub fn wait(&mut self) {
+        if self.port.is_none() || !self.receives.is_empty() {
+            self.wait_for_receives();
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for_receives(&mut self) {
         let Some(port) = &mut self.port else { return self.push(Step::Wait) };
         let receives = &mut self.planned.receives;
         match receives.iter().position(|(from, room)| !port.try_receive(*from, room)) {
@@ -248,7 +302,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Lends `write` where each of these lengths starts, then where the last ends.
-    #[inline]
+    #[inline(always)]
     pub fn with_starts(
         &mut self,
         lengths: impl Iterator<Item = usize>,
@@ -295,7 +349,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Memory that lasts as long as the collective.
-    #[inline]
+    #[inline(always)]
     pub fn scratch(&mut self, len: usize) -> Buffer {
         self.scratch.take(len)
     }
@@ -308,7 +362,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Where to build packed data that is then copied to `data`: `data` itself, if it can be.
-    #[inline]
+    #[inline(always)]
     pub fn packed_room(&mut self, data: &Buffer) -> Buffer {
         match data.as_contiguous() {
             Some(_) => data.part(0, data.len()),
@@ -317,7 +371,7 @@ impl<'a> Plan<'a> {
     }
 
     /// `data` as contiguous bytes.
-    #[inline]
+    #[inline(always)]
     pub fn packed(&mut self, data: &Buffer) -> Buffer {
         let packed = self.packed_room(data);
         self.copy(data, &packed);
@@ -371,6 +425,7 @@ impl<'a> Plan<'a> {
         Config::whole_segment(self.segment_size)
     }
 
+    #[inline(always)]
     pub fn commutes(&self) -> bool {
         self.reducer.as_ref().is_none_or(Reducer::commutes)
     }

@@ -2,14 +2,13 @@
 //! that it has left behind.
 
 use super::Collectives;
-use super::call::{CollectiveCall, is_nonblocking};
+use super::call::{CollectiveCall, CollectiveSignature, is_nonblocking};
 use super::run::CollectiveState;
 use crate::communicator::{Context, PersistentTag};
 use crate::p2p::{Arrival, Finding, P2p};
 use fabric_trait::Fabric;
 
-const KNOWN: usize = 16;
-const RECENT: usize = 2 * KNOWN;
+const RECENT: usize = 16;
 /// The most unmatched messages that are looked through after a few collectives.
 const FEW_MESSAGES: usize = 4;
 
@@ -26,7 +25,6 @@ pub(crate) fn is_numbered(context: Context, tag: i32) -> bool {
 }
 
 pub(super) struct RecentCalls {
-    /// The place after the latest is for a draft.
     calls: [CollectiveCall; RECENT],
     /// Noted only under an observer.
     sites: [u64; RECENT],
@@ -40,14 +38,6 @@ impl Default for RecentCalls {
 }
 
 impl RecentCalls {
-    /// Where a call is written. It counts only once it is recorded.
-    #[inline(always)]
-    pub fn draft(&mut self, call: CollectiveCall) -> &mut CollectiveCall {
-        let draft = &mut self.calls[self.made % RECENT];
-        *draft = call;
-        draft
-    }
-
     #[inline(always)]
     pub fn latest(&self) -> &CollectiveCall {
         &self.calls[self.made.wrapping_sub(1) % RECENT]
@@ -56,27 +46,36 @@ impl RecentCalls {
 
 impl<F: Fabric> Collectives<'_, F> {
     /// Notes a call that is about to begin, and returns it with the name that the program used.
-    pub(super) fn record(&mut self, mut call: CollectiveCall) -> CollectiveCall {
-        if call.signature.kind.is_collective() {
-            call.signature.is_nonblocking = is_nonblocking(self.p2p.journal().call);
-            self.state.recent.draft(call);
-            self.record_draft();
+    #[inline]
+    pub(super) fn record(&mut self, call: CollectiveCall) -> CollectiveCall {
+        let (CollectiveCall { context, tag, mut signature, .. }, called_as) =
+            (call, self.p2p.journal().call);
+        if !signature.kind.is_collective() {
+            return CollectiveCall { called_as, ..call };
         }
-        CollectiveCall { called_as: self.p2p.journal().call, ..call }
+        signature.is_nonblocking = is_nonblocking(called_as);
+        self.record_collective(context, tag, signature)
     }
 
     #[inline(always)]
-    pub(super) fn record_draft(&mut self) {
+    pub(super) fn record_collective(
+        &mut self,
+        context: Context,
+        tag: i32,
+        signature: CollectiveSignature,
+    ) -> CollectiveCall {
+        let call = CollectiveCall { context, tag, signature, called_as: self.p2p.journal().call };
         let recent = &mut self.state.recent;
         let slot = recent.made % RECENT;
-        (recent.calls[slot].called_as, recent.made) = (self.p2p.journal().call, recent.made + 1);
+        (recent.calls[slot], recent.made) = (call, recent.made + 1);
         if self.p2p.is_observed() {
             recent.sites[slot] = self.p2p.journal().call_site();
         }
         // Often enough that the call which a stray message belongs to is still known.
-        if slot.is_multiple_of(KNOWN / 2) && self.p2p.unmatched_count() > 0 {
+        if slot.is_multiple_of(RECENT / 2) && self.p2p.unmatched_count() > 0 {
             self.check_for_late_parts();
         }
+        call
     }
 
     #[cold]
@@ -100,7 +99,7 @@ impl CollectiveState {
     /// Oldest first, each with its site.
     pub fn recent_calls(&self) -> impl Iterator<Item = (CollectiveCall, u64)> {
         let RecentCalls { calls, sites, made } = &*self.recent;
-        (made.saturating_sub(KNOWN)..*made).map(|at| (calls[at % RECENT], sites[at % RECENT]))
+        (made.saturating_sub(RECENT)..*made).map(|at| (calls[at % RECENT], sites[at % RECENT]))
     }
 
     /// A message of a collective that this rank has left behind, unless there are more than `most`

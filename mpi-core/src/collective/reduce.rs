@@ -11,7 +11,9 @@ use crate::datatype::Buffer;
 use crate::op::WHOLE_ELEMENTS;
 
 /// From this many bytes, an allreduce shares the arithmetic out.
-const LONG: usize = 16 << 10;
+pub(super) const LONG: usize = 16 << 10;
+/// Among so few, the short blocks of a reduce-scatter go straight to their ranks.
+const FEW_RANKS: usize = 8;
 
 /// Reduce and allreduce go in segments of this many bytes for each rank. It is fixed, since where a
 /// vector is cut decides the order of its operands.
@@ -22,6 +24,7 @@ fn can_share(plan: &Plan, team: Team, len: usize) -> bool {
 }
 
 /// `output` matters only at the root, where it may be `input`.
+#[inline(always)]
 pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer, root: usize) {
     let len = input.len();
     if team.size > 2 && len >= 2 * LONG * team.size && can_share(plan, team, len) {
@@ -30,20 +33,25 @@ pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffe
     // Only a tree from rank 0 keeps the operands in rank order.
     let top = if plan.commutes() { root } else { 0 };
     let tree = Tree::new(team, top);
-    let mut partial = input.clone();
+    let (mut partial, spare);
+    partial = input;
     if tree.subtree.len() > 1 {
         let theirs = plan.scratch(len);
-        let sum = if team.me == root { output.clone() } else { plan.scratch(len) };
+        let sum = if team.me == root {
+            output
+        } else {
+            spare = plan.scratch(len);
+            &spare
+        };
         for (child, _) in tree.children() {
             plan.receive_now(child, &theirs);
-            plan.reduce(&partial, &theirs, &sum);
-            partial = sum.clone();
+            plan.reduce(partial, &theirs, sum);
+            partial = sum;
         }
     }
     match tree.parent() {
-        Some(parent) => plan.send(parent, &partial),
-        None if team.me == root => plan.copy(&partial, output),
-        None => plan.send(team.member(root), &partial),
+        None if team.me == root => plan.copy(partial, output),
+        parent => plan.send(parent.unwrap_or_else(|| team.member(root)), partial),
     }
     plan.wait();
     if team.me == root && root != top {
@@ -51,6 +59,7 @@ pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffe
     }
 }
 
+#[inline(never)]
 fn reduce_in_shares(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer, root: usize) {
     let (spare, cuts) =
         (plan.scratch(input.len()), Cuts::even(input.len(), plan.unit(), team.size));
@@ -72,6 +81,7 @@ pub(crate) fn allreduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Bu
     }
 }
 
+#[inline(never)]
 fn allreduce_in_shares(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     let (spare, cuts) =
         (plan.scratch(input.len()), Cuts::even(input.len(), plan.unit(), team.size));
@@ -110,6 +120,47 @@ fn allreduce_by_doubling(plan: &mut Plan, team: Team, input: &Buffer, output: &B
         plan.send(team.member(team.me + 1), output);
         plan.wait();
     }
+}
+
+/// Whether a reduce-scatter of `len` bytes in all takes [`reduce_scatter_directly`]. No setting
+/// decides that, since the order of the operands follows.
+#[inline(always)]
+pub(super) fn scatters_directly(team: Team, len: usize) -> bool {
+    team.size <= FEW_RANKS && len < LONG
+}
+
+/// In one round, with the operands in rank order. `output` is as for [`reduce_scatter`].
+#[inline(always)]
+pub(super) fn reduce_scatter_directly(
+    plan: &mut Plan,
+    team: Team,
+    input: &Buffer,
+    output: &Buffer,
+    cuts: Cuts,
+) {
+    for to in (1..team.size).map(|distance| team.wrap(team.me + distance)) {
+        plan.send(team.member(to), &cuts.block(input, to));
+    }
+    let (mine, len) = (cuts.block(input, team.me), output.len());
+    let all = plan.scratch(len * team.size);
+    let block = |rank: usize| all.part(rank * len, len);
+    plan.end_round(
+        None,
+        team.size - 1,
+        #[inline(always)]
+        |nth| {
+            let from = team.wrap(team.me + team.size - 1 - nth);
+            Some((team.member(from), block(from)))
+        },
+    );
+    let operand = |rank| if rank == team.me { mine.part(0, len) } else { block(rank) };
+    let mut partial = operand(team.size - 1);
+    for rank in (0..team.size - 1).rev() {
+        let sum = block(team.size - 1);
+        plan.reduce(&operand(rank), &partial, &sum);
+        partial = sum;
+    }
+    plan.copy(&partial, output);
 }
 
 /// `output` need not be contiguous, and may lie in `input`.

@@ -123,15 +123,10 @@ impl CollectiveState {
         self.slots[slot as usize] = Some(running);
     }
 
-    /// Where the next call and its operation are written.
+    /// Where the next call's operation is written.
     #[inline(always)]
-    pub(super) fn draft(&mut self) -> (&mut CollectiveCall, &mut Option<Reducer>) {
-        (self.recent.draft(CollectiveCall::BLANK), &mut self.next.plan.reducer)
-    }
-
-    #[cold]
-    pub(super) fn drop_draft(&mut self) {
-        self.next.plan.reducer = None;
+    pub(super) fn next_reducer(&mut self) -> &mut Option<Reducer> {
+        &mut self.next.plan.reducer
     }
 }
 
@@ -155,33 +150,34 @@ impl<F: Fabric> Collectives<'_, F> {
         write: impl FnOnce(&mut Plan, &Peers),
     ) -> RequestId {
         let call = self.record(call);
-        self.start_plan(Some(&call), spin, write)
+        self.start_plan((call, self.p2p.config().checks), spin, write)
     }
 
-    /// With no `call`, it is the latest.
+    /// The call must have been recorded.
     #[inline(always)]
     pub(super) fn start_plan(
         &mut self,
-        call: Option<&CollectiveCall>,
+        (call, checks): (CollectiveCall, bool),
         spin: &mut impl SpinBudget,
         write: impl FnOnce(&mut Plan, &Peers),
     ) -> RequestId {
         let config = self.p2p.config();
-        let CollectiveState { next: running, recent, .. } = &mut *self.state;
-        let call = call.unwrap_or_else(|| recent.latest());
-        running.signer = Signer::new(call, config.rank, config.checks);
-        running.plan.sends_empty_blocks = config.checks;
+        let CollectiveState { next, recent, .. } = &mut *self.state;
+        let running = &mut **next;
+        running.signer = Signer::new(&call, config.rank, checks);
+        running.plan.sends_empty_blocks = checks;
         running.plan.segment_size = config.segment_size;
         running.plan.has_slack = call.signature.has_slack;
         let mut port = Direct { p2p: self.p2p, spin, signer: &mut running.signer };
         let mut plan = Plan::new(&mut running.plan, Some(&mut port));
         write(&mut plan, self.peers);
         if plan.finish() {
-            running.plan.reducer = None;
+            running.plan.drop_reducer();
             running.plan.scratch.reset(KEPT_BY_LAST);
             return self.p2p.start_complete();
         }
-        running.call = *call;
+        // Where it is recorded, it need not be held in registers all along.
+        running.call = if call.signature.kind.is_collective() { *recent.latest() } else { call };
         self.start_rest()
     }
 
@@ -348,7 +344,7 @@ impl<F: Fabric> Collectives<'_, F> {
             let len = std::mem::take(&mut running.len);
             let status = Status { len, error: running.error.take(), ..Status::default() };
             self.p2p.complete(running.request, status);
-            running.plan.reducer = None;
+            running.plan.drop_reducer();
             return self.state.free(slot, running);
         }
         self.state.slots[slot as usize] = Some(running);

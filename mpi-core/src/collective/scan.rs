@@ -4,7 +4,7 @@ use super::plan::{Plan, Team};
 use crate::datatype::Buffer;
 
 fn distances(team: Team) -> impl Iterator<Item = usize> {
-    (0..team.size.next_power_of_two().ilog2()).map(|level| 1 << level)
+    std::iter::successors(Some(1), |last| Some(2 * last)).take_while(move |&it| it < team.size)
 }
 
 /// Passes `mine` up by `distance`. Returns whether anything arrives in `theirs`.
@@ -22,6 +22,7 @@ fn shift(plan: &mut Plan, team: Team, distance: usize, mine: &Buffer, theirs: &B
 }
 
 /// `output` may be `input`.
+#[inline(always)]
 pub(super) fn scan(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     let theirs = plan.scratch(input.len());
     let mut mine = input;
@@ -35,6 +36,7 @@ pub(super) fn scan(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer)
 }
 
 /// `output` may be `input`. Rank 0's is left alone.
+#[inline(always)]
 pub(super) fn exscan(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer) {
     let (theirs, inclusive) = (plan.scratch(input.len()), plan.scratch(input.len()));
     let mut mine = input;

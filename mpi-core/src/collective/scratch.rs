@@ -17,7 +17,7 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     /// The memory is valid until `reset`. It holds zeros, or what an earlier collective left.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, len: usize) -> Buffer {
         let room = len + LINE;
         if self.blocks.get(self.taken).is_none_or(|block| block.len() < room) {
@@ -52,11 +52,11 @@ impl Scratch {
     }
 
     /// Takes everything back, and frees it if it is more than `keep` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn reset(&mut self, keep: usize) {
         (self.taken, self.in_use) = (0, 0);
         if self.bytes > keep {
-            *self = Self::default();
+            fabric_trait::hint::out_of_line(|| *self = Self::default());
         }
     }
 }

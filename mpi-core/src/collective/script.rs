@@ -59,7 +59,7 @@ impl Scripted {
         let (team, hosts) = (Team::new(comm.group(), comm.rank()), comm.hosts(peers));
         match round {
             Round::Allgather(all) => {
-                allgather::allgather(plan, team, hosts.map(Arc::as_ref), None, &all)
+                allgather::allgather(plan, team, (hosts.map(Arc::as_ref), false), None, &all)
             }
             Round::Maximum(values) => {
                 plan.reducer = Op::from(Operation::Max).reducer(&Basic::Uint64.into()).ok();

@@ -35,8 +35,10 @@ pub struct BufferRef<'a> {
 }
 
 impl<'a> BufferRef<'a> {
+    /// `len` bytes of `basic`, which has no gaps.
+    ///
     /// # Safety
-    /// As for [`Buffer::predefined`].
+    /// As for [`Buffer::typed`].
     #[inline(always)]
     pub const unsafe fn predefined(start: *mut u8, len: usize, basic: Basic) -> Self {
         Self { start, len, skip: NO_GAPS, derived: None, basic }
@@ -55,6 +57,11 @@ impl<'a> BufferRef<'a> {
         };
         let (offset, skip) = gapless_offset.map_or((0, 0), |offset| (offset, NO_GAPS));
         Self { start: start.wrapping_offset(offset), len, skip, derived, basic }
+    }
+
+    #[inline(always)]
+    pub fn is_predefined(self) -> bool {
+        self.derived.is_none()
     }
 
     /// The address of the first byte of data, if it has any and no gaps, and its length.
@@ -104,17 +111,7 @@ impl Buffer {
     /// As for [`Buffer::typed`].
     #[inline]
     pub const unsafe fn contiguous(start: *mut u8, len: usize) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self::predefined(start, len, Basic::Byte) }
-    }
-
-    /// `len` bytes of `basic`, which has no gaps.
-    ///
-    /// # Safety
-    /// As for [`Buffer::typed`].
-    #[inline(always)]
-    pub const unsafe fn predefined(start: *mut u8, len: usize, basic: Basic) -> Self {
-        Self { start, len, skip: NO_GAPS, derived: None, basic }
+        Self { start, len, skip: NO_GAPS, derived: None, basic: Basic::Byte }
     }
 
     /// `start` may be null, as `MPI_BOTTOM` is, if the datatype holds addresses.
@@ -181,7 +178,7 @@ impl Buffer {
     /// Its elements of that datatype, or 0 if it is empty.
     #[inline]
     pub fn count(&self) -> usize {
-        self.len.checked_div(self.element_size()).unwrap_or(0)
+        quotient(self.len, self.element_size().max(1))
     }
 
     #[inline]
@@ -330,6 +327,12 @@ impl Buffer {
         // SAFETY: as the caller promised. A buffer that is not contiguous is not empty.
         unsafe { layout.plan.copy_repeated::<PACK>(self.start, layout.extent(), span) }
     }
+}
+
+/// A division takes as long as a hundred other instructions, and most sizes need none.
+#[inline(always)]
+pub fn quotient(len: usize, parts: usize) -> usize {
+    if parts.is_power_of_two() { len >> parts.trailing_zeros() } else { len / parts }
 }
 
 /// Whether the system has `len` bytes to give. A failed allocation ends the job.

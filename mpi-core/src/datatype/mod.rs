@@ -17,7 +17,7 @@ mod words;
 pub use array::{Darray, Distribution, Order, Subarray};
 pub use basic::Basic;
 pub(crate) use basic::{Family, Scalar};
-pub use buffer::{Buffer, BufferRef, can_allocate};
+pub use buffer::{Buffer, BufferRef, can_allocate, quotient};
 pub use fields::{Field, Representation};
 pub(crate) use layout::Layout;
 pub(crate) use plan::Span;

@@ -1,5 +1,7 @@
 //! A graph of AND and OR gates, solved in time that grows with its edges.
 
+use smallvec::SmallVec;
+
 /// A claim, such as "rank 3 can still act".
 #[derive(Clone, Copy, Default)]
 pub(super) struct Gate(u32);
@@ -9,14 +11,14 @@ pub(super) struct Gate(u32);
 pub(super) struct Circuit {
     /// For each gate, how many more of its inputs must hold.
     missing: Vec<u32>,
-    outputs: Vec<Vec<Gate>>,
+    outputs: Vec<SmallVec<[Gate; 4]>>,
 }
 
 impl Circuit {
     /// A gate that holds once `inputs` of its inputs do: 1 for OR, all of them for AND.
     pub fn gate(&mut self, inputs: usize) -> Gate {
         self.missing.push(inputs as u32);
-        self.outputs.push(Vec::new());
+        self.outputs.push(SmallVec::new());
         Gate(self.missing.len() as u32 - 1)
     }
 

@@ -6,7 +6,7 @@
 
 use super::inquiry::{Inquiry, Step};
 use super::other_jobs::{Body, Post, Routed};
-use super::survey::{Occasion, Outbox, Question, Survey, TIMEOUT};
+use super::survey::{Occasion, Outbox, Question, Survey, TIMEOUT, unboxed};
 use super::{Detail, Members, Snapshot, tree};
 use crate::jobs::Jobs;
 use crate::report::Report;
@@ -90,7 +90,7 @@ impl Detector {
                 Some(self.open(Detail::Everything, Occasion::Status, silent, now, witness));
         }
         let survey = self.canvassing.take_if(|survey| survey.widen(now, &mut self.post))?;
-        Some(survey.answers.into_values().collect())
+        Some(unboxed(survey.answers))
     }
 
     pub fn receive(&mut self, from: Rank, message: Message, now: Instant, witness: Witness) {
@@ -163,7 +163,7 @@ impl Detector {
     fn advance(&mut self, now: Instant, witness: Witness) {
         self.serving.retain(|survey| !survey.is_done());
         for (survey, question) in self.deputising.extract_if(.., |(survey, _)| survey.is_done()) {
-            question.answer(survey.answers.into_values().collect(), &mut self.post);
+            question.answer(unboxed(survey.answers), &mut self.post);
         }
         self.canvassing.iter_mut().for_each(|survey| _ = survey.widen(now, &mut self.post));
         if self.asking.is_none() && !self.concluded {
@@ -208,7 +208,7 @@ impl Detector {
         let question = Question { asker: self.rank, round: self.rounds, detail, occasion, silent };
         let own = self.testify(&question, witness);
         let mut survey = Survey::new(question, None);
-        survey.answers.insert(self.rank, own);
+        survey.answers.insert(self.rank, own.into());
         survey.ask(0..self.rank.0, now, &mut self.outbox);
         survey.ask(self.rank.0 + 1..self.size, now, &mut self.outbox);
         survey
@@ -233,7 +233,7 @@ impl Detector {
         self.rested = now + PAUSE;
         let silent = (0..self.size).map(Rank).filter(|rank| !survey.answers.contains_key(rank));
         let found = (silent.collect(), survey.reach.map(|reach| reach.jobs));
-        match inquiry.conclude(self.size, survey.answers.into_values().collect()) {
+        match inquiry.conclude(self.size, unboxed(survey.answers)) {
             Step::Next(inquiry) => self.start_round(inquiry, found, now, witness),
             Step::Report(report) => {
                 self.concluded |= report.verdict.ends_job();

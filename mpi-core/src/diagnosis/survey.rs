@@ -55,11 +55,16 @@ pub(super) struct Survey {
     /// Where answers go, unless this rank is the asker and keeps them.
     parent: Option<Rank>,
     branches: Vec<Branch>,
-    pub answers: BTreeMap<Rank, Snapshot>,
+    pub answers: BTreeMap<Rank, Box<Snapshot>>,
     /// For an asker whose own job has answered.
     pub reach: Option<Reach>,
     /// The numbering of jobs that the round before it used.
     pub jobs: Option<Jobs>,
+}
+
+/// In rank order.
+pub(super) fn unboxed(answers: BTreeMap<Rank, Box<Snapshot>>) -> Vec<Snapshot> {
+    answers.into_values().map(|answer| *answer).collect()
 }
 
 struct Branch {
@@ -113,7 +118,7 @@ impl Survey {
                 let answer = Message::Answer { asker: *asker, round: *round, snapshot, last };
                 outbox.push_back((parent, answer));
             }
-            (None, Some(snapshot)) => drop(self.answers.insert(snapshot.rank, *snapshot)),
+            (None, Some(snapshot)) => drop(self.answers.insert(snapshot.rank, snapshot)),
             _ => {}
         }
     }
@@ -139,15 +144,23 @@ impl Survey {
         if !self.is_done() {
             return false;
         }
+        // Most jobs know no other.
+        let is_alone = |answer: &Snapshot| answer.other_jobs.is_empty();
+        if self.reach.is_none()
+            && self.jobs.is_none()
+            && self.answers.values().all(|it| is_alone(it))
+        {
+            return true;
+        }
         let (each, Question { asker, round, detail, .. }) = (self.timeout(), &self.question);
         let reach = self.reach.get_or_insert_with(|| {
             let jobs =
                 self.jobs.take().unwrap_or_else(|| Jobs::new(self.answers[asker].job.clone()));
-            Reach::new(jobs, *asker, std::mem::take(&mut self.answers).into_values().collect())
+            Reach::new(jobs, *asker, unboxed(std::mem::take(&mut self.answers)))
         });
         let timeout = |size: u32| each * (2 + tree::depth(size as usize));
         let heard = reach.advance((*round, *detail), (now, timeout), post);
-        self.answers.extend(heard.into_iter().map(|snapshot| (snapshot.rank, snapshot)));
+        self.answers.extend(heard.into_iter().map(|snapshot| (snapshot.rank, snapshot.into())));
         reach.is_done()
     }
 

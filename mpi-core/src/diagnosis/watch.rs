@@ -75,12 +75,14 @@ pub(crate) struct Watch {
     pub(super) polling: Polling,
     pub(super) objection: Option<Objection>,
     /// When it is next brought before the detector.
-    objection_due: Option<Instant>,
+    objection_due: Instant,
     /// A report that ends the job is made or on its way.
     pub(super) has_failed: bool,
     /// Taken out while it runs, since it asks the engine for snapshots.
     detector: Option<Box<Detector>>,
-    detector_due: Option<Instant>,
+    detector_due: Instant,
+    /// When the first of the waiters is to note its site.
+    note_due: Instant,
     waits_begun: u64,
     next_look: Instant,
     /// No look before this time can lead to anything, while [`P2p::stirrings`] stays as it was.
@@ -96,7 +98,9 @@ pub(crate) struct Watch {
 impl Watch {
     pub fn new(config: &Config) -> Self {
         let detector = Some(Box::new(Detector::new(config.rank, config.size)));
-        Self { detector, stall_after: config.stall_warning, ..Self::default() }
+        let ([objection_due, detector_due, note_due], stall_after) =
+            ([Instant::NEVER; 3], config.stall_warning);
+        Self { detector, objection_due, detector_due, note_due, stall_after, ..Self::default() }
     }
 
     #[inline]
@@ -104,13 +108,17 @@ impl Watch {
         let (idle_until, idle_at) = self.idle_until;
         let look =
             if stirrings == idle_at { self.next_look.max(idle_until) } else { self.next_look };
-        let due = Instant::or_never(self.detector_due).min(Instant::or_never(self.objection_due));
-        self.waiters.iter().fold(due, |due, waiter| {
-            // A thread in the file system cannot note the site of the wait that it is in.
-            let note = (waiter.site.is_none() && !self.has_file_wait())
-                .then(|| waiter.since + NOTE_SITE_AFTER);
-            due.min(Instant::or_never(note)).min(look)
-        })
+        let due = self.detector_due.min(self.objection_due);
+        if self.waiters.is_empty() { due } else { due.min(self.note_due).min(look) }
+    }
+
+    /// Follows each change to the waiters.
+    #[inline]
+    fn plan_notes(&mut self) {
+        let unnoted = self.waiters.iter().filter(|waiter| waiter.site.is_none());
+        // A thread in the file system cannot note the site of the wait that it is in.
+        let first = unnoted.map(|waiter| waiter.since).min().filter(|_| !self.has_file_wait());
+        self.note_due = first.map_or(Instant::NEVER, |since| since + NOTE_SITE_AFTER);
     }
 
     #[inline]
@@ -168,17 +176,6 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
 
     /// Says that the calling thread will not leave `call` until `wait` is satisfied.
     pub fn begin_wait(&mut self, call: &'static str, wait: Wait<'_>, now: Instant) -> WaitId {
-        let (requests, probe) = match wait {
-            Wait::All(ids) => {
-                let mut pending = SmallVec::new();
-                for &id in ids.iter().filter(|&&id| !self.parts.p2p.is_complete(id)) {
-                    pending.push(id);
-                }
-                (pending, None)
-            }
-            Wait::Any(ids) => (SmallVec::from_slice(ids), None),
-            Wait::Probe(pattern) => (SmallVec::new(), Some(pattern)),
-        };
         let site = self.parts.p2p.config().checks.then(|| self.parts.p2p.journal().call_site());
         let watch = &mut self.watch;
         watch.waits_begun += 1;
@@ -188,19 +185,26 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
             watch.polling = Polling::default();
         }
         let (number, any, since) = (watch.waits_begun, matches!(wait, Wait::Any(_)), now);
-        watch.waiters.push(Waiter {
+        // A waiter is long, so it is written in place.
+        watch.waiters.extend(std::iter::once_with(|| Waiter {
             number,
             call,
             any,
-            requests,
-            probe,
+            requests: SmallVec::new(),
+            probe: if let Wait::Probe(pattern) = wait { Some(pattern) } else { None },
             file: None,
             site,
             thread: None,
             rounds: 0,
             since,
             moved: now,
-        });
+        }));
+        if let (Wait::All(ids) | Wait::Any(ids), Some(waiter)) = (wait, watch.waiters.last_mut()) {
+            for &id in ids.iter().filter(|&&id| any || !self.parts.p2p.is_complete(id)) {
+                waiter.requests.push(id);
+            }
+        }
+        watch.plan_notes();
         WaitId(number)
     }
 
@@ -208,10 +212,12 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
     pub fn begin_file_wait(&mut self, call: &'static str, file: Arc<str>, now: Instant) -> WaitId {
         let id = self.begin_wait(call, Wait::All(&[]), now);
         self.watch.waiters.last_mut().expect("it has just begun").file = Some(file);
+        self.watch.plan_notes();
         id
     }
 
     /// The waiting thread calls this now and then, so that a long wait gets its source line.
+    #[inline]
     pub fn keep_waiting(&mut self, WaitId(number): WaitId) {
         let now = self.parts.p2p.now();
         let Some(waiter) = self.watch.waiters.iter_mut().find(|it| it.number == number) else {
@@ -219,14 +225,17 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
         };
         waiter.rounds += 1;
         if waiter.site.is_none() && now - waiter.since >= NOTE_SITE_AFTER {
+            fabric_trait::hint::unlikely();
             let journal = self.parts.p2p.journal();
             waiter.site = Some(journal.call_site());
             waiter.thread = journal.surroundings.as_ref().and_then(|around| around.this_thread());
+            self.watch.plan_notes();
         }
     }
 
     pub fn end_wait(&mut self, WaitId(number): WaitId) {
         self.watch.waiters.retain(|waiter| waiter.number != number);
+        self.watch.plan_notes();
     }
 
     /// Says that `call` looked for `wait` and returns without it.
@@ -261,7 +270,7 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
         if !std::mem::replace(&mut self.watch.has_failed, true) {
             self.watch.objection = Some(objection);
             // By then the ranks have noted where they wait.
-            self.watch.objection_due = Some(self.parts.p2p.now() + 2 * NOTE_SITE_AFTER);
+            self.watch.objection_due = self.parts.p2p.now() + 2 * NOTE_SITE_AFTER;
         }
     }
 
@@ -282,11 +291,11 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
         if now >= self.watch.next_look {
             self.look(now);
         }
-        if let Some(due) = self.watch.objection_due.as_mut().filter(|due| **due <= now) {
-            *due = now + SUSPECT_AFTER;
+        if now >= self.watch.objection_due {
+            self.watch.objection_due = now + SUSPECT_AFTER;
             self.with_detector(|detector, now, _| detector.suspect(false, now));
         }
-        if self.watch.detector_due.is_some_and(|due| due <= now) {
+        if now >= self.watch.detector_due {
             self.with_detector(|detector, now, witness| detector.tick(now, witness));
         }
     }
@@ -326,18 +335,22 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
         let stall_due = Instant::or_never(untold.map(|since| since + watch.stall_after).min());
         let (examined_at, examined) = watch.examined;
         let age = moved.map_or(Duration::ZERO, |since| now - since);
-        let inquiry_due = examined_at + (age / 2).clamp(SUSPECT_AFTER, LONGEST_PAUSE);
+        let pause = (age / 2).clamp(SUSPECT_AFTER, LONGEST_PAUSE);
         let is_news = is_steady && pulse != examined;
-        let suspected = pulse.blocked && age >= SUSPECT_AFTER && (is_news || now >= inquiry_due);
+        let is_due = is_news || now >= examined_at + pause;
+        let suspected = pulse.blocked && age >= SUSPECT_AFTER && is_due;
         if now >= stall_due || suspected {
             watch.examined = (now, pulse);
             self.with_detector(|detector, now, _| detector.suspect(now >= stall_due, now));
-        } else if pulse.blocked
+        }
+        let watch = &mut *self.watch;
+        let (examined_at, examined) = watch.examined;
+        if pulse.blocked
             && pulse == examined
             && !watch.polling.has_begun()
             && self.parts.p2p.is_idle()
         {
-            watch.idle_until = (inquiry_due.min(stall_due), self.parts.p2p.stirrings());
+            watch.idle_until = ((examined_at + pause).min(stall_due), self.parts.p2p.stirrings());
         }
     }
 
@@ -387,7 +400,7 @@ impl<'a, F: Fabric> Diagnosis<'a, F> {
             Some((to, Message::Routed(routed)))
         }));
         self.watch.reports.extend(detector.reports.drain(..));
-        self.watch.detector_due = detector.next_deadline();
+        self.watch.detector_due = Instant::or_never(detector.next_deadline());
         self.watch.detector = Some(detector);
     }
 }

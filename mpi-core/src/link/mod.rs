@@ -131,6 +131,8 @@ pub(crate) struct Links<F> {
     channels: PeerMap<Channel>,
     /// One bit for each fabric.
     lossless: u32,
+    /// The fabrics that are armed before a sleep.
+    to_arm: Vec<usize>,
     /// Peers that may have a timer running.
     watched: Vec<Rank>,
     /// None of their timers runs out before this.
@@ -150,6 +152,7 @@ impl<F: Fabric> Links<F> {
         let open_links: Vec<_> = fabrics.iter().map(|end| end.profile().lossless.into()).collect();
         Self {
             lossless: open_links.iter().enumerate().map(|(at, is): (_, &u32)| is << at).sum(),
+            to_arm: (0..fabrics.len()).filter(|&at| fabrics[at].profile().needs_arming).collect(),
             soonest_timer: Instant::NEVER,
             are_timers_started: false,
             soon: Instant(0) + config.ack_delay,
@@ -191,6 +194,11 @@ impl<F: Fabric> Links<F> {
 
     pub fn fabrics_mut(&mut self) -> &mut [F] {
         &mut self.shared.fabrics
+    }
+
+    #[inline]
+    pub fn set_armed(&mut self, is_armed: bool) {
+        self.to_arm.iter().for_each(|&at| self.shared.fabrics[at].set_armed(is_armed));
     }
 
     /// Runs `step` if `peer` is on fabrics that can fail, and keeps an eye on it afterwards.

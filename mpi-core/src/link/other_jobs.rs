@@ -7,6 +7,7 @@ use fabric_trait::{Fabric, Rank};
 impl<F: Fabric> Links<F> {
     /// Its links must be of the kind that can fail.
     pub fn add_fabric(&mut self, fabric: F) {
+        self.to_arm.extend(fabric.profile().needs_arming.then_some(self.shared.fabrics.len()));
         self.shared.fabrics.push(fabric);
         self.shared.open_links.push(0);
         self.shared.usage.push(Default::default());

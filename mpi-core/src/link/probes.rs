@@ -54,7 +54,8 @@ impl Reliable {
         let len = if kind == FULL_PROBE { full } else { HEADER };
         let attempt = link.epoch.0.wrapping_sub(cx.shared.config.first_epoch).wrapping_sub(1);
         let label = Label { message: 0, step: Step::Probe, attempt };
-        self.post_unnumbered(cx, link, kind, &ZEROS[..len - HEADER], label);
+        let state = (&self.retransmit, &mut self.credits, self.window);
+        link.post_unnumbered(cx, (self.peer, label), state, kind, &ZEROS[..len - HEADER]);
     }
 
     pub fn repeat_probe<F: Fabric>(&mut self, cx: &mut Cx<F>) {

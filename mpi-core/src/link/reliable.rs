@@ -92,6 +92,23 @@ impl Link {
         cx.journal.counters.ring_writes += u64::from(frame.place.is_some());
         true
     }
+
+    /// Posts a frame that needs no credit, and that tells the peer of its own.
+    pub fn post_unnumbered<F: Fabric>(
+        &mut self,
+        cx: &mut Cx<F>,
+        to: (Rank, Label),
+        (sent, received, window): (&RetransmitQueue, &mut Credits, u32),
+        kind: u16,
+        body: &[u8],
+    ) -> bool {
+        let header = header(kind, self, sent, received, window, &cx.shared.config);
+        let is_posted = self.post(cx, to, (header, &[], body), 0);
+        if is_posted {
+            received.mark_told(window);
+        }
+        is_posted
+    }
 }
 
 /// What every step of a reliable peer may use.
@@ -329,33 +346,16 @@ impl Reliable {
             return;
         }
         let request = self.datagrams().and_then(Datagrams::request).filter(|_| kind == UPDATE);
-        let Some(mut link) = self.active.take() else { return };
+        let Some(link) = &mut self.active else { return };
         let label = Label { message: self.messages, step: Step::Update, attempt: self.updates };
         let rings = link.ring.update();
         let body = bytemuck::cast_slice(rings.as_slice());
-        if self.post_unnumbered(cx, &mut link, request.unwrap_or(kind), body, label) {
+        let state = (&self.retransmit, &mut self.credits, self.window);
+        if link.post_unnumbered(cx, (self.peer, label), state, request.unwrap_or(kind), body) {
             link.datagrams.iter_mut().for_each(|it| it.owes_request &= request.is_none());
             self.updates = self.updates.saturating_add(1);
             cx.journal.counters.updates_posted += 1;
         }
-        self.active = Some(link);
-    }
-
-    pub fn post_unnumbered<F: Fabric>(
-        &mut self,
-        cx: &mut Cx<F>,
-        link: &mut Link,
-        kind: u16,
-        body: &[u8],
-        label: Label,
-    ) -> bool {
-        let window = self.window;
-        let header = header(kind, link, &self.retransmit, &self.credits, window, &cx.shared.config);
-        let is_posted = link.post(cx, (self.peer, label), (header, &[], body), 0);
-        if is_posted {
-            self.credits.mark_told(window);
-        }
-        is_posted
     }
 
     /// If `body` is the peer's next frame, returns whether [`Reliable::pump`] is due on its

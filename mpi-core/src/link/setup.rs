@@ -117,6 +117,12 @@ impl Setup {
         if matches!(self, Self::Idle) { Instant::NEVER } else { self.deadline_under_way() }
     }
 
+    /// Whether a deadline has yet to be given its time.
+    #[inline]
+    pub fn lacks_time(&self) -> bool {
+        self.deadline() == Instant::default()
+    }
+
     #[inline(never)]
     fn deadline_under_way(&self) -> Instant {
         match self {
@@ -403,6 +409,7 @@ impl Reliable {
     }
 
     /// Gives the time to each deadline that has none, and returns the state's own and its length.
+    #[inline(never)]
     pub fn start_setup_timers(
         &mut self,
         now: Instant,

@@ -2,7 +2,6 @@
 
 use super::header::NUDGE;
 use super::reliable::{Cx, Reliable};
-use super::setup::Setup;
 use super::{Channel, Links, Route};
 use crate::journal::Journal;
 use crate::time::Instant;
@@ -61,7 +60,7 @@ impl<F: Fabric> Links<F> {
             if let Some(Channel { route: Route::Reliable(peer), .. }) = self.channels.get_mut(peer)
             {
                 peer.start_watch(now, &self.shared.config);
-                if !matches!(peer.setup, Setup::Idle) {
+                if peer.setup.lacks_time() {
                     peer.start_setup_timers(now, &self.shared.config);
                 }
                 self.soonest_timer = peer.soonest_timer().min(self.soonest_timer);

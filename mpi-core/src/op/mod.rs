@@ -210,7 +210,7 @@ impl UserReducer {
     pub fn apply(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
         let count = out.len() / self.datatype.size();
         let widest = WIDEST_SPREAD.max(out.len().saturating_mul(2));
-        if count > 1 && self.may_spread_beyond(count, widest) {
+        if count > 1 && self.width(count) > widest {
             let half = count / 2 * self.datatype.size();
             for (offset, len) in [(0, half), (half, out.len() - half)] {
                 let [left, right, out] = [left, right, out].map(|it| it.part(offset, len));
@@ -247,24 +247,19 @@ impl UserReducer {
         (is_tight && is_aligned).then_some(origin)
     }
 
-    /// No predefined type has more gaps than data.
+    /// The bytes that `count` elements spread over, or 0 for a predefined type, which never has
+    /// more gaps than data.
     #[inline(always)]
-    fn may_spread_beyond(&self, count: usize, len: usize) -> bool {
-        self.datatype.as_basic().is_none() && {
-            let (start, end) = self.spread_bounds(count);
-            end.abs_diff(start) > len
-        }
+    fn width(&self, count: usize) -> usize {
+        let bounds = self.datatype.as_basic().is_none().then(|| self.spread_bounds(count));
+        bounds.map_or(0, |(start, end)| end.abs_diff(start))
     }
 
     /// Refuses elements that no allocation can hold, as when absolute addresses join the stack
     /// and the heap.
     pub fn check_room(&self) -> Result<()> {
-        if !self.may_spread_beyond(1, WIDEST_SPREAD) {
-            return Ok(());
-        }
-        let (start, end) = self.spread_bounds(1);
-        let len = end.abs_diff(start);
-        if !crate::datatype::can_allocate(len) {
+        let len = self.width(1);
+        if len > WIDEST_SPREAD && !crate::datatype::can_allocate(len) {
             let message = format!("a user's operation needs a copy of an element of {len} bytes");
             return Err(Error::new(ErrorClass::NoMem, message + ", gaps included"));
         }

@@ -138,11 +138,22 @@ impl BuffersInUse {
         uses.push(used);
     }
 
-    pub fn remove(&mut self, id: RequestId) -> SmallVec<[BufferUse; 1]> {
+    /// Ends a request's uses, and returns the first that is `wanted`.
+    pub fn remove(
+        &mut self,
+        id: RequestId,
+        wanted: fn(&BufferUse) -> bool,
+    ) -> Option<Box<BufferUse>> {
         if let Some(at) = self.few.iter().position(|(owner, _)| *owner == id) {
-            return [self.few.swap_remove(at).1].into();
+            let found = wanted(&self.few[at].1).then(|| self.few[at].1.clone().into());
+            let last = self.few.len() - 1;
+            if at < last {
+                self.few.swap(at, last);
+            }
+            self.few.truncate(last);
+            return found;
         }
-        let uses = self.by_request.remove(&id).unwrap_or_default();
+        let uses = self.by_request.remove(&id)?;
         for (at, used) in uses.iter().enumerate() {
             for run @ (start, end) in used.buffer.runs(RUNS) {
                 if used.of.receives {
@@ -156,7 +167,7 @@ impl BuffersInUse {
                 }
             }
         }
-        uses
+        uses.into_iter().find(wanted).map(Box::new)
     }
 }
 

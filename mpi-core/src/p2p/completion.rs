@@ -123,7 +123,7 @@ impl<F: Fabric> P2p<F> {
     /// Lets a request go on with nobody waiting for it.
     pub fn detach(&mut self, id: RequestId) {
         // The program will never ask about it, so nothing says when its buffer is free.
-        self.observer.iter_mut().for_each(|observer| drop(observer.buffers.remove(id)));
+        self.observer.iter_mut().for_each(|observer| drop(observer.buffers.remove(id, |_| false)));
         self.testify(Testimony::Abandoned(id));
         if self.take(id).is_none()
             && let Some(request) = self.requests.get_mut(id)

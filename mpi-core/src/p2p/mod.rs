@@ -75,6 +75,8 @@ pub struct P2p<F> {
     packed: Packed,
     /// The sends whose buffers are registered for their receivers to read.
     offers: u32,
+    /// The bytes of all sends that have not ended.
+    sending: usize,
     drain: Drain,
     partitioned: Box<partitioned::State>,
     /// Present under the costly checks, and where a schedule steers.
@@ -153,6 +155,7 @@ impl<F: Fabric> P2p<F> {
             backlogged: Vec::new(),
             packed: Packed::default(),
             offers: 0,
+            sending: 0,
             drain: Drain::default(),
             partitioned: Box::default(),
             upcalls: VecDeque::new(),
@@ -183,8 +186,9 @@ impl<F: Fabric> P2p<F> {
     }
 
     /// See [`Fabric::set_armed`].
+    #[inline]
     pub fn set_armed(&mut self, is_armed: bool) {
-        self.links.fabrics_mut().iter_mut().for_each(|fabric| fabric.set_armed(is_armed));
+        self.links.set_armed(is_armed);
     }
 
     /// The time as of the last tick.

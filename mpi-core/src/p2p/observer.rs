@@ -219,8 +219,8 @@ impl<F: Fabric> P2p<F> {
             if !observer.sites.is_empty() {
                 observer.sites.remove(&id);
             }
-            if let Some(used) = observer.buffers.remove(id).into_iter().find(BufferUse::is_broken) {
-                p2p.find(Finding::ChangedWhileSent(used));
+            if let Some(used) = observer.buffers.remove(id, BufferUse::is_broken) {
+                p2p.find(Finding::ChangedWhileSent(*used));
             }
         }
         if self.observer.is_some() {

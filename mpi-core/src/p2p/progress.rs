@@ -61,13 +61,24 @@ impl<F: Fabric> P2p<F> {
     /// Handles a peer's next frame. Returns whether it was an eager message for a posted receive.
     #[inline(always)]
     fn on_frame(&mut self, from: Rank, bytes: &[u8]) -> bool {
-        let peer = self.peer(from);
+        match (wire::read::<Header>(bytes), self.peers.get_mut(from)) {
+            (Some((header, payload)), Some(peer)) if header.kind == wire::EAGER => {
+                let arrival = Arrival::new(from, peer.count_message(), &header, payload.len());
+                self.on_eager(arrival, payload)
+            }
+            _ => self.on_unusual_frame(from, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn on_unusual_frame(&mut self, from: Rank, bytes: &[u8]) -> bool {
+        let Some(peer) = self.peers.get_mut(from) else {
+            self.meet(from);
+            return self.on_frame(from, bytes);
+        };
         match wire::read::<Header>(bytes) {
             Some((header, rest)) if header.kind <= wire::RTS => {
                 let arrival = Arrival::new(from, peer.count_message(), &header, rest.len());
-                if header.kind == wire::EAGER {
-                    return self.on_eager(arrival, rest);
-                }
                 self.on_rts(arrival, rest);
             }
             _ => self.on_other_frame(from, bytes),
@@ -75,7 +86,6 @@ impl<F: Fabric> P2p<F> {
         false
     }
 
-    #[inline(never)]
     fn on_other_frame(&mut self, from: Rank, bytes: &[u8]) {
         self.peer(from).frames_handled += 1;
         self.served = self.served.wrapping_add(1);

@@ -16,6 +16,7 @@ use crate::link::Polled;
 use crate::matching::{Envelope, Pattern};
 use crate::planted::planted;
 use crate::report::Check;
+use fabric_trait::hint::out_of_line;
 use fabric_trait::{Fabric, Rank, Step};
 use smallvec::SmallVec;
 
@@ -321,8 +322,13 @@ impl<F: Fabric> P2p<F> {
     }
 
     /// The oldest message that a receive for `pattern` would get now.
-    #[inline]
+    #[inline(always)]
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
+        if self.unexpected.is_empty() { None } else { self.probe_unexpected(pattern) }
+    }
+
+    #[inline(never)]
+    fn probe_unexpected(&mut self, pattern: Pattern) -> Option<Status> {
         let arrival = self.unexpected.peek(pattern)?.1.arrival;
         self.testify(Testimony::Probed { from: arrival.from, message: arrival.message });
         Some(arrival.received().into())
@@ -364,7 +370,8 @@ impl<F: Fabric> P2p<F> {
     #[inline(always)]
     pub(super) fn on_eager(&mut self, arrival: Arrival, payload: &[u8]) -> bool {
         let Some(id) = self.posted.take(arrival.envelope) else {
-            self.keep(arrival, None, payload);
+            // By a closure, or the arrival would be written to memory on the usual way too.
+            out_of_line(move || self.keep(arrival, None, payload));
             return false;
         };
         self.deliver(id, arrival, payload);
@@ -406,7 +413,7 @@ impl<F: Fabric> P2p<F> {
         if !arrival.deliver_eager(&mut self.journal, (receive.signature, &receive.buffer), payload)
         {
             fabric_trait::hint::unlikely();
-            return self.deliver_partly(id, arrival, None, payload);
+            return out_of_line(move || self.deliver_partly(id, arrival, None, payload));
         }
         if let Some(number) = receive.wildcard {
             fabric_trait::hint::unlikely();

@@ -22,6 +22,9 @@ use std::ops::Range;
 /// What the receiver copies more than half, while the sender is asked for its part and reports it.
 const HEAD_START: usize = 4 << 10;
 
+/// Among others, a payload on one host counts for at most so many times its length.
+pub(super) const MOST_WEIGHT: usize = 4;
+
 /// Below this, copying a payload through frames is quicker than registering it at both ends.
 const WORTH_REGISTERING: usize = 256 << 10;
 
@@ -46,25 +49,24 @@ pub(crate) struct Fetch {
 
 impl Registration {
     /// Registers the first `len` bytes of a buffer, if a transfer with `peer` would pay. A sender
-    /// decides, and the receiver follows its offer.
+    /// decides, and the receiver follows its offer. On one host, it counts for `weight` bytes.
     #[inline]
     pub(super) fn new<F: Fabric>(
         links: &mut Links<F>,
         journal: &mut Journal,
         peer: Rank,
         buffer: &Buffer,
-        (len, access, is_offer): (usize, Access, bool),
+        (len, access, weight): (usize, Access, usize),
     ) -> Option<Self> {
         let (path, start) = (links.transfer_path(peer)?, buffer.as_contiguous()?);
         let config = links.config();
-        let threshold = match (path.lossless, path.caches_registrations) {
-            (true, _) if is_offer => 0,
-            (true, _) => config.copy_threshold,
-            (false, true) => config.read_threshold,
-            (false, false) => config.read_threshold.max(WORTH_REGISTERING),
+        let pays = match (path.lossless, path.caches_registrations) {
+            (true, _) => weight >= config.copy_threshold,
+            (false, true) => len >= config.read_threshold,
+            (false, false) => len >= config.read_threshold.max(WORTH_REGISTERING),
         };
         let fabric = &mut links.fabrics_mut()[path.way.fabric];
-        if len < threshold.max(1) {
+        if !pays || len == 0 {
             return None;
         }
         // SAFETY: a buffer's memory is valid until its request completes, and every request ends
@@ -121,7 +123,7 @@ impl<F: Fabric> P2p<F> {
 
         let offered = self.links.transfer_path(from).filter(|it| it.far_code() == rts.fabric);
         let (links, journal, wanted) =
-            (&mut self.links, &mut self.journal, (len, Access::ReadWrite, true));
+            (&mut self.links, &mut self.journal, (len, Access::ReadWrite, usize::MAX));
         let registration =
             offered.and_then(|_| Registration::new(links, journal, from, &receive.buffer, wanted));
         let (send, sender_waits) =
@@ -147,8 +149,11 @@ impl<F: Fabric> P2p<F> {
         valgrind::mark_defined(registration.start, len);
         // Only a lossless link is sure to have no late write, so only there may the sender write.
         // A rank that offers a payload too is likely in an exchange, where both cores copy anyway.
+        // A collective's sender has other work too, and so takes a share only of a longer one.
+        let weight = if arrival.envelope.context.is_collective() { 1 } else { MOST_WEIGHT };
         let is_split = registration.path.lossless
-            && len >= self.config().split_threshold.max(self.config().copy_threshold).max(2)
+            && len
+                >= self.config().split_threshold.max(self.config().copy_threshold / weight).max(2)
             && self.offers == 0;
         let own_share = if is_split { len / 2 + HEAD_START.min(len / 16) } else { len };
         if is_split {

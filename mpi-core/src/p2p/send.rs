@@ -2,7 +2,7 @@
 
 use super::P2p;
 use super::outbox::Queued;
-use super::rendezvous::Registration;
+use super::rendezvous::{MOST_WEIGHT, Registration};
 use super::request::{Operation, Owner, RequestId, Status};
 use super::throttle::Throttle;
 use super::wire::{self, Header, Rts};
@@ -183,6 +183,7 @@ impl<F: Fabric> P2p<F> {
             writing: (0, 0),
             copy: None,
         };
+        self.sending = self.sending.wrapping_add(len);
         let id = self.requests.insert(Operation::Send(Box::new(send)), owner);
         // A message with an RTS needs no place in the queue if it is first and finds room.
         if needs_rts && self.peer(to).outbox.len() == 0 && self.post_message(to, id) {
@@ -229,8 +230,14 @@ impl<F: Fabric> P2p<F> {
             && send.registration.is_none()
             && !send.in_frames
         {
+            // Many payloads overflow the cache as one long one does.
+            let weight = if send.is_offer {
+                usize::MAX
+            } else {
+                self.sending.min(len.saturating_mul(MOST_WEIGHT))
+            };
             let (links, journal, wanted) =
-                (&mut self.links, &mut self.journal, (len, Access::Read, send.is_offer));
+                (&mut self.links, &mut self.journal, (len, Access::Read, weight));
             send.registration = Registration::new(links, journal, to, &send.buffer, wanted);
             send.in_frames = send.registration.is_none();
             self.offers += u32::from(send.registration.is_some());
@@ -262,6 +269,7 @@ impl<F: Fabric> P2p<F> {
         if let Some(copy) = &send.copy {
             self.budgets.free_copy(copy);
         }
+        self.sending = self.sending.wrapping_sub(send.buffer.len());
         self.offers -= u32::from(send.registration.is_some());
         Registration::end(send.registration.take(), &mut self.links);
         self.complete(id, Status { cancelled, ..Status::default() });

@@ -104,6 +104,14 @@ fn failure(sim_rank: &SimRank, verb: &str, message: &str) -> Report {
     lines.fold(Report::new(Verdict::RankFailed, summary), Report::evidence)
 }
 
+#[cold]
+#[inline(never)]
+fn on_panic(sim_rank: &SimRank, panic: fiber::Panic) -> Pause {
+    let report = failure(sim_rank, "panicked", panic_message(&*panic));
+    sim_rank.note(|done| done.remark().reports.push(report));
+    Pause::Fails { status: PANICKED }
+}
+
 struct Coroutines<'a> {
     members: Vec<Member<'a>>,
     setup: Arc<Setup>,
@@ -131,16 +139,13 @@ impl Ranks for Coroutines<'_> {
         let pause = match fiber.resume() {
             CoroutineResult::Yield(pause) => pause,
             CoroutineResult::Return(Ok(())) => Pause::Finalized,
-            CoroutineResult::Return(Err(panic)) => {
-                let report = failure(sim_rank, "panicked", panic_message(&*panic));
-                sim_rank.note(|done| done.remark().reports.push(report));
-                Pause::Fails { status: PANICKED }
-            }
+            CoroutineResult::Return(Err(panic)) => on_panic(sim_rank, panic),
         };
         swap_running();
         sim_rank.end_turn(pause, output);
     }
 
+    #[inline(never)]
     fn progress(&mut self, rank: Rank, input: &mut TurnInput, output: &mut TurnOutput) {
         let Member { executor, process, .. } = &self.members[rank.index()];
         executor.sim_rank.begin_turn(input);

@@ -16,13 +16,14 @@ const NOTICE_LEAVING: u64 = 200_000_000;
 
 impl<R: Ranks> Job<'_, R> {
     /// Sends what `from` wrote in the turn that has just ended.
+    #[inline(never)]
     pub(super) fn carry_control(&mut self, from: Rank) {
-        let (world, timing) = (self.world_of(from).clone(), self.setup.schedule.timing);
+        let (world, timing) = (self.world_of(from).ranks.clone(), self.setup.schedule.timing);
         let mut control = std::mem::take(&mut self.output.control);
         for (to, message) in control.drain(..) {
             let clock = self.output.clock;
-            let inbound = match world.ranks.contains(&to.0) {
-                true => Inbound::Message(world.own(from), message),
+            let inbound = match world.contains(&to.0) {
+                true => Inbound::Message(Rank(from.0 - world.start), message),
                 false if self.watch(from, to) => {
                     Inbound::OtherJob(name(from), Inward::Message(message))
                 }
@@ -35,12 +36,15 @@ impl<R: Ranks> Job<'_, R> {
             let latency = if is_near { NEAR_LATENCY } else { FAR_LATENCY } << stretch;
             let tail = self.control_tails.entry((from, to)).or_default();
             *tail = departs.saturating_add(latency).max(*tail);
-            self.agenda.add(*tail, Due::Control(to, inbound.into()));
+            let at = *tail;
+            self.post_control(at, to, inbound);
         }
         self.output.control = control;
     }
 
     /// Whoever writes to a process of another job watches it. Returns whether that one is there.
+    #[cold]
+    #[inline(never)]
     fn watch(&mut self, watcher: Rank, peer: Rank) -> bool {
         if self.actors.get(peer.index()).is_none_or(|it| it.pause == Pause::Finalized) {
             self.tell_of_absence(watcher, peer, Silence::Ended);
@@ -69,10 +73,17 @@ impl<R: Ranks> Job<'_, R> {
         };
         let absence = Inward::Absent(Absence { silence, evidence: vec![evidence.to_owned()] });
         let inbound = Inbound::OtherJob(name(peer), absence);
-        self.agenda.add(self.network.now() + wait, Due::Control(watcher, inbound.into()));
+        self.post_control(self.network.now() + wait, watcher, inbound);
     }
 
-    pub(super) fn deliver_control(&mut self, to: Rank, inbound: Inbound) {
+    #[inline]
+    pub(super) fn post_control(&mut self, at: u64, to: Rank, inbound: Inbound) {
+        self.agenda.add(at, Due::Control(to, self.under_way.insert(inbound)));
+    }
+
+    #[inline(never)]
+    pub(super) fn deliver_control(&mut self, to: Rank, key: usize) {
+        let inbound = self.under_way.remove(key);
         let actor = &mut self.actors[to.index()];
         if actor.pause != Pause::Finalized {
             actor.inbox.push(inbound);
@@ -81,11 +92,13 @@ impl<R: Ranks> Job<'_, R> {
             let at = self.network.now() + NOTICE_LEAVING;
             let world = self.world_of(to);
             let (from, left) = (Rank(world.ranks.start + from.0), Inbound::PeerLeft(world.own(to)));
-            self.agenda.add(at, Due::Control(from, left.into()));
+            self.post_control(at, from, left);
         }
     }
 
     /// Each rank watches the next, so both sides of a cut find the other silent in the end.
+    #[cold]
+    #[inline(never)]
     pub(super) fn watch_for_dead_hosts(&mut self) {
         let fired = self.network.planner().fired();
         let fresh = &fired[std::mem::replace(&mut self.ledger.faults_seen, fired.len())..];
@@ -105,7 +118,7 @@ impl<R: Ranks> Job<'_, R> {
         for watcher in world.ranks.clone().map(Rank) {
             let next = Rank((world.own(watcher).0 + 1) % world.size());
             if self.network.is_cut_off(watcher, Rank(world.ranks.start + next.0)) {
-                self.agenda.add(at, Due::Control(watcher, Inbound::HostLost(next).into()));
+                self.post_control(at, watcher, Inbound::HostLost(next));
             }
         }
     }

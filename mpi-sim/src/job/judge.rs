@@ -120,7 +120,8 @@ impl<R: Ranks> Job<'_, R> {
             let until = if let Pause::Computes { until } = pause { until } else { now };
             judge.moved = (judge.moved.0.max(until), judge.turns);
         }
-        if std::mem::take(&mut done.called) || pause == Pause::Finalized {
+        let has_gone_on = std::mem::take(&mut done.called) | (pause == Pause::Finalized);
+        if judge.trial.is_some() && has_gone_on {
             self.try_deadlock(rank);
         }
         let status = if let Pause::Fails { status } = pause { Some(status) } else { None };
@@ -128,11 +129,7 @@ impl<R: Ranks> Job<'_, R> {
             self.hear_reports(rank, status.unwrap_or(1));
         }
         if let Some(status) = status {
-            if let Some(report) = self.output.remark().deadlock_of_threads.take() {
-                self.judge.fail(report, status);
-            }
-            let summary = format!("{} aborted the job with code {status}", self.who(rank));
-            self.judge.fail(Report::new(Verdict::RankFailed, summary), status);
+            self.on_abort(rank, status);
         }
         self.judge.running -= (pause == Pause::Finalized) as u32;
         if self.judge.failure.is_none() {
@@ -140,6 +137,18 @@ impl<R: Ranks> Job<'_, R> {
         }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn on_abort(&mut self, rank: Rank, status: u8) {
+        if let Some(report) = self.output.remark().deadlock_of_threads.take() {
+            self.judge.fail(report, status);
+        }
+        let summary = format!("{} aborted the job with code {status}", self.who(rank));
+        self.judge.fail(Report::new(Verdict::RankFailed, summary), status);
+    }
+
+    #[cold]
+    #[inline(never)]
     fn hear_reports(&mut self, rank: Rank, status: u8) {
         for mut report in std::mem::take(&mut self.output.remark().reports) {
             if self.world_of(rank).number > 0 {
@@ -175,14 +184,19 @@ impl<R: Ranks> Job<'_, R> {
         {
             return self.judge_standstill();
         }
-        if !is_outside && !judge.turns.is_multiple_of(TURNS_PER_LOOK_AT_REAL_TIME) {
-            return;
+        if is_outside || judge.turns.is_multiple_of(TURNS_PER_LOOK_AT_REAL_TIME) {
+            self.watch_real_time();
         }
+    }
+
+    #[inline(never)]
+    fn watch_real_time(&mut self) {
         let (patience, time_limit) = (self.ranks.patience(), self.ranks.time_limit());
-        let still = judge.still_since.get_or_insert_with(Instant::now).elapsed();
+        let (judge, now) = (&mut self.judge, Instant::now());
+        let still = now - *judge.still_since.get_or_insert(now);
         let cause = if still > patience {
             format!("no rank got further in {patience:?} of real time")
-        } else if judge.began.elapsed() > time_limit {
+        } else if now - judge.began > time_limit {
             format!("the ranks were still busy after --time-limit, {time_limit:?}")
         } else {
             if still > LONG_POLLING && !judge.has_told_of_polling {
@@ -194,6 +208,8 @@ impl<R: Ranks> Job<'_, R> {
         self.fail_as_stalled(cause);
     }
 
+    #[cold]
+    #[inline(never)]
     fn tell_of_polling(&mut self) {
         let polls = (0..).map(Rank).zip(self.actors.iter().map(|actor| actor.futile_polls));
         let Some((rank, polls @ 1..)) = polls.max_by_key(|it| it.1) else { return };
@@ -251,6 +267,8 @@ impl<R: Ranks> Job<'_, R> {
     }
 
     /// `rank` has got further, which it must not if it was said to be stuck.
+    #[cold]
+    #[inline(never)]
     fn try_deadlock(&mut self, rank: Rank) {
         let Judge { trial: Some(_), evidence: Some(evidence), .. } = &self.judge else { return };
         if let Some(finding) = evidence.finding.clone().filter(|it| it.stuck.contains(&rank)) {
@@ -260,6 +278,8 @@ impl<R: Ranks> Job<'_, R> {
     }
 
     /// Nothing more will happen, and no rank has said why.
+    #[cold]
+    #[inline(never)]
     pub(super) fn judge_standstill(&mut self) {
         if self.judge.failure.is_some() {
             return;
@@ -296,6 +316,8 @@ impl<R: Ranks> Job<'_, R> {
         }
     }
 
+    #[cold]
+    #[inline(never)]
     fn fail_as_stalled(&mut self, cause: String) {
         let size = self.setup.first.size();
         let report = diagnosis::stall(size, &self.gather_evidence().snapshots);

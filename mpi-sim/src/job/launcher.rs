@@ -1,7 +1,7 @@
 //! What a launcher does for the ranks: it starts the jobs that they spawn, and keeps their names.
 
 use super::actor::Actor;
-use super::{Due, Job, Ranks};
+use super::{Job, Ranks};
 use crate::Schedule;
 use crate::rank::turn::{Pause, World};
 use fabric_trait::Rank;
@@ -30,7 +30,7 @@ impl<R: Ranks> Job<'_, R> {
             _ => self.names.serve(&service, &self.job_name(rank)),
         };
         let at = self.output.clock.max(self.network.now()) + ANSWER_TIME;
-        self.agenda.add(at, Due::Control(rank, Inbound::Answer(ticket, answer).into()));
+        self.post_control(at, rank, Inbound::Answer(ticket, answer));
     }
 
     /// Drops a job's published names once all of its ranks have finalized, as `rank` just has.

@@ -19,6 +19,7 @@ use crate::{Outcome, Pacing};
 use actor::{Actor, Role};
 use fabric_sim::{Agenda, Memories, Network, Phase, Planner};
 use fabric_trait::Rank;
+use fabric_trait::hint::out_of_line;
 use judge::Judge;
 use ledger::Ledger;
 use mpi_core::report::{Check, Report, Verdict};
@@ -69,7 +70,8 @@ pub(crate) trait Ranks: Memories {
 
 enum Due {
     Alarm(Rank),
-    Control(Rank, Box<Inbound>),
+    /// With its place among the messages under way.
+    Control(Rank, usize),
 }
 
 struct Job<'a, R> {
@@ -78,6 +80,7 @@ struct Job<'a, R> {
     ranks: &'a mut R,
     network: Network,
     agenda: Agenda<Due>,
+    under_way: slab::Slab<Inbound>,
     actors: Vec<Actor>,
     worlds: Vec<Arc<World>>,
     names: Names,
@@ -110,6 +113,7 @@ pub(crate) fn run(setup: &Setup, ranks: &mut impl Ranks) -> Outcome {
             planner,
         ),
         agenda: Agenda::default(),
+        under_way: slab::Slab::new(),
         actors: all.clone().map(|rank| Actor::new(pacing.first_priority(rank))).collect(),
         ready: BinaryHeap::new(),
         worlds: vec![setup.first.clone()],
@@ -140,6 +144,7 @@ pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
 }
 
 impl<R: Ranks> Job<'_, R> {
+    #[inline(never)]
     fn run(&mut self) {
         let mut last_turn = 0;
         loop {
@@ -170,13 +175,19 @@ impl<R: Ranks> Job<'_, R> {
             self.bring_news(rank);
         }
         while let Some(rank) = self.network.next_killed() {
-            let summary = format!("{} was killed by the fault dead-rank", self.who(rank));
-            self.judge.fail(Report::new(Verdict::RankFailed, summary), KILLED);
-            self.actors[rank.index()].pause = Pause::Fails { status: KILLED };
+            self.on_killed(rank);
         }
         if self.ledger.faults_seen < self.network.planner().fired().len() {
             self.watch_for_dead_hosts();
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn on_killed(&mut self, rank: Rank) {
+        let summary = format!("{} was killed by the fault dead-rank", self.who(rank));
+        self.judge.fail(Report::new(Verdict::RankFailed, summary), KILLED);
+        self.actors[rank.index()].pause = Pause::Fails { status: KILLED };
     }
 
     fn on_due(&mut self, at: u64, due: Due) {
@@ -185,7 +196,7 @@ impl<R: Ranks> Job<'_, R> {
                 self.actors[rank.index()].alarms.pop_if(|alarm| *alarm == at);
                 self.reconsider(rank);
             }
-            Due::Control(to, inbound) => self.deliver_control(to, *inbound),
+            Due::Control(to, key) => self.deliver_control(to, key),
         }
     }
 
@@ -232,11 +243,15 @@ impl<R: Ranks> Job<'_, R> {
         }
         actor.end_turn(role, done, self.pacing.progress_delay());
         self.ledger.note_turn(rank, role, done);
-        if done.phase == Some(Phase::Finalize) {
-            self.ledger.strays.on_finalize(rank, self.setup.first.size(), self.ranks);
-        }
         // What it asked for before it entered `MPI_Finalize` is counted with that phase too.
-        done.phase.take().into_iter().for_each(|phase| self.network.set_phase(rank, phase));
+        if let Some(phase) = done.phase.take() {
+            out_of_line(|| {
+                if phase == Phase::Finalize {
+                    self.ledger.strays.on_finalize(rank, self.setup.first.size(), self.ranks);
+                }
+                self.network.set_phase(rank, phase);
+            });
+        }
         if !done.commands.is_empty() {
             self.network.apply(rank, done.commands.drain(..));
         }
@@ -246,18 +261,25 @@ impl<R: Ranks> Job<'_, R> {
         if !done.control.is_empty() {
             self.carry_control(rank);
         }
-        self.judge_races(rank);
+        if self.output.remarks.is_some() {
+            self.judge_races(rank);
+        }
         self.judge_turn(rank);
+        if self.output.remarks.is_some() || self.output.pause == Pause::Finalized {
+            self.act_as_launcher(rank);
+        }
+        self.reconsider(rank);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn act_as_launcher(&mut self, rank: Rank) {
         if self.output.pause == Pause::Finalized {
             self.tell_watchers(rank);
             self.forget_names(rank);
         }
-        if let Some(remarks) = self.output.remarks.take() {
-            for (ticket, service) in remarks.services {
-                self.serve(rank, ticket, service);
-            }
+        for (ticket, service) in self.output.remarks.take().into_iter().flat_map(|it| it.services) {
+            self.serve(rank, ticket, service);
         }
-
-        self.reconsider(rank);
     }
 }

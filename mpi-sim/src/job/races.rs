@@ -4,7 +4,8 @@ use super::{Job, Ranks};
 use fabric_trait::Rank;
 
 impl<R: Ranks> Job<'_, R> {
-    #[inline]
+    #[cold]
+    #[inline(never)]
     pub(super) fn judge_races(&mut self, rank: Rank) {
         let Some(remarks) = self.output.remarks.as_mut().filter(|it| !it.acts.is_empty()) else {
             return;

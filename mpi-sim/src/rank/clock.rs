@@ -119,9 +119,9 @@ impl Clock {
     }
 
     /// When a sleep until `deadline` ends. A rank that keeps waking at once for nothing, as one
-    /// does that waits for room in a ring, oversleeps a little, which saves thousands of turns.
+    /// does that waits for room in a ring, oversleeps, which saves thousands of turns.
     pub fn wake_time(&self, deadline: u64) -> u64 {
-        let slack = (self.quiet_time() / 4).min(MOST_OVERSLEPT);
+        let slack = self.quiet_time().saturating_mul(2).min(MOST_OVERSLEPT);
         if deadline <= self.now + DEAREST_POLL { deadline + slack } else { deadline }
     }
 

@@ -15,6 +15,7 @@ use crate::{Entry, Record, What};
 use clock::Clock;
 use fabric_sim::{Digest, Mailbox, Notice, Numbering, Phase, Place};
 use fabric_trait::Rank;
+use fabric_trait::hint::out_of_line;
 use host::{Observer, SimHost};
 use mpi_core::{Config, Name};
 use mpi_runtime::variables::{Question, Variable};
@@ -188,7 +189,7 @@ impl SimRank {
             self.witness.trace();
         }
         if !input.control.is_empty() {
-            state.inbox.extend(input.control.drain(..));
+            out_of_line(|| state.inbox.extend(input.control.drain(..)));
         }
         self.mailbox.set_now(state.clock.now);
         input.queue_pairs.into_iter().for_each(|counts| self.mailbox.set_queue_pairs(counts));
@@ -206,7 +207,7 @@ impl SimRank {
         self.mailbox.collect(&mut output.commands);
         self.witness.end_turn(output);
         if !state.chooser.rolled.is_empty() {
-            output.remark().rolled.append(&mut state.chooser.rolled);
+            out_of_line(|| output.remark().rolled.append(&mut state.chooser.rolled));
         }
         output.pause = match std::mem::take(&mut state.must_wake) {
             // A thread that was woken may have finalized within the same turn.

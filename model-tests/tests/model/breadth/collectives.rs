@@ -186,7 +186,7 @@ fn floating_point_sums_have_the_same_bits_whatever_the_timing_cores_and_faults()
 }
 
 #[test]
-fn an_oversubscribed_hosts_barriers_and_short_sums_go_through_one_rank() {
+fn an_oversubscribed_hosts_barriers_short_sums_and_short_allgathers_go_through_one_rank() {
     const ROUNDS: u64 = 6;
     for seed in 0..48 {
         let ranks = 5 + seed % 4;
@@ -203,6 +203,14 @@ fn an_oversubscribed_hosts_barriers_and_short_sums_go_through_one_rank() {
                 let mut sum = [0];
                 world.all_reduce(&[round << world.rank()], &mut sum, &keel::Op::SUM)?;
                 assert_eq!(sum, [round * ((1 << ranks) - 1)]);
+                let (me, mut all) = (u64::from(world.rank()), vec![0; ranks as usize]);
+                world.all_gather(&[round + me], &mut all)?;
+                assert!(all.iter().copied().eq(round..round + ranks));
+                let counts: Vec<_> = (0..ranks as usize).map(|rank| rank % 3).collect();
+                let block = |rank: u64| vec![round + rank; counts[rank as usize]];
+                all.resize(counts.iter().sum(), 0);
+                world.all_gather_varied(&block(me), &mut all, &counts)?;
+                assert!(all.iter().copied().eq((0..ranks).flat_map(block)));
             }
             Ok(())
         };
@@ -213,7 +221,7 @@ fn an_oversubscribed_hosts_barriers_and_short_sums_go_through_one_rank() {
                 *sent.entry(entry.rank.0).or_insert(0) += 1;
             }
         }
-        let expected = |rank| (rank as u32, 2 * ROUNDS * if rank == 0 { ranks - 1 } else { 1 });
+        let expected = |rank| (rank as u32, 4 * ROUNDS * if rank == 0 { ranks - 1 } else { 1 });
         assert_eq!(sent, (0..ranks).map(expected).collect(), "seed {seed}");
     }
 }

@@ -81,7 +81,9 @@ impl<F: Fabric> Striped<F> {
 unsafe impl<F: Fabric> Fabric for Striped<F> {
     #[inline]
     fn profile(&self) -> Profile {
-        self.first.profile()
+        // An idle second port is polled only before a sleep.
+        let first = self.first.profile();
+        Profile { needs_arming: first.needs_arming || self.second.is_some(), ..first }
     }
 
     fn reaches(&self, peer: Rank) -> bool {
@@ -92,7 +94,9 @@ unsafe impl<F: Fabric> Fabric for Striped<F> {
         let first = self.first.open(peer, transport)?;
         let rail = self.second.as_mut().filter(|_| transport == Transport::Connected);
         let second = rail.and_then(|rail| rail.open(peer));
-        Ok(Endpoint(postcard::to_stdvec(&Ends { first, second }).expect("plain data")))
+        Ok(Endpoint(
+            postcard::to_extend(&Ends { first, second }, Default::default()).expect("plain data"),
+        ))
     }
 
     fn connect(
@@ -200,7 +204,7 @@ unsafe impl<F: Fabric> Fabric for Striped<F> {
 
     fn describe(&self) -> String {
         match self.second() {
-            Some(second) => format!("{}; second port {}", self.first.describe(), second.describe()),
+            Some(second) => [&self.first.describe(), "; second port ", &second.describe()].concat(),
             None => self.first.describe(),
         }
     }

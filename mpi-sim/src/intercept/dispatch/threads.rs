@@ -205,7 +205,7 @@ impl Control {
             (Some(job), _) if self.threads.count() == 1 && self.clocks.alarm() == NEVER => {
                 self.threads.points.set(0);
                 job.await_turn(pause, false);
-                if pause.is_over(job.now()) {
+                if matches!(pause, Pause::Listens { .. }) || pause.is_over(job.now()) {
                     return;
                 }
             }
