@@ -12,15 +12,15 @@ impl Burst {
         Self { before_stream, until_stream: before_stream }
     }
 
-    /// A frame has just been published in `ring`.
+    /// A frame of `len` bytes has just been published in `ring`.
     #[inline(always)]
-    pub fn add(&mut self, ring: &Sender<impl Memory>) {
+    pub fn add(&mut self, ring: &Sender<impl Memory>, len: usize) {
         if self.until_stream == 0 {
-            return ring.write_ahead(false);
+            return ring.write_ahead(false, len);
         }
         self.until_stream -= 1;
         if self.until_stream == 0 {
-            ring.write_ahead(true);
+            ring.write_ahead(true, len);
         }
     }
 

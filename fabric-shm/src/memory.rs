@@ -1,7 +1,7 @@
 //! A ring's [`Memory`] in a segment, with its prefetches.
 
 use crate::cells::{self, Offsets};
-use crate::ring::{INLINE, LINE, Memory, Place, READ_AHEAD, WORD};
+use crate::ring::{CELL, LINE, Memory, Place, READ_AHEAD, WORD};
 use fabric_trait::valgrind;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -78,6 +78,7 @@ impl RingMemory {
     fn address(&self, line: Place) -> *const u8 {
         match line {
             Place::Cell(frame) => self.cell(self.cell_of(frame)).as_ptr(),
+            Place::Tail(frame) => self.cell(self.cell_of(frame)).as_ptr().wrapping_add(LINE),
             Place::Bulk(offset) => self.bulk.as_ptr().wrapping_add(offset as usize),
         }
     }
@@ -156,7 +157,8 @@ impl Memory for RingMemory {
     #[inline(always)]
     fn bytes_to_write(&self, place: Place, len: usize) -> NonNull<[u8]> {
         let (start, offset, room) = match place {
-            Place::Cell(cell) => (self.cell(cell), LINE - INLINE, LINE),
+            Place::Cell(cell) => (self.cell(cell), WORD, CELL),
+            Place::Tail(cell) => (self.cell(cell), LINE, CELL),
             Place::Bulk(offset) => (self.bulk, offset as usize, self.bulk_size as usize),
         };
         assert!(offset + len <= room, "a frame is longer than its ring");

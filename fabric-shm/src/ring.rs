@@ -1,8 +1,10 @@
 //! A ring of frames from one sender to one receiver.
 //!
-//! Every frame takes one cell, a cache line that holds its stamp and, if it is short, its bytes:
-//! so a small message costs one line crossing between cores. A longer frame's bytes lie in a
-//! second ring beside the cells. Both ends work out the same place there, so no offset travels.
+//! Every frame takes one cell, two cache lines that hold its stamp and, if it is short, its bytes.
+//! The smallest touch only the first, and so cost one line crossing between cores. A longer frame's
+//! bytes lie in a second ring beside the cells.
+//!
+//! Both ends work out the same place there, so no offset travels.
 //! The sender reads the receiver's position only when the ring seems full. Where long frames go
 //! both ways, they may lie in blocks instead (`blocks.rs`).
 //!
@@ -17,8 +19,9 @@ pub const LINE: usize = 64;
 pub(crate) const PAGE: usize = 4096;
 /// Every frame is aligned to this.
 pub(crate) const WORD: usize = size_of::<u64>();
+pub const CELL: usize = 2 * LINE;
 /// The longest frame that fits in its cell.
-pub const INLINE: usize = LINE - WORD;
+pub const INLINE: usize = CELL - WORD;
 
 /// How many cells ahead each end fetches, so that in a stream their crossings overlap.
 const WRITE_AHEAD: u32 = 8;
@@ -37,6 +40,8 @@ const MOST_CLAIMED: u32 = 64 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Cell(u32),
+    /// A cell's second line.
+    Tail(u32),
     /// An offset into the bulk bytes.
     Bulk(u32),
 }
@@ -191,20 +196,29 @@ impl<M: Memory> Sender<M> {
         (self.next.frames, self.cell) = (frames, next_cell);
     }
 
-    /// Asks for the cell of a frame some way into a stream. As one `begins`, for those before too.
+    /// Asks for the cell of a frame some way into a stream of frames of `len` bytes. As one
+    /// `begins`, for those before too.
     #[inline(always)]
-    pub fn write_ahead(&self, begins: bool) {
+    pub fn write_ahead(&self, begins: bool, len: usize) {
         if self.cells_in_use() + WRITE_AHEAD < self.memory.cells() {
             for ahead in if begins { 0 } else { WRITE_AHEAD }..WRITE_AHEAD + 1 {
-                self.memory.will_write(Place::Cell(self.next.frames.wrapping_add(ahead)));
+                self.will_write_cell(self.next.frames.wrapping_add(ahead), len);
             }
+        }
+    }
+
+    #[inline(always)]
+    fn will_write_cell(&self, frame: u32, len: usize) {
+        self.memory.will_write(Place::Cell(frame));
+        if has_tail(len) {
+            self.memory.will_write(Place::Tail(frame));
         }
     }
 
     /// Asks for the lines of an answer to a frame of `len` bytes, while it is being worked out.
     #[inline(always)]
     pub fn expect_to_answer(&self, len: usize) {
-        self.memory.will_write(Place::Cell(self.next.frames));
+        self.will_write_cell(self.next.frames, len);
         if is_of_few_lines(len) {
             for line in self.next.coming_lines(&self.memory) {
                 self.memory.will_write(line);
@@ -310,8 +324,13 @@ impl<M: Memory> Receiver<M> {
         }
         let len = (stamp >> 32) as usize;
         self.peeked = len;
-        self.memory.will_read(Place::Cell(frames.wrapping_add(self.memory.read_ahead())));
+        let ahead = frames.wrapping_add(self.memory.read_ahead());
+        self.memory.will_read(Place::Cell(ahead));
         if len <= INLINE {
+            if has_tail(len) {
+                self.memory.will_read(Place::Tail(self.next.frames));
+                self.memory.will_read(Place::Tail(ahead));
+            }
             return Some(self.memory.bytes_to_read(Place::Cell(cell), len));
         }
         if let Some((number, len)) = block_of(len) {
@@ -334,9 +353,14 @@ impl<M: Memory> Receiver<M> {
     #[inline(always)]
     pub fn release(&mut self) {
         if self.memory.overwrites_cells() {
-            let byte = self.memory.bytes_to_write(Place::Cell(self.cell), 1);
             // SAFETY: the cell is the receiver's until the sender is told a later position.
-            unsafe { byte.cast::<u8>().write_volatile(0) };
+            let overwrite = |line| unsafe {
+                self.memory.bytes_to_write(line, 1).cast::<u8>().write_volatile(0);
+            };
+            overwrite(Place::Cell(self.cell));
+            if has_tail(self.peeked) {
+                overwrite(Place::Tail(self.cell));
+            }
         }
         let frames = self.next.frames.wrapping_add(1);
         (self.next.frames, self.cell) = (frames, self.memory.cell_of(frames));
@@ -400,6 +424,12 @@ impl<M: Memory> Receiver<M> {
 fn block_of(marked_len: usize) -> Option<(u8, usize)> {
     let unmarked = marked_len.checked_sub(IN_BLOCK)?;
     Some(((unmarked >> BLOCK_SHIFT) as u8, unmarked % (1 << BLOCK_SHIFT)))
+}
+
+/// Whether a frame lies in both lines of its cell.
+#[inline(always)]
+fn has_tail(len: usize) -> bool {
+    (LINE - WORD + 1..=INLINE).contains(&len)
 }
 
 #[inline(always)]

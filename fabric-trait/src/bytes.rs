@@ -34,6 +34,7 @@ pub unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             8..=16 => both_ends!(8),
+            33..=64 => both_ends!(32),
             33.. if BY_REP_MOVSB.contains(&len) => move_long(from, to, len),
             33.. => std::ptr::copy(from, to, len),
             17.. => both_ends!(16),

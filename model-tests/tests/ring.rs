@@ -1,12 +1,13 @@
 //! loom runs the shared-memory ring's own code over every order of a sender and a receiver.
 
-use fabric_shm::ring::{INLINE, LINE, Memory, Place, Receiver, Sender};
+use fabric_shm::ring::{CELL, INLINE, LINE, Memory, Place, Receiver, Sender};
 use loom::sync::Arc;
 use loom::sync::atomic::{AtomicU64, Ordering};
 use std::ptr::NonNull;
 
 const CELLS: usize = 2;
-const BULK_LINES: usize = 4;
+const BULK_LINES: usize = 8;
+const LINES: usize = CELLS * CELL / LINE + BULK_LINES;
 const BLOCK: usize = 2 * LINE;
 
 /// The bytes are plain memory. Each line has a cell of loom's beside it, which is touched when
@@ -14,8 +15,8 @@ const BLOCK: usize = 2 * LINE;
 struct Shared {
     stamps: [AtomicU64; CELLS],
     consumed: AtomicU64,
-    witnesses: [loom::cell::UnsafeCell<()>; CELLS + BULK_LINES],
-    bytes: std::cell::UnsafeCell<[u8; (CELLS + BULK_LINES) * LINE]>,
+    witnesses: [loom::cell::UnsafeCell<()>; LINES],
+    bytes: std::cell::UnsafeCell<[u8; LINES * LINE]>,
     /// Takes the order out of every access, to show that the model can fail.
     weakened: bool,
 }
@@ -55,8 +56,9 @@ impl Model {
         touch: fn(&loom::cell::UnsafeCell<()>),
     ) -> NonNull<[u8]> {
         let start = match place {
-            Place::Cell(cell) => cell as usize * LINE,
-            Place::Bulk(offset) => CELLS * LINE + offset as usize,
+            Place::Cell(cell) => cell as usize * CELL,
+            Place::Tail(cell) => cell as usize * CELL + LINE,
+            Place::Bulk(offset) => CELLS * CELL + offset as usize,
         };
         self.0.witnesses[start / LINE..(start + len).div_ceil(LINE)].iter().for_each(touch);
         let start = NonNull::new(self.0.bytes.get().cast::<u8>().wrapping_add(start)).unwrap();
@@ -192,18 +194,18 @@ fn a_block_is_used_by_one_end_at_a_time_as_it_goes_there_and_back() {
 
 #[test]
 fn short_frames_arrive_whole_and_in_order_as_the_cells_wrap() {
-    send_and_check(&[8, 0, INLINE, 1], &[], false);
+    send_and_check(&[LINE, 0, INLINE, 1], &[], false);
 }
 
 #[test]
 fn long_frames_arrive_whole_and_in_order_as_the_bulk_wraps() {
-    send_and_check(&[2 * LINE, INLINE + 1, 2 * LINE, LINE + 1], &[], false);
+    send_and_check(&[4 * LINE, INLINE + 1, 4 * LINE, 2 * LINE + 1], &[], false);
 }
 
 #[test]
 fn a_receiver_overwrites_no_line_that_it_has_given_back() {
-    send_and_check(&[2 * LINE, LINE, 2 * LINE, 2 * LINE], &[1, 2, 3], false);
-    send_and_check(&[2 * LINE, 8, 2 * LINE, LINE], &[1, 2, 4], false);
+    send_and_check(&[4 * LINE, 2 * LINE, 4 * LINE, 4 * LINE], &[1, 2, 3], false);
+    send_and_check(&[4 * LINE, 8, 4 * LINE, 2 * LINE], &[1, 2, 4], false);
 }
 
 #[test]

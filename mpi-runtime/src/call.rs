@@ -84,7 +84,11 @@ impl<'a> Call<'a> {
                 self.p2p.is_satisfied(wait)
                     || self.poll_for(ids.len()) && self.p2p.is_satisfied(wait)
             }
-            _ => self.poll_until(0, |engine| engine.p2p.is_satisfied(wait)),
+            _ => self.poll_until(
+                0,
+                #[inline(always)]
+                |engine| engine.p2p.is_satisfied(wait),
+            ),
         };
         if !is_satisfied {
             let name = self.call_name();

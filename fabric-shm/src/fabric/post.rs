@@ -74,7 +74,7 @@ impl Shm {
             // These come too slowly for cells to be worth asking for ahead.
             self.burst.end();
         }
-        Self::after_publishing(&self.doorbell, &mut self.burst, outlet);
+        Self::after_publishing(&self.doorbell, &mut self.burst, outlet, bytes.len());
         Ok(())
     }
 
@@ -93,7 +93,7 @@ impl Shm {
         fill(unsafe { outlet.ring.reserve(room).ok_or(Full)?.as_mut() });
         let overwrite = is_cached && len >= self.tuning.overwrite_from;
         outlet.ring.publish(len, overwrite);
-        Self::after_publishing(&self.doorbell, &mut self.burst, outlet);
+        Self::after_publishing(&self.doorbell, &mut self.burst, outlet, len);
         Ok(())
     }
 
@@ -116,8 +116,8 @@ impl Shm {
     }
 
     #[inline(always)]
-    fn after_publishing(doorbell: &Doorbell, burst: &mut Burst, outlet: &Outlet) {
-        burst.add(&outlet.ring);
+    fn after_publishing(doorbell: &Doorbell, burst: &mut Burst, outlet: &Outlet, len: usize) {
+        burst.add(&outlet.ring, len);
         // A full fence here would slow every send. Without one, a frame still in the store buffer
         // as the peer arms can miss its wake-up, which costs it one bounded sleep.
         compiler_fence(SeqCst);

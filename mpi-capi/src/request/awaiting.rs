@@ -145,7 +145,16 @@ impl Completion {
         places: &mut Vec<u32>,
     ) -> Result<Any> {
         let resumes = handles.len() > FEW_REQUESTS && !call.p2p.is_observed();
-        let first = if resumes { *NEXT_PLACE.get(call) % handles.len() } else { 0 };
+        let first = match resumes {
+            true => *NEXT_PLACE.get(call) % handles.len(),
+            false => handles.iter().take_while(|it| it.get() == MPI_REQUEST_NULL).count(),
+        };
+        let found_at = |call: &mut Call, place| {
+            if resumes {
+                *NEXT_PLACE.get(call) = place + 1;
+            }
+            Ok(Any::Complete(place))
+        };
         let claim = Claim::new(call);
         for place in (first..handles.len()).chain(0..first) {
             let handle = handles[place].get();
@@ -155,6 +164,9 @@ impl Completion {
             let Some(id) = Request::new(call, handle)?.awaited(call) else { continue };
             claim.add(call, id)?;
             let is_found = !call.p2p.is_observed() && call.p2p.is_complete(id);
+            if is_found && self == Self::Wait {
+                return found_at(call, place);
+            }
             if is_found {
                 ids.clear();
                 places.clear();
@@ -169,11 +181,7 @@ impl Completion {
             return Ok(Any::NoneActive);
         }
         let found = self.under(claim, call, |call| call.find_complete(ids, self == Self::Wait));
-        let Some(place) = found.map(|at| places[at] as usize) else { return Ok(Any::AllPending) };
-        if resumes {
-            *NEXT_PLACE.get(call) = place + 1;
-        }
-        Ok(Any::Complete(place))
+        found.map_or(Ok(Any::AllPending), |at| found_at(call, places[at] as usize))
     }
 
     /// A test that lets go of the engine finds nothing, so it needs no hold.

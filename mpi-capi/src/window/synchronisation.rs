@@ -22,7 +22,12 @@ fn synchronise(
     let mut call = enter(name);
     let id = find_window(&mut call, win)?;
     let request = start(&mut call, id)?;
-    Ok(call.synchronising(id, what, |call| call.finish_synchronising(request))?)
+    Ok(call.synchronising(
+        id,
+        what,
+        #[inline(always)]
+        |call| call.finish_synchronising(request),
+    )?)
 }
 
 /// The same for a call that names one target, which may be `MPI_PROC_NULL`.

@@ -72,6 +72,7 @@ macro_rules! predefined {
                 match self { $(Self::$variant => Scalar::$scalar,)* }
             }
 
+            #[inline(always)]
             pub(crate) const fn family(self) -> Family {
                 match self {
                     $(Self::$variant => Family::$family $((Self::$value, Self::$index))?,)*

@@ -6,7 +6,7 @@ use super::origin::Access;
 use super::window::WindowId;
 use crate::datatype::{Basic, Buffer, Datatype, Family};
 use crate::error::{Result, bail};
-use crate::op::{FloatMode, Operation, accumulate};
+use crate::op::{FloatMode, Kernel, Operation, accumulate};
 use fabric_trait::Fabric;
 
 /// How often a word that another rank holds is tried. That outlasts a short access of a rank that
@@ -61,13 +61,9 @@ impl<F: Fabric> Rma<'_, F> {
                 let Some(_updating) = self.contend(|| control.try_update()) else {
                     return Ok(false);
                 };
-                let update = |data: &Buffer, place: &Buffer| match basic.family() {
-                    Family::Integer | Family::Byte => accumulate(kernel, data, place),
-                    _ => FloatMode::without_traps_here(|| accumulate(kernel, data, place)),
-                };
                 match result {
-                    None => update(data, place),
-                    Some(result) => self.fetch_and_update([data, place, result], update),
+                    None => update((kernel, basic), data, place),
+                    Some(result) => self.fetch_and_update((kernel, basic), [data, place, result]),
                 }
                 *operation != Operation::NoOp
             }
@@ -91,33 +87,37 @@ impl<F: Fabric> Rma<'_, F> {
 
     /// Programs give one variable as both `data` and `result`, so that is written last.
     #[inline(always)]
-    fn fetch_and_update(
-        &mut self,
-        [data, place, result]: [&Buffer; 3],
-        update: impl Fn(&Buffer, &Buffer),
-    ) {
+    fn fetch_and_update(&mut self, how: (Kernel, Basic), [data, place, result]: [&Buffer; 3]) {
         if let Some(before) = [0; WIDEST].get_mut(..place.len()) {
             place.pack(0, before);
-            update(data, place);
+            update(how, data, place);
             return result.unpack(0, before);
         }
-        self.fetch_and_update_in_segments([data, &place.clone(), result], &update);
+        self.fetch_and_update_in_segments(how, [data, &place.clone(), result]);
     }
 
     #[inline(never)]
     fn fetch_and_update_in_segments(
         &mut self,
+        how: (Kernel, Basic),
         [data, place, result]: [&Buffer; 3],
-        update: &dyn Fn(&Buffer, &Buffer),
     ) {
         let (segment, before) = (self.p2p.config().segment(), &mut self.state.spare);
         for offset in (0..place.len()).step_by(segment) {
             let part = place.clipped(offset, segment);
             before.resize(part.len(), 0);
             part.pack(0, before);
-            update(&data.clipped(offset, segment), &part);
+            update(how, &data.clipped(offset, segment), &part);
             result.unpack(offset, before);
         }
+    }
+}
+
+#[inline(always)]
+fn update((kernel, basic): (Kernel, Basic), data: &Buffer, place: &Buffer) {
+    match basic.family() {
+        Family::Integer | Family::Byte => accumulate(kernel, data, place),
+        _ => FloatMode::without_traps_here(|| accumulate(kernel, data, place)),
     }
 }
 
@@ -158,12 +158,19 @@ pub(super) fn element(operation: Operation, data: &Buffer, target: &Datatype) ->
     if matches!(operation, Operation::Replace | Operation::NoOp) {
         return Ok(Basic::Byte);
     }
-    let form = |basic: Basic| (basic.scalar(), basic.size());
     let origin = data.datatype().element();
-    let is_alike = |&basic: &Basic| {
-        origin == Some(basic) || data.is_empty() || origin.map(form) == Some(form(basic))
-    };
-    let Some(basic) = target.element().filter(is_alike) else {
+    match target.element() {
+        Some(basic) if origin == Some(basic) => Ok(basic),
+        basic => element_among_aliases(basic, data),
+    }
+}
+
+/// Two names for one type are as good as one.
+#[inline(never)]
+fn element_among_aliases(target: Option<Basic>, data: &Buffer) -> Result<Basic> {
+    let form = |basic: Basic| (basic.scalar(), basic.size());
+    let origin = data.datatype().element().map(form);
+    let Some(basic) = target.filter(|&basic| data.is_empty() || origin == Some(form(basic))) else {
         bail!(Type, "an accumulate's datatypes must be made of one and the same predefined type");
     };
     Ok(basic)

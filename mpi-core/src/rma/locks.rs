@@ -37,7 +37,7 @@ impl<F: Fabric> Rma<'_, F> {
     }
 
     /// An unlock must wait for transfers, since the target does not see them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release_lock(&mut self, id: WindowId, target: u32) {
         let window = self.window(id);
         let peer = &mut window.peers[target as usize];
