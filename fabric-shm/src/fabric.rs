@@ -298,9 +298,12 @@ unsafe impl Fabric for Shm {
     unsafe fn register(
         &mut self,
         start: *mut u8,
-        _len: usize,
-        _access: Access,
+        len: usize,
+        access: Access,
     ) -> Result<Region, FabricError> {
+        if access == Access::Window {
+            fabric_trait::valgrind::mark_defined(start, len);
+        }
         let address = start.expose_provenance() as u64;
         Ok(Region { handle: 0, remote: RemoteAddress { address, key: self.address.identity } })
     }

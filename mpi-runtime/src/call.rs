@@ -360,7 +360,7 @@ impl<'a> Call<'a> {
                     *known.get_or_insert_with(|| self.diagnosis().begin_wait(name, wait, began));
                 self.diagnosis().keep_waiting(id);
             }
-            let yields = now < quiet_since + sleep_after && process.host.is_yield_brief(now);
+            let yields = now < quiet_since + sleep_after && process.host.is_yield_brief();
             let stirred = if yields {
                 self.give_way();
                 false

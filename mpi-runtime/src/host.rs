@@ -60,7 +60,7 @@ pub trait Host: Send + Sync {
     fn yield_now(&self);
 
     /// Whether a yield can be expected to return soon. If not, a wait sleeps at once.
-    fn is_yield_brief(&self, _now: Instant) -> bool {
+    fn is_yield_brief(&self) -> bool {
         true
     }
 

@@ -114,8 +114,14 @@ impl Host for RealHost {
         }
     }
 
-    fn is_yield_brief(&self, now: Instant) -> bool {
-        now.0 >= self.yield_again_at.load(Relaxed)
+    fn is_yield_brief(&self) -> bool {
+        // Zero spares the clock, whose reading counts among ranks that take turns on a core.
+        let again_at = self.yield_again_at.load(Relaxed);
+        let is_over = again_at != 0 && self.now().0 >= again_at;
+        if is_over {
+            self.yield_again_at.store(0, Relaxed);
+        }
+        again_at == 0 || is_over
     }
 
     fn ticket(&self) -> Ticket {

@@ -59,9 +59,7 @@ impl Process {
     #[cold]
     fn yield_if_oversubscribed(&self) -> bool {
         let is_oversubscribed = self.pace.spins == 0 && !self.pace.scheduled;
-        (is_oversubscribed && self.host.is_yield_brief(self.now()))
-            .then(|| self.host.yield_now())
-            .is_some()
+        (is_oversubscribed && self.host.is_yield_brief()).then(|| self.host.yield_now()).is_some()
     }
 
     #[inline(always)]

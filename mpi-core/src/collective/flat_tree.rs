@@ -1,4 +1,4 @@
-//! Barrier, short allreduce and short allgather through one rank, for a host with more ranks than cores.
+//! Barrier, and short reductions and allgathers through one rank, for a host with more ranks than cores.
 //!
 //! There a round costs every rank a turn on a core, which takes as long as dozens of messages. A
 //! flat tree needs one turn of each, where doubling needs one for each round.
@@ -62,6 +62,27 @@ pub(super) fn allreduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Bu
         0 => reduce_at_hub(plan, team, input, output),
         _ => ask_hub(plan, team, input, output),
     }
+}
+
+/// Operands meet as they do in the binomial tree. `output` is as for [`reduce::reduce`].
+#[inline(never)]
+pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer, root: usize) {
+    if team.me != root {
+        plan.send(team.member(root), input);
+        return plan.wait();
+    }
+    let (all, top) = (plan.scratch(input.len() * team.size), reduce::top(plan, root));
+    let block = |place: usize| all.part(place * input.len(), input.len());
+    let block_of = |rank: usize| block(team.wrap(rank + team.size - top));
+    let others = |nth| team.wrap(root + 1 + nth);
+    let receive = |nth| Some((team.member(others(nth)), block_of(others(nth))));
+    plan.end_round(Some((input, &block_of(root))), team.size - 1, receive);
+    for distance in (0..team.size.next_power_of_two().ilog2()).map(|level| 1 << level) {
+        for place in (0..team.size - distance).step_by(2 * distance) {
+            plan.reduce(&block(place), &block(place + distance), &block(place));
+        }
+    }
+    plan.copy(&block(0), output);
 }
 
 /// Operands meet as they do by doubling, so that a result has the same bits on any number of cores.

@@ -58,7 +58,7 @@ fn shared_segment(team: Team, has_levels: bool) -> usize {
 pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: Known, peers: &Peers) {
     let hosts = comm.hosts(peers).filter(|_| plan.commutes());
     let team = Team::new(comm.group(), comm.rank());
-    let has_hub = || hosts.is_none() && flat_tree::suits(comm, peers);
+    let has_hub = || flat_tree::suits(comm, peers) && comm.hosts(peers).is_none();
     let place = |root: &Root| if let Root::Rank(root) = root { *root as usize } else { team.me };
     let borrowed = hosts.map(|hosts| &**hosts);
     match collective.get() {
@@ -100,6 +100,9 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: Known, peer
                 #[inline(always)]
                 |plan, input, output| match hosts {
                     Some(hosts) => hosts.reduce(plan, [input, output], team.member(root)),
+                    None if has_hub() && flat_tree::carries(team.size, input.len()) => {
+                        flat_tree::reduce(plan, team, input, output, root)
+                    }
                     None => reduce::reduce(plan, team, input, output, root),
                 },
             )

@@ -23,6 +23,12 @@ fn can_share(plan: &Plan, team: Team, len: usize) -> bool {
     plan.may_cut() && len / plan.unit() >= team.size
 }
 
+/// The rank whose operand comes first. Only a tree from rank 0 keeps them in rank order.
+#[inline(always)]
+pub(super) fn top(plan: &Plan, root: usize) -> usize {
+    if plan.commutes() { root } else { 0 }
+}
+
 /// `output` matters only at the root, where it may be `input`.
 #[inline(always)]
 pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffer, root: usize) {
@@ -30,8 +36,7 @@ pub(super) fn reduce(plan: &mut Plan, team: Team, input: &Buffer, output: &Buffe
     if team.size > 2 && len >= 2 * LONG * team.size && can_share(plan, team, len) {
         return reduce_in_shares(plan, team, input, output, root);
     }
-    // Only a tree from rank 0 keeps the operands in rank order.
-    let top = if plan.commutes() { root } else { 0 };
+    let top = top(plan, root);
     let tree = Tree::new(team, top);
     let (mut partial, spare);
     partial = input;

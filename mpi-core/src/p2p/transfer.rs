@@ -7,14 +7,16 @@ use fabric_trait::{Access, Direction, Fabric, FabricKind, Rank, RemoteAddress};
 use std::ops::Range;
 
 impl<F: Fabric> P2p<F> {
-    /// The first port. Other fabrics' transfers need the peer's processor, or its permission.
+    /// The first port, or else CMA. TCP's transfers need the peer's processor.
     fn rdma_path(&self) -> Option<TransferPath> {
-        let (fabric, end) = self
-            .fabrics()
-            .iter()
-            .enumerate()
-            .find(|it| it.1.profile().kind == FabricKind::Verbs)?;
-        TransferPath::on(Way { fabric, far_port: 0 }, end)
+        let first = |kind| self.fabrics().iter().position(|it| it.profile().kind == kind);
+        let fabric = first(FabricKind::Verbs).or_else(|| first(FabricKind::Shm))?;
+        TransferPath::on(Way { fabric, far_port: 0 }, &self.fabrics()[fabric])
+    }
+
+    /// The kind of fabric that [`P2p::register`] uses.
+    pub(crate) fn rdma_kind(&self) -> Option<FabricKind> {
+        self.rdma_path().map(|path| path.kind)
     }
 
     /// # Safety

@@ -1,4 +1,4 @@
-//! Puts and gets by RDMA, in which the target's processor has no part.
+//! Puts and gets by RDMA or CMA, in which the target's processor has no part.
 //!
 //! A link that is made again repeats them, which is harmless: nothing else may touch those bytes
 //! until they are complete. If the new link has no RDMA, they are done again as operations. Atomics
@@ -10,7 +10,7 @@ use super::window::WindowId;
 use super::wire;
 use crate::datatype::{Buffer, Datatype};
 use crate::p2p::{Composite, Parent, Registration, RequestId, Status};
-use fabric_trait::{Access as Use, Direction, Fabric, RemoteAddress};
+use fabric_trait::{Access as Use, Direction, Fabric, FabricKind, RemoteAddress};
 
 /// Up to this length, a copy costs less than finding the buffer's registration.
 const LONGEST_BOUNCED: usize = 4 << 10;
@@ -21,6 +21,7 @@ const MARGIN: usize = 64 << 10;
 const FEW_RUNS: usize = 16;
 const MOST_RUNS: usize = 4096;
 const SHORTEST_RUN: usize = 128;
+const FEW_BY_CMA: u32 = 4;
 
 /// Registered memory for short accesses. It is handed out in turn, and taken back once all is free.
 #[derive(Default)]
@@ -66,11 +67,16 @@ impl<F: Fabric> Rma<'_, F> {
         };
         let window = self.window(id);
         let (info, to) = (window.infos[target.rank as usize], window.comm.peer(target.rank));
-        let len = data.len().min(place.len());
+        let (peer, len) = (window.peers[target.rank as usize], data.len().min(place.len()));
         if info.fabric == 0 || len == 0 || !self.p2p.reaches_by_rdma(to, info.fabric) {
             return None;
         }
-        let most = (len / SHORTEST_RUN).clamp(FEW_RUNS, MOST_RUNS);
+        let mut most = (len / SHORTEST_RUN).clamp(FEW_RUNS, MOST_RUNS);
+        if self.p2p.rdma_kind() == Some(FabricKind::Shm) {
+            // Each run is a system call, which pays only if it is long or spares a round trip.
+            let is_one_of_few = peer.unfinished < FEW_BY_CMA && !peer.is_unconfirmed;
+            most = (len / LONGEST_BOUNCED).min(MOST_RUNS).max(is_one_of_few.into());
+        }
         let runs = Some(place.runs(most + 1)).filter(|runs| runs.len() <= most)?;
         let staging = self.stage(data, len, direction)?;
         let (local, first) = match staging {

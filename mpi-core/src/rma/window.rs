@@ -11,7 +11,7 @@ use crate::datatype::Buffer;
 use crate::error::{Error, ErrorClass, Result, bail};
 use crate::group::Group;
 use crate::p2p::{Registration, RequestId};
-use fabric_trait::{Access, Fabric, Rank};
+use fabric_trait::{Access, Fabric, FabricKind, Rank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use std::collections::VecDeque;
@@ -174,7 +174,12 @@ impl<F: Fabric> Rma<'_, F> {
         };
         let is_far =
             |process| self.peers.host_of(process) != self.peers.host_of(comm.peer(me as u32));
-        let is_reached = size > 0 && comm.group().members().any(is_far);
+        let is_reached = size > 0
+            && match self.p2p.rdma_kind() {
+                Some(FabricKind::Verbs) => comm.group().members().any(is_far),
+                // A target that runs answers sooner than CMA does.
+                _ => self.peers.is_oversubscribed(),
+            };
         // SAFETY: the caller's promise.
         let registration =
             is_reached.then(|| unsafe { self.p2p.register(base, size, Access::Window) }).flatten();

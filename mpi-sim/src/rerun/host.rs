@@ -102,7 +102,7 @@ impl Host for FaultyHost {
         fn now() -> Instant;
         fn take_turn(turn: Turn);
         fn yield_now();
-        fn is_yield_brief(now: Instant) -> bool;
+        fn is_yield_brief() -> bool;
         fn ticket() -> Ticket;
         fn wake_sleepers();
         fn on_incident(engine: &mut Engine, incident: Incident);

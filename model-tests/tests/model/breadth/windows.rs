@@ -275,6 +275,35 @@ fn a_free_lock_and_an_atomic_on_one_host_take_no_message() {
 }
 
 #[test]
+fn on_an_oversubscribed_host_long_accesses_and_a_few_short_ones_go_by_cma() {
+    for (oversubscribed, by_cma) in [(false, 0), (true, 5)] {
+        let mut schedule = mpi_sim::Schedule::calm(2);
+        (schedule.placement, schedule.oversubscribed) = (vec![0; 2], oversubscribed);
+        schedule.config.checks = false;
+        let outcome = mpi_sim::run(&schedule, |process| {
+            let (world, memory) = (Known::world(process), Words::new(&[0; 1010], 1));
+            let call = &mut process.enter("a window");
+            // SAFETY: the memory outlives the window.
+            let window = unsafe { open(call, &world, &memory) };
+            let (id, rank) = (window.id, 1 - world.me());
+            let [short, long] = [1, 1000].map(|count| Words::new(&vec![7; count], 1));
+            sync(call, |call| call.rma().lock_all(id, false));
+            for displacement in 0..=10 {
+                let (count, data) = if displacement < 10 { (1, &short) } else { (1000, &long) };
+                let target = Target { rank, displacement, count, datatype: &word_every(1) };
+                call.rma().access(id, target, &Access::Put(data.all()), false).unwrap();
+            }
+            sync(call, |call| call.rma().unlock_all(id));
+            close(call, &window);
+            assert_eq!(memory.values(), [7; 1010]);
+            Ok(())
+        });
+        assert!(outcome.is_right(), "{}", outcome.report);
+        assert!(outcome.counters.iter().all(|rank| rank.direct_accesses == by_cma));
+    }
+}
+
+#[test]
 fn lock_all_connects_only_the_targets_that_are_used_and_they_serve_no_put_or_get() {
     let mut schedule = mpi_sim::Schedule::calm(32);
     schedule.config.checks = false;
