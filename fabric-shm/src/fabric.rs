@@ -77,6 +77,8 @@ pub struct Shm {
     /// How many more frames that inlet may give before anything else is looked at.
     run: u32,
     completions: VecDeque<(Rank, WorkId, Result<(), LinkError>)>,
+    /// Frames and completions take turns, since a loop of transfers has one ready at every poll.
+    is_frames_turn: bool,
     segment: Segment,
     regions: SharedRegions,
     /// The complement of the identity, which no other process holds. In another PID namespace this
@@ -124,6 +126,7 @@ impl Shm {
             claiming: None,
             run: 0,
             completions: VecDeque::new(),
+            is_frames_turn: false,
             segment,
             regions: SharedRegions::default(),
             _mark: mark,
@@ -177,6 +180,15 @@ impl Shm {
 
     fn place_of(&self, rank: Rank) -> Option<usize> {
         self.neighbours.binary_search_by_key(&rank, |&(rank, _)| rank).ok()
+    }
+
+    #[inline(never)]
+    fn lets_a_frame_pass(&mut self) -> bool {
+        self.admit_senders();
+        let passes =
+            self.is_frames_turn && self.inlets.iter_mut().any(|it| it.ring.peek().is_some());
+        self.is_frames_turn = !passes;
+        passes
     }
 
     #[cold]
@@ -348,7 +360,10 @@ unsafe impl Fabric for Shm {
             self.run = 0;
         }
         self.burst.end();
-        if let Some((peer, id, result)) = self.completions.pop_front() {
+        if !self.completions.is_empty()
+            && !self.lets_a_frame_pass()
+            && let Some((peer, id, result)) = self.completions.pop_front()
+        {
             return Some(Event::Completed { peer, id, result });
         }
         if self.segment.header().senders.load(Relaxed) as usize != self.inlets.len() {

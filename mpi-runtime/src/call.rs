@@ -277,10 +277,15 @@ impl<'a> Call<'a> {
         if self.driven.polls_until_service == 0 {
             fabric_trait::hint::unlikely();
             self.poll();
-            self.driven.polls_since_offer = (self.driven.polls_since_offer + 1) % POLLS_PER_OFFER;
-            if self.process.pace.scheduled || self.driven.polls_since_offer == 0 {
-                self.offer_turn();
-            }
+            self.offer_turn_now_and_then();
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn offer_turn_now_and_then(&mut self) {
+        self.driven.polls_since_offer = (self.driven.polls_since_offer + 1) % POLLS_PER_OFFER;
+        if self.process.pace.scheduled || self.driven.polls_since_offer == 0 {
+            self.offer_turn();
         }
     }
 

@@ -145,6 +145,9 @@ impl Call<'_> {
     pub fn finish_synchronising(&mut self, request: RequestId) -> Result<()> {
         if request == RequestId::DONE {
             self.poll_now_and_then();
+        } else if !self.process.pace.scheduled {
+            // A wait for CMA ends at its first poll.
+            self.offer_turn_now_and_then();
         }
         self.finish(request)
     }

@@ -58,6 +58,21 @@ fn a_sender_that_never_stops_starves_no_other() {
 }
 
 #[test]
+fn a_rank_that_has_a_completion_at_every_poll_still_gets_its_frames() {
+    let [mut sender, mut receiver] = linked_among(2);
+    sender.post_in_ring(Rank(1), 1, 1, true, |_| ()).unwrap();
+    let are_frames = [0, 1, 2].map(|id| {
+        receiver.completions.push_back((Rank(0), WorkId(id), Ok(())));
+        let is_frame = matches!(receiver.poll().unwrap(), Event::Received { .. });
+        if is_frame {
+            receiver.release();
+        }
+        is_frame
+    });
+    assert_eq!(are_frames, [false, true, false]);
+}
+
+#[test]
 fn a_receiver_that_overwrites_never_keeps_the_room_for_a_frame() {
     // So many ranks have the smallest rings.
     let [mut sender, mut receiver] = linked_among(256);

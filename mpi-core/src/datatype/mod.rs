@@ -72,13 +72,12 @@ impl Datatype {
         let layout = recipe.layout().ok_or_else(|| {
             Error::new(ErrorClass::Count, "the datatype's size or bounds do not fit an address")
         })?;
-        let size = layout.plan.size;
-        let fields = || signature::fields(&recipe, size);
-        let summary = fields()
-            .fold(Summary::EMPTY, |whole, (old, count)| whole.then(old.summary().times(count)));
-        let elements = fields().map(|(old, _)| old.element());
-        let element = elements.reduce(|a, b| a.filter(|_| a == b)).flatten();
-        let external_size = fields().map(|(old, count)| old.external_size() * count).sum();
+        let (mut summary, mut element, mut external_size) = (Summary::EMPTY, None, 0);
+        for (at, (old, count)) in signature::fields(&recipe, layout.plan.size).enumerate() {
+            summary = summary.then(old.summary().times(count));
+            element = old.element().filter(|&it| at == 0 || element == Some(it));
+            external_size += old.external_size() * count;
+        }
         let recipe = Some(recipe);
         Ok(Self::derived(Derived { layout, recipe, summary, element, external_size, depth }))
     }

@@ -7,27 +7,21 @@ use fabric_trait::{Access, Direction, Fabric, FabricKind, Rank, RemoteAddress};
 use std::ops::Range;
 
 impl<F: Fabric> P2p<F> {
-    /// The first port, or else CMA. TCP's transfers need the peer's processor.
-    fn rdma_path(&self) -> Option<TransferPath> {
-        let first = |kind| self.fabrics().iter().position(|it| it.profile().kind == kind);
-        let fabric = first(FabricKind::Verbs).or_else(|| first(FabricKind::Shm))?;
+    /// The first port, or CMA. TCP's transfers need the peer's processor.
+    fn rdma_path(&self, kind: FabricKind) -> Option<TransferPath> {
+        let fabric = self.fabrics().iter().position(|it| it.profile().kind == kind)?;
         TransferPath::on(Way { fabric, far_port: 0 }, &self.fabrics()[fabric])
-    }
-
-    /// The kind of fabric that [`P2p::register`] uses.
-    pub(crate) fn rdma_kind(&self) -> Option<FabricKind> {
-        self.rdma_path().map(|path| path.kind)
     }
 
     /// # Safety
     /// The memory must stay valid for `access` until it is passed to [`P2p::deregister`].
     pub(crate) unsafe fn register(
         &mut self,
-        start: *mut u8,
-        len: usize,
+        kind: FabricKind,
+        (start, len): (*mut u8, usize),
         access: Access,
     ) -> Option<Registration> {
-        let path = self.rdma_path()?;
+        let path = self.rdma_path(kind)?;
         // SAFETY: the caller's promise.
         let region =
             unsafe { self.links.fabrics_mut()[path.way.fabric].register(start, len, access) };
@@ -40,9 +34,9 @@ impl<F: Fabric> P2p<F> {
     }
 
     /// Whether transfers now reach what `peer` has registered on the fabric that `code` names.
-    pub(crate) fn reaches_by_rdma(&mut self, peer: Rank, code: u32) -> bool {
+    pub(crate) fn reaches_by_rdma(&mut self, peer: Rank, kind: FabricKind, code: u32) -> bool {
         self.peer(peer);
-        let paths = self.links.transfer_path(peer).zip(self.rdma_path());
+        let paths = self.links.transfer_path(peer).zip(self.rdma_path(kind));
         paths.is_some_and(|(now, first)| now.way == first.way && now.far_code() == code)
     }
 

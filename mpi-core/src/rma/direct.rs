@@ -68,17 +68,18 @@ impl<F: Fabric> Rma<'_, F> {
         let window = self.window(id);
         let (info, to) = (window.infos[target.rank as usize], window.comm.peer(target.rank));
         let (peer, len) = (window.peers[target.rank as usize], data.len().min(place.len()));
-        if info.fabric == 0 || len == 0 || !self.p2p.reaches_by_rdma(to, info.fabric) {
+        let kind = window.rdma;
+        if info.fabric == 0 || len == 0 || !self.p2p.reaches_by_rdma(to, kind, info.fabric) {
             return None;
         }
         let mut most = (len / SHORTEST_RUN).clamp(FEW_RUNS, MOST_RUNS);
-        if self.p2p.rdma_kind() == Some(FabricKind::Shm) {
+        if kind == FabricKind::Shm {
             // Each run is a system call, which pays only if it is long or spares a round trip.
             let is_one_of_few = peer.unfinished < FEW_BY_CMA && !peer.is_unconfirmed;
             most = (len / LONGEST_BOUNCED).min(MOST_RUNS).max(is_one_of_few.into());
         }
         let runs = Some(place.runs(most + 1)).filter(|runs| runs.len() <= most)?;
-        let staging = self.stage(data, len, direction)?;
+        let staging = self.stage(kind, (data, len), direction)?;
         let (local, first) = match staging {
             Staging::Bounced { offset } => (self.state.bounce.registration?, offset),
             Staging::Own(registration) | Staging::Packed(registration, _) => (registration, 0),
@@ -123,20 +124,21 @@ impl<F: Fabric> Rma<'_, F> {
         Some(request)
     }
 
-    fn stage(&mut self, data: &Buffer, len: usize, direction: Direction) -> Option<Staging> {
+    fn stage(
+        &mut self,
+        kind: FabricKind,
+        (data, len): (&Buffer, usize),
+        direction: Direction,
+    ) -> Option<Staging> {
         let (bounce, is_put) = (&mut self.state.bounce, direction == Direction::Write);
-        if len <= LONGEST_BOUNCED && bounce.bytes.is_empty() {
+        let is_bounced = len <= LONGEST_BOUNCED && kind == FabricKind::Verbs;
+        if is_bounced && bounce.bytes.is_empty() {
             bounce.bytes = vec![0; MARGIN + BOUNCE_BYTES + MARGIN];
+            let bytes = (bounce.bytes.as_mut_ptr().wrapping_add(MARGIN), BOUNCE_BYTES);
             // SAFETY: the bytes are kept until they are deregistered.
-            bounce.registration = unsafe {
-                self.p2p.register(
-                    bounce.bytes.as_mut_ptr().add(MARGIN),
-                    BOUNCE_BYTES,
-                    Use::ReadWrite,
-                )
-            };
+            bounce.registration = unsafe { self.p2p.register(kind, bytes, Use::ReadWrite) };
         }
-        if len <= LONGEST_BOUNCED {
+        if is_bounced {
             // Without room, an operation costs far less than a registration would.
             let offset = bounce
                 .registration
@@ -151,12 +153,12 @@ impl<F: Fabric> Rma<'_, F> {
         let needed = if is_put { Use::Read } else { Use::ReadWrite };
         if let Some(start) = data.as_contiguous() {
             // SAFETY: the buffer is valid until the access is complete, which ends the registration.
-            return unsafe { self.p2p.register(start, len, needed) }.map(Staging::Own);
+            return unsafe { self.p2p.register(kind, (start, len), needed) }.map(Staging::Own);
         }
         let mut packed = if is_put { data.part(0, len).to_vec() } else { vec![0; len] };
         // SAFETY: the staging keeps the bytes.
         Some(Staging::Packed(
-            unsafe { self.p2p.register(packed.as_mut_ptr(), len, needed) }?,
+            unsafe { self.p2p.register(kind, (packed.as_mut_ptr(), len), needed) }?,
             packed,
         ))
     }

@@ -89,6 +89,8 @@ pub(super) struct Window {
     pub all_locked: Option<Lock>,
     /// The targets whose locks that has asked for. Two threads may each have asked one.
     pub shared_locks: Vec<u32>,
+    /// What its parts are registered with, if they are.
+    pub rdma: FabricKind,
     registration: Option<Registration>,
     pub started: Option<Group>,
     /// Completes when the origins that were posted to have.
@@ -174,15 +176,13 @@ impl<F: Fabric> Rma<'_, F> {
         };
         let is_far =
             |process| self.peers.host_of(process) != self.peers.host_of(comm.peer(me as u32));
-        let is_reached = size > 0
-            && match self.p2p.rdma_kind() {
-                Some(FabricKind::Verbs) => comm.group().members().any(is_far),
-                // A target that runs answers sooner than CMA does.
-                _ => self.peers.is_oversubscribed(),
-            };
+        let spans_hosts = comm.group().members().any(is_far);
+        let rdma = if spans_hosts { FabricKind::Verbs } else { FabricKind::Shm };
+        // A target that runs answers sooner than CMA does.
+        let is_reached = size > 0 && (spans_hosts || self.peers.is_oversubscribed());
         // SAFETY: the caller's promise.
-        let registration =
-            is_reached.then(|| unsafe { self.p2p.register(base, size, Access::Window) }).flatten();
+        let register = || unsafe { self.p2p.register(rdma, (base, size), Access::Window) };
+        let registration = is_reached.then(register).flatten();
         let (fabric, remote) = Registration::offer(registration.as_ref());
         let (mut infos, mut peers) = (vec![WindowInfo::default(); ranks], vec![peer; ranks]);
         (infos[me], peers[me].base) = (
@@ -209,6 +209,7 @@ impl<F: Fabric> Rma<'_, F> {
             locks_held: 0,
             all_locked: None,
             shared_locks: Vec::new(),
+            rdma,
             registration,
             started: None,
             posted: None,

@@ -48,6 +48,18 @@ fn large_messages_arrive_where_cross_process_copies_are_denied() {
 }
 
 #[test]
+fn a_loop_of_gets_on_an_oversubscribed_host_serves_others_with_and_without_cma() {
+    let confined = compile_with(Command::new("cc"), "job-tests/programs/confined.c", &[]);
+    for (wrapper, is_refused) in [("env".as_ref(), false), (confined.as_path(), true)] {
+        let mut job = launch("-n 2 -verbose --fabric shm");
+        job.arg(wrapper).arg(compile("job-tests/programs/flag.c"));
+        let outcome = job.env("KEEL_OVERSUBSCRIBED", "on").run().succeeds().stdout_has("ok\n");
+        let without_cma = outcome.stderr.matches(r#""direct_accesses":0"#).count();
+        assert_eq!(without_cma, 1 + usize::from(is_refused), "{outcome}");
+    }
+}
+
+#[test]
 fn a_job_runs_on_few_descriptors() {
     for flags in ["--fabric shm", "--fabric tcp", "-hosts a,b"] {
         traffic_after(flags, "ulimit -n 32; exec").succeeds().stdout_has("ok\n");

@@ -1,5 +1,6 @@
 //! The bytes that a trapped instruction reads or writes.
 
+use super::code::{Code, Flow, flow};
 use super::objects::{self, Owner};
 use crate::races::act::Effect;
 use libc::*;
@@ -59,6 +60,19 @@ pub(super) unsafe fn decode(address: usize, room: usize) -> Option<Decoded> {
         InstDecoder::default().decode_slice(bytes).ok()
     })?;
     Some(Decoded(instruction, address + instruction.len().to_const() as usize))
+}
+
+/// Whether the function at `entry` is `function`, or branches into it at its start. Without ERMS,
+/// the C library's copy does so for all but a few lengths.
+fn is_part_of(function: usize, entry: usize) -> bool {
+    let branches_into = |code: Code| {
+        let instructions = std::iter::successors(code.at(entry), |last| code.at(last.1));
+        instructions.take_while(|it| it.1 - entry <= PROLOGUE && !matches!(flow(it), Flow::Leaves)).any(|it| {
+            // SAFETY: it only looks the address up, as one that a call would return to.
+            matches!(flow(&it), Flow::Branch(to) if function == unsafe { _Unwind_FindEnclosingFunction(to + 1) })
+        })
+    };
+    function == entry || Code::around(entry).is_some_and(branches_into)
 }
 
 impl Decoded {
@@ -151,7 +165,8 @@ impl Decoded {
         // SAFETY: it only looks the address up.
         let function = unsafe { _Unwind_FindEnclosingFunction(self.1) };
         let start = operand.bytes.start;
-        if [memmove as *const (), memcpy as *const ()].contains(&(function as *const ())) {
+        let copies = [memmove as *const (), memcpy as *const ()];
+        if copies.iter().any(|entry| is_part_of(function, entry.addr())) {
             operand
         } else if self.1.wrapping_sub(function) <= PROLOGUE
             && [REG_RDI, REG_RSI].iter().any(|&argument| registers.get(argument) == start)
