@@ -35,11 +35,11 @@ pub unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
         match len {
             8..=16 => both_ends!(8),
             33..=64 => both_ends!(32),
-            33.. if BY_REP_MOVSB.contains(&len) => move_long(from, to, len),
-            33.. => std::ptr::copy(from, to, len),
-            17.. => both_ends!(16),
-            4.. => both_ends!(4),
-            2.. => both_ends!(2),
+            65.. if BY_REP_MOVSB.contains(&len) => move_long(from, to, len),
+            65.. => std::ptr::copy(from, to, len),
+            17..=32 => both_ends!(16),
+            4..=7 => both_ends!(4),
+            2..=3 => both_ends!(2),
             1 => both_ends!(1),
             0 => {}
         }
