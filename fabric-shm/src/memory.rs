@@ -39,7 +39,6 @@ pub struct RingMemory {
     offsets: &'static Offsets,
     cells: u32,
     bulk_size: u32,
-    read_ahead: u32,
     is_scattered: bool,
     blocks: Blocks,
 }
@@ -56,11 +55,8 @@ impl RingMemory {
         (bulk, bulk_size): (NonNull<u8>, u32),
         is_scattered: bool,
     ) -> Self {
-        // With more, Zen 4's receiver overtakes the sender and takes cells that it has yet to
-        // write.
-        let read_ahead = if is_scattered { READ_AHEAD / 2 } else { READ_AHEAD };
         let (offsets, blocks) = (cells::offsets(cells, is_scattered), Blocks::NONE);
-        Self { start, bulk, offsets, cells, bulk_size, read_ahead, is_scattered, blocks }
+        Self { start, bulk, offsets, cells, bulk_size, is_scattered, blocks }
     }
 
     pub fn share(&mut self, blocks: Blocks) {
@@ -129,7 +125,8 @@ impl Memory for RingMemory {
 
     #[inline(always)]
     fn read_ahead(&self) -> u32 {
-        self.read_ahead
+        // With more, Zen 4's receiver overtakes the sender and takes cells that it has yet to write.
+        if self.is_scattered { READ_AHEAD / 2 } else { READ_AHEAD }
     }
 
     #[inline(always)]

@@ -140,6 +140,7 @@ pub(crate) enum Asked {
     /// `serial` counts the posts on this end that take room in its send queue.
     Post {
         end: End,
+        #[serde(with = "postcard::fixint::le")]
         at: u64,
         serial: u32,
         work: Work,

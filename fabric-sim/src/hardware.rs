@@ -171,6 +171,12 @@ impl Timing {
         }
     }
 
+    /// Whether NICs moderate their interrupts. Calm ones do not.
+    #[inline]
+    pub(crate) fn moderates(&self) -> bool {
+        !self.key.is_multiple_of(8)
+    }
+
     /// One direction of a link.
     pub(crate) fn lane(
         &self,

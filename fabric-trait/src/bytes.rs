@@ -8,11 +8,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 const BY_REP_MOVSB: std::ops::Range<usize> = (2 << 10) + 1..1 << 20;
 
 /// [`Tuning::vector_copy`], for the whole process.
-static VECTOR_COPY: LazyLock<AtomicBool> = LazyLock::new(|| Tuning::detect().vector_copy.into());
+static VECTOR_COPY: LazyLock<AtomicBool> =
+    LazyLock::new(|| has_vector_copy(&Tuning::detect()).into());
+
+fn has_vector_copy(tuning: &Tuning) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return tuning.vector_copy && is_x86_feature_detected!("avx");
+    #[cfg(not(target_arch = "x86_64"))]
+    tuning.vector_copy
+}
 
 /// Makes this process's copies follow `tuning`.
 pub fn tune(tuning: &Tuning) {
-    VECTOR_COPY.store(tuning.vector_copy, Relaxed);
+    VECTOR_COPY.store(has_vector_copy(tuning), Relaxed);
 }
 
 /// `memmove`, with the shortest inline.
@@ -71,11 +79,8 @@ pub fn copy_in_chunks(from: &[u8], to: &mut [u8]) {
 #[inline(never)]
 unsafe fn move_long(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if VECTOR_COPY.load(Relaxed)
-        && from.addr().abs_diff(to.addr()) >= len
-        && is_x86_feature_detected!("avx")
-    {
-        // SAFETY: the caller's promise, and what has just been checked.
+    if VECTOR_COPY.load(Relaxed) && from.addr().abs_diff(to.addr()) >= len {
+        // SAFETY: the caller's promise, they do not overlap, and it is only set with AVX.
         return unsafe { copy_by_vectors(from, to, len) };
     }
     // SAFETY: the caller's promise.

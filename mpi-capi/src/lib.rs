@@ -45,7 +45,13 @@ mod status;
 mod tools;
 mod window;
 
-// Empty sections, which make the code and the constants whole numbers of huge pages: see `build.rs`.
-std::arch::global_asm!(".pushsection .keel_padding, \"axR\"", ".p2align 21", ".popsection");
-
-std::arch::global_asm!(".pushsection .keel_constant_padding, \"aR\"", ".p2align 21", ".popsection");
+// Empty sections, which end the code and the constants at a huge page: see `build.rs`. Sections keep
+// the order in which they are first named.
+std::arch::global_asm!(
+    ".pushsection .rodata.keel, \"aR\"",
+    ".section .keel_constant_padding, \"aR\"",
+    ".p2align 21",
+    ".section .keel_padding, \"axR\"",
+    ".p2align 21",
+    ".popsection",
+);

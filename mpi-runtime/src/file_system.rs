@@ -9,7 +9,7 @@ use std::time::Duration;
 impl Process {
     /// For what the engine itself may come to hold.
     pub fn downgrade(&self) -> std::sync::Weak<Self> {
-        self.own.clone()
+        self.own.get().cloned().unwrap_or_default()
     }
 }
 

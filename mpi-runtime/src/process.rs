@@ -35,7 +35,7 @@ pub struct Process {
     pub(crate) lingerers: AtomicU32,
     /// Application threads in the file system, which make no progress even within a wait.
     pub(crate) in_file_system: AtomicU32,
-    pub(crate) own: std::sync::Weak<Self>,
+    pub(crate) own: OnceLock<std::sync::Weak<Self>>,
     /// Runs without the engine as each call ends, once a tool listens.
     pub(crate) after_call: OnceLock<fn()>,
     pub(crate) parent: Mutex<Option<Arc<Communicator>>>,
@@ -61,26 +61,30 @@ impl Process {
     #[inline(always)]
     pub fn new(engine: Engine, host: Box<dyn Host>) -> Arc<Self> {
         let (rank, size, pace) = (engine.p2p.config().rank, engine.p2p.config().size, host.pace());
-        let driven = Driven {
-            engine,
-            polls_until_service: 0,
-            polls_since_offer: 0,
-            yields: Yields::default(),
-            sleepers: Sleepers::default(),
-        };
-        let (driven, lingerers) = (BiasedLock::new(driven), AtomicU32::new(0));
-        Arc::new_cyclic(|own| Self {
-            own: own.clone(),
+        // An engine is a page long, and `Arc::new` would copy it along the stack.
+        let mut process = Arc::new_uninit();
+        Arc::get_mut(&mut process).expect("it is new").write(Self {
+            own: OnceLock::new(),
             in_file_system: AtomicU32::new(0),
-            driven,
+            driven: BiasedLock::new(Driven {
+                engine,
+                polls_until_service: 0,
+                polls_since_offer: 0,
+                yields: Yields::default(),
+                sleepers: Sleepers::default(),
+            }),
             host,
             pace,
-            lingerers,
+            lingerers: AtomicU32::new(0),
             after_call: OnceLock::new(),
             parent: Mutex::default(),
             rank,
             size,
-        })
+        });
+        // SAFETY: it has just been written.
+        let process = unsafe { process.assume_init() };
+        process.own.get_or_init(|| Arc::downgrade(&process));
+        process
     }
 
     pub fn rank(&self) -> Rank {

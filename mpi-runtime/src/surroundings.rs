@@ -75,6 +75,9 @@ pub(crate) fn program_threads() -> Option<u32> {
 pub fn prepare_to_fork() {
     stacks::find_interpreter();
     crate::sync::has_heavy_barrier();
+    // The first use of a predefined type lays them all out.
+    std::hint::black_box(mpi_core::Datatype::from(mpi_core::Basic::Byte).lower_bound());
+    fabric_trait::bytes::tune(&fabric_trait::tuning::Tuning::detect());
 }
 
 /// The name that this process was started by, without its folder.

@@ -1,20 +1,23 @@
 //! The pipes between `keel sim` and one rank's process. The two speak strictly in turn.
 //!
 //! A message is a head and then a tail of items: notices after a request, and commands after a
-//! reply. They are read into lists that are used again, so most turns allocate nothing.
+//! reply. They are read into lists that are used again, so most turns allocate nothing. The
+//! system calls are made in line: after a change of process, each page of code is slow to reach.
 
 use crate::races::Located;
 use crate::rank::turn::{Examination, Setup, TurnInput, TurnOutput, World};
 use crate::reply_slot::ReplySlot;
 use fabric_sim::{Command, Notice, Place};
+use fabric_trait::hint::out_of_line;
 use mpi_core::report::Check;
 use mpi_runtime::variables::{Question, Variable};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use postcard::ser_flavors::Flavor;
+use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +35,7 @@ pub(crate) const VERSION: &str =
 const HEADER: usize = size_of::<u32>();
 const LONGEST: usize = 1 << 30;
 const LEAST_READ: usize = 2 << 10;
+const LEAST_ROOM: usize = 1 << 10;
 
 /// A process's first word, from `MPI_Init`. Its form must never change.
 #[derive(Serialize, Deserialize)]
@@ -98,6 +102,7 @@ pub(crate) struct Wire {
     writer: PipeWriter,
     slot: Option<ReplySlot>,
     outgoing: Vec<u8>,
+    collected: Vec<u8>,
     incoming: Vec<u8>,
     filled: usize,
 }
@@ -107,12 +112,13 @@ type Idle<'a> = &'a mut dyn FnMut() -> io::Result<()>;
 
 impl Wire {
     pub fn new(reader: PipeReader, writer: PipeWriter, slot: Option<ReplySlot>) -> Self {
-        Self { reader, writer, slot, outgoing: Vec::new(), incoming: Vec::new(), filled: 0 }
+        let (outgoing, collected, incoming) = Default::default();
+        Self { reader, writer, slot, outgoing, collected, incoming, filled: 0 }
     }
 
     pub fn send(&mut self, message: &impl Serialize, idle: Idle<'_>) -> io::Result<()> {
-        self.encode::<()>(message, &[])?;
-        self.write_out(idle)
+        let len = self.encode::<()>(message, &[])?;
+        self.write_out(len, idle)
     }
 
     /// Sends a request with `notices`, and returns its reply, whose tail is added to `commands`.
@@ -124,40 +130,53 @@ impl Wire {
         idle: Idle<'_>,
     ) -> io::Result<Reply> {
         self.slot.iter_mut().for_each(ReplySlot::watch);
-        self.encode(request, notices)?;
-        self.write_out(idle)?;
-        self.outgoing.clear();
-        if self.slot.as_mut().is_some_and(|slot| slot.collect(&mut self.outgoing)) {
-            return decode(&self.outgoing, commands);
+        let len = self.encode(request, notices)?;
+        self.write_out(len, idle)?;
+        self.collected.clear();
+        if self.slot.as_mut().is_some_and(|slot| slot.collect(&mut self.collected)) {
+            return decode(&self.collected, commands);
         }
         self.receive_with(commands, idle)
     }
 
     #[inline(always)]
     pub fn answer(&mut self, reply: &Reply, commands: &[Command]) -> io::Result<()> {
-        self.encode(reply, commands)?;
-        let is_left = self.slot.as_ref().is_some_and(|slot| slot.leave(&self.outgoing[HEADER..]));
-        if is_left { Ok(()) } else { self.write_out(&mut || Ok(())) }
+        let len = self.encode(reply, commands)?;
+        match &self.slot {
+            Some(slot) if slot.leave(&self.outgoing[HEADER..len]) => Ok(()),
+            _ => self.write_out(len, &mut || Ok(())),
+        }
+    }
+
+    /// Returns how much of `outgoing` the message fills.
+    #[inline(always)]
+    fn encode<I: Serialize>(&mut self, head: &impl Serialize, tail: &[I]) -> io::Result<usize> {
+        loop {
+            let output = Filler { room: &mut self.outgoing, filled: HEADER };
+            let mut serializer = postcard::Serializer { output };
+            let mut outcome = head.serialize(&mut serializer);
+            for item in tail {
+                outcome = outcome.and_then(|()| item.serialize(&mut serializer));
+            }
+            let len = serializer.output.filled;
+            match outcome {
+                Ok(()) => {
+                    self.outgoing[..HEADER].copy_from_slice(&((len - HEADER) as u32).to_le_bytes());
+                    return Ok(len);
+                }
+                Err(postcard::Error::SerializeBufferFull) => out_of_line(|| {
+                    self.outgoing.resize((len + LEAST_ROOM).max(2 * self.outgoing.len()), 0);
+                }),
+                Err(error) => return Err(io::Error::other(error)),
+            }
+        }
     }
 
     #[inline(always)]
-    fn encode<I: Serialize>(&mut self, head: &impl Serialize, tail: &[I]) -> io::Result<()> {
-        self.outgoing.clear();
-        self.outgoing.extend([0; HEADER]);
-        let mut serializer = postcard::Serializer { output: Appender(&mut self.outgoing) };
-        head.serialize(&mut serializer)
-            .and_then(|()| tail.iter().try_for_each(|item| item.serialize(&mut serializer)))
-            .map_err(io::Error::other)?;
-        let len = (self.outgoing.len() - HEADER) as u32;
-        self.outgoing[..HEADER].copy_from_slice(&len.to_le_bytes());
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn write_out(&mut self, idle: Idle<'_>) -> io::Result<()> {
-        let mut rest = &self.outgoing[..];
+    fn write_out(&mut self, len: usize, idle: Idle<'_>) -> io::Result<()> {
+        let mut rest = &self.outgoing[..len];
         while !rest.is_empty() {
-            match self.writer.write(rest) {
+            match rustix::io::write(&self.writer, rest) {
                 Ok(len) => rest = &rest[len..],
                 Err(error) => wait(error, self.writer.as_fd(), PollFlags::POLLOUT, idle)?,
             }
@@ -195,7 +214,7 @@ impl Wire {
                 return message;
             }
             self.incoming.resize(self.incoming.len().max(end).max(LEAST_READ), 0);
-            match self.reader.read(&mut self.incoming[self.filled..]) {
+            match rustix::io::read(&self.reader, &mut self.incoming[self.filled..]) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok(len) => self.filled += len,
                 Err(error) => wait(error, self.reader.as_fd(), PollFlags::POLLIN, idle)?,
@@ -219,22 +238,27 @@ fn decode<T: DeserializeOwned, I: DeserializeOwned>(
 }
 
 /// Most pieces are numbers of a byte or two, for which a call to `memcpy` is the dearest part.
-struct Appender<'a>(&'a mut Vec<u8>);
+struct Filler<'a> {
+    room: &'a mut [u8],
+    /// It also counts the piece that did not fit.
+    filled: usize,
+}
 
-impl Flavor for Appender<'_> {
+impl Flavor for Filler<'_> {
     type Output = ();
 
     #[inline(always)]
     fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
+        self.try_extend(&[byte])
     }
 
     #[inline(always)]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        match bytes.len() {
-            ..=10 => bytes.iter().for_each(|byte| self.0.push(*byte)),
-            _ => self.0.extend_from_slice(bytes),
+        let place = self.filled..self.filled + bytes.len();
+        self.filled = place.end;
+        match (self.room.get_mut(place).ok_or(postcard::Error::SerializeBufferFull)?, bytes) {
+            ([to], [byte]) => *to = *byte,
+            (room, _) => room.copy_from_slice(bytes),
         }
         Ok(())
     }
@@ -245,15 +269,16 @@ impl Flavor for Appender<'_> {
 }
 
 /// Returns once what failed with `error` is worth trying again.
-fn wait(error: io::Error, pipe: BorrowedFd, event: PollFlags, idle: Idle<'_>) -> io::Result<()> {
-    match error.kind() {
-        ErrorKind::Interrupted => Ok(()),
-        ErrorKind::WouldBlock => {
+#[cold]
+fn wait(error: Errno, pipe: BorrowedFd, event: PollFlags, idle: Idle<'_>) -> io::Result<()> {
+    match error {
+        Errno::INTR => Ok(()),
+        Errno::AGAIN => {
             match ppoll(&mut [PollFd::new(pipe, event)], Some(LOOK_EVERY.into()), None) {
                 Ok(0) => idle(),
                 _ => Ok(()),
             }
         }
-        _ => Err(error),
+        _ => Err(error.into()),
     }
 }

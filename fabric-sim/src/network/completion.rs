@@ -5,7 +5,7 @@ use super::queue_pair::{PairId, State, Ticket};
 use super::transmit::ACK_BYTES;
 use super::{Due, Network};
 use crate::exchange::Told;
-use fabric_trait::{FabricKind, LinkError};
+use fabric_trait::{FabricKind, LinkError, Step};
 
 impl Network {
     #[inline]
@@ -127,7 +127,8 @@ impl Network {
         }
         let back = pair.back.latency(work.label);
         let at = self.completion_time(id, back);
-        self.agenda.add(at, Due::Sent { pair: id, serial, id: work.id });
+        let is_transfer = matches!(work.label.step, Step::Read | Step::Write);
+        self.agenda.add(at, Due::Sent { pair: id, serial, id: work.id, is_transfer });
     }
 
     /// Work that fails always completes.

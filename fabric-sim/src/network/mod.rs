@@ -4,6 +4,7 @@ mod completion;
 mod conditions;
 mod datagram;
 mod faults;
+mod moderation;
 mod ports;
 mod queue_pair;
 mod transmit;
@@ -14,6 +15,7 @@ use crate::exchange::{Asked, Command, End, Notice, Place, QUEUES, Registered, To
 use crate::{Agenda, Digest, Hardware, Machine, Phase, Placement, Planner, Timing};
 use conditions::Conditions;
 use fabric_trait::{FabricKind, LinkError, Rank, WorkId};
+use moderation::Moderation;
 use ports::Host;
 use queue_pair::{PairId, Pairs, QueuePair, State, Ticket};
 use rustc_hash::FxHashMap;
@@ -45,12 +47,15 @@ enum Due {
         pair: PairId,
         serial: u32,
         id: WorkId,
+        is_transfer: bool,
     },
     /// The same for an error, or a receive that was held back.
     Complete {
         pair: PairId,
         told: Box<(Told, Option<usize>)>,
     },
+    /// The time is up for which a rank's interrupt was held back.
+    Interrupt(Rank),
     PortUp {
         host: u32,
         ports: u8,
@@ -70,6 +75,7 @@ struct Nic {
     phase: Phase,
     alive: bool,
     awake: bool,
+    moderation: Moderation,
     /// The receive slots that are free, by pool.
     free_slots: Vec<u32>,
     regions: FxHashMap<u64, Registered>,
@@ -182,11 +188,8 @@ impl Network {
             Due::Transmit(pair) => self.transmit(pair, memories),
             Due::AckTimeout(pair) => self.ack_timed_out(pair),
             Due::Fail { pair, error } => self.fail(pair, error),
-            Due::Sent { pair, serial, id } => {
-                if let Some(end) = self.pairs.get(pair).map(|pair| pair.end) {
-                    self.complete(pair, Told::Completed { end, serial, id, result: Ok(()) }, None);
-                }
-            }
+            Due::Sent { pair, serial, id, is_transfer } => self.sent(pair, serial, id, is_transfer),
+            Due::Interrupt(rank) => self.interrupt(rank),
             Due::Complete { pair, told } => self.complete(pair, told.0, told.1),
             Due::PortUp { host, ports } => self.tell_ports(host, ports, true),
             Due::Datagram(datagram) => self.move_datagram(datagram),
@@ -257,7 +260,7 @@ impl Network {
     #[inline]
     pub fn notices(&mut self, rank: Rank) -> &mut Vec<Notice> {
         let nic = &mut self.nics[rank.index()];
-        nic.awake = false;
+        (nic.awake, nic.moderation.holds_news) = (false, false);
         &mut nic.notices
     }
 

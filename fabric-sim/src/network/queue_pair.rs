@@ -131,6 +131,9 @@ pub(super) struct QueuePair {
     pub member: u8,
     pub out: Lane,
     pub back: Lane,
+    /// The serials of the last post, and of the last that has completed.
+    pub posted: u32,
+    pub completed: u32,
     pub unsent: VecDeque<Post>,
     /// Delivered, with no acknowledgement yet.
     pub unacknowledged: VecDeque<Ticket>,
@@ -166,6 +169,8 @@ impl QueuePair {
             member: end.number as u8,
             out: timing.lane(machine, end.path, rank, end.peer),
             back: timing.lane(machine, end.path, end.peer, rank),
+            posted: 0,
+            completed: 0,
             unsent: VecDeque::new(),
             unacknowledged: VecDeque::new(),
             transmit_is_due: false,

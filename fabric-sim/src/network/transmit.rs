@@ -35,6 +35,7 @@ impl Network {
         let doom = self.set_off_faults_at(id, end, &mut ticket);
         let pair = self.pair(id);
         assert!(pair.state != State::Open, "work was posted to a link that is not connected");
+        pair.posted = ticket.serial;
         if pair.state == State::Broken {
             return self.finish_with(id, ticket, LinkError::Flushed, None);
         }

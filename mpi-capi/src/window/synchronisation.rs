@@ -39,10 +39,15 @@ fn synchronise_with(
     start: impl FnOnce(&mut Call, WindowId, u32) -> mpi_core::Result<RequestId>,
 ) -> Result {
     let what = if rank == MPI_PROC_NULL { What::Sync } else { what };
-    synchronise((name, what), win, |call, id| match rank {
-        MPI_PROC_NULL => Ok(RequestId::DONE),
-        _ => start(call, id, rank as u32),
-    })
+    synchronise(
+        (name, what),
+        win,
+        #[inline(always)]
+        |call, id| match rank {
+            MPI_PROC_NULL => Ok(RequestId::DONE),
+            _ => start(call, id, rank as u32),
+        },
+    )
 }
 
 fn check_assertions(given: i32, allowed: i32) -> Result<Assertions> {
@@ -146,20 +151,14 @@ pub fn win_unlock_all(win: WinHandle) -> Result {
 
 #[inline(always)]
 fn flush_one(name: &'static str, rank: i32, win: WinHandle, is_local: bool) -> Result {
-    let mut call = enter(name);
-    let id = find_window(&mut call, win)?;
-    let request = match rank {
-        MPI_PROC_NULL => RequestId::DONE,
-        _ => call.rma().flush_window(id, Some(rank as u32), is_local)?,
-    };
     let what = What::Flush { target: Some(rank as u32), is_local };
-    let what = if rank == MPI_PROC_NULL { What::Sync } else { what };
-    Ok(call.synchronising(
-        id,
-        what,
+    synchronise_with(
+        (name, what),
+        rank,
+        win,
         #[inline(always)]
-        |call| call.finish_synchronising(request),
-    )?)
+        |call, id, rank| call.rma().flush_window(id, Some(rank), is_local),
+    )
 }
 
 #[inline(always)]

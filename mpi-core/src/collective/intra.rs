@@ -27,7 +27,6 @@ fn allreduce(
 ) {
     // A team that is kept would be copied with wide moves, which stall.
     let (team, hosts) = (|| Team::new(comm.group(), comm.rank()), comm.hosts(peers));
-    let is_spread = hosts.is_some();
     let hosts = hosts.filter(|_| plan.commutes());
     let segment = |_: &Plan| shared_segment(team(), hosts.is_some());
     packed(
@@ -39,15 +38,18 @@ fn allreduce(
         #[inline(always)]
         |plan, input, output| match hosts {
             Some(hosts) => hosts.allreduce(plan, [input, output]),
-            None if !is_spread
-                && flat_tree::suits(comm, peers)
-                && flat_tree::carries(team().size, input.len()) =>
-            {
+            None if has_hub(comm, peers) && flat_tree::carries(team().size, input.len()) => {
                 flat_tree::allreduce(plan, team(), input, output)
             }
             None => reduce::allreduce(plan, team(), input, output),
         },
     )
+}
+
+/// Whether all ranks share one oversubscribed host, whose first serves as the flat tree's root.
+#[inline(always)]
+fn has_hub(comm: &Communicator, peers: &Peers) -> bool {
+    flat_tree::suits(comm, peers) && comm.hosts(peers).is_none()
 }
 
 fn shared_segment(team: Team, has_levels: bool) -> usize {
@@ -58,7 +60,6 @@ fn shared_segment(team: Team, has_levels: bool) -> usize {
 pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: Known, peers: &Peers) {
     let hosts = comm.hosts(peers).filter(|_| plan.commutes());
     let team = Team::new(comm.group(), comm.rank());
-    let has_hub = || flat_tree::suits(comm, peers) && comm.hosts(peers).is_none();
     let place = |root: &Root| if let Root::Rank(root) = root { *root as usize } else { team.me };
     let borrowed = hosts.map(|hosts| &**hosts);
     match collective.get() {
@@ -77,12 +78,20 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: Known, peer
         Collective::Scatterv { send, receive, root } => {
             gather::scatter_directly(plan, team, each(send), receive.as_ref(), place(root))
         }
-        Collective::Allgather { send, receive } => {
-            allgather::allgather(plan, team, (borrowed, has_hub()), send.as_ref(), receive)
-        }
-        Collective::Allgatherv { send, receive } => {
-            allgather::allgatherv(plan, team, (borrowed, has_hub()), send.as_ref(), receive)
-        }
+        Collective::Allgather { send, receive } => allgather::allgather(
+            plan,
+            team,
+            (borrowed, has_hub(comm, peers)),
+            send.as_ref(),
+            receive,
+        ),
+        Collective::Allgatherv { send, receive } => allgather::allgatherv(
+            plan,
+            team,
+            (borrowed, has_hub(comm, peers)),
+            send.as_ref(),
+            receive,
+        ),
         Collective::Alltoall { send, receive } => {
             alltoall_on(plan, comm, peers, send.as_ref(), receive)
         }
@@ -100,7 +109,7 @@ pub(super) fn plan(plan: &mut Plan, comm: &Communicator, collective: Known, peer
                 #[inline(always)]
                 |plan, input, output| match hosts {
                     Some(hosts) => hosts.reduce(plan, [input, output], team.member(root)),
-                    None if has_hub() && flat_tree::carries(team.size, input.len()) => {
+                    None if has_hub(comm, peers) && flat_tree::carries(team.size, input.len()) => {
                         flat_tree::reduce(plan, team, input, output, root)
                     }
                     None => reduce::reduce(plan, team, input, output, root),
@@ -248,10 +257,10 @@ fn reduce_scatter(
     receive: &Buffer,
     cuts: Cuts,
 ) {
-    if hosts.is_some() || !reduce::scatters_directly(team, input.len()) {
-        return reduce_scatter_in_segments(plan, team, hosts, input, receive, cuts);
-    }
     let output = receive.part(0, cuts.start(team.me + 1) - cuts.start(team.me));
+    if hosts.is_some() || !reduce::scatters_directly(team, input.len()) {
+        return reduce_scatter_in_segments(plan, team, hosts, input, &output, cuts);
+    }
     let input = plan.packed(input);
     reduce::reduce_scatter_directly(plan, team, &input, &output, cuts)
 }
@@ -263,7 +272,7 @@ fn reduce_scatter_in_segments(
     team: Team,
     hosts: Option<&Hosts>,
     input: &Buffer,
-    receive: &Buffer,
+    output: &Buffer,
     cuts: Cuts,
 ) {
     let hosts = hosts.filter(|hosts| hosts.has_lanes_for(input.len()) && !input.is_empty());
@@ -272,9 +281,8 @@ fn reduce_scatter_in_segments(
         None => reduce::reduce_scatter(plan, team, input, output, cuts),
     };
     let len_of = |rank| cuts.start(rank + 1) - cuts.start(rank);
-    let output = receive.part(0, len_of(team.me));
     if input.len() <= SHORTEST_SEGMENT && input.as_contiguous().is_some() {
-        return algorithm(plan, input, &output, cuts);
+        return algorithm(plan, input, output, cuts);
     }
     let longest = (0..team.size).map(len_of).max().unwrap_or(0);
     // Across hosts a segment's length decides the order of operands, so no setting may change it.
@@ -286,7 +294,7 @@ fn reduce_scatter_in_segments(
     plan.in_segments(longest, segment, |plan, offset, len| {
         if len >= longest {
             let input = plan.packed(input);
-            return algorithm(plan, &input, &output, cuts);
+            return algorithm(plan, &input, output, cuts);
         }
         let parts = (0..team.size).map(|rank| cuts.block(input, rank).clipped(offset, len));
         let starts = starts(parts.clone().map(|part| part.len()));

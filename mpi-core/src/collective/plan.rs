@@ -233,8 +233,15 @@ impl<'a> Plan<'a> {
     /// A receive for [`Plan::end_round`], unless the block is empty and so is not sent.
     #[inline(always)]
     pub fn block_from<B: Borrow<Buffer>>(&self) -> impl Fn(Rank, B) -> Option<(Rank, B)> + use<B> {
+        let travels = self.travels();
+        move |from, room| travels(room.borrow()).then_some((from, room))
+    }
+
+    /// Whether a block is sent at all.
+    #[inline(always)]
+    fn travels(&self) -> impl Fn(&Buffer) -> bool + use<> {
         let sends_empty_blocks = self.sends_empty_blocks;
-        move |from, room| (sends_empty_blocks || !room.borrow().is_empty()).then_some((from, room))
+        move |block| sends_empty_blocks || !block.is_empty()
     }
 
     #[inline(always)]
@@ -326,14 +333,14 @@ impl<'a> Plan<'a> {
 
     #[inline(always)]
     pub fn send_block(&mut self, to: Rank, data: &Buffer) {
-        if self.sends_empty_blocks || !data.is_empty() {
+        if self.travels()(data) {
             self.send(to, data);
         }
     }
 
     #[inline(always)]
     pub fn receive_block(&mut self, from: Rank, data: &Buffer) {
-        if self.sends_empty_blocks || !data.is_empty() {
+        if self.travels()(data) {
             self.receive(from, data);
         }
     }

@@ -21,6 +21,7 @@ use crate::rma::RmaState;
 use fabric_trait::{Fabric, Rank};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 /// The operations or messages that a sample holds, apart from those that a proof needs.
@@ -49,18 +50,33 @@ pub(crate) struct Describer<'a, F> {
     stage: Stage,
     senders: FxHashMap<Context, Members>,
     scopes: FxHashMap<Context, Scope>,
+    world: OnceCell<Option<Arc<Communicator>>>,
     pub(super) awaited: Option<Vec<SmallVec<[Rank; 2]>>>,
 }
 
 impl<'a, F: Fabric> Describer<'a, F> {
     pub fn new(parts: &Parts<'a, F>, watch: &'a Watch) -> Self {
         let Parts { p2p, collectives, rma, peers, dynamic, stage } = *parts;
-        let (senders, scopes) = Default::default();
-        Self { p2p, collectives, rma, watch, peers, dynamic, stage, senders, scopes, awaited: None }
+        let (senders, scopes, world, awaited) = Default::default();
+        Self {
+            p2p,
+            collectives,
+            rma,
+            watch,
+            peers,
+            dynamic,
+            stage,
+            senders,
+            scopes,
+            world,
+            awaited,
+        }
     }
 
     pub(super) fn communicator(&self, context: Context) -> Option<Arc<Communicator>> {
-        self.collectives.communicator(self.p2p.config(), context)
+        let find = || self.collectives.communicator(self.p2p.config(), context);
+        let is_world = context.point_to_point() == Context::WORLD;
+        if is_world { self.world.get_or_init(find).clone() } else { find() }
     }
 
     /// This rank's state, with no more than `detail`. It may read debug information.

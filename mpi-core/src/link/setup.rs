@@ -112,15 +112,10 @@ impl Setup {
         }
     }
 
+    /// It is the start of time if it has yet to be given one.
     #[inline]
     pub fn deadline(&self) -> Instant {
         if matches!(self, Self::Idle) { Instant::NEVER } else { self.deadline_under_way() }
-    }
-
-    /// Whether a deadline has yet to be given its time.
-    #[inline]
-    pub fn lacks_time(&self) -> bool {
-        self.deadline() == Instant::default()
     }
 
     #[inline(never)]
@@ -438,6 +433,9 @@ impl Reliable {
     }
 
     pub fn tick_setup<F: Fabric>(&mut self, cx: &mut Cx<F>) {
+        if matches!(self.setup, Setup::Idle) {
+            return;
+        }
         self.repeat_probe(cx);
         let now = cx.shared.now;
         match self.start_setup_timers(now, &cx.shared.config) {

@@ -59,12 +59,8 @@ impl<F: Fabric> Links<F> {
         for &peer in &self.watched {
             if let Some(Channel { route: Route::Reliable(peer), .. }) = self.channels.get_mut(peer)
             {
-                peer.start_watch(now, &self.shared.config);
-                if peer.setup.lacks_time() {
-                    peer.start_setup_timers(now, &self.shared.config);
-                }
-                self.soonest_timer = peer.soonest_timer().min(self.soonest_timer);
-                deadline = peer.deadline(&self.shared.config, self.soon).min(deadline);
+                let (timer, due) = peer.start_timers(now, &self.shared.config, self.soon);
+                (self.soonest_timer, deadline) = (timer.min(self.soonest_timer), due.min(deadline));
             }
         }
         deadline

@@ -58,6 +58,11 @@ impl Watchdog {
         (self.quiet_since, self.nudges, self.due) = (Some(now), 0, now + self.first_nudge);
     }
 
+    #[inline]
+    fn timer(&self) -> Instant {
+        Instant::or_never(self.quiet_since.map(|_| self.due))
+    }
+
     fn gives_up_at(&self, since: Instant) -> Instant {
         since.after_doubled(self.silence, self.silences.min(2))
     }
@@ -94,11 +99,24 @@ impl Reliable {
         }
     }
 
+    /// Gives the time to what has just begun. Returns [`Reliable::soonest_timer`] and
+    /// [`Reliable::deadline`].
     #[inline]
-    pub fn start_watch(&mut self, now: Instant, config: &Config) {
+    pub fn start_timers(
+        &mut self,
+        now: Instant,
+        config: &Config,
+        soon: Instant,
+    ) -> (Instant, Instant) {
         if self.watchdog.quiet_since.is_none() && self.is_watched(config) {
             self.watchdog.start(now);
         }
+        let mut setup = self.setup.deadline();
+        if setup == Instant::default() {
+            self.start_setup_timers(now, config);
+            setup = self.setup.deadline();
+        }
+        (self.watchdog.timer().min(setup), self.deadline_beside(setup, config, soon))
     }
 
     fn watch<F: Fabric>(&mut self, cx: &mut Cx<F>) {
@@ -136,7 +154,11 @@ impl Reliable {
     /// `soon` is when whatever has no deadline yet should be looked at.
     #[inline]
     pub fn deadline(&self, config: &Config, soon: Instant) -> Instant {
-        let setup = self.setup.deadline();
+        self.deadline_beside(self.setup.deadline(), config, soon)
+    }
+
+    #[inline(always)]
+    fn deadline_beside(&self, setup: Instant, config: &Config, soon: Instant) -> Instant {
         let Some(link) = &self.active else {
             return if setup == Instant::NEVER && self.has_work() { soon } else { setup };
         };
@@ -161,8 +183,7 @@ impl Reliable {
     /// No new work makes [`Reliable::timer`] earlier than this.
     #[inline]
     pub fn soonest_timer(&self) -> Instant {
-        let watched = self.watchdog.quiet_since.map(|_| self.watchdog.due);
-        Instant::or_never(watched).min(self.setup.deadline())
+        self.watchdog.timer().min(self.setup.deadline())
     }
 
     #[inline]

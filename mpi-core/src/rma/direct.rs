@@ -21,6 +21,7 @@ const MARGIN: usize = 64 << 10;
 const FEW_RUNS: usize = 16;
 const MOST_RUNS: usize = 4096;
 const SHORTEST_RUN: usize = 128;
+const SHORTEST_RUN_BY_CMA: usize = 4 << 10;
 const FEW_BY_CMA: u32 = 4;
 
 /// Registered memory for short accesses. It is handed out in turn, and taken back once all is free.
@@ -76,7 +77,7 @@ impl<F: Fabric> Rma<'_, F> {
         if kind == FabricKind::Shm {
             // Each run is a system call, which pays only if it is long or spares a round trip.
             let is_one_of_few = peer.unfinished < FEW_BY_CMA && !peer.is_unconfirmed;
-            most = (len / LONGEST_BOUNCED).min(MOST_RUNS).max(is_one_of_few.into());
+            most = (len / SHORTEST_RUN_BY_CMA).min(MOST_RUNS).max(is_one_of_few.into());
         }
         let runs = Some(place.runs(most + 1)).filter(|runs| runs.len() <= most)?;
         let staging = self.stage(kind, (data, len), direction)?;

@@ -1,7 +1,7 @@
 //! One thread of one rank, as a coroutine.
 
 use crate::rank::turn::Pause;
-use corosensei::stack::DefaultStack;
+use corosensei::stack::{DefaultStack, Stack, StackPointer};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -33,19 +33,34 @@ thread_local! {
     static YIELDER: Cell<*const Yielder<Resumption, Pause>> = const { Cell::new(std::ptr::null()) };
     /// The report of the job whose fibers are being unwound.
     pub(super) static ENDING: Cell<Option<String>> = const { Cell::new(None) };
-    static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+    static STACKS: RefCell<Vec<Staggered>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Stacks start at different places in their pages, or all would share a few sets of the cache.
+struct Staggered(DefaultStack);
+
+// SAFETY: it is the same stack with the same guard page, less some aligned bytes of its first page.
+unsafe impl Stack for Staggered {
+    fn base(&self) -> StackPointer {
+        let base = self.0.base().get();
+        StackPointer::new(base - (base >> 12) % 4 * 1024).expect("the stack lies below it")
+    }
+
+    fn limit(&self) -> StackPointer {
+        self.0.limit()
+    }
 }
 
 /// Dropping it unwinds it, or aborts the process if it will not be unwound.
 pub(super) struct Fiber<'a> {
-    coroutine: Option<Coroutine<Resumption, Pause, Result<(), Panic>>>,
+    coroutine: Option<Coroutine<Resumption, Pause, Result<(), Panic>, Staggered>>,
     borrows: PhantomData<&'a ()>,
 }
 
 impl<'a> Fiber<'a> {
     pub fn new(body: impl FnOnce() + 'a) -> io::Result<Self> {
         let spare = STACKS.with_borrow_mut(Vec::pop);
-        let stack = spare.map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)?;
+        let stack = spare.map_or_else(|| DefaultStack::new(STACK_BYTES).map(Staggered), Ok)?;
         let enter = move |yielder: &Yielder<Resumption, Pause>, _| {
             YIELDER.set(yielder);
             catch_unwind(AssertUnwindSafe(body))

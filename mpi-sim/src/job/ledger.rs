@@ -72,9 +72,18 @@ impl Ledger {
         if !self.has_started[rank.index()] {
             self.startup_control_messages += done.control.len() as u64;
         }
+        if !done.rolled.is_empty() {
+            self.note_rolled(rank, &mut done.rolled);
+        }
         if let Some(remarks) = &mut done.remarks {
             self.note_remarks(rank, remarks);
         }
+    }
+
+    #[inline(never)]
+    fn note_rolled(&mut self, rank: Rank, rolled: &mut Vec<Decision>) {
+        let is_new = |it: &Decision| !it.is_for_all() || self.rolled_for_all.insert(*it);
+        self.rolled.extend(rolled.drain(..).filter(is_new).map(|choice| Forced { rank, choice }));
     }
 
     #[inline(never)]
@@ -85,9 +94,7 @@ impl Ledger {
         if let Some(counters) = remarks.counters.take() {
             self.counters[rank.index()] = *counters;
         }
-        let is_new = |it: &Decision| !it.is_for_all() || self.rolled_for_all.insert(*it);
         let forced = |choice| Forced { rank, choice };
-        self.rolled.extend(remarks.rolled.drain(..).filter(is_new).map(forced));
         for choice in remarks.matches.drain(..) {
             if choice.is_test() {
                 self.misses.remove(&rank);

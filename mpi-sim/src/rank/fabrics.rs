@@ -7,6 +7,8 @@ use mpi_core::Striped;
 use mpi_runtime::Backend;
 
 impl SimRank {
+    /// Out of line, as is the card, since a rank that is forked pays for each page of its stack.
+    #[inline(never)]
     pub(super) fn open_fabrics(&self, is_process: bool) -> Vec<Backend> {
         let (schedule, mut fabrics) = (&self.setup.schedule, Vec::new());
         let open = |kind| self.open(kind);
@@ -61,6 +63,7 @@ impl SimRank {
     }
 
     #[cfg(feature = "verbs")]
+    #[inline(never)]
     fn open_card(&self, is_process: bool) -> Vec<Backend> {
         use fabric_sim::{Card, Modelled, Seat};
         use mpi_core::report::Report;

@@ -207,7 +207,7 @@ impl SimRank {
         self.mailbox.collect(&mut output.commands);
         self.witness.end_turn(output);
         if !state.chooser.rolled.is_empty() {
-            out_of_line(|| output.remark().rolled.append(&mut state.chooser.rolled));
+            std::mem::swap(&mut output.rolled, &mut state.chooser.rolled);
         }
         output.pause = match std::mem::take(&mut state.must_wake) {
             // A thread that was woken may have finalized within the same turn.

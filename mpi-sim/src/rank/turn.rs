@@ -1,4 +1,5 @@
-//! What the job and a rank tell each other at the start and the end of a turn.
+//! What the job and a rank tell each other at the start and the end of a turn. Times are long
+//! numbers, so between processes they have a fixed width.
 
 use crate::races::Act;
 use crate::{Decision, Entry, Record, Schedule};
@@ -103,6 +104,7 @@ impl World {
 /// What has happened to a rank since its last turn.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct TurnInput {
+    #[serde(with = "postcard::fixint::le")]
     pub now: u64,
     /// Between processes these are a message's tail.
     #[serde(skip)]
@@ -127,9 +129,15 @@ impl TurnInput {
 #[repr(u64)]
 pub(crate) enum Pause {
     /// The rank is outside MPI, where only its progress thread hears news.
-    Computes { until: u64 },
+    Computes {
+        #[serde(with = "postcard::fixint::le")]
+        until: u64,
+    },
     /// The rank polls or sleeps, and news wakes it sooner.
-    Listens { until: u64 },
+    Listens {
+        #[serde(with = "postcard::fixint::le")]
+        until: u64,
+    },
     #[default]
     Finalized,
     /// The rank ends the job.
@@ -162,6 +170,7 @@ impl Pause {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct TurnOutput {
     pub pause: Pause,
+    #[serde(with = "postcard::fixint::le")]
     pub clock: u64,
     /// Set when the rank enters another.
     pub phase: Option<Phase>,
@@ -169,14 +178,18 @@ pub(crate) struct TurnOutput {
     #[serde(skip)]
     pub commands: Vec<Command>,
     pub control: Vec<(Rank, ControlMessage)>,
+    /// The choices that the seed made.
+    pub rolled: Vec<Decision>,
     /// Most turns have none.
     pub remarks: Option<Box<Remarks>>,
+    #[serde(with = "postcard::fixint::le")]
     pub digest: u64,
     /// The program got further, or may have: it did more than wait or poll in vain.
     pub moved: bool,
     /// The program made a new call, so an earlier one has returned.
     pub called: bool,
     /// The program's polls in a row that have found nothing.
+    #[serde(with = "postcard::fixint::le")]
     pub futile_polls: u64,
     /// A thread waits outside MPI, and may come back by itself.
     pub is_outside: bool,
@@ -202,7 +215,6 @@ impl TurnOutput {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Remarks {
     pub reports: Vec<Report>,
-    pub rolled: Vec<Decision>,
     pub matches: Vec<Decision>,
     pub links_lost: Vec<Cause>,
     pub entries: Vec<Entry>,

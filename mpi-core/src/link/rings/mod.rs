@@ -216,7 +216,7 @@ impl Reliable {
         let fabric = (link.fabric, &mut shared.fabrics[link.fabric]);
         match shared.rings.assign(
             self.peer,
-            shared.config.rings.min(shared.config.size) as usize,
+            shared.config.rings.min(shared.config.size - 1) as usize,
             fabric,
         ) {
             Some(RemoteAddress { address, key }) => {
