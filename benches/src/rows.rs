@@ -20,7 +20,7 @@ pub enum Set {
     /// The same over TCP
     ApplicationsTcp,
     /// The same among 8 ranks
-    ApplicationsCrowded,
+    ApplicationsOversubscribed,
     /// Collective writes and reads of a file, contiguous and interleaved
     Files,
 }
@@ -201,7 +201,7 @@ impl Set {
                 let jobs = applications(like, Mean("applications over TCP", 0.90));
                 jobs.into_iter().map(|job| job.labelled("TCP")).collect()
             }
-            Self::ApplicationsCrowded => {
+            Self::ApplicationsOversubscribed => {
                 let like = Job { ranks: 8, ..Job::pair(Vec::new()) };
                 let jobs = applications(like, Mean("applications among 8 ranks", 0.90));
                 jobs.into_iter().map(|job| job.labelled("8 ranks")).collect()
@@ -225,7 +225,7 @@ impl Set {
             Self::Breadth => {
                 let (kinds, sizes) =
                     (["bcast", "alltoall", "strided", "put", "get"], [8, 16 * KIB, MIB]);
-                let crowded =
+                let rows =
                     [level(&["barrier"], &[0]), level(&["allreduce", "alltoall"], &[8, 64 * KIB])];
                 let start = Row {
                     label: "start and end a job".into(),
@@ -237,7 +237,7 @@ impl Set {
                     Job::pair(level(&kinds, &sizes)),
                     Job { threads: true, ..Job::pair(level(&["latency", "stream"], &[8])) }
                         .labelled("threads"),
-                    Job { ranks: 8, ..Job::pair(crowded.concat()) }.labelled("8 ranks"),
+                    Job { ranks: 8, ..Job::pair(rows.concat()) }.labelled("8 ranks"),
                     Job {
                         tcp: true,
                         ..Job::pair(level(&["latency"], &[8, 16 * KIB, 256 * KIB, 4 * MIB]))

@@ -80,13 +80,16 @@ impl<T> Agenda<T> {
 
     #[inline]
     pub fn pop(&mut self) -> Option<(u64, T)> {
-        self.near.pop().map(|entry| (entry.at, entry.item)).or_else(|| self.pop_far())
+        if self.near.is_empty() {
+            self.draw_near();
+        }
+        self.near.pop().map(|entry| (entry.at, entry.item))
     }
 
     #[cold]
-    fn pop_far(&mut self) -> Option<(u64, T)> {
-        let Reverse((at, _, key)) = self.far.pop()?;
+    fn draw_near(&mut self) {
+        let Some(Reverse((at, number, key))) = self.far.pop() else { return };
         self.far_at = self.far.peek().map_or(u64::MAX, |Reverse((at, ..))| *at);
-        Some((at, self.far_items.remove(key)))
+        self.near.push(Entry { at, number, item: self.far_items.remove(key) });
     }
 }

@@ -158,23 +158,21 @@ pub struct Timing {
     pub link_spread: u8,
     /// One post may be up to 2 to this power slower than another.
     pub post_spread: u8,
+    /// Whether a send's completion, on any fabric, may wake its rank only after a while.
+    pub moderates: bool,
 }
 
 impl Timing {
     const WIDEST: u8 = 8;
 
     pub fn draw(rng: &mut impl Rng) -> Self {
+        let key: u32 = rng.random();
         Self {
-            key: rng.random(),
+            key,
+            moderates: !key.is_multiple_of(8),
             link_spread: rng.random_range(0..=Self::WIDEST),
             post_spread: rng.random_range(0..=Self::WIDEST),
         }
-    }
-
-    /// Whether NICs moderate their interrupts. Calm ones do not.
-    #[inline]
-    pub(crate) fn moderates(&self) -> bool {
-        !self.key.is_multiple_of(8)
     }
 
     /// One direction of a link.

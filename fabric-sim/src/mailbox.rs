@@ -182,6 +182,7 @@ impl Mailbox {
     }
 
     /// Takes in what the network did, and writes the memory that the NIC wrote.
+    #[inline]
     pub fn deliver(&self, notices: impl IntoIterator<Item = Notice>) {
         let mut contents = self.lock();
         for Notice(told) in notices {

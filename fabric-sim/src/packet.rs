@@ -46,6 +46,7 @@ impl Packet {
         packet
     }
 
+    #[inline]
     pub fn of(head: &[u8], rest: &[u8]) -> Self {
         Self::new(head.len() + rest.len(), |bytes| {
             let (front, back) = bytes.split_at_mut(head.len());
@@ -72,6 +73,7 @@ impl Packet {
 }
 
 impl Drop for Packet {
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let mut buffer = unsafe { ManuallyDrop::take(&mut self.0) };
@@ -95,14 +97,16 @@ impl std::fmt::Debug for Packet {
 }
 
 impl Serialize for Packet {
+    #[inline(always)]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(self.bytes())
     }
 }
 
 impl<'de> Deserialize<'de> for Packet {
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes: &Bytes = serde_bytes::deserialize(deserializer)?;
-        Ok(Self::of(&[], bytes))
+        Ok(Self::new(bytes.len(), |room| fabric_trait::bytes::copy(bytes, room)))
     }
 }

@@ -1,7 +1,7 @@
 //! The model passes the conformance suite, and its faults look as they do on hardware. So do
 //! those that `Faulty` makes on top of it.
 
-use fabric_sim::{Agenda, Hardware, Rig, SimFabric, Timing};
+use fabric_sim::{Agenda, Hardware, Mailbox, Network, Planner, Rig, SimFabric, Timing};
 use fabric_trait::fault::{Effect, Fault, Faulty, Origin, Span, Witness};
 use fabric_trait::{
     Access, Direction, Event, Fabric, FabricKind, Label, LinkError, Outgoing, Rank, Step, Transfer,
@@ -276,5 +276,46 @@ fn the_agenda_keeps_its_order_whether_it_is_short_or_long() {
                 assert_eq!(agenda.pop(), expected.pop_first());
             }
         }
+    }
+}
+
+/// When rank 0, asleep after so many sends into a queue of 8, is first woken, and what it finds.
+fn first_wake_up(moderates: bool, sends: u32) -> (u64, Option<Event>) {
+    let (hardware, hosts) = (Hardware { send_queue: 8, ..Hardware::default() }, Arc::from([0, 1]));
+    let mut mailboxes = vec![Mailbox::default(), Mailbox::default()];
+    let [mut sender, mut receiver] = [0, 1].map(|rank| {
+        let mailbox = mailboxes[rank as usize].clone();
+        SimFabric::new(FabricKind::Verbs, Rank(rank), hardware, Arc::clone(&hosts), mailbox)
+    });
+    let near = sender.open(Rank(1), Transport::Connected).unwrap();
+    let far = receiver.open(Rank(0), Transport::Connected).unwrap();
+    sender.connect(Rank(1), &far, 4096).unwrap();
+    receiver.connect(Rank(0), &near, 4096).unwrap();
+    for message in 0..sends {
+        sender.send(Rank(1), Outgoing::new(&[], &[7]), work(message, Step::Eager)).unwrap();
+    }
+    let timing = Timing { moderates, ..Timing::default() };
+    let mut network = Network::new(hardware, None, timing, hosts, Planner::default());
+    for rank in [1, 0] {
+        let mut commands = Vec::new();
+        mailboxes[rank as usize].collect(&mut commands);
+        network.apply(Rank(rank), commands);
+    }
+    while !std::iter::from_fn(|| network.next_woken()).any(|rank| rank == Rank(0)) {
+        assert!(network.next_time().is_some(), "the sender is never woken");
+        network.step(&mut mailboxes);
+    }
+    mailboxes[0].deliver(network.notices(Rank(0)).drain(..));
+    (network.now(), sender.poll())
+}
+
+#[test]
+fn a_moderated_completion_wakes_its_rank_later_unless_the_queue_is_full() {
+    for (moderates, sends, times) in
+        [(false, 1, 1..10_000), (true, 1, 4_000_000..4_010_000), (true, 7, 1..10_000)]
+    {
+        let (at, event) = first_wake_up(moderates, sends);
+        assert!(times.contains(&at), "{moderates}, {sends} sends: at {at}");
+        assert!(matches!(event, Some(Event::Completed { id: WorkId(0), result: Ok(()), .. })));
     }
 }

@@ -96,7 +96,8 @@ pub fn enter(name: &'static str) -> Call<'static> {
 pub fn enter_with(name: &'static str, buffer: Option<&Buffer>) -> Call<'static> {
     let process = process();
     if let (true, Some(buffer)) = (process.is_scheduled(), buffer) {
-        checks::blocks(std::slice::from_ref(buffer));
+        // A copy, so that the fast path may keep its own in registers.
+        checks::blocks(&[buffer.clone()]);
     }
     process.enter(name)
 }

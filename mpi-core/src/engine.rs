@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::control::{ControlMessage, Inward, Outward, Relay};
 use crate::counters::Counters;
 use crate::diagnosis::{Describer, Detail, Diagnosis, Parts, Snapshot, Watch};
-use crate::dynamic::{Dynamic, DynamicState, Errand};
+use crate::dynamic::{Action, Dynamic, DynamicState};
 use crate::finalize::{Barrier, Stage};
 use crate::jobs::Name;
 use crate::journal::Incident;
@@ -295,12 +295,12 @@ impl<F: Fabric> Engine<F> {
         }
         self.note_communicators();
         // A process is met before anything is sent to it.
-        let (to, message) = if let Some((rank, errand)) = self.dynamic.next_errand() {
+        let (to, message) = if let Some((rank, action)) = self.dynamic.next_action() {
             let about = |outward| Some(Output::OtherJob(self.peers.jobs().name_of(rank), outward));
-            match errand {
-                Errand::Meet(contact) => return about(Outward::Meet { rank, contact }),
-                Errand::Forget => return about(Outward::Forget),
-                Errand::Send(message) => (rank, ControlMessage::Dynamic(message)),
+            match action {
+                Action::Meet(contact) => return about(Outward::Meet { rank, contact }),
+                Action::Forget => return about(Outward::Forget),
+                Action::Send(message) => (rank, ControlMessage::Dynamic(message)),
             }
         } else if let Some(next) = self.relay.next_message() {
             next

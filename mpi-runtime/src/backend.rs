@@ -31,7 +31,7 @@ macro_rules! each {
 }
 
 /// A call out of a fast path. A simulated fabric's is spared the registers that the others save.
-macro_rules! aside {
+macro_rules! slow_path {
     ($backend:expr, $fabric:ident => $call:expr) => {
         out_of_line(move || match $backend {
             Backend::Boxed($fabric) => $call,
@@ -112,7 +112,7 @@ unsafe impl Fabric for Backend {
             Self::Shm(shm) => shm.poll(),
             #[cfg(feature = "verbs")]
             Self::Verbs(verbs) => verbs.poll(),
-            _ => aside!(self, fabric => fabric.poll()),
+            _ => slow_path!(self, fabric => fabric.poll()),
         }
     }
 
@@ -122,7 +122,7 @@ unsafe impl Fabric for Backend {
             Self::Shm(shm) => shm.release(),
             #[cfg(feature = "verbs")]
             Self::Verbs(verbs) => verbs.release(),
-            _ => aside!(self, fabric => fabric.release()),
+            _ => slow_path!(self, fabric => fabric.release()),
         }
     }
 

@@ -10,6 +10,8 @@ use crate::stacks::is_interpreter;
 use fabric_trait::own_threads;
 use mpi_core::diagnosis::OtherThreads;
 use nix::sys::signal::Signal;
+use procfs_core::FromRead;
+use procfs_core::process::{MMPermissions, MemoryMaps};
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -143,14 +145,10 @@ fn endless_futex(call: &str) -> Option<(usize, bool)> {
 
 fn is_in_private_memory(address: usize) -> bool {
     let maps = fs::read("/proc/self/maps").unwrap_or_default();
-    String::from_utf8_lossy(&maps).lines().any(|line| {
-        let hex = |word| usize::from_str_radix(word, 16).ok();
-        let range =
-            line.split_once(" rw-p ").or(line.split_once(" rwxp ")).and_then(|(range, _)| {
-                let (start, end) = range.split_once('-')?;
-                Some(hex(start)?..hex(end)?)
-            });
-        range.is_some_and(|range| range.contains(&address))
+    let maps = MemoryMaps::from_read(String::from_utf8_lossy(&maps).as_bytes());
+    let private = MMPermissions::READ | MMPermissions::WRITE | MMPermissions::PRIVATE;
+    maps.into_iter().flatten().any(|map| {
+        map.perms.contains(private) && (map.address.0..map.address.1).contains(&(address as u64))
     })
 }
 

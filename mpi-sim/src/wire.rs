@@ -164,7 +164,7 @@ impl Wire {
                     self.outgoing[..HEADER].copy_from_slice(&((len - HEADER) as u32).to_le_bytes());
                     return Ok(len);
                 }
-                Err(postcard::Error::SerializeBufferFull) => out_of_line(|| {
+                Err(_) if len > self.outgoing.len() => out_of_line(|| {
                     self.outgoing.resize((len + LEAST_ROOM).max(2 * self.outgoing.len()), 0);
                 }),
                 Err(error) => return Err(io::Error::other(error)),
@@ -237,7 +237,7 @@ fn decode<T: DeserializeOwned, I: DeserializeOwned>(
     Ok(head)
 }
 
-/// Most pieces are numbers of a byte or two, for which a call to `memcpy` is the dearest part.
+/// Most pieces are numbers of one byte, for which a call to `memcpy` is the dearest part.
 struct Filler<'a> {
     room: &'a mut [u8],
     /// It also counts the piece that did not fit.
@@ -280,5 +280,21 @@ fn wait(error: Errno, pipe: BorrowedFd, event: PollFlags, idle: Idle<'_>) -> io:
             }
         }
         _ => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_of_every_length_near_the_buffers_arrive_whole() {
+        let (reader, writer) = io::pipe().unwrap();
+        let mut wire = Wire::new(reader, writer, None);
+        for len in (0..3 * LEAST_READ).chain([60_000, 1]) {
+            let sent = (ByteBuf::from(vec![len as u8; len]), u64::MAX);
+            wire.send(&sent, &mut || Ok(())).unwrap();
+            assert_eq!(wire.receive::<(ByteBuf, u64)>(&mut || Ok(())).unwrap(), sent);
+        }
     }
 }

@@ -25,7 +25,7 @@ impl Network {
         let nic = &mut self.nics[pair.rank.index()];
         // To hold up a rank that waits for it would only make work for its timers.
         let is_awaited = is_transfer || used + 1 >= self.hardware.send_queue;
-        if is_awaited || self.machine.is_some() || !self.timing.moderates() {
+        if is_awaited || self.machine.is_some() || !self.timing.moderates {
             return self.complete(pair, told, None);
         }
         nic.moderation.holds_news = true;

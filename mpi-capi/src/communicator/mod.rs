@@ -17,6 +17,9 @@ use crate::state::{self, World, enter, process};
 use mpi_core::{Communicator, ErrorClass, Pending};
 use mpi_runtime::Call;
 use std::cell::Cell;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
 pub static TABLE: Table<Comm> = Table::new();
@@ -75,10 +78,22 @@ pub fn predefined(comm: CommHandle) -> &'static Arc<Communicator> {
 
 #[inline(always)]
 pub fn get(comm: CommHandle) -> Result<&'static Communicator> {
-    if comm == MPI_COMM_WORLD && state::world() == World::Running {
-        return Ok(predefined(comm));
+    if comm == MPI_COMM_WORLD
+        // SAFETY: it is null, or points to what is never dropped.
+        && let Some(world) = unsafe { RUNNING_WORLD.load(Acquire).as_ref() }
+    {
+        return Ok(world);
     }
     Ok(&TABLE.get(comm)?.core)
+}
+
+/// `MPI_COMM_WORLD` while it may be used, so that most calls find it with one load.
+static RUNNING_WORLD: AtomicPtr<Communicator> = AtomicPtr::new(null_mut());
+
+/// Follows each change of [`state::world`].
+pub fn follow_world() {
+    let world = (state::world() == World::Running).then(|| predefined(MPI_COMM_WORLD));
+    RUNNING_WORLD.store(world.map_or(null_mut(), |it| Arc::as_ptr(it).cast_mut()), Release);
 }
 
 /// Runs the constructor that `start` starts. What it makes inherits the error handler of `parent`.

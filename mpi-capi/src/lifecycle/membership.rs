@@ -3,7 +3,7 @@
 //! It joins for its first session or for `MPI_Init`. It leaves in `MPI_Finalize`, unless it may yet
 //! start a session, and then it leaves as it exits.
 
-use crate::communicator::constructors;
+use crate::communicator::{self, constructors};
 use crate::error::{self, Result, fail};
 use crate::point_to_point::buffered;
 use crate::state::{self, World, enter, process, started};
@@ -22,6 +22,7 @@ struct Users {
 
 impl Users {
     fn publish(&self) {
+        communicator::follow_world();
         state::set_running(self.sessions > 0 || state::world() == World::Running);
     }
 }

@@ -18,8 +18,8 @@ const MOST_FOR_ALL_PAIRS: u32 = 16;
 const LARGE: usize = 64 << 10;
 /// Each is one RDMA packet, up to the path's MTU.
 const SIZES: [usize; 6] = [8, 256, 512, 1024, 2048, 4096];
-const RDMA_PATIENCE: Duration = Duration::from_secs(15);
-const TCP_PATIENCE: Duration = Duration::from_secs(30);
+const RDMA_TIMEOUT: Duration = Duration::from_secs(15);
+const TCP_TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_micros(200);
 
 /// Returns whether the hosts could be joined. If not, the launcher has been told why.
@@ -83,7 +83,7 @@ impl Neighbours<'_> {
             |&peer| (postcard::to_stdvec(&value(peer)).expect("plain data"), vec![0; LARGE]);
         let mut buffers: Vec<_> = self.peers.iter().map(encode).collect();
         let (mut call, deadline) =
-            (self.process.enter("keel doctor"), Instant::now() + TCP_PATIENCE);
+            (self.process.enter("keel doctor"), Instant::now() + TCP_TIMEOUT);
         let mut requests = Vec::new();
         for (peer, (outgoing, incoming)) in self.peers.iter().zip(&mut buffers) {
             // SAFETY: the bytes are left alone until their requests complete or the process ends.
@@ -136,7 +136,7 @@ impl Neighbours<'_> {
             trials.push((peer, &names[at], Trial { sizes, passed: 0, is_posted: false, failure }));
         }
         self.exchange("word that links are ready", |_| ());
-        let deadline = Instant::now() + RDMA_PATIENCE;
+        let deadline = Instant::now() + RDMA_TIMEOUT;
         while let Some(nic) = &mut nic
             && !trials.iter().all(|(.., trial)| trial.is_over())
             && Instant::now() < deadline

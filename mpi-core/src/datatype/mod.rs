@@ -6,13 +6,13 @@ mod basic;
 mod buffer;
 mod external;
 mod fields;
+mod format;
 mod layout;
 mod pieces;
 mod plan;
 mod recipe;
 mod signature;
 mod strides;
-mod words;
 
 pub use array::{Darray, Distribution, Order, Subarray};
 pub use basic::Basic;

@@ -1,13 +1,13 @@
 //! Dynamic processes (MPI 5.0, chapter 11): how processes of different jobs meet and part.
 //!
 //! Two leaders meet at a port (`ports.rs`), on the control channel. Everything after that is
-//! ordinary messages, by which they introduce their groups. `parting.rs` keeps a job from leaving
+//! ordinary messages, by which they introduce their groups. `disconnection.rs` keeps a job from leaving
 //! while another needs it, and judges one that has gone.
 
-mod parting;
+mod disconnection;
 mod ports;
 
-pub use parting::{Absence, Silence};
+pub use disconnection::{Absence, Silence};
 pub use ports::Port;
 
 use crate::collective::{CollectiveState, Collectives};
@@ -18,8 +18,8 @@ use crate::jobs::{Job, Name};
 use crate::p2p::{Composite, P2p, RequestId, Status};
 use crate::peers::Peers;
 use crate::time::Instant;
+use disconnection::Disconnection;
 use fabric_trait::{Fabric, Rank};
-use parting::Parting;
 use ports::Ports;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -70,7 +70,7 @@ pub enum Message {
 }
 
 /// What the driver is to do about a process.
-pub(crate) enum Errand {
+pub(crate) enum Action {
     Meet(Vec<u8>),
     Send(Message),
     Forget,
@@ -80,12 +80,12 @@ pub(crate) struct DynamicState {
     /// This process's own, once it is open to other jobs.
     introduction: Option<Introduction>,
     ports: Ports,
-    parting: Parting,
+    disconnection: Disconnection,
     /// The questions that the launcher has yet to answer, by their tickets.
     questions: FxHashMap<u32, RequestId>,
     tickets: u32,
     answers: FxHashMap<RequestId, Vec<u8>>,
-    outbox: VecDeque<(Rank, Errand)>,
+    outbox: VecDeque<(Rank, Action)>,
     deadline: Instant,
 }
 
@@ -94,7 +94,7 @@ impl DynamicState {
         Self {
             introduction: None,
             ports: Ports::default(),
-            parting: Parting::default(),
+            disconnection: Disconnection::default(),
             questions: FxHashMap::default(),
             tickets: 0,
             answers: FxHashMap::default(),
@@ -108,7 +108,7 @@ impl DynamicState {
         self.deadline
     }
 
-    pub fn next_errand(&mut self) -> Option<(Rank, Errand)> {
+    pub fn next_action(&mut self) -> Option<(Rank, Action)> {
         self.outbox.pop_front()
     }
 }
@@ -144,7 +144,7 @@ impl<F: Fabric> Dynamic<'_, F> {
             bail!(Other, "this process cannot know one more job of {} ranks", other.job.size);
         };
         if is_new {
-            self.queue(rank, Errand::Meet(other.contact.clone()));
+            self.queue(rank, Action::Meet(other.contact.clone()));
         }
         Ok(rank)
     }
@@ -249,11 +249,11 @@ impl<F: Fabric> Dynamic<'_, F> {
     }
 
     fn send(&mut self, to: Rank, message: Message) {
-        self.queue(to, Errand::Send(message));
+        self.queue(to, Action::Send(message));
     }
 
-    fn queue(&mut self, about: Rank, errand: Errand) {
-        self.state.outbox.push_back((about, errand));
+    fn queue(&mut self, about: Rank, action: Action) {
+        self.state.outbox.push_back((about, action));
         self.p2p.journal_mut().note_output();
     }
 

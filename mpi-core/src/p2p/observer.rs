@@ -197,7 +197,7 @@ impl<F: Fabric> P2p<F> {
     /// With no request, the use is over already.
     pub(crate) fn begin_use(&mut self, id: Option<RequestId>, used: BufferUse) {
         self.check_distinct_bytes(&used);
-        self.lend(id, &used.buffer, used.of.receives);
+        self.testify_to_use(id, &used.buffer, used.of.receives);
         let Some(observer) = &mut self.observer else { return };
         match (observer.buffers.conflict_with(&used).cloned(), id) {
             (Some(earlier), _) => {

@@ -287,12 +287,19 @@ impl<F: Fabric> P2p<F> {
         room: (u32, &Buffer),
     ) -> Option<Received> {
         let (header, payload) = wire::read::<Header>(frame)?;
-        let is_awaited = header.kind == wire::EAGER
-            && pattern.matches(header.envelope(from))
-            // A receive that was posted is older than this one.
-            && (self.posted.is_empty() || !self.posted_would_take(from, frame) || planted!(self.config(), FastPathOvertakes));
-        let peer = self.peers.get_mut(from).filter(|_| is_awaited)?;
-        let arrival = Arrival::new(from, peer.messages_received, &header, payload.len());
+        let mut arrival = Arrival::new(from, 0, &header, payload.len());
+        if header.kind != wire::EAGER || !pattern.matches(arrival.envelope) {
+            return None;
+        }
+        // A receive that was posted is older than this one.
+        if !self.posted.is_empty()
+            && self.posted_would_take(from, frame)
+            && !planted!(self.config(), FastPathOvertakes)
+        {
+            return None;
+        }
+        let peer = self.peers.get_mut(from)?;
+        arrival.message = peer.messages_received;
         arrival.deliver_eager(&mut self.journal, room, payload).then(|| {
             peer.count_message();
             arrival.received()

@@ -8,7 +8,7 @@ use fabric_trait::{Fabric, Rank};
 
 pub enum Testimony<'a> {
     /// An operation of `call` has taken a buffer. With no request, it is over already.
-    Lent {
+    InUse {
         call: &'static str,
         request: Option<RequestId>,
         buffer: &'a Buffer,
@@ -58,7 +58,12 @@ impl<F: Fabric> P2p<F> {
     }
 
     #[inline(always)]
-    pub(super) fn lend(&mut self, request: Option<RequestId>, buffer: &Buffer, writes: bool) {
-        self.testify(Testimony::Lent { call: self.journal.call, request, buffer, writes });
+    pub(super) fn testify_to_use(
+        &mut self,
+        request: Option<RequestId>,
+        buffer: &Buffer,
+        writes: bool,
+    ) {
+        self.testify(Testimony::InUse { call: self.journal.call, request, buffer, writes });
     }
 }

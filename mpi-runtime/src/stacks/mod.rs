@@ -1,21 +1,21 @@
 //! Where in the program an MPI call was made.
 //!
 //! Noting a call only walks the stack. `native.rs` and `python.rs` make frames of it when a report
-//! or a rule needs them, and `words.rs` picks those that a report shows.
+//! or a rule needs them, and `format.rs` picks those that a report shows.
 
+mod format;
 mod mpi4py;
 mod names;
 mod native;
 mod objects;
 mod python;
 mod script;
-mod words;
 
 pub use names::demangle;
 
+pub use format::place;
 pub(crate) use python::{find_interpreter, is_interpreter};
 pub use script::Script;
-pub use words::place;
 
 use mpi_core::report::{Code, Frame, Stack};
 use native::Native;

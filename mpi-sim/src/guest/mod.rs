@@ -157,12 +157,14 @@ impl Guest {
         self.process.get().expect("it is set before the first turn")
     }
 
+    #[inline(always)]
     fn begin_turn(&self, head: TurnInput, notices: &mut Vec<Notice>) {
         let mut input = TurnInput { notices: std::mem::take(notices), ..head };
         self.sim_rank.begin_turn(&mut input);
         *notices = input.notices;
     }
 
+    #[inline(always)]
     fn end_turn(&self, pause: Pause, commands: &mut Vec<Command>) -> Reply {
         let mut output = TurnOutput { commands: std::mem::take(commands), ..Default::default() };
         self.sim_rank.end_turn(pause, &mut output);
@@ -171,6 +173,7 @@ impl Guest {
     }
 
     /// Opens watched pages first: the kernel would refuse a buffer that shares one with the program's.
+    #[inline(always)]
     fn line(&self) -> std::sync::MutexGuard<'_, Line> {
         crate::races::opened(|| self.line.lock().unwrap_or_else(PoisonError::into_inner))
     }

@@ -193,11 +193,12 @@ impl Ledger {
         for (kind, times) in choices {
             self.coverage.count(["choice ", kind].concat(), times);
         }
-        for (at, name) in Counters::NAMES.iter().enumerate() {
-            let times = self.counters.iter().map(|counters| counters.values()[at]).sum();
-            if times > 0 {
-                self.coverage.count(["counter ", name].concat(), times);
-            }
+        let mut sums = Counters::default().values();
+        for counters in &self.counters {
+            sums.iter_mut().zip(counters.values()).for_each(|(sum, times)| *sum += times);
+        }
+        for (name, times) in Counters::NAMES.iter().zip(sums).filter(|(_, times)| *times > 0) {
+            self.coverage.count(["counter ", name].concat(), times);
         }
         self.coverage.count("turns".to_owned(), self.turns);
         self.coverage.count("turns of the progress thread".to_owned(), self.progress_turns);

@@ -187,6 +187,7 @@ impl Processes<'_> {
         self.failure.get_or_insert(self.out_of_band.explain(rank, stage, seen));
     }
 
+    #[inline(always)]
     fn take_turn(
         &mut self,
         rank: Rank,

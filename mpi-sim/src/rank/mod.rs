@@ -180,7 +180,7 @@ impl SimRank {
     }
 
     /// Begins a turn, and empties `input`.
-    #[inline]
+    #[inline(always)]
     pub fn begin_turn(&self, input: &mut TurnInput) {
         let mut state = self.lock();
         let has_news = !input.notices.is_empty() || !input.control.is_empty();
@@ -199,7 +199,7 @@ impl SimRank {
     }
 
     /// Ends a turn. `output` must be empty, and its room is used again.
-    #[inline]
+    #[inline(always)]
     pub fn end_turn(&self, pause: Pause, output: &mut TurnOutput) {
         let state = &mut *self.lock();
         std::mem::swap(&mut state.done, output);

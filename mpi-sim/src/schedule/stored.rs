@@ -184,6 +184,8 @@ structs! {
     struct Paths = super::Paths { "shm" shm: bool, "verbs" verbs: bool, "tcp" tcp: bool }
     struct Timing = fabric_sim::Timing {
         "key" key: u32, "link-spread" link_spread: u8, "post-spread" post_spread: u8,
+    } or {
+        "moderates" moderates: bool = false,
     }
     struct Pacing = super::Pacing {
         "key" key: u32, "speed-spread" speed_spread: u8, "yields" yields: u32,

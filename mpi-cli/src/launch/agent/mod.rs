@@ -89,10 +89,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Ok(Call::Directive(Directive::Start(plan))) = calls.recv() else {
         bail!("no plan arrived")
     };
-    let patience = EventLoop::new(*plan, uplink, poll)?.serve(&calls)?;
+    let timeout = EventLoop::new(*plan, uplink, poll)?.serve(&calls)?;
     // The writer ends once it has written everything, which behind a dead link is never.
     let start = Instant::now();
-    while !writer.is_finished() && start.elapsed() < patience {
+    while !writer.is_finished() && start.elapsed() < timeout {
         thread::sleep(Duration::from_micros(100).max(start.elapsed() / 8));
     }
     Ok(ExitCode::SUCCESS)

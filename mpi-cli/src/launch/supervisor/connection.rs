@@ -147,11 +147,11 @@ impl Connection {
         self.last_words.push_back(line);
     }
 
-    /// Gives the child `patience` to exit, then kills it. Returns its status if it was its own.
-    pub fn close(&mut self, patience: Duration) -> Option<ExitStatus> {
+    /// Gives the child `timeout` to exit, then kills it. Returns its status if it was its own.
+    pub fn close(&mut self, timeout: Duration) -> Option<ExitStatus> {
         self.orders = None;
         let mut pause = Duration::from_micros(50);
-        while pause < patience / 2 && matches!(self.child.try_wait(), Ok(None)) {
+        while pause < timeout / 2 && matches!(self.child.try_wait(), Ok(None)) {
             thread::sleep(pause);
             pause *= 2;
         }

@@ -276,9 +276,9 @@ impl Supervisor {
         self.connections[index].note(line);
     }
 
-    fn on_closed(&mut self, index: usize, patience: Duration) {
+    fn on_closed(&mut self, index: usize, timeout: Duration) {
         let was_open = self.connections[index].is_open();
-        let status = self.connections[index].close(patience);
+        let status = self.connections[index].close(timeout);
         let is_clean =
             self.phase == Phase::Closing && status.is_some_and(|status| status.success());
         if was_open && !is_clean {

@@ -164,7 +164,7 @@ impl Rings {
         self.run = LONGEST_RUN;
     }
 
-    /// `number` must be below [`Config::rings`].
+    /// `number` must be below the count that [`Rings::assign`] exposed, which never changes.
     #[inline(always)]
     fn ring<'a>(&self, number: usize) -> Option<&'a Ring> {
         let (_, exposed) = self.memory??;

@@ -167,7 +167,7 @@ impl<F: Fabric> P2p<F> {
         let end = self.partitioned.end(id)?;
         end.round = Some(round);
         if let Some(room) = end.receives.then(|| end.buffer.clone()) {
-            self.lend(Some(request), &room, true);
+            self.testify_to_use(Some(request), &room, true);
         }
         self.clear_sender(id);
         Ok(request)

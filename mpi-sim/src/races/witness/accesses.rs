@@ -1,8 +1,8 @@
 //! Puts, gets and accumulates, at their origin.
 
 use super::State;
+use super::buffer_uses::BufferUse;
 use super::buffers::By;
-use super::loans::Loan;
 use crate::races::act::{Act, Effect, Issue, Reader};
 use fabric_trait::Rank;
 use mpi_core::{Access, Buffer, RequestId, Target};
@@ -38,25 +38,25 @@ impl State {
         let place = unsafe { Buffer::typed(without_provenance_mut(MIDDLE), count, datatype) };
         let len = sources[0].filter(|_| result.is_none()).map_or(place.len(), Buffer::len);
         let offset = |address: usize| address.wrapping_sub(MIDDLE) as i64;
-        let runs = self.loans.runs_of(&place.part(0, len.min(place.len())));
+        let runs = self.uses.runs_of(&place.part(0, len.min(place.len())));
         let runs = runs.iter().map(|run| offset(run.start)..offset(run.end)).collect();
 
-        let (mut loans, mut buffers) = (Vec::new(), Vec::new());
+        let (mut uses, mut buffers) = (Vec::new(), Vec::new());
         let read = sources.into_iter().flatten().map(|buffer| (buffer, Effect::Read));
         for (buffer, effect) in read.chain(result.map(|buffer| (buffer, Effect::Write))) {
-            let loan = Loan::new(self.loans.runs_of(buffer), effect.writes(), name, request);
-            self.check_loans(&loan.runs, loan.writes, By::Access, &deed);
-            let places = self.windows.places(&loan.runs, effect, &deed);
+            let used = BufferUse::new(self.uses.runs_of(buffer), effect.writes(), name, request);
+            self.check_uses(&used.runs, used.writes, By::Access, &deed);
+            let places = self.windows.places(&used.runs, effect, &deed);
             buffers.extend((!places.is_empty()).then_some((effect, places)));
-            loans.push((loan, buffer));
+            uses.push((used, buffer));
         }
         // A compare-and-swap may fetch into the value that it compares.
-        let fetched = result.and(loans.last()).map_or(0..0, |(loan, _)| loan.span.clone());
-        for (loan, buffer) in loans {
-            let stays = loan.span.end <= fetched.start || fetched.end <= loan.span.start;
-            self.loans.add(loan.of_access(stays.then_some(buffer), deed.site, (id, target)));
+        let fetched = result.and(uses.last()).map_or(0..0, |(used, _)| used.span.clone());
+        for (used, buffer) in uses {
+            let stays = used.span.end <= fetched.start || fetched.end <= used.span.start;
+            self.uses.add(used.of_access(stays.then_some(buffer), deed.site, (id, target)));
         }
-        self.loans.accesses.extend(request);
+        self.uses.accesses.extend(request);
 
         let reader = match is_passive && !effect.writes() {
             true => self.watch.reader_of_call(effect != Effect::Read),

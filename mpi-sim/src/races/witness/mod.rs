@@ -2,9 +2,9 @@
 //! schedule watches the buffers of messages too.
 
 mod accesses;
+mod buffer_uses;
 mod buffers;
 mod epochs;
-mod loans;
 mod windows;
 
 use super::act::{Act, Effect, Reader, Touch};
@@ -12,9 +12,9 @@ use super::finding::{Deed, Finding, Located};
 use super::watch::{self, Watch};
 use crate::Record;
 use crate::rank::turn::{Setup, TurnOutput};
+use buffer_uses::{BufferUses, Runs};
 use fabric_sim::Numbering;
 use fabric_trait::Rank;
-use loans::{Loans, Runs};
 use mpi_core::diagnosis::Surroundings;
 use mpi_core::report::{Check, Report};
 use mpi_core::{Event, Testimony, WindowId};
@@ -42,7 +42,7 @@ struct State {
     surroundings: Box<dyn Surroundings>,
     watch: Watch,
     watches_messages: bool,
-    loans: Loans,
+    uses: BufferUses,
     windows: Windows,
     is_next_send_synchronous: bool,
     acts: Vec<Act>,
@@ -65,7 +65,7 @@ impl Witness {
             surroundings,
             watch: Watch::new(setup.schedule.traps.saturating_mul(factor)),
             watches_messages,
-            loans: Loans::default(),
+            uses: BufferUses::default(),
             windows: Windows::default(),
             is_next_send_synchronous: false,
             acts: Vec::new(),
@@ -114,9 +114,9 @@ impl Witness {
 
     pub fn on_return(&self) {
         if self.is_awake.load(Relaxed) {
-            self.with(|State { watch, loans, windows, surroundings, watches_messages, .. }| {
-                loans.settle(watches_messages.then_some(&mut *watch), &**surroundings);
-                watch.leave_call(windows.spans(), loans.spans());
+            self.with(|State { watch, uses, windows, surroundings, watches_messages, .. }| {
+                uses.settle(watches_messages.then_some(&mut *watch), &**surroundings);
+                watch.leave_call(windows.spans(), uses.spans());
             });
         }
     }
@@ -230,12 +230,12 @@ impl State {
 
     fn on_testimony(&mut self, testimony: Testimony<'_>) {
         match testimony {
-            Testimony::Lent { call, request, buffer, writes } => {
+            Testimony::InUse { call, request, buffer, writes } => {
                 self.on_lent(call, request, buffer, writes);
             }
             Testimony::Returned(request) => self.on_returned(request),
-            Testimony::PartReturned(request, part) => self.loans.return_part(request, part),
-            Testimony::Abandoned(request) => self.loans.abandon(request),
+            Testimony::PartReturned(request, part) => self.uses.return_part(request, part),
+            Testimony::Abandoned(request) => self.uses.abandon(request),
             Testimony::Synchronous => self.is_next_send_synchronous = true,
             Testimony::Probed { from, message } => {
                 self.acts.push(Act::Probed { from: self.numbering.in_network(from), message });
@@ -254,7 +254,7 @@ impl State {
             let runs = Runs::from_iter([hit.bytes]);
             if hit.effect != Effect::Glance {
                 let by = buffers::By::Program { least: hit.reader.least };
-                self.check_loans(&runs, hit.effect == Effect::Write, by, &deed);
+                self.check_uses(&runs, hit.effect == Effect::Write, by, &deed);
             }
             self.touch_windows(&runs, hit.effect, hit.reader, deed);
         }

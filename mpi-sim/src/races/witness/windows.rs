@@ -1,8 +1,8 @@
 //! A rank's windows, and where their memory lies.
 
 use super::State;
+use super::buffer_uses::Runs;
 use super::epochs::{Call, Epochs};
-use super::loans::Runs;
 use crate::races::act::{Act, Effect, Place, WindowKey};
 use crate::races::finding::Deed;
 use fabric_trait::Rank;

@@ -1,4 +1,4 @@
-//! How jobs part (MPI 5.0, section 11.10.4).
+//! How jobs disconnect (MPI 5.0, section 11.10.4).
 //!
 //! A process is connected to a job while it holds a communicator with a member there, or has a
 //! request under way on one. For each such communicator it has a partner in that job, and the
@@ -7,7 +7,7 @@
 //! that is connected to it runs, and to such a process its end is a death. Nobody ends before each
 //! partner has answered, so a partner that ends without a word has died, even in `MPI_Finalize`.
 
-use super::{Dynamic, Errand, Message};
+use super::{Action, Dynamic, Message};
 use crate::communicator::{Communicator, Context};
 use crate::journal::Incident;
 use crate::report::{Report, Verdict};
@@ -40,7 +40,7 @@ pub enum Silence {
 }
 
 #[derive(Default)]
-pub(super) struct Parting {
+pub(super) struct Disconnection {
     /// The communicators with a member in each job, by that job's first rank.
     ties: BTreeMap<Rank, Ties>,
     partners: BTreeSet<Rank>,
@@ -64,11 +64,11 @@ struct Leaving {
 impl super::DynamicState {
     /// Whether another job keeps this rank in `MPI_Finalize`.
     pub fn awaits_leave(&self) -> bool {
-        self.parting.leaving.as_ref().is_some_and(|it| !it.awaited.is_empty())
+        self.disconnection.leaving.as_ref().is_some_and(|it| !it.awaited.is_empty())
     }
 
     pub fn has_departed(&self, peer: Rank) -> bool {
-        self.parting.departed.contains(&peer)
+        self.disconnection.departed.contains(&peer)
     }
 }
 
@@ -84,8 +84,11 @@ impl<F: Fabric> Dynamic<'_, F> {
             let pairs = ours.len().min(theirs.len());
             // One is enough to watch, since a death ends the whole of its job.
             self.send(theirs[place % pairs], Message::Connected);
-            self.state.parting.partners.extend(theirs.iter().skip(place % pairs).step_by(pairs));
-            let ties = self.state.parting.ties.entry(job).or_default();
+            self.state
+                .disconnection
+                .partners
+                .extend(theirs.iter().skip(place % pairs).step_by(pairs));
+            let ties = self.state.disconnection.ties.entry(job).or_default();
             ties.communicators.push((comm.context(), Arc::downgrade(comm)));
             if ties.communicators.len() > ties.sweep_at {
                 self.is_connected_to(job);
@@ -95,7 +98,7 @@ impl<F: Fabric> Dynamic<'_, F> {
 
     /// Also drops the ties to `peer`'s job that no longer hold.
     fn is_connected_to(&mut self, peer: Rank) -> bool {
-        let (job, all) = (peer.first_in_job(), &mut self.state.parting.ties);
+        let (job, all) = (peer.first_in_job(), &mut self.state.disconnection.ties);
         let Some(Ties { communicators, sweep_at }) = all.get_mut(&job) else { return false };
         let mut in_use = None;
         communicators.retain(|(context, comm)| {
@@ -108,13 +111,13 @@ impl<F: Fabric> Dynamic<'_, F> {
 
     /// For a rank in `MPI_Finalize` whose frames have all been taken. Returns whether it may go on.
     pub(crate) fn take_leave(&mut self) -> bool {
-        if self.peers.is_open() && self.state.parting.leaving.is_none() {
+        if self.peers.is_open() && self.state.disconnection.leaving.is_none() {
             let met = self.p2p.peers().iter().map(|(rank, _)| rank);
-            let mut awaited = self.state.parting.partners.clone();
+            let mut awaited = self.state.disconnection.partners.clone();
             awaited.extend(met.filter(|&it| it.is_of_other_job() && !self.state.has_departed(it)));
             awaited.retain(|&it| self.peers.contains(it));
             let leaving = Leaving { awaited, again: Instant(0), pause: FIRST_PAUSE };
-            self.state.parting.leaving = Some(leaving);
+            self.state.disconnection.leaving = Some(leaving);
             self.want_tick();
         }
         !self.state.awaits_leave()
@@ -122,7 +125,7 @@ impl<F: Fabric> Dynamic<'_, F> {
 
     /// Returns when that is next needed.
     pub(super) fn repeat_leaving(&mut self, now: Instant) -> Instant {
-        let leaving = self.state.parting.leaving.as_mut().filter(|it| !it.awaited.is_empty());
+        let leaving = self.state.disconnection.leaving.as_mut().filter(|it| !it.awaited.is_empty());
         let Some(Leaving { awaited, again, pause }) = leaving else { return Instant::NEVER };
         if now < *again {
             return *again;
@@ -134,7 +137,7 @@ impl<F: Fabric> Dynamic<'_, F> {
     }
 
     pub(super) fn on_leaving(&mut self, from: Rank) {
-        let is_done = self.state.parting.leaving.is_some() || !self.is_connected_to(from);
+        let is_done = self.state.disconnection.leaving.is_some() || !self.is_connected_to(from);
         if self.state.has_departed(from) || is_done && self.p2p.is_flushed_to(from) {
             self.send(from, Message::MayLeave);
             self.part_from(from, "the port's owner has called MPI_Finalize");
@@ -142,7 +145,7 @@ impl<F: Fabric> Dynamic<'_, F> {
     }
 
     pub(super) fn on_may_leave(&mut self, from: Rank) {
-        if self.state.parting.leaving.is_some() {
+        if self.state.disconnection.leaving.is_some() {
             self.part_from(from, "");
             self.await_no_more(from);
         }
@@ -150,9 +153,9 @@ impl<F: Fabric> Dynamic<'_, F> {
 
     fn part_from(&mut self, peer: Rank, cause: &str) {
         self.fail_calls_to(peer, cause);
-        let parting = &mut self.state.parting;
-        parting.departed.insert(peer);
-        if !parting.partners.contains(&peer) {
+        let disconnection = &mut self.state.disconnection;
+        disconnection.departed.insert(peer);
+        if !disconnection.partners.contains(&peer) {
             self.await_no_more(peer);
         }
         self.state.ports.forget(peer);
@@ -160,22 +163,22 @@ impl<F: Fabric> Dynamic<'_, F> {
     }
 
     fn await_no_more(&mut self, peer: Rank) {
-        let parting = &mut self.state.parting;
-        parting.partners.remove(&peer);
-        parting.leaving.iter_mut().for_each(|leaving| _ = leaving.awaited.remove(&peer));
+        let disconnection = &mut self.state.disconnection;
+        disconnection.partners.remove(&peer);
+        disconnection.leaving.iter_mut().for_each(|leaving| _ = leaving.awaited.remove(&peer));
     }
 
     pub(crate) fn on_absence(&mut self, peer: Rank, Absence { silence, evidence }: Absence) {
         let cause = format!("the port's owner cannot be reached ({})", evidence.join("; "));
-        let Parting { leaving, partners, .. } = &self.state.parting;
+        let Disconnection { leaving, partners, .. } = &self.state.disconnection;
         let is_over =
             leaving.is_some() && !partners.contains(&peer) || self.state.has_departed(peer);
         if is_over || !self.is_connected_to(peer) {
             self.part_from(peer, &cause);
             self.await_no_more(peer);
-            self.state.parting.departed.remove(&peer);
+            self.state.disconnection.departed.remove(&peer);
             self.peers.remove(peer);
-            return self.queue(peer, Errand::Forget);
+            return self.queue(peer, Action::Forget);
         }
         self.fail_calls_to(peer, &cause);
         let me = self.p2p.config().rank;

@@ -12,7 +12,7 @@ use std::hash::Hasher;
 use std::ops::Range;
 
 /// The most buffers that are followed at once.
-const MOST_LOANS: usize = 1024;
+const MOST_USES: usize = 1024;
 /// How many contiguous runs of buffers are followed: at first, and then for each further buffer.
 const RUNS: (usize, usize) = (1 << 16, 64);
 /// The longest origin buffer whose bytes are compared at its end.
@@ -23,7 +23,7 @@ const BRIDGED_GAP: usize = 4096;
 
 pub(super) type Runs = RangeSet<usize>;
 
-pub(super) struct Loan {
+pub(super) struct BufferUse {
     pub runs: Runs,
     /// From its first byte to its last.
     pub span: Range<usize>,
@@ -42,8 +42,8 @@ pub(super) struct Loan {
 }
 
 #[derive(Default)]
-pub(super) struct Loans {
-    pub all: Vec<Loan>,
+pub(super) struct BufferUses {
+    pub all: Vec<BufferUse>,
     /// The requests of one-sided calls.
     pub accesses: FxHashSet<RequestId>,
     runs_spent: usize,
@@ -57,7 +57,7 @@ fn digest(buffer: &Buffer) -> u64 {
     hasher.finish()
 }
 
-impl Loan {
+impl BufferUse {
     pub fn new(runs: Runs, writes: bool, name: &'static str, request: Option<RequestId>) -> Self {
         let span =
             runs.first().zip(runs.last()).map_or(0..0, |(first, last)| first.start..last.end);
@@ -103,7 +103,7 @@ impl Loan {
     }
 }
 
-impl Loans {
+impl BufferUses {
     /// As many of a buffer's runs as can be afforded.
     pub fn runs_of(&mut self, buffer: &Buffer) -> Runs {
         self.runs_spent = self.runs_spent.saturating_sub(RUNS.1);
@@ -112,26 +112,26 @@ impl Loans {
         runs.into_iter().filter(|(start, end)| start < end).map(|(start, end)| start..end).collect()
     }
 
-    pub fn add(&mut self, loan: Loan) {
-        if self.all.len() < MOST_LOANS && !loan.runs.is_empty() {
-            self.all.push(loan);
+    pub fn add(&mut self, used: BufferUse) {
+        if self.all.len() < MOST_USES && !used.runs.is_empty() {
+            self.all.push(used);
         }
     }
 
     pub fn return_part(&mut self, request: RequestId, part: &Buffer) {
-        // With so many runs, the loan may have any of those that are not listed.
+        // With so many runs, the buffer may have any of those that are not listed.
         let runs = part.runs(RUNS.0);
-        self.all.retain(|loan| loan.request != Some(request) || runs.len() < RUNS.0);
-        for loan in self.all.iter_mut().filter(|loan| loan.request == Some(request)) {
-            runs.iter().filter(|run| run.0 < run.1).for_each(|run| loan.runs.remove(run.0..run.1));
+        self.all.retain(|used| used.request != Some(request) || runs.len() < RUNS.0);
+        for used in self.all.iter_mut().filter(|used| used.request == Some(request)) {
+            runs.iter().filter(|run| run.0 < run.1).for_each(|run| used.runs.remove(run.0..run.1));
         }
     }
 
     /// A one-sided call keeps its buffers until its epoch says otherwise.
     pub fn abandon(&mut self, request: RequestId) {
         self.accesses.remove(&request);
-        self.all.retain_mut(|loan| {
-            loan.request.take_if(|own| *own == request).is_none() || loan.epoch.is_some()
+        self.all.retain_mut(|used| {
+            used.request.take_if(|own| *own == request).is_none() || used.epoch.is_some()
         });
     }
 
@@ -139,28 +139,28 @@ impl Loans {
     /// so those of one call are the first two times, and then at each power of 32.
     pub fn settle(&mut self, mut watch: Option<&mut Watch>, surroundings: &dyn Surroundings) {
         let (mut site, mut is_watched) = (None, None);
-        for loan in self.all.iter_mut().rev().take_while(|loan| loan.site.is_none()) {
-            loan.site = Some(*site.get_or_insert_with(|| surroundings.call_site()));
+        for used in self.all.iter_mut().rev().take_while(|used| used.site.is_none()) {
+            used.site = Some(*site.get_or_insert_with(|| surroundings.call_site()));
             // What a buffered send lends is Keel's own copy.
-            let is_copy = loan.name.starts_with("MPI_Bsend") || loan.name.starts_with("MPI_Ibsend");
+            let is_copy = used.name.starts_with("MPI_Bsend") || used.name.starts_with("MPI_Ibsend");
             let Some(watch) = watch.as_mut().filter(|_| !is_copy) else { continue };
             let is_due = || {
                 self.counts.len() < MOST_COUNTED && {
-                    let key = (loan.name, watch.caller().unwrap_or(loan.span.start));
+                    let key = (used.name, watch.caller().unwrap_or(used.span.start));
                     let count = self.counts.entry(key).or_default();
                     *count = count.saturating_add(1);
                     *count <= 2 || count.is_power_of_two() && count.ilog2().is_multiple_of(5)
                 }
             };
             if *is_watched.get_or_insert_with(is_due) {
-                loan.watch();
+                used.watch();
             }
         }
     }
 
     /// The newest first, each with whether loads matter there.
     pub fn spans(&self) -> impl Iterator<Item = (Range<usize>, bool)> {
-        let loans = self.all.iter().rev();
-        loans.flat_map(|loan| loan.watched.iter().map(|span| (span.clone(), loan.writes)))
+        let uses = self.all.iter().rev();
+        uses.flat_map(|used| used.watched.iter().map(|span| (span.clone(), used.writes)))
     }
 }
