@@ -78,7 +78,8 @@ fn an_older_file_is_read_whole_and_gains_nothing_that_its_run_lacked() {
         for (pointer, value) in leaves("", &old) {
             assert_eq!(new.pointer(&pointer), Some(&value), "{pointer}");
         }
-        let Schedule { config, hardware, .. } = read(text).unwrap().schedule;
+        let Schedule { config, hardware, timing, .. } = read(text).unwrap().schedule;
+        assert!(!timing.moderates);
         assert_eq!((hardware.rdma_writes, hardware.second_port_reads), (false, 0));
         assert_eq!((config.segment_size, config.envelope_budget), (1 << 30, usize::MAX));
     }
