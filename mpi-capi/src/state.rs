@@ -97,7 +97,8 @@ pub fn enter_with(name: &'static str, buffer: Option<&Buffer>) -> Call<'static> 
     let process = process();
     if let (true, Some(buffer)) = (process.is_scheduled(), buffer) {
         // A copy, so that the fast path may keep its own in registers.
-        checks::blocks(&[buffer.clone()]);
+        let copy = buffer.clone();
+        checks::blocks(std::slice::from_ref(&copy));
     }
     process.enter(name)
 }
