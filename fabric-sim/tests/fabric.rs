@@ -132,7 +132,11 @@ impl Pair {
 
     /// Runs for 2 s of the wrapper's clock, and until the model has nothing more to do.
     fn settle(&mut self) {
-        for _ in 0..2000 {
+        self.run_for(2000);
+    }
+
+    fn run_for(&mut self, millis: u32) {
+        for _ in 0..millis {
             self.rig.step();
             self.ledger.0.lock().unwrap().0 += 1_000_000;
             for (end, seen) in self.ends.iter_mut().zip(&mut self.seen) {
@@ -207,6 +211,20 @@ fn held_completions_come_in_the_end_or_never() {
     both_see(Effect::LateCompletion { span: Span::Forever }, &[Ok(())], &[0, 1, 2]);
     both_see(Effect::CreditStarvation { span: Span::seconds(1) }, &[Ok(()); 3], &[0, 1, 2]);
     both_see(Effect::CreditStarvation { span: Span::Forever }, &[Ok(()); 3], &[0]);
+}
+
+#[test]
+fn the_wrappers_loss_meets_the_post_that_sets_it_off_and_lasts_its_share() {
+    let mut pair =
+        Pair::new(Effect::Loss { percent: 10, span: Span::seconds(1) }, Step::Eager, true);
+    pair.ends[0].send(Rank(1), Outgoing::new(&[], &[1]), work(1, Step::Eager)).unwrap();
+    pair.run_for(9);
+    assert_eq!(
+        (pair.seen[1].frames.len(), pair.ledger.0.lock().unwrap().1[0]),
+        (0, Origin::Emulated)
+    );
+    pair.run_for(9);
+    assert_eq!(pair.seen[1].frames, [1]);
 }
 
 #[test]

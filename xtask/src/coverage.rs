@@ -48,7 +48,11 @@ pub fn run(shell: &Shell) -> anyhow::Result<()> {
     shell.create_dir(&counts)?;
     for (test, filters) in TESTS {
         let filters = filters.split(' ');
-        cmd!(shell, "cargo test --quiet --workspace --test {test} -- {filters...}").run()?;
+        let mut tests = cmd!(shell, "cargo test --quiet --workspace --test {test} -- {filters...}");
+        // Processes wait for each other at the file of counters. That makes a run inexact, which
+        // fails some of these tests, but not the lines that they have reached.
+        tests.set_ignore_status(test == "jobs");
+        tests.run()?;
     }
 
     let (raw, merged) = (shell.read_dir(&counts)?, folder.join("merged.profdata"));

@@ -121,5 +121,6 @@ pub struct Lasting {
     pub fault: usize,
     pub peer: Rank,
     pub effect: Effect,
+    pub since: u64,
     pub until: u64,
 }

@@ -63,8 +63,9 @@ impl<F: Fabric> Faulty<F> {
 
     pub(super) fn begin(&mut self, fault: usize, peer: Rank) {
         let effect = self.plan[fault].effect;
-        let until = effect.span().map_or(0, |span| span.end(self.witness.now()));
-        self.lasting.push(Lasting { fault, peer, effect, until });
+        let since = self.witness.now();
+        let until = effect.span().map_or(0, |span| span.end(since));
+        self.lasting.push(Lasting { fault, peer, effect, since, until });
         if let Effect::PortFlap { .. } = effect {
             self.ready.push_back(Ready::Port(false));
         }
@@ -156,8 +157,11 @@ impl<F: Fabric> Faulty<F> {
                 true
             }
             Effect::LargeFramesDropped { above, .. } => len > above as usize,
-            // The path is out for that share of each tenth of a second.
-            Effect::Loss { percent, .. } => (it.until - now) / 1_000_000 % 100 < percent as u64,
+            // The path is out for that share of each tenth of a second. It comes first, or a quick
+            // job would end before it.
+            Effect::Loss { percent, .. } => {
+                now.saturating_sub(it.since) / 1_000_000 % 100 < percent.into()
+            }
             _ => false,
         })
     }

@@ -17,7 +17,6 @@ fn partitions_arrive_however_the_two_ends_cut_them() {
     for (ranks, fabric) in [(1, "shm"), (2, "shm"), (3, "tcp")] {
         passes(&mut job(ranks, fabric, &program));
     }
-    simulated("-n 3 --seeds 8", "partitioned.c", &[]).succeeds().stderr_has("keel: ok: ");
 }
 
 #[test]
@@ -61,5 +60,4 @@ fn the_smaller_additions_of_mpi_4_and_5_work() {
                 .arg(compile(source("additions.c"))),
         );
     }
-    simulated("-n 3 --seeds 6", "additions.c", &[]).succeeds().stderr_has("keel: ok: ");
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use job_tests::{Run, compile};
+use job_tests::{Run, compile, scratch};
 
 use super::sim;
 
@@ -22,6 +22,17 @@ fn sends_receives_and_requests_give_the_right_results() {
     passes(&mut program("-n 2 --seeds 6", "point_to_point"));
     passes(&mut program("-n 4 --seeds 3", "tight_fits"));
     passes(&mut program("-n 2 --seeds 6", "rare_requests"));
+}
+
+#[test]
+fn partitions_and_the_smaller_additions_of_mpi_4_and_5_give_the_right_results() {
+    let folder = scratch();
+    for (flags, name) in [("-n 3 --seeds 8", "partitioned"), ("-n 3 --seeds 6", "additions")] {
+        let mut search = program(flags, name);
+        passes(
+            search.env("KEEL_INITIAL_ERRHANDLER", "mpi_errors_return").current_dir(folder.path()),
+        );
+    }
 }
 
 #[test]
